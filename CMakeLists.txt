@@ -1,0 +1,47 @@
+cmake_minimum_required(VERSION 3.22)
+project(heddle VERSION 0.1.0 LANGUAGES CXX
+        DESCRIPTION "A GPU compute-program IR and kernel generator")
+
+option(HEDDLE_BUILD_TESTS "Build the tests and the examples" ${PROJECT_IS_TOP_LEVEL})
+option(HEDDLE_BUILD_TOOLS "Build the heddle command" ${PROJECT_IS_TOP_LEVEL})
+option(HEDDLE_WERROR "Treat compiler warnings as errors" OFF)
+set(HEDDLE_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+
+include(GNUInstallDirs)
+include(cmake/dependencies.cmake)
+include(cmake/targets.cmake)
+
+if(HEDDLE_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(testing)
+endif()
+
+add_library(heddle INTERFACE)
+add_library(heddle::heddle ALIAS heddle)
+foreach(folder ir tensor codegen runtime registry ops graph conformance)
+  if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
+  add_subdirectory(${folder})
+  target_link_libraries(heddle INTERFACE heddle::${folder})
+  endif()
+endforeach()
+
+if(HEDDLE_BUILD_TOOLS AND EXISTS ${PROJECT_SOURCE_DIR}/tools/CMakeLists.txt)
+  add_subdirectory(tools)
+endif()
+if(HEDDLE_BUILD_TESTS AND EXISTS ${PROJECT_SOURCE_DIR}/examples/CMakeLists.txt)
+  add_subdirectory(examples)
+endif()
+
+install(TARGETS heddle EXPORT heddle-targets)
+install(EXPORT heddle-targets NAMESPACE heddle:: DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/heddle)
+install(FILES cmake/heddle-config.cmake cmake/dependencies.cmake
+        DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/heddle)

@@ -1,0 +1,79 @@
+#include <algorithm>
+
+#include "heddle/ir/detail/draft.hpp"
+#include "heddle/ir/detail/fail.hpp"
+#include "heddle/ir/detail/op_table.hpp"
+#include "legalise/passes.hpp"
+
+namespace heddle {
+
+Expr detail::add_implicit_param(Builder& builder, Param param) {
+  const std::vector<Param>& params = Draft::of(builder).program.params;
+  while (std::ranges::count(params, param.name, &Param::name) != 0) param.name += '_';
+  return builder.param(param);
+}
+
+void detail::note_emulated(LegalProgram& legal, std::string_view what) {
+  if (std::ranges::count(legal.emulated, what) == 0) legal.emulated.emplace_back(what);
+}
+
+bool detail::has_node(const Program& program, const std::function<bool(const Node&)>& matches) {
+  return std::ranges::any_of(program.nodes, matches);
+}
+
+namespace {
+
+using namespace detail;
+
+void check_limits(LegalProgram& legal) {
+  const Program& program = legal.program;
+  const Target& target = legal.target;
+  const auto check = [&](uint64_t needed, uint64_t limit, std::string_view what) {
+    if (needed <= limit) return;
+    fail(ErrorKind::unsupported, "'{}' needs {} {}, and {} allows {}", program.name, needed, what, target.name, limit);
+  };
+  uint64_t workgroup_bytes = 0;
+  uint64_t buffers = 0;
+  for (const BufferDecl& buffer : program.buffers) {
+    if (buffer.space == Space::storage) ++buffers;
+    if (buffer.space != Space::workgroup) continue;
+    const uint64_t bytes = uint64_t{program.nodes[buffer.count].immediates[0]} * size_of(buffer.type);
+    workgroup_bytes += (bytes + 15) / 16 * 16;
+  }
+  check(program.workgroup.size(), target.max_invocations, "invocations a workgroup");
+  check(workgroup_bytes, target.max_workgroup_bytes, "bytes of workgroup memory");
+  check(buffers, target.max_buffers, "buffers");
+  check((target.device_addresses ? 8 * buffers : 0) + 4 * program.params.size(), target.max_parameter_bytes, "bytes of parameters");
+  legal.workgroup_bytes = uint32_t(workgroup_bytes);
+}
+
+}  // namespace
+
+LegalProgram legalise(const Program& program, const Target& target) {
+  LegalProgram legal{program, target};
+  // The interpreter runs what was written, so that it can also catch the simplifier out.
+  if (target.api == Api::reference) {
+    verify(program);
+    legal.program = canonicalise(program);
+    lower_fragments(legal);
+    check_limits(legal);
+    return legal;
+  }
+  legal.program = simplify(program);
+  lower_fragments(legal);
+  lower_subgroups(legal);
+  // These two read integer facts, which are sharpest in a simplified program.
+  legal.program = simplify(legal.program);
+  lower_memory(legal);
+  lower_narrow_types(legal);
+  legal.program = simplify(legal.program);
+  lower_arithmetic(legal);
+  lower_grid(legal);
+  legal.program = simplify(legal.program);
+  fold_displacements(legal);
+  legal.uses_subgroups = has_node(legal.program, [](const Node& node) { return is_subgroup_op(node.op); });
+  check_limits(legal);
+  return legal;
+}
+
+}  // namespace heddle

@@ -1,0 +1,32 @@
+// The steps of legalisation, in the order that they run. Each replaces `legal.program`.
+#pragma once
+
+#include <functional>
+#include <string_view>
+
+#include "heddle/codegen/codegen.hpp"
+#include "heddle/ir/builder.hpp"
+
+namespace heddle::detail {
+
+/// Fragments become each lane's own scalars, and their products FMAs.
+void lower_fragments(LegalProgram& legal);
+/// Reductions become shuffles, and shuffles wider than the device's go through workgroup memory.
+void lower_subgroups(LegalProgram& legal);
+/// Loads and stores become ones of words and aligned vectors, and copies become synchronous.
+void lower_memory(LegalProgram& legal);
+/// Values narrower than 32 bits are carried in words.
+void lower_narrow_types(LegalProgram& legal);
+/// Spells out the arithmetic that the target lacks or leaves undefined.
+void lower_arithmetic(LegalProgram& legal);
+/// Lets a grid that may pass the target's limit be launched in pieces.
+void lower_grid(LegalProgram& legal);
+/// Moves constants from byte offsets into the accesses, where they cost no instruction.
+void fold_displacements(LegalProgram& legal);
+
+/// Declares a new parameter, under another name if the program already uses this one.
+Expr add_implicit_param(Builder& builder, Param param);
+void note_emulated(LegalProgram& legal, std::string_view what);
+bool has_node(const Program& program, const std::function<bool(const Node&)>& matches);
+
+}  // namespace heddle::detail

@@ -1,0 +1,1 @@
+heddle_library(ir LINKS PkgConfig::heddle_xxhash)

@@ -1,0 +1,165 @@
+// The IR as plain data. docs/ir.md gives the meaning of every operation.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "heddle/ir/error.hpp"
+#include "heddle/ir/type.hpp"
+
+namespace heddle {
+
+/// The place of a node in `Program::nodes`, and so the value that it yields.
+using Id = uint32_t;
+inline constexpr Id kNoId = ~Id{0};
+
+// clang-format off
+enum class Op : uint8_t {
+  // Values that are in scope everywhere.
+  constant, param, local_index, group_id,
+  // Scalar arithmetic.
+  add, sub, mul, mul_high, div, rem, neg, abs, min, max,
+  bit_and, bit_or, bit_xor, bit_not, shl, shr, popcount, leading_zeros,
+  eq, ne, lt, le, is_nan, select, cast, bitcast, unpack_f16, pack_f16,
+  fma, sqrt, rsqrt, exp, exp2, log, log2, tanh, erf, sin, cos, floor, ceil, trunc, round,
+  // Vectors and variables.
+  pack, extract, var, get, set,
+  // Memory.
+  load, store, load_bytes, store_bytes,
+  atomic_add, atomic_min, atomic_max, atomic_and, atomic_or, atomic_xor, atomic_exchange,
+  atomic_compare_exchange, copy_async, commit_copies, wait_copies,
+  // Between invocations.
+  barrier, shuffle, shuffle_xor, reduce_add, reduce_min, reduce_max,
+  // Control flow. `end` closes the innermost `if_`, `for_` or `while_`.
+  if_, else_, for_, while_, break_unless, end, print,
+  // Fragments. `yield` closes an `each`.
+  each, coordinate, element, yield, load_fragment, change_role, multiply_add, row_sum, row_max,
+};
+// clang-format on
+
+/// One instruction. Its operands are earlier nodes.
+struct Node {
+  /// Float arithmetic that is correctly rounded, never fused, and keeps subnormals.
+  static constexpr uint8_t kStrict = 1;
+  /// Stays in order with other such nodes, rather than moving to its first use.
+  static constexpr uint8_t kOrdered = 2;
+  /// A whole-word access on behalf of some of its bytes. The others may hold anything.
+  static constexpr uint8_t kPartial = 4;
+
+  Op op = Op::constant;
+  uint8_t flags = 0;
+  Type type;
+  std::array<uint32_t, 3> immediates = {};  ///< What they mean depends on `op`.
+  uint32_t first_operand = 0;               ///< Into `Program::operands`.
+  uint32_t operand_count = 0;
+  uint32_t region = 0;  ///< Into `Program::regions`. 0: none.
+  uint32_t name = 0;    ///< Into `Program::strings`. 0: none.
+
+  friend bool operator==(const Node&, const Node&) = default;
+};
+
+/// Tags nodes with the op, or the part of one, that made them. It has no effect on results.
+struct Region {
+  std::string name;
+  uint32_t parent = 0;
+  friend bool operator==(const Region&, const Region&) = default;
+};
+
+/// A 32-bit scalar given at launch. The launch checks the promises that a u32 makes.
+struct Param {
+  std::string name;
+  Scalar type = u32;
+  uint32_t multiple_of = 1;
+  uint32_t max = ~uint32_t{0};
+  friend bool operator==(const Param&, const Param&) = default;
+};
+
+enum class Access : uint8_t { read, write, read_write };
+
+enum class Space : uint8_t {
+  storage,    ///< Bound at launch.
+  workgroup,  ///< Shared by a workgroup.
+  local,      ///< Private to an invocation.
+  table,      ///< Constants, held in the program.
+};
+
+/// How rows and columns lie in a workgroup buffer that is a tile.
+struct TileLayout {
+  uint32_t cols = 0;     ///< 0: the buffer is not a tile.
+  uint32_t padding = 0;  ///< Unused elements after each row.
+  /// If not 0, chunks of this many elements trade places within a row: chunk c of row r lies at
+  /// c xor (r mod chunks a row).
+  uint32_t swizzle = 0;
+  friend bool operator==(const TileLayout&, const TileLayout&) = default;
+};
+
+struct BufferDecl {
+  std::string name;
+  uint32_t binding = 0;  ///< For storage, its place among a launch's buffers.
+  Access access = Access::read;
+  Scalar type = u32;
+  Id count = kNoId;  ///< Elements: a launch value for storage, otherwise a constant.
+  Space space = Space::storage;
+  uint32_t alignment = 1;  ///< Its first byte lies at a multiple of this.
+  TileLayout tile;
+  std::vector<uint32_t> values;  ///< The bits of a table's elements.
+  friend bool operator==(const BufferDecl&, const BufferDecl&) = default;
+};
+
+struct Workgroup {
+  uint32_t x = 1, y = 1, z = 1;
+  constexpr uint32_t size() const { return x * y * z; }
+  friend bool operator==(const Workgroup&, const Workgroup&) = default;
+};
+
+/// How fragments are spread over the `down` × `across` consecutive invocations (a team) that hold
+/// each of them. A lane takes every `down`-th row, and columns in runs of `run`.
+struct Spread {
+  uint32_t down = 1, across = 1, run = 1;
+  constexpr uint32_t team_size() const { return down * across; }
+  friend bool operator==(const Spread&, const Spread&) = default;
+};
+
+/// One kernel. It is a value: copy it, compare it, hash it, print it and parse it back.
+///
+/// A launch value is a node that depends only on constants and parameters. The host computes the
+/// grid and the buffers' counts from those.
+struct Program {
+  std::string name;
+  Workgroup workgroup;
+  Spread spread;
+  std::vector<Param> params;
+  std::vector<BufferDecl> buffers;
+  std::array<Id, 3> grid = {kNoId, kNoId, kNoId};  ///< Workgroups on each axis: launch values.
+
+  std::vector<Node> nodes;
+  std::vector<Id> operands;
+  std::vector<Region> regions = {Region{}};
+  std::vector<std::string> strings = {std::string{}};
+
+  std::span<const Id> operands_of(Id id) const {
+    return std::span(operands).subspan(nodes[id].first_operand, nodes[id].operand_count);
+  }
+  friend bool operator==(const Program&, const Program&) = default;
+};
+
+/// Throws an `Error` that quotes the node and the rule, if the program breaks one.
+void verify(const Program& program);
+
+/// Folds constants, merges common subexpressions, drops dead code and uses integer ranges.
+/// It never reassociates float arithmetic.
+Program simplify(const Program& program);
+
+/// The text form, which `parse_program` turns back into an equal program.
+std::string to_text(const Program& program);
+/// Errors start with `source_name:line:column`.
+Program parse_program(std::string_view text, std::string_view source_name = "<text>");
+
+/// 32 hexadecimal digits, the same on every machine and with every compiler.
+std::string hash(const Program& program);
+
+}  // namespace heddle

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace heddle {
+
+/// `reference` is the interpreter's own target: it has every feature and needs no legalising.
+enum class Api : uint8_t { reference, vulkan, cuda };
+
+/// All that schedules and code generation know about a device. The defaults are `portable`.
+struct Target {
+  std::string name = "portable";
+  Api api = Api::vulkan;
+  std::string cuda_arch;  ///< Such as `sm_80`.
+
+  /// Invocations are SIMD lanes of a CPU, so loads are cheap only where all lanes agree.
+  bool cpu_class = false;
+  /// Roughly how many workgroups it takes to occupy the device.
+  uint32_t compute_units = 32;
+  /// The size that subgroups are pinned to. 0: subgroup operations are emulated.
+  uint32_t subgroup_size = 0;
+
+  uint32_t max_invocations = 128;
+  uint32_t max_workgroup_bytes = 16384;
+  std::array<uint32_t, 3> max_grid = {65535, 65535, 65535};
+  uint32_t max_buffers = 16;
+  uint32_t max_parameter_bytes = 128;
+  uint64_t max_buffer_bytes = uint64_t{1} << 27;
+  /// What a buffer's start must be a multiple of. Other starts cost a launch parameter.
+  uint32_t binding_alignment = 256;
+
+  bool device_addresses = false;  ///< Buffers are reached by pointer, not by descriptor.
+  bool storage_8bit = false;
+  bool storage_16bit = false;
+  bool exact_f16 = false;  ///< Its own f16 conversions round to even and keep subnormals.
+
+  // The float controls that kernels may ask of the device.
+  bool f32_round_to_even = false;
+  bool f32_keeps_specials = false;  ///< NaN, infinities and signed zeros.
+  bool f16_round_to_even = false;
+  bool f16_keeps_subnormals = false;
+
+  friend bool operator==(const Target&, const Target&) = default;
+};
+
+/// The targets that need no device: `portable`, `rdna2`, `rdna3`, `nvidia-vulkan` and `sm_*`.
+std::span<const Target> known_targets();
+/// One of `known_targets()`. The error for another name lists them.
+const Target& find_target(std::string_view name);
+
+}  // namespace heddle

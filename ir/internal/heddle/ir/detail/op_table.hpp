@@ -1,0 +1,73 @@
+// The one table of opcodes. The verifier, the text form, the passes and the interpreter read it.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "heddle/ir/program.hpp"
+
+namespace heddle::detail {
+
+enum class Effect : uint8_t {
+  floating,  ///< In scope everywhere, and printed where it is used.
+  pure,      ///< Depends on its operands alone.
+  reads,     ///< Also depends on memory, a variable or other lanes. It may be dropped if unused.
+  writes,    ///< Keeps its place: a write, a declaration or control flow.
+};
+
+/// How a node's type follows from its operands'.
+enum class Rule : uint8_t {
+  same,       ///< The operands and the result have one scalar type.
+  predicate,  ///< The operands have one scalar type, and the result is a bool.
+  shift,      ///< The result has the first operand's type, and the count is a u32.
+  own,        ///< The verifier has a rule for this op alone.
+};
+
+/// A set of `Scalar`s.
+using ScalarSet = uint16_t;
+constexpr ScalarSet only(Scalar type) { return ScalarSet(1U << static_cast<unsigned>(type)); }
+
+inline constexpr uint8_t kVariadic = 255;
+
+struct OpInfo {
+  Op op;
+  std::string_view name;
+  Effect effect;
+  uint8_t arity;
+  Rule rule = Rule::own;
+  ScalarSet accepts = 0;
+  /// The immediates' names. `buffer` and `from` index the buffers, and `text` the strings.
+  std::array<std::string_view, 3> immediates = {};
+};
+
+const OpInfo& info(Op op);
+std::optional<Op> find_op(std::string_view name);
+bool is_valid(Op op);
+
+constexpr bool is_arithmetic(Op op) { return op >= Op::add && op <= Op::round; }
+constexpr bool is_atomic(Op op) { return op >= Op::atomic_add && op <= Op::atomic_compare_exchange; }
+constexpr bool is_load(Op op) { return op == Op::load || op == Op::load_bytes; }
+constexpr bool is_store(Op op) { return op == Op::store || op == Op::store_bytes; }
+constexpr bool is_reduction(Op op) { return op >= Op::reduce_add && op <= Op::reduce_max; }
+constexpr bool is_subgroup_op(Op op) { return op >= Op::shuffle && op <= Op::reduce_max; }
+constexpr bool opens_block(Op op) {
+  return op == Op::if_ || op == Op::for_ || op == Op::while_ || op == Op::each;
+}
+constexpr bool closes_block(Op op) { return op == Op::end || op == Op::yield; }
+constexpr bool names_buffer(std::string_view immediate) {
+  return immediate == "buffer" || immediate == "from";
+}
+
+/// The arithmetic that an atomic or a reduction applies.
+Op combining_op(Op op);
+
+/// For each node that opens a block, and each `else_`, the `else_`, `end` or `yield` that follows.
+std::vector<Id> block_ends(const Program& program);
+
+/// The names of a region and of those around it, outermost first: `nn.linear/epilogue`.
+std::string region_path(const Program& program, uint32_t region);
+
+}  // namespace heddle::detail

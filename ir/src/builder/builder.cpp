@@ -1,0 +1,232 @@
+#include "heddle/ir/builder.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "heddle/ir/detail/draft.hpp"
+#include "heddle/ir/detail/evaluate.hpp"
+#include "heddle/ir/detail/fail.hpp"
+#include "heddle/ir/detail/rewriter.hpp"
+#include "heddle/ir/fragment.hpp"
+
+namespace heddle {
+
+using detail::Draft;
+using detail::emit;
+using detail::reject;
+
+namespace {
+
+Memory declare_array(Builder& builder, std::string_view name, Space space, Scalar type, uint32_t count, std::vector<uint32_t> values = {}) {
+  return detail::declare(builder, {.name = Draft::of(builder).unused_buffer_name(name),
+                                   .access = space == Space::table ? Access::read : Access::read_write,
+                                   .type = type,
+                                   .count = builder.constant(u32, count).id(),
+                                   .space = space,
+                                   .alignment = 16,
+                                   .values = std::move(values)});
+}
+
+template <class Value>
+const Value& entry_for(const std::map<std::string, Value>& entries, const std::string& name, const Program& program) {
+  const auto found = entries.find(name);
+  if (found == entries.end()) reject("inlining '{}' needs an entry for '{}'", program.name, name);
+  return found->second;
+}
+
+/// The caller's buffer for each of the callee's. Those that are not storage are declared afresh.
+std::vector<uint32_t> map_buffers(Builder& builder, const Program& callee, const std::map<std::string, Memory>& given) {
+  std::vector<uint32_t> indices;
+  for (BufferDecl buffer : callee.buffers) {
+    if (buffer.space == Space::storage) {
+      indices.push_back(entry_for(given, buffer.name, callee).aligned(buffer.alignment).index());
+      continue;
+    }
+    buffer.name = Draft::of(builder).unused_buffer_name(buffer.name);
+    buffer.count = builder.constant(u32, callee.nodes[buffer.count].immediates[0]).id();
+    indices.push_back(detail::declare(builder, buffer).index());
+  }
+  return indices;
+}
+
+}  // namespace
+
+Expr Var::get() const {
+  std::vector<Expr> values;
+  for (const Expr& element : elements_) values.push_back(emit(element.builder(), Op::get, element.type(), {element}));
+  return pack(values);
+}
+
+void Var::set(Expr value) const {
+  Builder& builder = elements_[0].builder();
+  if (value.is_literal()) value = builder.constant(elements_[0].type().scalar, value);
+  const std::vector<Expr> values = unpack(value);
+  if (values.size() != elements_.size()) reject("a variable of {} elements cannot be set to {}", elements_.size(), value.type());
+  for (size_t i = 0; i < values.size(); ++i) emit(builder, Op::set, {}, {elements_[i], values[i]});
+}
+
+Builder::Builder(std::string_view name, Workgroup workgroup) : draft_(std::make_unique<Draft>()) {
+  draft_->program.name = name;
+  set_workgroup(workgroup);
+}
+
+Builder::~Builder() = default;
+
+Program Builder::finish() {
+  Draft& draft = Draft::of(*this);
+  if (draft.program.grid[0] == kNoId) grid(1);
+  verify(draft.program);
+  Program program = detail::canonicalise(draft.program);
+  draft_.reset();
+  return program;
+}
+
+Expr Builder::param(std::string_view name, Scalar type) { return param(Param{std::string(name), type}); }
+
+Expr Builder::param(const Param& declaration) {
+  detail::check_declaration(declaration);
+  std::vector<Param>& params = Draft::of(*this).program.params;
+  const auto index = uint32_t(std::ranges::find(params, declaration.name, &Param::name) - params.begin());
+  if (index == params.size()) params.push_back(declaration);
+  if (params[index] != declaration) reject("parameter '{}' is declared twice, differently", declaration.name);
+  return emit(*this, Op::param, declaration.type, {}, {index});
+}
+
+Expr Builder::constant(Scalar type, Expr value) {
+  if (!value.is_literal()) {
+    if (value.type() != type) reject("program '{}': expected {}, not {}", Draft::of(*this).program.name, type, value.type());
+    return value;
+  }
+  const uint32_t bits = to_bits(type, value.literal());
+  if (!is_float(type) && from_bits(type, bits) != value.literal()) {
+    reject("program '{}': the number {} does not fit {}", Draft::of(*this).program.name, value.literal(), type);
+  }
+  return detail::constant_bits(*this, type, bits);
+}
+
+Memory Builder::input(std::string_view name, Scalar type, Expr count) { return storage(name, Access::read, type, count); }
+Memory Builder::output(std::string_view name, Scalar type, Expr count) { return storage(name, Access::write, type, count); }
+
+Memory Builder::storage(std::string_view name, Access access, Scalar type, Expr count) {
+  return detail::declare(*this, {.name = std::string(name), .access = access, .type = type, .count = constant(u32, count).id()});
+}
+
+Memory Builder::shared(std::string_view name, Scalar type, uint32_t count) { return declare_array(*this, name, Space::workgroup, type, count); }
+Memory Builder::local(std::string_view name, Scalar type, uint32_t count) { return declare_array(*this, name, Space::local, type, count); }
+
+Memory Builder::table(std::string_view name, Scalar type, std::span<const double> values) {
+  std::vector<uint32_t> bits;
+  for (const double value : values) bits.push_back(to_bits(type, value));
+  return declare_array(*this, name, Space::table, type, uint32_t(values.size()), std::move(bits));
+}
+
+Workgroup Builder::workgroup() const { return Draft::of(const_cast<Builder&>(*this)).program.workgroup; }
+
+void Builder::set_workgroup(Workgroup workgroup) {
+  Draft& draft = Draft::of(*this);
+  detail::check_declaration(workgroup);
+  if (draft.workgroup_fixed && workgroup != draft.program.workgroup) {
+    reject("program '{}' already depends on its workgroup of {}, which cannot become {}", draft.program.name, draft.program.workgroup.size(), workgroup.size());
+  }
+  draft.program.workgroup = workgroup;
+}
+
+void Builder::grid(Expr x, Expr y, Expr z) {
+  const std::array wanted = {x, y, z};
+  for (size_t axis = 0; axis < wanted.size(); ++axis) {
+    Id& groups = Draft::of(*this).program.grid[axis];
+    const Expr count = constant(u32, wanted[axis]);
+    groups = groups == kNoId ? count.id() : max(Expr(*this, groups), count).id();
+  }
+}
+
+Expr Builder::local_index() { return emit(*this, Op::local_index, u32, {}); }
+Expr Builder::group_id(uint32_t axis) { return emit(*this, Op::group_id, u32, {}, {axis}); }
+
+Expr Builder::local_id(uint32_t axis) {
+  const Workgroup size = workgroup();
+  if (axis > 2) reject("an axis is 0, 1 or 2, not {}", axis);
+  if (axis == 0) return size.size() == size.x ? local_index() : local_index() % size.x;
+  return axis == 1 ? local_index() / size.x % size.y : local_index() / (size.x * size.y);
+}
+
+Expr Builder::global_id(uint32_t axis) {
+  const Expr local = local_id(axis);
+  const Workgroup size = workgroup();
+  return group_id(axis) * std::array{size.x, size.y, size.z}[axis] + local;
+}
+
+Var Builder::var(Expr initial, std::string_view name) {
+  std::vector<Expr> elements = unpack(initial);
+  for (Expr& element : elements) element = emit(*this, Op::var, element.type(), {element}).named(name);
+  return Var(std::move(elements));
+}
+
+void Builder::if_(Expr condition, const Body& then, const Body& otherwise) {
+  emit(*this, Op::if_, {}, {condition});
+  then();
+  if (otherwise) {
+    emit(*this, Op::else_, {}, {});
+    otherwise();
+  }
+  emit(*this, Op::end, {}, {});
+}
+
+void Builder::loop(Expr start, Expr end, uint32_t step, const IndexBody& body, Unroll unroll) {
+  body(emit(*this, Op::for_, u32, {start, end}, {step, uint32_t(unroll)}));
+  emit(*this, Op::end, {}, {});
+}
+
+void Builder::while_(const std::function<Expr()>& condition, const Body& body) {
+  emit(*this, Op::while_, {}, {});
+  emit(*this, Op::break_unless, {}, {condition()});
+  body();
+  emit(*this, Op::end, {}, {});
+}
+
+void Builder::for_each(Expr count, const IndexBody& body) {
+  count = constant(u32, count);
+  const uint32_t size = workgroup().size();
+  grid(ceil_div(count, size));
+  const Expr index = (group_id(0) * size + local_index()).named("i");
+  if_(index < count, [&] { body(index); });
+}
+
+void Builder::barrier() { emit(*this, Op::barrier, {}, {}); }
+void Builder::commit_copies() { emit(*this, Op::commit_copies, {}, {}); }
+void Builder::wait_copies(uint32_t pending) { emit(*this, Op::wait_copies, {}, {}, {pending}); }
+
+void Builder::print(std::string_view format, const std::vector<Expr>& values) {
+  emit(*this, Node{Op::print, 0, {}, {Draft::of(*this).intern(format)}}, values);
+}
+
+void Builder::region(std::string_view name, const Body& body) {
+  Draft& draft = Draft::of(*this);
+  const uint32_t outer = std::exchange(draft.region, draft.child_region(draft.region, name));
+  body();
+  Draft::of(*this).region = outer;
+}
+
+void Builder::inline_program(const Program& program, const std::map<std::string, Memory>& buffers, const std::map<std::string, Expr>& params) {
+  verify(program);
+  const Program callee = detail::canonicalise(program);
+  Draft& draft = Draft::of(*this);
+  draft.workgroup_fixed = true;
+  set_workgroup(callee.workgroup);
+  if (callee.spread != Spread{}) set_spread(*this, callee.spread);
+  std::vector<Expr> arguments;
+  for (const Param& param : callee.params) arguments.push_back(constant(param.type, entry_for(params, param.name, callee)));
+
+  region(callee.name, [&] {
+    detail::Rewriter rewriter(callee, *this, map_buffers(*this, callee, buffers), arguments);
+    const Id body = detail::end_of_launch_values(callee);
+    rewriter.replay(0, body);
+    const std::array groups = {rewriter[callee.grid[0]], rewriter[callee.grid[1]], rewriter[callee.grid[2]]};
+    grid(groups[0], groups[1], groups[2]);
+    // The caller's grid may be larger than the one that the callee was written for.
+    if_(group_id(0) < groups[0] && group_id(1) < groups[1] && group_id(2) < groups[2],
+        [&] { rewriter.replay(body, Id(callee.nodes.size())); });
+  });
+}
+
+}  // namespace heddle

@@ -1,0 +1,64 @@
+#include <algorithm>
+
+#include "heddle/ir/builder.hpp"
+#include "heddle/ir/detail/draft.hpp"
+
+namespace heddle {
+
+using detail::Draft;
+using detail::emit;
+
+namespace {
+
+Expr typed(Builder& builder, Scalar type, Expr value) {
+  return value.is_literal() ? builder.constant(type, value) : value;
+}
+
+}  // namespace
+
+Scalar Memory::type() const { return Draft::of(*builder_).program.buffers.at(index_).type; }
+
+Expr Memory::load(Expr index, uint32_t length) const {
+  return emit(*builder_, Op::load, Type::vector(type(), length), {index}, {index_});
+}
+
+void Memory::store(Expr index, Expr value) const {
+  emit(*builder_, Op::store, {}, {index, typed(*builder_, type(), value)}, {index_});
+}
+
+Expr Memory::load_bytes(Type type, Expr offset, uint32_t alignment) const {
+  aligned(alignment);
+  return emit(*builder_, Op::load_bytes, type, {offset}, {index_, alignment});
+}
+
+void Memory::store_bytes(Expr offset, Expr value, uint32_t alignment) const {
+  aligned(alignment);
+  emit(*builder_, Op::store_bytes, {}, {offset, value}, {index_, alignment});
+}
+
+Expr Memory::atomic(Atomic operation, Expr index, Expr value) const {
+  const auto op = Op(uint8_t(Op::atomic_add) + uint8_t(operation));
+  const Expr offset = builder_->constant(u32, index) * 4;
+  return emit(*builder_, op, type(), {offset, typed(*builder_, type(), value)}, {index_});
+}
+
+Expr Memory::compare_exchange(Expr index, Expr expected, Expr value) const {
+  const Expr offset = builder_->constant(u32, index) * 4;
+  return emit(*builder_, Op::atomic_compare_exchange, type(),
+              {offset, typed(*builder_, type(), expected), typed(*builder_, type(), value)}, {index_});
+}
+
+void Memory::copy_async(Expr index, Memory from, Expr from_index, uint32_t length) const {
+  emit(*builder_, Op::copy_async, {}, {index, from_index}, {index_, from.index_, length});
+}
+
+Memory Memory::aligned(uint32_t bytes) const {
+  BufferDecl& buffer = Draft::of(*builder_).program.buffers.at(index_);
+  BufferDecl changed = buffer;
+  changed.alignment = std::max(buffer.alignment, bytes);
+  detail::check_declaration(changed);
+  buffer.alignment = changed.alignment;
+  return *this;
+}
+
+}  // namespace heddle

@@ -1,0 +1,180 @@
+#include "heddle/ir/detail/evaluate.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <limits>
+#include <type_traits>
+
+#include "heddle/ir/detail/fail.hpp"
+#include "heddle/ir/detail/op_table.hpp"
+
+namespace heddle::detail {
+namespace {
+
+/// Runs a function of one to three `T`s over the operand arrays.
+template <class T>
+struct Batch {
+  uint32_t* out;
+  OperandArrays in;
+  size_t count;
+
+  template <class Function>
+  void operator()(Function function) const {
+    for (size_t i = 0; i < count; ++i) {
+      const auto operand = [&](size_t which) { return std::bit_cast<T>(in[which][i]); };
+      if constexpr (std::is_invocable_v<Function, T>) {
+        out[i] = bits(function(operand(0)));
+      } else if constexpr (std::is_invocable_v<Function, T, T>) {
+        out[i] = bits(function(operand(0), operand(1)));
+      } else {
+        out[i] = bits(function(operand(0), operand(1), operand(2)));
+      }
+    }
+  }
+
+  template <class Result>
+  static uint32_t bits(Result value) {
+    if constexpr (std::is_floating_point_v<Result>) {
+      return std::bit_cast<uint32_t>(static_cast<float>(value));
+    } else {
+      return static_cast<uint32_t>(value);
+    }
+  }
+};
+
+template <class T>
+void compare(Op op, const Batch<T>& each) {
+  switch (op) {
+    case Op::eq: return each([](T a, T b) { return a == b; });
+    case Op::ne: return each([](T a, T b) { return a != b; });
+    case Op::lt: return each([](T a, T b) { return a < b; });
+    case Op::le: return each([](T a, T b) { return a <= b; });
+    default: fail(ErrorKind::internal, "{} is not arithmetic on this type", info(op).name);
+  }
+}
+
+void evaluate_float(Op op, const Batch<float>& each) {
+  switch (op) {
+    case Op::add: return each([](float a, float b) { return a + b; });
+    case Op::sub: return each([](float a, float b) { return a - b; });
+    case Op::mul: return each([](float a, float b) { return a * b; });
+    case Op::div: return each([](float a, float b) { return a / b; });
+    case Op::neg: return each([](float a) { return -a; });
+    case Op::abs: return each([](float a) { return std::abs(a); });
+    case Op::min: return each([](float a, float b) { return b < a || std::isnan(a) ? b : a; });
+    case Op::max: return each([](float a, float b) { return b > a || std::isnan(a) ? b : a; });
+    case Op::is_nan: return each([](float a) { return std::isnan(a); });
+    case Op::fma: return each([](float a, float b, float c) { return a * b + c; });
+    case Op::sqrt: return each([](float a) { return std::sqrt(a); });
+    // In double, so that the rounded result is the same with any C library.
+    case Op::rsqrt: return each([](double a) { return 1 / std::sqrt(a); });
+    case Op::exp: return each([](double a) { return std::exp(a); });
+    case Op::exp2: return each([](double a) { return std::exp2(a); });
+    case Op::log: return each([](double a) { return std::log(a); });
+    case Op::log2: return each([](double a) { return std::log2(a); });
+    case Op::tanh: return each([](double a) { return std::tanh(a); });
+    case Op::erf: return each([](double a) { return std::erf(a); });
+    case Op::sin: return each([](double a) { return std::sin(a); });
+    case Op::cos: return each([](double a) { return std::cos(a); });
+    case Op::floor: return each([](float a) { return std::floor(a); });
+    case Op::ceil: return each([](float a) { return std::ceil(a); });
+    case Op::trunc: return each([](float a) { return std::trunc(a); });
+    case Op::round: return each([](float a) { return std::nearbyint(a); });
+    case Op::pack_f16: return each([](float a) { return to_bits(f16, a); });
+    default: return compare(op, each);
+  }
+}
+
+/// The ops whose result depends on the sign. 64 bits hold INT_MIN / -1, which then wraps.
+template <class T>
+void evaluate_ordered(Op op, const Batch<T>& each) {
+  switch (op) {
+    case Op::div: return each([](int64_t a, int64_t b) { return b == 0 ? -1 : a / b; });
+    case Op::rem: return each([](int64_t a, int64_t b) { return b == 0 ? 0 : a % b; });
+    case Op::abs: return each([](int64_t a) { return std::abs(a); });
+    case Op::min: return each([](T a, T b) { return std::min(a, b); });
+    case Op::max: return each([](T a, T b) { return std::max(a, b); });
+    case Op::shr: return each([](T a, T b) { return a >> (b & 31); });
+    default: return compare(op, each);
+  }
+}
+
+void evaluate_bits(Op op, Scalar type, const Batch<uint32_t>& each) {
+  using U = uint32_t;
+  switch (op) {
+    case Op::add: return each([](U a, U b) { return a + b; });
+    case Op::sub: return each([](U a, U b) { return a - b; });
+    case Op::mul: return each([](U a, U b) { return a * b; });
+    case Op::mul_high: return each([](uint64_t a, uint64_t b) { return a * b >> 32; });
+    case Op::neg: return each([](U a) { return 0U - a; });
+    case Op::bit_and: return each([](U a, U b) { return a & b; });
+    case Op::bit_or: return each([](U a, U b) { return a | b; });
+    case Op::bit_xor: return each([](U a, U b) { return a ^ b; });
+    case Op::bit_not: return each([type](U a) { return type == boolean ? a ^ 1 : ~a; });
+    case Op::shl: return each([](U a, U b) { return a << (b & 31); });
+    case Op::popcount: return each([](U a) { return std::popcount(a); });
+    case Op::leading_zeros: return each([](U a) { return std::countl_zero(a); });
+    case Op::unpack_f16: return each([](U a) { return from_bits(f16, a); });
+    default:
+      if (is_signed(type)) return evaluate_ordered<int32_t>(op, {each.out, each.in, each.count});
+      return evaluate_ordered(op, each);
+  }
+}
+
+}  // namespace
+
+uint32_t extend(Scalar type, uint32_t bits) {
+  switch (type) {
+    case Scalar::boolean: return (bits & 0xff) != 0 ? 1 : 0;
+    case Scalar::i8: return uint32_t(int32_t(bits << 24) >> 24);
+    case Scalar::i16: return uint32_t(int32_t(bits << 16) >> 16);
+    case Scalar::u8: return bits & 0xff;
+    case Scalar::u16:
+    case Scalar::f16:
+    case Scalar::bf16: return bits & 0xffff;
+    default: return bits;
+  }
+}
+
+void evaluate(Op op, Scalar result, Scalar operand, uint32_t* out, OperandArrays in, size_t count) {
+  const Batch<uint32_t> each{out, in, count};
+  if (op == Op::select) return each([](uint32_t c, uint32_t a, uint32_t b) { return c ? a : b; });
+  if (op == Op::bitcast || (op == Op::cast && is_integer(result) && is_integer(operand))) {
+    return each([result](uint32_t a) { return extend(result, a); });
+  }
+  if (op == Op::cast) {
+    if (result == f32 && operand == i32) return each([](uint32_t a) { return float(int32_t(a)); });
+    return each([=](uint32_t a) { return to_bits(result, from_bits(operand, a)); });
+  }
+  if (operand == f32) return evaluate_float(op, {out, in, count});
+  evaluate_bits(op, operand, each);
+}
+
+uint32_t evaluate(Op op, Scalar result, Scalar operand, uint32_t a, uint32_t b, uint32_t c) {
+  uint32_t out = 0;
+  evaluate(op, result, operand, &out, {&a, &b, &c}, 1);
+  return out;
+}
+
+Id end_of_launch_values(const Program& program) {
+  Id last = std::ranges::max(program.grid);
+  for (const BufferDecl& buffer : program.buffers) last = std::max(last, buffer.count);
+  return last + 1;
+}
+
+LaunchValues::LaunchValues(const Program& program, std::span<const uint32_t> params)
+    : values_(end_of_launch_values(program)) {
+  for (Id id = 0; id < values_.size(); ++id) {
+    const Node& node = program.nodes[id];
+    if (node.op == Op::constant) values_[id] = node.immediates[0];
+    if (node.op == Op::param) values_[id] = params[node.immediates[0]];
+    if (!is_arithmetic(node.op)) continue;
+    const std::span<const Id> operands = program.operands_of(id);
+    OperandArrays in = {};
+    for (size_t i = 0; i < operands.size(); ++i) in[i] = &values_[operands[i]];
+    evaluate(node.op, node.type.scalar, program.nodes[operands[0]].type.scalar, &values_[id], in, 1);
+  }
+}
+
+}  // namespace heddle::detail

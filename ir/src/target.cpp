@@ -1,0 +1,65 @@
+#include "heddle/ir/target.hpp"
+
+#include <vector>
+
+#include "heddle/ir/detail/fail.hpp"
+
+namespace heddle {
+namespace {
+
+/// What every discrete card of the last several years offers.
+Target discrete(std::string_view name, uint32_t compute_units, uint32_t workgroup_bytes) {
+  Target target;
+  target.name = name;
+  target.compute_units = compute_units;
+  target.subgroup_size = 32;
+  target.max_invocations = 1024;
+  target.max_workgroup_bytes = workgroup_bytes;
+  target.max_buffers = 64;
+  target.max_buffer_bytes = 0xffffffff;
+  target.binding_alignment = 4;
+  target.device_addresses = target.storage_8bit = target.storage_16bit = target.exact_f16 = true;
+  target.f32_round_to_even = target.f32_keeps_specials = true;
+  target.f16_round_to_even = target.f16_keeps_subnormals = true;
+  return target;
+}
+
+/// 48 KiB is the shared memory that a kernel gets without asking the driver for more.
+Target cuda(std::string_view arch, uint32_t compute_units) {
+  Target target = discrete(arch, compute_units, 48 << 10);
+  target.api = Api::cuda;
+  target.cuda_arch = arch;
+  target.max_grid[0] = 0x7fffffff;
+  target.max_parameter_bytes = 4096;
+  return target;
+}
+
+}  // namespace
+
+std::span<const Target> known_targets() {
+  // Compute units are those of one common card of each family.
+  static const std::vector<Target> targets = {
+      Target{},
+      discrete("rdna2", 72, 64 << 10),
+      discrete("rdna3", 96, 64 << 10),
+      discrete("nvidia-vulkan", 82, 48 << 10),
+      cuda("sm_75", 40),
+      cuda("sm_80", 108),
+      cuda("sm_86", 82),
+      cuda("sm_89", 128),
+      cuda("sm_90a", 132),
+      cuda("sm_120", 170),
+  };
+  return targets;
+}
+
+const Target& find_target(std::string_view name) {
+  std::vector<std::string> names;
+  for (const Target& target : known_targets()) {
+    if (target.name == name) return target;
+    names.push_back(target.name);
+  }
+  detail::reject("there is no target '{}'. {}", name, detail::suggest(name, names));
+}
+
+}  // namespace heddle

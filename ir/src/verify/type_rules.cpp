@@ -1,0 +1,256 @@
+// The type rule of each op.
+#include <algorithm>
+#include <bit>
+
+#include "heddle/ir/detail/checker.hpp"
+#include "heddle/ir/detail/draft.hpp"
+#include "heddle/ir/detail/fail.hpp"
+#include "heddle/ir/detail/op_table.hpp"
+#include "heddle/ir/detail/strings.hpp"
+
+namespace heddle::detail {
+namespace {
+
+/// Each `require` keeps the first broken rule, so a rule may assume nothing of those before it
+/// beyond indices being in range.
+class TypeRules {
+ public:
+  TypeRules(const Program& program, Id id)
+      : program_(program), node_(program.nodes[id]), operands_(program.operands_of(id)) {}
+
+  std::string broken_rule() {
+    const OpInfo& op = info(node_.op);
+    if (op.rule != Rule::own) from_table(op);
+    if (node_.type.is_fragment()) fits_spread(node_.type);
+    flags();
+    if (node_.op >= Op::each) {
+      fragments();
+    } else if (node_.op >= Op::barrier) {
+      control();
+    } else if (node_.op >= Op::load) {
+      memory();
+    } else {
+      values();
+    }
+    return broken_;
+  }
+
+ private:
+  template <class... Args>
+  void require(bool holds, fmt::format_string<const Args&...> rule, const Args&... args) {
+    if (!holds && broken_.empty()) broken_ = fmt::format(rule, args...);
+  }
+  const Node& operand_node(size_t index) const { return program_.nodes[operands_[index]]; }
+  Type operand(size_t index) const { return operand_node(index).type; }
+  uint32_t immediate(size_t index) const { return node_.immediates[index]; }
+  void operand_is(size_t index, Type type) {
+    require(operand(index) == type, "operand {} must be {}, not {}", index + 1, type, operand(index));
+  }
+  void result_is(Type type) {
+    require(node_.type == type, "the result must be {}, not {}", type, node_.type);
+  }
+
+  void from_table(const OpInfo& op) {
+    const Type type = operand(0);
+    if (!type.is_scalar() || (op.accepts & only(type.scalar)) == 0) {
+      std::vector<std::string> accepted;
+      for (const Scalar scalar : {boolean, i32, u32, f32}) {
+        if ((op.accepts & only(scalar)) != 0) accepted.push_back(to_string(scalar));
+      }
+      require(false, "{} takes {}, not {}; cast it first", op.name, join(accepted, " or "), type);
+    }
+    for (size_t i = 1; i < operands_.size(); ++i) operand_is(i, op.rule == Rule::shift ? u32 : type);
+    result_is(op.rule == Rule::predicate ? boolean : type);
+  }
+
+  void flags() {
+    const Op op = node_.op;
+    uint8_t allowed = is_arithmetic(op) ? Node::kOrdered : 0;
+    if (node_.type == f32 && (op == Op::add || op == Op::sub || op == Op::mul || op == Op::div)) {
+      allowed |= Node::kStrict;
+    }
+    if (is_load(op) || is_store(op) || is_atomic(op)) allowed |= Node::kPartial;
+    require((node_.flags & ~allowed) == 0, "it has a flag that {} on {} does not take", info(op).name, node_.type);
+  }
+
+  void values() {
+    const Type type = node_.type;
+    switch (node_.op) {
+      case Op::constant: return require(type.is_scalar(), "a constant is a scalar");
+      case Op::param: return result_is(program_.params[immediate(0)].type);
+      case Op::group_id: require(immediate(0) < 3, "an axis is 0, 1 or 2"); [[fallthrough]];
+      case Op::local_index: return result_is(u32);
+      case Op::select:
+        require(type.is_scalar(), "it selects between scalars, not {}", type);
+        operand_is(0, boolean);
+        operand_is(1, type);
+        return operand_is(2, type);
+      case Op::bitcast:
+        require(size_of(type.scalar) == size_of(operand(0).scalar) && type != boolean && operand(0) != boolean,
+                "{} and {} must be numbers of one size", operand(0), type);
+        [[fallthrough]];
+      case Op::cast: return require(type.is_scalar() && operand(0).is_scalar(), "it converts scalars");
+      case Op::unpack_f16: operand_is(0, u32); return result_is(f32);
+      case Op::pack_f16: operand_is(0, f32); return result_is(u32);
+      case Op::pack:
+        require(type.is_vector() && type.cols == operands_.size(), "{} is not {} scalars", type, operands_.size());
+        for (size_t i = 0; i < operands_.size(); ++i) operand_is(i, type.scalar);
+        return;
+      case Op::extract:
+        require(operand(0).is_vector() && immediate(0) < operand(0).cols, "{} has no element {}", operand(0), immediate(0));
+        return result_is(operand(0).scalar);
+      case Op::var:
+        require(type.is_scalar() || type.is_fragment(), "a variable holds a scalar or a fragment");
+        [[fallthrough]];
+      case Op::get: return result_is(operand(0));
+      case Op::set: operand_is(1, operand(0)); return result_is({});
+      default: return;
+    }
+  }
+
+  void memory() {
+    const Op op = node_.op;
+    if (!is_load(op) && !is_atomic(op)) result_is({});
+    if (op == Op::commit_copies || op == Op::wait_copies) return;
+    const BufferDecl& buffer = program_.buffers[immediate(0)];
+    operand_is(0, u32);
+    if (op == Op::copy_async) return copy(buffer, program_.buffers[immediate(1)]);
+
+    const Type value = is_load(op) ? node_.type : operand(1);
+    require(value.is_scalar() || value.is_vector(), "memory holds scalars and vectors, not {}", value);
+    const bool partial = (node_.flags & Node::kPartial) != 0;
+    require(is_load(op) || buffer.access != Access::read, "'{}' is read-only", buffer.name);
+    require(is_store(op) || partial || buffer.access != Access::write, "'{}' is write-only; declare it read_write", buffer.name);
+    if (op == Op::load || op == Op::store) {
+      require(value.scalar == buffer.type, "'{}' holds {}, not {}", buffer.name, buffer.type, value.scalar);
+    } else if (is_atomic(op)) {
+      require(partial ? value == u32 : value == buffer.type && (value == i32 || value == u32),
+              "atomics take the i32 or u32 that their buffer holds; '{}' holds {} and the value is {}", buffer.name, buffer.type, value);
+      require(buffer.space != Space::local, "atomics need storage or workgroup memory");
+      operand_is(operands_.size() - 1, value);
+      result_is(value);
+    } else {
+      require(std::has_single_bit(immediate(1)) && immediate(1) <= buffer.alignment,
+              "alignment {} must be a power of two, at most the buffer's ({})", immediate(1), buffer.alignment);
+    }
+  }
+
+  void copy(const BufferDecl& to, const BufferDecl& from) {
+    operand_is(1, u32);
+    require(to.space == Space::workgroup && from.space == Space::storage && from.access == Access::read,
+            "it copies from a read-only storage buffer to workgroup memory");
+    require(to.type == from.type, "'{}' holds {} and '{}' holds {}", to.name, to.type, from.name, from.type);
+    require(immediate(2) >= 1 && immediate(2) <= 16, "it copies 1 to 16 elements");
+  }
+
+  void control() {
+    if (is_subgroup_op(node_.op)) {
+      const uint32_t width = immediate(0);
+      require(std::has_single_bit(width) && program_.workgroup.size() % width == 0,
+              "width {} must be a power of two that divides the workgroup's {} invocations", width, program_.workgroup.size());
+      return require(immediate(1) < width, "the mask must be below the width");
+    }
+    if (node_.op == Op::for_) {
+      require(immediate(0) > 0, "the step must be positive");
+      return require(immediate(1) <= 2, "unroll is 0 (automatic), 1 (never) or 2 (always)");
+    }
+    result_is({});
+    if (node_.op == Op::if_ || node_.op == Op::break_unless) operand_is(0, boolean);
+    if (node_.op == Op::print) print(program_.strings[immediate(0)]);
+  }
+
+  void print(std::string_view format) {
+    size_t places = 0;
+    for (size_t at = format.find("{}"); at != format.npos; at = format.find("{}", at + 2)) ++places;
+    require(places == operands_.size(), "the text has {} places for {} values", places, operands_.size());
+    for (size_t i = 0; i < operands_.size(); ++i) {
+      require(operand(i).is_scalar() && size_of(operand(i).scalar) == 4, "it prints i32, u32 and f32, not {}", operand(i));
+    }
+  }
+
+  void fits_spread(Type type) {
+    const Spread& spread = program_.spread;
+    const bool splits_cols = type.role == Role::b || type.role == Role::accumulator;
+    require(type.role == Role::b || type.rows % spread.down == 0, "{} lanes down do not divide {}", spread.down, type);
+    require(!splits_cols || type.cols % (spread.across * spread.run) == 0,
+            "{} lanes across, in runs of {}, do not divide {}", spread.across, spread.run, type);
+    require(type.role != Role::rows || type.cols == 1, "a rows fragment has one column");
+    require(type.role != Role::accumulator || type.scalar == f32 || type.scalar == i32, "an accumulator holds f32 or i32");
+  }
+
+  void is_role(Type type, Role role) {
+    require(type.role == role, "{} must be {}", type, Type::fragment(role, type.scalar, type.rows, type.cols));
+  }
+
+  void fragments() {
+    const Type type = node_.type;
+    switch (node_.op) {
+      case Op::each:
+        require(type.is_fragment() && immediate(1) < 2, "it walks a fragment, across or down");
+        return require(immediate(0) > 0 && piece_length(program_.spread, type, immediate(1) != 0) % immediate(0) == 0,
+                       "a run of {} does not divide what a lane holds of {} in one piece", immediate(0), type);
+      case Op::coordinate: require(immediate(0) < 2, "an axis is 0 or 1"); return result_is(u32);
+      case Op::element: return element(operand(0), operand(1));
+      case Op::yield: return yield();
+      case Op::load_fragment: {
+        const BufferDecl& tile = program_.buffers[immediate(0)];
+        require(tile.tile.cols != 0, "'{}' is not a tile", tile.name);
+        require(type.is_fragment() && type.scalar == tile.type, "it gives a fragment of {}", tile.type);
+        operand_is(0, u32);
+        return operand_is(1, u32);
+      }
+      case Op::change_role:
+        is_role(operand(0), Role::accumulator);
+        require(uint64_t{immediate(0)} + type.cols <= operand(0).cols, "its columns lie outside {}", operand(0));
+        return result_is(Type::fragment(Role::a, operand(0).scalar, operand(0).rows, type.cols));
+      case Op::multiply_add: return multiply_add(operand(0), operand(1), operand(2));
+      default:
+        is_role(operand(0), Role::accumulator);
+        return result_is(Type::fragment(Role::rows, operand(0).scalar, operand(0).rows, 1));
+    }
+  }
+
+  void element(Type walked, Type read) {
+    const bool same_shape = read.role == walked.role && read.cols == walked.cols;
+    const bool broadcast = read.role == Role::rows && walked.role != Role::b;
+    require(read.rows == walked.rows && (same_shape || broadcast), "{} cannot be read while walking {}", read, walked);
+    require(immediate(0) < operand_node(0).immediates[0], "the offset lies outside the run");
+    result_is(read.scalar);
+  }
+
+  void yield() {
+    const Type walked = operand(0);
+    if (operands_.size() == 1) {
+      require(walked.role == Role::accumulator || walked.role == Role::rows, "only an accumulator or rows can be visited");
+      return result_is({});
+    }
+    const uint32_t run = operand_node(0).immediates[0];
+    require(operands_.size() - 1 == run, "a run has {} values, not {}", run, operands_.size() - 1);
+    for (size_t i = 1; i < operands_.size(); ++i) operand_is(i, walked.scalar);
+    result_is(walked);
+  }
+
+  void multiply_add(Type a, Type b, Type accumulator) {
+    is_role(a, Role::a);
+    is_role(b, Role::b);
+    is_role(accumulator, Role::accumulator);
+    require(a.cols == b.rows && a.rows == accumulator.rows && b.cols == accumulator.cols,
+            "{} times {} is not {}", a, b, accumulator);
+    require(a.scalar == b.scalar && is_float(a.scalar) == is_float(accumulator.scalar),
+            "{} times {} does not add to {}", a.scalar, b.scalar, accumulator.scalar);
+    result_is(accumulator);
+  }
+
+  const Program& program_;
+  const Node& node_;
+  std::span<const Id> operands_;
+  std::string broken_;
+};
+
+}  // namespace
+
+std::string broken_type_rule(const Program& program, Id id) {
+  return TypeRules(program, id).broken_rule();
+}
+
+}  // namespace heddle::detail

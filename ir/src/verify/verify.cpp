@@ -1,0 +1,117 @@
+// The rules for a whole program and its declarations. Those for nodes are the Checker's.
+#include <algorithm>
+#include <bit>
+#include <set>
+
+#include "heddle/ir/detail/checker.hpp"
+#include "heddle/ir/detail/fail.hpp"
+#include "heddle/ir/detail/op_table.hpp"
+
+namespace heddle {
+namespace detail {
+
+void check_declaration(const BufferDecl& buffer) {
+  const auto require = [&](bool holds, std::string_view rule) {
+    if (!holds) reject("buffer '{}': {}", buffer.name, rule);
+  };
+  require(buffer.type != Scalar::none && buffer.type <= f32, "it needs an element type");
+  require(std::has_single_bit(buffer.alignment) && buffer.alignment >= size_of(buffer.type) && buffer.alignment <= 256,
+          "its alignment must be a power of two from its element's size to 256");
+  require((buffer.space == Space::table) == !buffer.values.empty(), "a table, and only a table, has values");
+  require(buffer.space == Space::storage || buffer.access == (buffer.space == Space::table ? Access::read : Access::read_write),
+          "a table is read-only, and workgroup and local memory are read_write");
+  const TileLayout& tile = buffer.tile;
+  require(tile == TileLayout{} || (buffer.space == Space::workgroup && tile.cols > 0), "only workgroup memory with columns is a tile");
+  require(tile.swizzle == 0 || (std::has_single_bit(tile.swizzle) && std::has_single_bit(tile.cols) && tile.swizzle <= tile.cols),
+          "a swizzled tile's columns and chunk are powers of two, and a chunk fits a row");
+}
+
+void check_declaration(const Param& param) {
+  if (param.type != i32 && param.type != u32 && param.type != f32) {
+    reject("parameter '{}' must be i32, u32 or f32", param.name);
+  }
+  if (param.multiple_of == 0) reject("parameter '{}' cannot be a multiple of 0", param.name);
+  if (param.type != u32 && param != Param{param.name, param.type}) {
+    reject("parameter '{}': only a u32 has a maximum or a divisor", param.name);
+  }
+}
+
+void check_declaration(Workgroup workgroup) {
+  constexpr uint32_t kMax = 1024;
+  if (std::max({workgroup.x, workgroup.y, workgroup.z}) > kMax || workgroup.size() == 0 || workgroup.size() > kMax) {
+    reject("a workgroup has 1 to {} invocations, not {}x{}x{}", kMax, workgroup.x, workgroup.y, workgroup.z);
+  }
+}
+
+}  // namespace detail
+
+namespace {
+
+using detail::reject;
+
+void check_header(const Program& program) {
+  detail::check_declaration(program.workgroup);
+  const Spread& spread = program.spread;
+  for (const uint32_t count : {spread.down, spread.across, spread.run}) {
+    if (!std::has_single_bit(count) || count > 1024) reject("program '{}': a spread is made of powers of two up to 1024", program.name);
+  }
+  if (program.workgroup.size() % spread.team_size() != 0) {
+    reject("program '{}': teams of {} do not divide a workgroup of {}", program.name, spread.team_size(), program.workgroup.size());
+  }
+  if (program.regions.empty() || program.strings.empty()) reject("program '{}': region 0 and string 0 are missing", program.name);
+  for (size_t i = 1; i < program.regions.size(); ++i) {
+    if (program.regions[i].parent >= i) reject("program '{}': region {} precedes its parent", program.name, i);
+  }
+
+  std::set<std::string_view> names;
+  for (const Param& param : program.params) {
+    detail::check_declaration(param);
+    if (!names.insert(param.name).second) reject("program '{}' has two parameters '{}'", program.name, param.name);
+  }
+  names.clear();
+  uint32_t next_binding = 0;
+  for (const BufferDecl& buffer : program.buffers) {
+    detail::check_declaration(buffer);
+    if (!names.insert(buffer.name).second) reject("program '{}' has two buffers '{}'", program.name, buffer.name);
+    if (buffer.space == Space::storage && buffer.binding != next_binding++) {
+      reject("program '{}': buffer '{}' must have binding {}", program.name, buffer.name, next_binding - 1);
+    }
+  }
+}
+
+void check_launch_values(const Program& program) {
+  std::vector<bool> on_host(program.nodes.size());
+  for (Id id = 0; id < program.nodes.size(); ++id) {
+    const Op op = program.nodes[id].op;
+    on_host[id] = op == Op::constant || op == Op::param ||
+                  (detail::is_arithmetic(op) && std::ranges::all_of(program.operands_of(id), [&](Id operand) { return bool(on_host[operand]); }));
+  }
+  const auto check = [&](Id id, const std::string& what) {
+    if (id >= on_host.size() || !on_host[id] || program.nodes[id].type != u32) {
+      reject("program '{}': {} must be a u32 made of constants and parameters", program.name, what);
+    }
+  };
+  for (const Id groups : program.grid) check(groups, "the grid");
+  for (const BufferDecl& buffer : program.buffers) {
+    check(buffer.count, fmt::format("the count of '{}'", buffer.name));
+    if (buffer.space == Space::storage) continue;
+    constexpr uint32_t kMaxCount = 1 << 20;
+    const Node& count = program.nodes[buffer.count];
+    if (count.op != Op::constant || count.immediates[0] == 0 || count.immediates[0] > kMaxCount ||
+        (buffer.space == Space::table && count.immediates[0] != buffer.values.size())) {
+      reject("program '{}': the count of '{}' must be a constant from 1 to {}, and for a table that of its values", program.name, buffer.name, kMaxCount);
+    }
+  }
+}
+
+}  // namespace
+
+void verify(const Program& program) {
+  check_header(program);
+  detail::Checker checker;
+  for (Id id = 0; id < program.nodes.size(); ++id) checker.check(program, id);
+  checker.check_closed(program);
+  check_launch_values(program);
+}
+
+}  // namespace heddle
