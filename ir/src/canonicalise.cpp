@@ -16,7 +16,8 @@ bool writes(const Node& node) { return info(node.op).effect == Effect::writes; }
 /// Numbers nodes in depth-first post-order, without recursion: chains can be long.
 class Ranking {
  public:
-  explicit Ranking(const Program& program) : program_(program), ranks_(program.nodes.size(), kNoId) {}
+  explicit Ranking(const Program& program)
+      : program_(program), ranks_(program.nodes.size(), kNoId) {}
 
   void visit(Id root) {
     if (!has(root)) stack_.emplace_back(root, 0);
@@ -65,7 +66,8 @@ std::vector<Id> canonical_order(const Program& program, uint32_t& launch_values)
   }
   for (Id id = 0; id < size; ++id) {
     if (!used.has(id)) continue;
-    const bool first = ranks[id] < launch_values || info(program.nodes[id].op).effect == Effect::floating;
+    const bool first =
+        ranks[id] < launch_values || info(program.nodes[id].op).effect == Effect::floating;
     places.emplace_back(first ? 0 : segments[id], ranks[id], id);
   }
   std::ranges::sort(places);
@@ -78,11 +80,13 @@ std::vector<Id> canonical_order(const Program& program, uint32_t& launch_values)
 /// Copies the regions and strings that are used, in the order of their first use.
 class Tables {
  public:
-  Tables(const Program& source, Draft& draft) : source_(source), draft_(draft), regions_(source.regions.size()) {}
+  Tables(const Program& source, Draft& draft)
+      : source_(source), draft_(draft), regions_(source.regions.size()) {}
 
   uint32_t region(uint32_t old) {
     if (old != 0 && regions_[old] == 0) {
-      regions_[old] = draft_.child_region(region(source_.regions[old].parent), source_.regions[old].name);
+      regions_[old] =
+          draft_.child_region(region(source_.regions[old].parent), source_.regions[old].name);
     }
     return regions_[old];
   }
@@ -107,7 +111,8 @@ Id append(Program& program, Node node, std::span<const Id> operands) {
 Program canonicalise(const Program& program) {
   Draft draft;
   Program& out = draft.program;
-  out = {program.name, program.workgroup, program.spread, program.params, program.buffers, program.grid};
+  out = {program.name,   program.workgroup, program.spread,
+         program.params, program.buffers,   program.grid};
   Tables tables(program, draft);
 
   uint32_t launch_values = 0;

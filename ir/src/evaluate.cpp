@@ -173,7 +173,8 @@ LaunchValues::LaunchValues(const Program& program, std::span<const uint32_t> par
     const std::span<const Id> operands = program.operands_of(id);
     OperandArrays in = {};
     for (size_t i = 0; i < operands.size(); ++i) in[i] = &values_[operands[i]];
-    evaluate(node.op, node.type.scalar, program.nodes[operands[0]].type.scalar, &values_[id], in, 1);
+    evaluate(node.op, node.type.scalar, program.nodes[operands[0]].type.scalar, &values_[id], in,
+             1);
   }
 }
 

@@ -19,8 +19,9 @@ std::string hash(const Program& program) {
   };
 
   put_text(program.name);
-  put({program.workgroup.x, program.workgroup.y, program.workgroup.z, program.spread.down, program.spread.across,
-       program.spread.run, program.grid[0], program.grid[1], program.grid[2]});
+  put({program.workgroup.x, program.workgroup.y, program.workgroup.z, program.spread.down,
+       program.spread.across, program.spread.run, program.grid[0], program.grid[1],
+       program.grid[2]});
   put_count(program.params);
   for (const Param& param : program.params) {
     put_text(param.name);
@@ -29,15 +30,17 @@ std::string hash(const Program& program) {
   put_count(program.buffers);
   for (const BufferDecl& buffer : program.buffers) {
     put_text(buffer.name);
-    put({buffer.binding, uint32_t(buffer.access), uint32_t(buffer.type), buffer.count, uint32_t(buffer.space),
-         buffer.alignment, buffer.tile.cols, buffer.tile.padding, buffer.tile.swizzle});
+    put({buffer.binding, uint32_t(buffer.access), uint32_t(buffer.type), buffer.count,
+         uint32_t(buffer.space), buffer.alignment, buffer.tile.cols, buffer.tile.padding,
+         buffer.tile.swizzle});
     put_count(buffer.values);
     for (const uint32_t value : buffer.values) put({value});
   }
   put_count(program.nodes);
   for (const Node& node : program.nodes) {
-    put({uint32_t(node.op), node.flags, uint32_t(node.type.scalar), uint32_t(node.type.role), node.type.rows, node.type.cols,
-         node.immediates[0], node.immediates[1], node.immediates[2], node.first_operand, node.operand_count, node.region, node.name});
+    put({uint32_t(node.op), node.flags, uint32_t(node.type.scalar), uint32_t(node.type.role),
+         node.type.rows, node.type.cols, node.immediates[0], node.immediates[1], node.immediates[2],
+         node.first_operand, node.operand_count, node.region, node.name});
   }
   put_count(program.operands);
   for (const Id operand : program.operands) put({operand});

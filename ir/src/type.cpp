@@ -17,8 +17,17 @@ struct ScalarInfo {
 };
 
 constexpr std::array<ScalarInfo, 11> kScalars = {{
-    {"none", 0}, {"bool", 1}, {"i8", 1}, {"u8", 1}, {"i16", 2}, {"u16", 2},
-    {"i32", 4}, {"u32", 4}, {"f16", 2}, {"bf16", 2}, {"f32", 4},
+    {"none", 0},
+    {"bool", 1},
+    {"i8", 1},
+    {"u8", 1},
+    {"i16", 2},
+    {"u16", 2},
+    {"i32", 4},
+    {"u32", 4},
+    {"f16", 2},
+    {"bf16", 2},
+    {"f32", 4},
 }};
 
 constexpr uint32_t kMaxVectorLength = 256;
@@ -38,7 +47,8 @@ uint32_t narrow(ShortFloat format, double value) {
   if (value == 0) return sign;
   const int exponent = std::clamp(std::ilogb(value), 1 - format.bias(), format.bias() + 1);
   // The significand's leading one, or its carry, adds itself to the exponent field.
-  const double significand = std::nearbyint(std::ldexp(std::abs(value), format.fraction_bits - exponent));
+  const double significand =
+      std::nearbyint(std::ldexp(std::abs(value), format.fraction_bits - exponent));
   const double bits = significand + ((exponent + format.bias() - 1) << format.fraction_bits);
   return sign | static_cast<uint32_t>(std::min<double>(bits, format.infinity()));
 }
@@ -100,7 +110,8 @@ Type Type::vector(Scalar element, uint32_t length) {
 
 Type Type::fragment(Role role, Scalar element, uint32_t rows, uint32_t cols) {
   if (rows == 0 || cols == 0 || rows > kMaxFragmentSide || cols > kMaxFragmentSide) {
-    detail::reject("a fragment has 1 to {} rows and columns, not {}x{}", kMaxFragmentSide, rows, cols);
+    detail::reject("a fragment has 1 to {} rows and columns, not {}x{}", kMaxFragmentSide, rows,
+                   cols);
   }
   Type type = element;
   type.role = role;
@@ -112,7 +123,8 @@ Type Type::fragment(Role role, Scalar element, uint32_t rows, uint32_t cols) {
 std::string to_string(Type type) {
   constexpr std::array<std::string_view, 5> kRoles = {"", "a", "b", "accumulator", "rows"};
   if (type.is_fragment()) {
-    return fmt::format("{}<{},{}x{}>", kRoles.at(size_t(type.role)), type.scalar, type.rows, type.cols);
+    return fmt::format("{}<{},{}x{}>", kRoles.at(size_t(type.role)), type.scalar, type.rows,
+                       type.cols);
   }
   return type.is_vector() ? fmt::format("{}x{}", type.scalar, type.cols) : to_string(type.scalar);
 }

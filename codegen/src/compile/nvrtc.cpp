@@ -57,7 +57,8 @@ Nvrtc open_nvrtc() try {
   library.bind(api.cubin.data, "nvrtcGetCUBIN");
   return api;
 } catch (const Error& error) {
-  fail(ErrorKind::toolchain, "PTX and cubins need NVRTC 12 or 13, which could not be opened ({})", error.what());
+  fail(ErrorKind::toolchain, "PTX and cubins need NVRTC 12 or 13, which could not be opened ({})",
+       error.what());
 }
 
 const Nvrtc& nvrtc() {
@@ -84,7 +85,9 @@ CudaBinary compile_cuda(std::string_view source, std::string_view arch) {
   const std::array options = {architecture.c_str(), "--ptxas-options=-v"};
   const int result = api.compile(program, int(options.size()), options.data());
   const std::string log = api.read(api.log, program, true);
-  if (result != 0) fail(ErrorKind::toolchain, "NVRTC could not compile for {}: {}\n{}", arch, api.error_text(result), log);
+  if (result != 0)
+    fail(ErrorKind::toolchain, "NVRTC could not compile for {}: {}\n{}", arch,
+         api.error_text(result), log);
   return {api.read(api.ptx, program, true), api.read(api.cubin, program, false), log};
 }
 

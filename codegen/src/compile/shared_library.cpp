@@ -5,7 +5,8 @@
 
 namespace heddle::detail {
 
-SharedLibrary::SharedLibrary(std::initializer_list<const char*> names, bool is_driver) : is_driver_(is_driver) {
+SharedLibrary::SharedLibrary(std::initializer_list<const char*> names, bool is_driver)
+    : is_driver_(is_driver) {
   std::string first_reason;
   for (const char* name : names) {
     handle_ = dlopen(name, RTLD_NOW | RTLD_LOCAL);
@@ -17,7 +18,8 @@ SharedLibrary::SharedLibrary(std::initializer_list<const char*> names, bool is_d
 
 void* SharedLibrary::symbol(const char* name) const {
   void* address = dlsym(handle_, name);
-  if (address == nullptr) fail(is_driver_ ? ErrorKind::device : ErrorKind::toolchain, "{}", dlerror());
+  if (address == nullptr)
+    fail(is_driver_ ? ErrorKind::device : ErrorKind::toolchain, "{}", dlerror());
   return address;
 }
 

@@ -16,7 +16,9 @@ constexpr spv_target_env kEnvironment = SPV_ENV_VULKAN_1_1;
 constexpr int kRecipeVersion = 1;
 
 spvtools::MessageConsumer collect_into(std::string& messages) {
-  return [&messages](spv_message_level_t, const char*, const spv_position_t&, const char* text) { messages.append("\n").append(text); };
+  return [&messages](spv_message_level_t, const char*, const spv_position_t&, const char* text) {
+    messages.append("\n").append(text);
+  };
 }
 
 std::vector<uint32_t> translate(std::string_view source) {
@@ -24,10 +26,11 @@ std::vector<uint32_t> translate(std::string_view source) {
   static const shaderc::Compiler compiler;
   shaderc::CompileOptions options;
   options.SetTargetEnvironment(shaderc_target_env_vulkan, shaderc_env_version_vulkan_1_1);
-  const shaderc::SpvCompilationResult result =
-      compiler.CompileGlslToSpv(source.data(), source.size(), shaderc_compute_shader, "kernel.comp", options);
+  const shaderc::SpvCompilationResult result = compiler.CompileGlslToSpv(
+      source.data(), source.size(), shaderc_compute_shader, "kernel.comp", options);
   if (result.GetCompilationStatus() != shaderc_compilation_status_success) {
-    fail(ErrorKind::toolchain, "shaderc could not compile the kernel:\n{}", result.GetErrorMessage());
+    fail(ErrorKind::toolchain, "shaderc could not compile the kernel:\n{}",
+         result.GetErrorMessage());
   }
   return {result.cbegin(), result.cend()};
 }
@@ -54,7 +57,8 @@ std::vector<uint32_t> optimise(const std::vector<uint32_t>& spirv) {
 }  // namespace
 
 std::string detail::glsl_compiler_identity() {
-  return fmt::format("shaderc {}, {}, recipe {}", HEDDLE_SHADERC_VERSION, spvSoftwareVersionDetailsString(), kRecipeVersion);
+  return fmt::format("shaderc {}, {}, recipe {}", HEDDLE_SHADERC_VERSION,
+                     spvSoftwareVersionDetailsString(), kRecipeVersion);
 }
 
 std::vector<uint32_t> compile_glsl(std::string_view source) {
@@ -62,7 +66,8 @@ std::vector<uint32_t> compile_glsl(std::string_view source) {
   std::string messages;
   spvtools::SpirvTools tools(kEnvironment);
   tools.SetMessageConsumer(collect_into(messages));
-  if (!tools.Validate(spirv)) fail(ErrorKind::toolchain, "the kernel's SPIR-V is not valid:{}", messages);
+  if (!tools.Validate(spirv))
+    fail(ErrorKind::toolchain, "the kernel's SPIR-V is not valid:{}", messages);
   return spirv;
 }
 
@@ -71,7 +76,9 @@ std::string disassemble_spirv(std::span<const uint32_t> spirv) {
   spvtools::SpirvTools tools(kEnvironment);
   tools.SetMessageConsumer(collect_into(messages));
   std::string text;
-  if (!tools.Disassemble(spirv.data(), spirv.size(), &text, SPV_BINARY_TO_TEXT_OPTION_FRIENDLY_NAMES | SPV_BINARY_TO_TEXT_OPTION_INDENT)) {
+  if (!tools.Disassemble(
+          spirv.data(), spirv.size(), &text,
+          SPV_BINARY_TO_TEXT_OPTION_FRIENDLY_NAMES | SPV_BINARY_TO_TEXT_OPTION_INDENT)) {
     detail::reject("this is not SPIR-V:{}", messages);
   }
   return text;

@@ -26,47 +26,59 @@ Expr guarded_division(Op op, Expr a, Expr b) {
 /// Coefficients from the highest power down.
 Expr polynomial(Expr x, std::initializer_list<double> coefficients) {
   Expr sum;
-  for (const double coefficient : coefficients) sum = sum.empty() ? Expr(coefficient) : fma(sum, x, coefficient);
+  for (const double coefficient : coefficients)
+    sum = sum.empty() ? Expr(coefficient) : fma(sum, x, coefficient);
   return sum;
 }
 
 /// An odd function from its value at |x|, or from its series where that would cancel.
-Expr odd_function(Expr x, double series_below, std::initializer_list<double> series, Expr at_magnitude) {
-  return select(abs(x) < series_below, x * polynomial(x * x, series), select(x < 0, -at_magnitude, at_magnitude));
+Expr odd_function(Expr x, double series_below, std::initializer_list<double> series,
+                  Expr at_magnitude) {
+  return select(abs(x) < series_below, x * polynomial(x * x, series),
+                select(x < 0, -at_magnitude, at_magnitude));
 }
 
 /// Drivers divide two exponentials, which overflow.
 Expr bounded_tanh(Expr x) {
   const Expr decay = exp(abs(x) * -2);
   const Expr far = select(abs(x) > 10, 1.0F, (1 - decay) / (1 + decay));
-  return odd_function(x, 0.4, {-1382.0 / 155925, 62.0 / 2835, -17.0 / 315, 2.0 / 15, -1.0 / 3, 1}, far);
+  return odd_function(x, 0.4, {-1382.0 / 155925, 62.0 / 2835, -17.0 / 315, 2.0 / 15, -1.0 / 3, 1},
+                      far);
 }
 
 /// Formula 7.1.26 of Abramowitz and Stegun, good to 1.5e-7.
 Expr approximate_erf(Expr x) {
   constexpr double kSlope = 2 * std::numbers::inv_sqrtpi;
   const Expr t = 1 / fma(min(abs(x), 8), 0.3275911, 1);
-  const Expr far = 1 - t * polynomial(t, {1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592}) * exp(-(x * x));
-  return odd_function(x, 0.5, {-kSlope / 1320, kSlope / 216, -kSlope / 42, kSlope / 10, -kSlope / 3, kSlope}, far);
+  const Expr far =
+      1 - t * polynomial(t, {1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592}) *
+              exp(-(x * x));
+  return odd_function(
+      x, 0.5, {-kSlope / 1320, kSlope / 216, -kSlope / 42, kSlope / 10, -kSlope / 3, kSlope}, far);
 }
 
 class ArithmeticLowering {
  public:
-  explicit ArithmeticLowering(LegalProgram& legal) : legal_(legal), source_(legal.program), facts_(analyse(source_)), builder_(source_.name) {}
+  explicit ArithmeticLowering(LegalProgram& legal)
+      : legal_(legal), source_(legal.program), facts_(analyse(source_)), builder_(source_.name) {}
 
   Program run() {
-    return rewrite(source_, builder_, [this](Id id, std::span<const Expr> operands) -> std::optional<Expr> {
-      const Node& node = source_.nodes[id];
-      if (!is_arithmetic(node.op)) return std::nullopt;
-      const Expr a = operands.front();
-      const Expr b = operands.back();
-      if (node.op == Op::shl || node.op == Op::shr) return apply(node.op, {a, b & 31});
-      if (node.type != f32 && (node.op == Op::div || node.op == Op::rem)) return guarded_division(node.op, a, b);
-      if (node.op == Op::cast && node.type == boolean) return (a.type() == f32 ? bitcast(u32, a) << 1 : a) != 0;
-      if (legal_.target.api == Api::cuda) return std::nullopt;
-      if ((node.flags & Node::kStrict) != 0) return strict(node.op, a, b);
-      return for_vulkan(id, a);
-    });
+    return rewrite(source_, builder_,
+                   [this](Id id, std::span<const Expr> operands) -> std::optional<Expr> {
+                     const Node& node = source_.nodes[id];
+                     if (!is_arithmetic(node.op)) return std::nullopt;
+                     const Expr a = operands.front();
+                     const Expr b = operands.back();
+                     if (node.op == Op::shl || node.op == Op::shr)
+                       return apply(node.op, {a, b & 31});
+                     if (node.type != f32 && (node.op == Op::div || node.op == Op::rem))
+                       return guarded_division(node.op, a, b);
+                     if (node.op == Op::cast && node.type == boolean)
+                       return (a.type() == f32 ? bitcast(u32, a) << 1 : a) != 0;
+                     if (legal_.target.api == Api::cuda) return std::nullopt;
+                     if ((node.flags & Node::kStrict) != 0) return strict(node.op, a, b);
+                     return for_vulkan(id, a);
+                   });
   }
 
  private:
@@ -85,7 +97,9 @@ class ArithmeticLowering {
         return node.op == Op::pack_f16 ? soft_pack_f16(a) : soft_unpack_f16(a);
       case Op::cast:
         if (a.type() == f32) return saturate(node.type.scalar, a);
-        if (node.type != f32 || legal_.target.f32_round_to_even || fits_f32(source_.operands_of(id)[0])) return std::nullopt;
+        if (node.type != f32 || legal_.target.f32_round_to_even ||
+            fits_f32(source_.operands_of(id)[0]))
+          return std::nullopt;
         note_emulated(legal_, "rounding of large integers to f32, in integer code");
         return soft_to_f32(a);
       default: return std::nullopt;
@@ -99,12 +113,16 @@ class ArithmeticLowering {
     return soft_add(a, op == Op::add ? b : bitcast(f32, bitcast(u32, b) ^ 0x80000000U));
   }
 
-  Expr test_nan(Expr value) const { return legal_.target.f32_keeps_specials ? is_nan(value) : soft_is_nan(value); }
+  Expr test_nan(Expr value) const {
+    return legal_.target.f32_keeps_specials ? is_nan(value) : soft_is_nan(value);
+  }
 
   /// The facts hold no negative ranges, so a sign-extended field is known by its shift.
   bool fits_f32(Id integer) const {
-    return facts_[integer].high <= 1U << 24 || (source_.nodes[integer].op == Op::shr && facts_[source_.operands_of(integer)[1]].is_constant() &&
-                                                (facts_[source_.operands_of(integer)[1]].low & 31) >= 8);
+    return facts_[integer].high <= 1U << 24 ||
+           (source_.nodes[integer].op == Op::shr &&
+            facts_[source_.operands_of(integer)[1]].is_constant() &&
+            (facts_[source_.operands_of(integer)[1]].low & 31) >= 8);
   }
 
   Expr saturate(Scalar type, Expr value) const {
@@ -116,19 +134,22 @@ class ArithmeticLowering {
   /// The same angle within ±π, the only range that Vulkan promises. The significand times the
   /// window of 1/2π that the exponent picks is the fraction of a turn, however large the angle.
   Expr reduce_angle(Expr angle) {
-    constexpr std::array<double, 7> kInverseTwoPi = {0, 0x28be60db, 0x9391054a, 0x7f09d5f4, 0x7d4d3770, 0x36d8a566, 0x4f10e410};
+    constexpr std::array<double, 7> kInverseTwoPi = {0,          0x28be60db, 0x9391054a, 0x7f09d5f4,
+                                                     0x7d4d3770, 0x36d8a566, 0x4f10e410};
     if (!inverse_two_pi_) inverse_two_pi_ = builder_.table("inverse_two_pi", u32, kInverseTwoPi);
     const Expr bits = bitcast(u32, angle);
     const Expr exponent = bits >> 23 & 0xff;
     const Expr position = max(exponent, 118) - 118;
     const auto window = [&](uint32_t word) {
       const Expr index = position / 32 + word;
-      return inverse_two_pi_->load(index) << (position & 31) | inverse_two_pi_->load(index + 1) >> 1 >> (~position & 31);
+      return inverse_two_pi_->load(index) << (position & 31) |
+             inverse_two_pi_->load(index + 1) >> 1 >> (~position & 31);
     };
     const Expr significand = (bits & 0x7fffff) | 0x800000;
     const Expr turns = bitcast(i32, significand * window(0) + mul_high(significand, window(1)));
     const Expr reduced = cast(f32, select(angle < 0, -turns, turns)) * (std::numbers::pi * 0x1p-31);
-    return select(exponent == 0xff, std::numeric_limits<float>::quiet_NaN(), select(abs(angle) < 3.14159, angle, reduced));
+    return select(exponent == 0xff, std::numeric_limits<float>::quiet_NaN(),
+                  select(abs(angle) < 3.14159, angle, reduced));
   }
 
   LegalProgram& legal_;

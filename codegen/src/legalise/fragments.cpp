@@ -26,7 +26,11 @@ struct Part {
 class FragmentLowering {
  public:
   explicit FragmentLowering(const Program& source)
-      : source_(source), spread_(source.spread), facts_(analyse(source)), builder_(source.name), rewriter_(source, builder_) {
+      : source_(source),
+        spread_(source.spread),
+        facts_(analyse(source)),
+        builder_(source.name),
+        rewriter_(source, builder_) {
     lane_row_ = (builder_.local_index() / spread_.across % spread_.down).named("lane_row");
     lane_col_ = (builder_.local_index() % spread_.across).named("lane_col");
   }
@@ -45,10 +49,13 @@ class FragmentLowering {
   }
 
  private:
-  static bool splits_cols(Type type) { return type.role == Role::b || type.role == Role::accumulator; }
+  static bool splits_cols(Type type) {
+    return type.role == Role::b || type.role == Role::accumulator;
+  }
 
   Part empty_part(Type type) const {
-    Part part{type.role == Role::b ? type.rows : type.rows / spread_.down, splits_cols(type) ? type.cols / spread_.across : type.cols};
+    Part part{type.role == Role::b ? type.rows : type.rows / spread_.down,
+              splits_cols(type) ? type.cols / spread_.across : type.cols};
     part.values.resize(size_t{part.rows} * part.cols);
     return part;
   }
@@ -58,7 +65,8 @@ class FragmentLowering {
   }
   Expr col_of(Type type, uint32_t col) {
     if (!splits_cols(type)) return builder_.constant(u32, col);
-    return lane_col_ * spread_.run + (col / spread_.run * spread_.run * spread_.across + col % spread_.run);
+    return lane_col_ * spread_.run +
+           (col / spread_.run * spread_.run * spread_.across + col % spread_.run);
   }
 
   /// Calls `make` at the start of each run, and collects the values that it gives.
@@ -68,7 +76,8 @@ class FragmentLowering {
     for (uint32_t row = 0; row < part.rows; row += run.down ? run.length : 1) {
       for (uint32_t col = 0; col < part.cols; col += run.down ? 1 : run.length) {
         const std::vector<Expr> values = make(row, col);
-        for (uint32_t i = 0; i < values.size(); ++i) (run.down ? part.at(row + i, col) : part.at(row, col + i)) = values[i];
+        for (uint32_t i = 0; i < values.size(); ++i)
+          (run.down ? part.at(row + i, col) : part.at(row, col + i)) = values[i];
       }
     }
     return part;
@@ -78,44 +87,51 @@ class FragmentLowering {
     const Node& node = source_.nodes[each];
     const std::span<const Id> results = source_.operands_of(yield).subspan(1);
     const auto expand = [&] {
-      parts_[yield] = by_runs(node.type, {node.immediates[0], node.immediates[1] != 0}, [&](uint32_t row, uint32_t col) {
-        site_ = {row, col};
-        replay(each + 1, yield);
-        std::vector<Expr> values;
-        for (const Id result : results) values.push_back(rewriter_[result]);
-        return values;
-      });
+      parts_[yield] = by_runs(node.type, {node.immediates[0], node.immediates[1] != 0},
+                              [&](uint32_t row, uint32_t col) {
+                                site_ = {row, col};
+                                replay(each + 1, yield);
+                                std::vector<Expr> values;
+                                for (const Id result : results) values.push_back(rewriter_[result]);
+                                return values;
+                              });
     };
     rewriter_.enter_region_of(each);
     // Every lane across holds a copy of a `rows` fragment, and only one of them may store it.
-    if (results.empty() && node.type.role == Role::rows) return builder_.if_(lane_col_ == 0, expand);
+    if (results.empty() && node.type.role == Role::rows)
+      return builder_.if_(lane_col_ == 0, expand);
     expand();
   }
 
   void replay(Id first, Id last) {
-    rewriter_.replay(first, last, [this](Id id, std::span<const Expr> operands) -> std::optional<Expr> {
-      const Node& node = source_.nodes[id];
-      const std::span<const Id> ids = source_.operands_of(id);
-      if (node.op == Op::coordinate) {
-        const Type type = source_.nodes[ids[0]].type;
-        return node.immediates[0] == 0 ? row_of(type, site_.first) : col_of(type, site_.second);
-      }
-      if (node.op == Op::element) return element(ids[0], ids[1], node.immediates[0]);
-      if (node.op == Op::set && source_.nodes[ids[0]].type.is_fragment()) {
-        const std::vector<Expr>& variables = parts_[ids[0]].values;
-        for (size_t i = 0; i < variables.size(); ++i) emit(builder_, Op::set, {}, {variables[i], parts_[ids[1]].values[i]});
-        return Expr{};
-      }
-      if (!node.type.is_fragment()) return std::nullopt;
-      parts_[id] = node.op == Op::load_fragment ? load(id, operands[0], operands[1]) : compute(node, ids);
-      return Expr{};
-    });
+    rewriter_.replay(
+        first, last, [this](Id id, std::span<const Expr> operands) -> std::optional<Expr> {
+          const Node& node = source_.nodes[id];
+          const std::span<const Id> ids = source_.operands_of(id);
+          if (node.op == Op::coordinate) {
+            const Type type = source_.nodes[ids[0]].type;
+            return node.immediates[0] == 0 ? row_of(type, site_.first) : col_of(type, site_.second);
+          }
+          if (node.op == Op::element) return element(ids[0], ids[1], node.immediates[0]);
+          if (node.op == Op::set && source_.nodes[ids[0]].type.is_fragment()) {
+            const std::vector<Expr>& variables = parts_[ids[0]].values;
+            for (size_t i = 0; i < variables.size(); ++i)
+              emit(builder_, Op::set, {}, {variables[i], parts_[ids[1]].values[i]});
+            return Expr{};
+          }
+          if (!node.type.is_fragment()) return std::nullopt;
+          parts_[id] = node.op == Op::load_fragment ? load(id, operands[0], operands[1])
+                                                    : compute(node, ids);
+          return Expr{};
+        });
   }
 
   Expr element(Id each, Id fragment, uint32_t offset) {
     const auto [row, col] = site_;
-    if (source_.nodes[each].immediates[1] != 0) return parts_[fragment].at(row + offset, parts_[fragment].cols == 1 ? 0 : col);
-    return parts_[fragment].at(row, source_.nodes[fragment].type.role == Role::rows ? 0 : col + offset);
+    if (source_.nodes[each].immediates[1] != 0)
+      return parts_[fragment].at(row + offset, parts_[fragment].cols == 1 ? 0 : col);
+    return parts_[fragment].at(row,
+                               source_.nodes[fragment].type.role == Role::rows ? 0 : col + offset);
   }
 
   Part compute(const Node& node, std::span<const Id> ids) {
@@ -128,7 +144,8 @@ class FragmentLowering {
       default: break;
     }
     Part part = first;  // A `var` or a `get`, element by element.
-    for (Expr& value : part.values) value = emit(builder_, node.op, node.type.scalar, {value}).named(source_.strings[node.name]);
+    for (Expr& value : part.values)
+      value = emit(builder_, node.op, node.type.scalar, {value}).named(source_.strings[node.name]);
     return part;
   }
 
@@ -137,9 +154,11 @@ class FragmentLowering {
     const Memory tile(builder_, node.immediates[0]);
     const TileLayout layout = source_.buffers[tile.index()].tile;
     const bool transposed = node.immediates[1] != 0;
-    uint32_t length = std::gcd(piece_length(spread_, node.type, transposed), 16 / size_of(tile.type()));
+    uint32_t length =
+        std::gcd(piece_length(spread_, node.type, transposed), 16 / size_of(tile.type()));
     if (layout.swizzle != 0) {
-      const uint32_t aligned_to = 1U << std::min(facts_[source_.operands_of(id)[1]].trailing_zeros(), 4U);
+      const uint32_t aligned_to =
+          1U << std::min(facts_[source_.operands_of(id)[1]].trailing_zeros(), 4U);
       length = std::min({length, layout.swizzle, aligned_to});
     }
     return by_runs(node.type, {length, transposed}, [&](uint32_t row, uint32_t col) {
@@ -176,16 +195,21 @@ class FragmentLowering {
   Part gather_columns(Part& from, Type type, uint32_t first) {
     return by_runs(type, {}, [&](uint32_t row, uint32_t col) {
       const uint32_t run = (first + col) / spread_.run;
-      const Expr held = from.at(row, run / spread_.across * spread_.run + (first + col) % spread_.run);
-      return std::vector{spread_.across == 1 ? held : shuffle(held, run % spread_.across, spread_.across)};
+      const Expr held =
+          from.at(row, run / spread_.across * spread_.run + (first + col) % spread_.run);
+      return std::vector{spread_.across == 1 ? held
+                                             : shuffle(held, run % spread_.across, spread_.across)};
     });
   }
 
   Part reduce_rows(Part& from, const Node& node) {
     return by_runs(node.type, {}, [&](uint32_t row, uint32_t) {
       Expr total = from.at(row, 0);
-      for (uint32_t col = 1; col < from.cols; ++col) total = apply(combining_op(node.op), {total, from.at(row, col)});
-      if (spread_.across > 1) total = node.op == Op::row_sum ? reduce_add(total, spread_.across) : reduce_max(total, spread_.across);
+      for (uint32_t col = 1; col < from.cols; ++col)
+        total = apply(combining_op(node.op), {total, from.at(row, col)});
+      if (spread_.across > 1)
+        total = node.op == Op::row_sum ? reduce_add(total, spread_.across)
+                                       : reduce_max(total, spread_.across);
       return std::vector{total};
     });
   }

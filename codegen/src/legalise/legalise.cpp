@@ -30,20 +30,23 @@ void check_limits(LegalProgram& legal) {
   const Target& target = legal.target;
   const auto check = [&](uint64_t needed, uint64_t limit, std::string_view what) {
     if (needed <= limit) return;
-    fail(ErrorKind::unsupported, "'{}' needs {} {}, and {} allows {}", program.name, needed, what, target.name, limit);
+    fail(ErrorKind::unsupported, "'{}' needs {} {}, and {} allows {}", program.name, needed, what,
+         target.name, limit);
   };
   uint64_t workgroup_bytes = 0;
   uint64_t buffers = 0;
   for (const BufferDecl& buffer : program.buffers) {
     if (buffer.space == Space::storage) ++buffers;
     if (buffer.space != Space::workgroup) continue;
-    const uint64_t bytes = uint64_t{program.nodes[buffer.count].immediates[0]} * size_of(buffer.type);
+    const uint64_t bytes =
+        uint64_t{program.nodes[buffer.count].immediates[0]} * size_of(buffer.type);
     workgroup_bytes += (bytes + 15) / 16 * 16;
   }
   check(program.workgroup.size(), target.max_invocations, "invocations a workgroup");
   check(workgroup_bytes, target.max_workgroup_bytes, "bytes of workgroup memory");
   check(buffers, target.max_buffers, "buffers");
-  check((target.device_addresses ? 8 * buffers : 0) + 4 * program.params.size(), target.max_parameter_bytes, "bytes of parameters");
+  check((target.device_addresses ? 8 * buffers : 0) + 4 * program.params.size(),
+        target.max_parameter_bytes, "bytes of parameters");
   legal.workgroup_bytes = uint32_t(workgroup_bytes);
 }
 
@@ -71,7 +74,8 @@ LegalProgram legalise(const Program& program, const Target& target) {
   lower_grid(legal);
   legal.program = simplify(legal.program);
   fold_displacements(legal);
-  legal.uses_subgroups = has_node(legal.program, [](const Node& node) { return is_subgroup_op(node.op); });
+  legal.uses_subgroups =
+      has_node(legal.program, [](const Node& node) { return is_subgroup_op(node.op); });
   check_limits(legal);
   return legal;
 }

@@ -29,7 +29,8 @@ std::vector<Expr> to_words(Expr value) {
   std::vector<Expr> words;
   uint32_t at = 0;
   for (const Expr& element : unpack(value)) {
-    const Expr bits = cast(u32, type == boolean ? element : bitcast(unsigned_of_size(size_of(type)), element));
+    const Expr bits =
+        cast(u32, type == boolean ? element : bitcast(unsigned_of_size(size_of(type)), element));
     if (at % 4 == 0) {
       words.push_back(bits);
     } else {
@@ -43,20 +44,27 @@ std::vector<Expr> to_words(Expr value) {
 std::vector<uint32_t> pack_table(const BufferDecl& table) {
   const uint32_t size = size_of(table.type);
   std::vector<uint32_t> words((table.values.size() * size + 3) / 4);
-  for (size_t i = 0; i < table.values.size(); ++i) words[i * size / 4] |= (table.values[i] & ~0U >> (32 - 8 * size)) << (i * size % 4 * 8);
+  for (size_t i = 0; i < table.values.size(); ++i)
+    words[i * size / 4] |= (table.values[i] & ~0U >> (32 - 8 * size)) << (i * size % 4 * 8);
   return words;
 }
 
 class MemoryLowering {
  public:
   explicit MemoryLowering(LegalProgram& legal)
-      : legal_(legal), source_(legal.program), facts_(analyse(source_)), builder_(source_.name), rewriter_(source_, builder_), plans_(source_.buffers.size()) {
+      : legal_(legal),
+        source_(legal.program),
+        facts_(analyse(source_)),
+        builder_(source_.name),
+        rewriter_(source_, builder_),
+        plans_(source_.buffers.size()) {
     survey();
     for (uint32_t index = 0; index < plans_.size(); ++index) redeclare(index);
   }
 
   Program run() {
-    rewriter_.replay(0, Id(source_.nodes.size()), [this](Id id, std::span<const Expr> operands) { return lower(id, operands); });
+    rewriter_.replay(0, Id(source_.nodes.size()),
+                     [this](Id id, std::span<const Expr> operands) { return lower(id, operands); });
     return rewriter_.finish();
   }
 
@@ -74,16 +82,19 @@ class MemoryLowering {
     for (Id id = 0; id < source_.nodes.size(); ++id) {
       const Node& node = source_.nodes[id];
       if (node.op == Op::copy_async) {
-        for (const uint32_t index : {node.immediates[0], node.immediates[1]}) plans_[index].used = plans_[index].as_words = true;
+        for (const uint32_t index : {node.immediates[0], node.immediates[1]})
+          plans_[index].used = plans_[index].as_words = true;
       }
       if (!is_load(node.op) && !is_store(node.op) && !is_atomic(node.op)) continue;
       Plan& plan = plans_[node.immediates[0]];
-      const Type type = is_store(node.op) ? source_.nodes[source_.operands_of(id)[1]].type : node.type;
+      const Type type =
+          is_store(node.op) ? source_.nodes[source_.operands_of(id)[1]].type : node.type;
       const bool by_bytes = node.op == Op::load_bytes || node.op == Op::store_bytes;
       plan.used = true;
       plan.as_words |= type.is_vector() || by_bytes;
       plan.has_atomics |= is_atomic(node.op);
-      plan.has_other_types |= type.scalar != source_.buffers[node.immediates[0]].type || (by_bytes && node.immediates[1] < 4);
+      plan.has_other_types |= type.scalar != source_.buffers[node.immediates[0]].type ||
+                              (by_bytes && node.immediates[1] < 4);
     }
   }
 
@@ -97,11 +108,13 @@ class MemoryLowering {
       const uint32_t required = legal_.target.binding_alignment;
       if (!plan.used || buffer.alignment >= required) return;
       legal_.implicit_params.push_back({ImplicitParam::Kind::lead, buffer.binding});
-      plan.lead = add_implicit_param(builder_, {buffer.name + ".lead", u32, buffer.alignment, required - buffer.alignment});
+      plan.lead = add_implicit_param(
+          builder_, {buffer.name + ".lead", u32, buffer.alignment, required - buffer.alignment});
       buffer.alignment = required;
     } else if (plan.as_words) {
       if (buffer.space == Space::table) buffer.values = pack_table(buffer);
-      buffer.count = builder_.constant(u32, (facts_[source_.buffers[index].count].low * size + 3) / 4).id();
+      buffer.count =
+          builder_.constant(u32, (facts_[source_.buffers[index].count].low * size + 3) / 4).id();
       buffer.type = plan.word;
       buffer.alignment = 16;
       buffer.tile = {};
@@ -111,21 +124,27 @@ class MemoryLowering {
   /// The address of `position` units of `unit` bytes.
   Address address_of(uint32_t index, Expr position, const Facts& known, uint32_t unit) const {
     const BufferDecl& buffer = source_.buffers[index];
-    const uint32_t modulus = std::min(unit << std::min(known.known_bits, 8U), buffer.space == Space::storage ? buffer.alignment : 16);
+    const uint32_t modulus = std::min(unit << std::min(known.known_bits, 8U),
+                                      buffer.space == Space::storage ? buffer.alignment : 16);
     const Expr offset = position * unit;
-    return {plans_[index].lead.empty() ? offset : offset + plans_[index].lead, modulus, known.remainder * unit % modulus};
+    return {plans_[index].lead.empty() ? offset : offset + plans_[index].lead, modulus,
+            known.remainder * unit % modulus};
   }
 
   Address address_of(Id id, Expr position) const {
     const Node& node = source_.nodes[id];
     const uint32_t index = node.immediates[0];
     const Facts& known = facts_[source_.operands_of(id)[0]];
-    if (node.op == Op::load || node.op == Op::store) return address_of(index, position, known, size_of(source_.buffers[index].type));
+    if (node.op == Op::load || node.op == Op::store)
+      return address_of(index, position, known, size_of(source_.buffers[index].type));
     const Address address = address_of(index, position, known, 1) + node.immediates[2];
-    return node.immediates[1] > address.modulus ? Address{address.offset, node.immediates[1], 0} : address;
+    return node.immediates[1] > address.modulus ? Address{address.offset, node.immediates[1], 0}
+                                                : address;
   }
 
-  WordAccess access(uint32_t index) { return {legal_, Memory(builder_, index), source_.buffers[index].space, plans_[index].word}; }
+  WordAccess access(uint32_t index) {
+    return {legal_, Memory(builder_, index), source_.buffers[index].space, plans_[index].word};
+  }
 
   std::optional<Expr> lower(Id id, std::span<const Expr> operands) {
     const Node& node = source_.nodes[id];
@@ -137,12 +156,14 @@ class MemoryLowering {
     const Plan& plan = plans_[index];
     if (!plan.as_words || is_atomic(node.op)) {
       std::vector<Expr> moved(operands.begin(), operands.end());
-      if (!plan.lead.empty()) moved[0] = moved[0] + (is_atomic(node.op) ? plan.lead : plan.lead / 4);
+      if (!plan.lead.empty())
+        moved[0] = moved[0] + (is_atomic(node.op) ? plan.lead : plan.lead / 4);
       return rewriter_.copy(id, moved);
     }
     const Type type = is_load(node.op) ? node.type : operands[1].type();
     const uint32_t bytes = size_of(type.scalar) * type.cols;
-    if (is_load(node.op)) return from_words(access(index).read(address_of(id, operands[0]), bytes), type);
+    if (is_load(node.op))
+      return from_words(access(index).read(address_of(id, operands[0]), bytes), type);
     access(index).write(address_of(id, operands[0]), to_words(operands[1]), bytes);
     return Expr{};
   }
@@ -152,7 +173,8 @@ class MemoryLowering {
     const auto [to, from, length] = source_.nodes[id].immediates;
     const uint32_t size = size_of(source_.buffers[to].type);
     const std::span<const Id> ids = source_.operands_of(id);
-    const std::vector<Expr> words = access(from).read(address_of(from, operands[1], facts_[ids[1]], size), length * size);
+    const std::vector<Expr> words =
+        access(from).read(address_of(from, operands[1], facts_[ids[1]], size), length * size);
     access(to).write(address_of(to, operands[0], facts_[ids[0]], size), words, length * size);
     return {};
   }
@@ -179,7 +201,9 @@ void fold_displacements(LegalProgram& legal) {
     if (program.nodes[offset].op != Op::add) continue;
     // The 64-bit sum equals the 32-bit one only if that cannot wrap.
     const std::span<const Id> terms = program.operands_of(offset);
-    if (!facts[terms[1]].is_constant() || uint64_t{facts[terms[0]].high} + facts[terms[1]].high > UINT32_MAX) continue;
+    if (!facts[terms[1]].is_constant() ||
+        uint64_t{facts[terms[0]].high} + facts[terms[1]].high > UINT32_MAX)
+      continue;
     node.immediates[2] = facts[terms[1]].low;
     offset = terms[0];
   }

@@ -37,9 +37,12 @@ Expr round_to_bf16(Expr value) {
 }
 
 Expr convert(Scalar to, Scalar from, Expr value) {
-  if (to == boolean) return cast(boolean, is_float(from) && is_narrow(from) ? value & 0x7fff : value);
-  if (is_integer(to) && !is_float(from)) return wrap(to, from == boolean ? cast(u32, value) : value);
-  if (to == bf16 && (from == i32 || from == u32)) return round_to_bf16(integer_to_f32_sticky(value));
+  if (to == boolean)
+    return cast(boolean, is_float(from) && is_narrow(from) ? value & 0x7fff : value);
+  if (is_integer(to) && !is_float(from))
+    return wrap(to, from == boolean ? cast(u32, value) : value);
+  if (to == bf16 && (from == i32 || from == u32))
+    return round_to_bf16(integer_to_f32_sticky(value));
   const Expr wide = widen(from, value);
   if (to == f16) return emit(value.builder(), Op::pack_f16, u32, {wide});
   if (to == bf16) return round_to_bf16(wide);
@@ -55,21 +58,28 @@ void lower_narrow_types(LegalProgram& legal) {
   const Program& source = legal.program;
   Builder builder(source.name);
   Rewriter rewriter(source, builder);
-  rewriter.replay(0, Id(source.nodes.size()), [&](Id id, std::span<const Expr> operands) -> std::optional<Expr> {
-    Node node = source.nodes[id];
-    const Type last = operands.empty() ? Type{} : source.nodes[source.operands_of(id).back()].type;
-    if (!is_narrow(node.type) && !is_narrow(last)) return std::nullopt;
-    switch (node.op) {
-      case Op::cast: return convert(node.type.scalar, last.scalar, operands[0]);
-      case Op::bitcast: return is_signed(node.type.scalar) == is_signed(last.scalar) ? operands[0] : wrap(node.type.scalar, operands[0]);
-      case Op::load_bytes: return cast(u32, rewriter.copy(id, operands));
-      case Op::store_bytes: return rewriter.copy(id, std::array{operands[0], cast(last.scalar, operands[1])});
-      default:
-        node.type.scalar = carrier(node.type.scalar);
-        node.name = 0;
-        return emit(builder, node, operands);
-    }
-  });
+  rewriter.replay(
+      0, Id(source.nodes.size()),
+      [&](Id id, std::span<const Expr> operands) -> std::optional<Expr> {
+        Node node = source.nodes[id];
+        const Type last =
+            operands.empty() ? Type{} : source.nodes[source.operands_of(id).back()].type;
+        if (!is_narrow(node.type) && !is_narrow(last)) return std::nullopt;
+        switch (node.op) {
+          case Op::cast: return convert(node.type.scalar, last.scalar, operands[0]);
+          case Op::bitcast:
+            return is_signed(node.type.scalar) == is_signed(last.scalar)
+                       ? operands[0]
+                       : wrap(node.type.scalar, operands[0]);
+          case Op::load_bytes: return cast(u32, rewriter.copy(id, operands));
+          case Op::store_bytes:
+            return rewriter.copy(id, std::array{operands[0], cast(last.scalar, operands[1])});
+          default:
+            node.type.scalar = carrier(node.type.scalar);
+            node.name = 0;
+            return emit(builder, node, operands);
+        }
+      });
   legal.program = rewriter.finish();
 }
 

@@ -13,7 +13,8 @@ constexpr uint32_t kNan = 0x7fc00000;
 struct Parts {
   Expr sign, magnitude, significand, power;
 
-  explicit Parts(Expr value) : sign(bitcast(u32, value) & kSign), magnitude(bitcast(u32, value) & ~kSign) {
+  explicit Parts(Expr value)
+      : sign(bitcast(u32, value) & kSign), magnitude(bitcast(u32, value) & ~kSign) {
     const Expr exponent = max(magnitude >> 23, 1);
     const Expr stored = magnitude - ((exponent - 1) << 23);
     const Expr shift = leading_zeros(stored) - 8;
@@ -31,7 +32,9 @@ Expr shift_right_sticky(Expr value, Expr count) {
   return value >> count | min(value & ((1 << count) - 1), 1);
 }
 
-Expr round_off(Expr value, uint32_t bits) { return (value + ((1U << (bits - 1)) - 1) + (value >> bits & 1)) >> bits; }
+Expr round_off(Expr value, uint32_t bits) {
+  return (value + ((1U << (bits - 1)) - 1) + (value >> bits & 1)) >> bits;
+}
 
 /// The bits of the f32 nearest to `number` · 2^power. `number` is below 2^31, and not zero.
 Expr round_to_f32(Expr number, Expr power) {
@@ -44,7 +47,8 @@ Expr round_to_f32(Expr number, Expr power) {
 
 Expr with_specials(const Parts& a, const Parts& b, Expr ordinary, Expr zero, Expr infinite) {
   const Expr magnitude = select(zero, 0, select(infinite, kInfinity, ordinary));
-  return bitcast(f32, select(a.is_nan() || b.is_nan() || (zero && infinite), kNan, (a.sign ^ b.sign) | magnitude));
+  return bitcast(f32, select(a.is_nan() || b.is_nan() || (zero && infinite), kNan,
+                             (a.sign ^ b.sign) | magnitude));
 }
 
 }  // namespace
@@ -57,7 +61,8 @@ Expr soft_mul(Expr a, Expr b) {
   const Expr left = x.significand << 7;
   const Expr right = y.significand << 7;
   const Expr product = mul_high(left, right) | min(left * right, 1);
-  return with_specials(x, y, round_to_f32(product, x.power + y.power + 18), x.is_zero() || y.is_zero(), x.is_infinite() || y.is_infinite());
+  return with_specials(x, y, round_to_f32(product, x.power + y.power + 18),
+                       x.is_zero() || y.is_zero(), x.is_infinite() || y.is_infinite());
 }
 
 Expr soft_div(Expr a, Expr b) {
@@ -65,7 +70,8 @@ Expr soft_div(Expr a, Expr b) {
   const Parts y(b);
   // The device's division is within 2.5 ulp, which is 10 units of this 26-bit quotient. Start
   // below the true one, where the remainder is exact in wrapping arithmetic, and climb.
-  const Expr ratio = cast(f32, bitcast(i32, x.significand)) / cast(f32, bitcast(i32, max(y.significand, 1U << 23)));
+  const Expr ratio = cast(f32, bitcast(i32, x.significand)) /
+                     cast(f32, bitcast(i32, max(y.significand, 1U << 23)));
   Expr quotient = bitcast(u32, cast(i32, ratio * 0x1p25F)) - 15;
   Expr remainder = (x.significand << 25) - quotient * y.significand;
   for (uint32_t step = 16; step > 0; step /= 2) {
@@ -74,7 +80,8 @@ Expr soft_div(Expr a, Expr b) {
     remainder = select(fits, remainder - y.significand * step, remainder);
   }
   const Expr rounded = round_to_f32(quotient << 1 | min(remainder, 1), x.power - y.power - 26);
-  return with_specials(x, y, rounded, x.is_zero() || y.is_infinite(), x.is_infinite() || y.is_zero());
+  return with_specials(x, y, rounded, x.is_zero() || y.is_infinite(),
+                       x.is_infinite() || y.is_zero());
 }
 
 Expr soft_add(Expr a, Expr b) {
@@ -84,9 +91,11 @@ Expr soft_add(Expr a, Expr b) {
   const Parts large(select(swap, second, first));
   const Parts small(select(swap, first, second));
   const Expr opposed = large.sign != small.sign;
-  const Expr term = shift_right_sticky(small.significand << 6, bitcast(u32, large.power - small.power));
+  const Expr term =
+      shift_right_sticky(small.significand << 6, bitcast(u32, large.power - small.power));
   const Expr sum = (large.significand << 6) + select(opposed, -term, term);
-  const Expr finite = select(sum == 0, large.sign & small.sign, large.sign | round_to_f32(sum, large.power - 6));
+  const Expr finite =
+      select(sum == 0, large.sign & small.sign, large.sign | round_to_f32(sum, large.power - 6));
   const Expr special = select(small.is_infinite() && opposed, kNan, large.sign | large.magnitude);
   return bitcast(f32, select(large.magnitude < kInfinity, finite, special));
 }
@@ -95,7 +104,9 @@ Expr soft_to_f32(Expr integer) {
   const bool is_signed = integer.type() == i32;
   const Expr magnitude = bitcast(u32, is_signed ? abs(integer) : integer);
   const Expr halve = magnitude >> 31;
-  const Expr bits = select(magnitude == 0, 0, round_to_f32(magnitude >> halve | (magnitude & halve), bitcast(i32, halve)));
+  const Expr bits =
+      select(magnitude == 0, 0,
+             round_to_f32(magnitude >> halve | (magnitude & halve), bitcast(i32, halve)));
   return bitcast(f32, is_signed ? bits | (bitcast(u32, integer) & kSign) : bits);
 }
 

@@ -13,29 +13,38 @@ class SubgroupLowering {
  public:
   explicit SubgroupLowering(LegalProgram& legal) : legal_(legal), builder_(legal.program.name) {
     const uint32_t size = legal.target.subgroup_size;
+    const uint32_t invocations = legal.program.workgroup.size();
     // Vulkan promises where an invocation's lane is only when subgroups are full.
-    const bool usable = size != 0 && (legal.target.api == Api::cuda || legal.program.workgroup.size() % size == 0);
+    const bool usable =
+        size != 0 &&
+        (legal.target.api == Api::cuda ||
+         (invocations % size == 0 && invocations / size <= legal.target.max_subgroups));
     native_ = usable ? size : 1;
   }
 
   Program run() {
-    return rewrite(legal_.program, builder_, [this](Id id, std::span<const Expr> operands) -> std::optional<Expr> {
-      const Node& node = legal_.program.nodes[id];
-      if (!is_subgroup_op(node.op)) return std::nullopt;
-      const uint32_t width = node.immediates[0];
-      if (width == 1) return operands[0];
-      if (is_reduction(node.op)) return reduce(combining_op(node.op), operands[0], width);
-      if (width <= native_) return std::nullopt;
-      const Expr self = builder_.local_index();
-      const Expr other = node.op == Op::shuffle ? (self & ~(width - 1)) + operands[1] % width : self ^ node.immediates[1];
-      return exchange(operands[0], {other})[0];
-    });
+    return rewrite(legal_.program, builder_,
+                   [this](Id id, std::span<const Expr> operands) -> std::optional<Expr> {
+                     const Node& node = legal_.program.nodes[id];
+                     if (!is_subgroup_op(node.op)) return std::nullopt;
+                     const uint32_t width = node.immediates[0];
+                     if (width == 1) return operands[0];
+                     if (is_reduction(node.op))
+                       return reduce(combining_op(node.op), operands[0], width);
+                     if (width <= native_) return std::nullopt;
+                     const Expr self = builder_.local_index();
+                     const Expr other = node.op == Op::shuffle
+                                            ? (self & ~(width - 1)) + operands[1] % width
+                                            : self ^ node.immediates[1];
+                     return exchange(operands[0], {other})[0];
+                   });
   }
 
  private:
   Expr reduce(Op op, Expr value, uint32_t width) {
     uint32_t done = 1;
-    for (; done < std::min(width, native_); done *= 2) value = apply(op, {value, shuffle_xor(value, done, std::min(width, native_))});
+    for (; done < std::min(width, native_); done *= 2)
+      value = apply(op, {value, shuffle_xor(value, done, std::min(width, native_))});
     while (done < width) {
       const uint32_t count = std::min(width / done, 8U);
       const Expr first = builder_.local_index() & ~(done * count - 1);
@@ -43,7 +52,8 @@ class SubgroupLowering {
       for (uint32_t i = 0; i < count; ++i) others.push_back(first + i * done);
       std::vector<Expr> parts = exchange(value, others);
       for (uint32_t stride = 1; stride < count; stride *= 2) {
-        for (uint32_t i = 0; i < count; i += 2 * stride) parts[i] = apply(op, {parts[i], parts[i + stride]});
+        for (uint32_t i = 0; i < count; i += 2 * stride)
+          parts[i] = apply(op, {parts[i], parts[i + stride]});
       }
       value = parts[0];
       done *= count;
@@ -58,7 +68,8 @@ class SubgroupLowering {
     scratch_->store(builder_.local_index(), bitcast(u32, value));
     builder_.barrier();
     std::vector<Expr> values;
-    for (const Expr& other : others) values.push_back(bitcast(value.type().scalar, scratch_->load(other)));
+    for (const Expr& other : others)
+      values.push_back(bitcast(value.type().scalar, scratch_->load(other)));
     builder_.barrier();
     return values;
   }

@@ -21,8 +21,12 @@ Expr bytes_at(const std::vector<Expr>& words, uint32_t first, uint32_t bytes) {
 }
 
 WordAccess::WordAccess(LegalProgram& legal, Memory memory, Space space, Scalar word)
-    : legal_(legal), memory_(memory), space_(space), word_(word),
-      by_offset_(space == Space::storage || (space == Space::workgroup && legal.target.api == Api::cuda)) {}
+    : legal_(legal),
+      memory_(memory),
+      space_(space),
+      word_(word),
+      by_offset_(space == Space::storage ||
+                 (space == Space::workgroup && legal.target.api == Api::cuda)) {}
 
 uint32_t WordAccess::words_at_once(const Address& address, uint32_t count) const {
   return by_offset_ ? std::min({std::bit_floor(count), address.alignment() / 4, 4U}) : 1;
@@ -32,14 +36,18 @@ bool WordAccess::has_narrow_access(uint32_t bytes) const {
   return by_offset_ && (bytes == 1 ? legal_.target.storage_8bit : legal_.target.storage_16bit);
 }
 
-std::vector<Expr> WordAccess::read_words(const Address& address, uint32_t count, bool partial) const {
+std::vector<Expr> WordAccess::read_words(const Address& address, uint32_t count,
+                                         bool partial) const {
   const uint8_t flags = partial ? Node::kPartial : 0;
   std::vector<Expr> words;
   while (words.size() < count) {
     const Address at = address + uint32_t(4 * words.size());
     const uint32_t length = words_at_once(at, count - uint32_t(words.size()));
-    const Expr loaded = by_offset_ ? emit(memory_.builder(), Op::load_bytes, Type::vector(word_, length), {at.offset}, {memory_.index(), 4 * length}, flags)
-                                   : emit(memory_.builder(), Op::load, word_, {at.offset >> 2}, {memory_.index()}, flags);
+    const Expr loaded =
+        by_offset_
+            ? emit(memory_.builder(), Op::load_bytes, Type::vector(word_, length), {at.offset},
+                   {memory_.index(), 4 * length}, flags)
+            : emit(memory_.builder(), Op::load, word_, {at.offset >> 2}, {memory_.index()}, flags);
     for (const Expr& word : unpack(loaded)) words.push_back(bitcast(u32, word));
   }
   return words;
@@ -51,29 +59,34 @@ std::vector<Expr> WordAccess::read(const Address& address, uint32_t bytes) const
     // The place within a word is known. Neighbouring reads then ask for the same words, and merge.
     const uint32_t skip = address.remainder % 4;
     const Address first{address.offset - skip, address.modulus, address.remainder - skip};
-    const std::vector<Expr> held = read_words(first, words_for(skip + bytes), skip != 0 || bytes % 4 != 0);
-    for (uint32_t at = 0; at < bytes; at += 4) words.push_back(bytes_at(held, skip + at, std::min(bytes - at, 4U)));
+    const std::vector<Expr> held =
+        read_words(first, words_for(skip + bytes), skip != 0 || bytes % 4 != 0);
+    for (uint32_t at = 0; at < bytes; at += 4)
+      words.push_back(bytes_at(held, skip + at, std::min(bytes - at, 4U)));
     return words;
   }
 
   const bool in_one_word = bytes <= address.alignment();
   // A CPU gathers words in one instruction, and anything narrower a lane at a time.
   if (in_one_word && has_narrow_access(bytes) && !legal_.target.cpu_class) {
-    return {cast(u32, emit(memory_.builder(), Op::load_bytes, bytes == 1 ? u8 : u16, {address.offset}, {memory_.index(), bytes}))};
+    return {cast(u32, emit(memory_.builder(), Op::load_bytes, bytes == 1 ? u8 : u16,
+                           {address.offset}, {memory_.index(), bytes}))};
   }
   std::vector<Expr> held = read_words(word_holding(address.offset), words_for(bytes), true);
   const Expr shift = (address.offset & 3) * 8;
   if (in_one_word) return {held[0] >> shift};
   // The word of the last byte, not simply the next one, which may lie outside the buffer.
   held.push_back(read_words(word_holding(address.offset + (bytes - 1)), 1, true)[0]);
-  for (size_t i = 0; i + 1 < held.size(); ++i) words.push_back(held[i] >> shift | held[i + 1] << 1 << (31 - shift));
+  for (size_t i = 0; i + 1 < held.size(); ++i)
+    words.push_back(held[i] >> shift | held[i + 1] << 1 << (31 - shift));
   return words;
 }
 
 void WordAccess::write_words(const Address& address, std::span<const Expr> words) const {
   const Expr value = bitcast(word_, pack(words));
   if (by_offset_) {
-    emit(memory_.builder(), Op::store_bytes, {}, {address.offset, value}, {memory_.index(), uint32_t(4 * words.size())});
+    emit(memory_.builder(), Op::store_bytes, {}, {address.offset, value},
+         {memory_.index(), uint32_t(4 * words.size())});
   } else {
     memory_.store(address.offset >> 2, value);
   }
@@ -82,7 +95,8 @@ void WordAccess::write_words(const Address& address, std::span<const Expr> words
 void WordAccess::write_narrow(const Address& address, Expr value, uint32_t bytes) const {
   Builder& builder = memory_.builder();
   if (has_narrow_access(bytes)) {
-    emit(builder, Op::store_bytes, {}, {address.offset, cast(bytes == 1 ? u8 : u16, value)}, {memory_.index(), bytes});
+    emit(builder, Op::store_bytes, {}, {address.offset, cast(bytes == 1 ? u8 : u16, value)},
+         {memory_.index(), bytes});
     return;
   }
   const uint32_t ones = bytes == 1 ? 0xff : 0xffff;
@@ -91,7 +105,8 @@ void WordAccess::write_narrow(const Address& address, Expr value, uint32_t bytes
   const Expr own = (value & ones) << shift;
   const Address word = word_holding(address.offset);
   if (space_ == Space::local) {
-    emit(builder, Op::store, {}, {word.offset >> 2, (read_words(word, 1, true)[0] & others) | own}, {memory_.index()}, Node::kPartial);
+    emit(builder, Op::store, {}, {word.offset >> 2, (read_words(word, 1, true)[0] & others) | own},
+         {memory_.index()}, Node::kPartial);
     return;
   }
   // Another invocation may be writing the rest of the word.
@@ -100,7 +115,8 @@ void WordAccess::write_narrow(const Address& address, Expr value, uint32_t bytes
   emit(builder, Op::atomic_or, u32, {word.offset, own}, {memory_.index()}, Node::kPartial);
 }
 
-void WordAccess::write(const Address& address, const std::vector<Expr>& words, uint32_t bytes) const {
+void WordAccess::write(const Address& address, const std::vector<Expr>& words,
+                       uint32_t bytes) const {
   for (uint32_t done = 0; done < bytes;) {
     const Address at = address + done;
     const uint32_t size = std::min({at.alignment(), std::bit_floor(bytes - done), 4U});
@@ -110,7 +126,8 @@ void WordAccess::write(const Address& address, const std::vector<Expr>& words, u
       continue;
     }
     std::vector<Expr> run;
-    for (uint32_t count = words_at_once(at, (bytes - done) / 4); count > 0; --count, done += 4) run.push_back(bytes_at(words, done, 4));
+    for (uint32_t count = words_at_once(at, (bytes - done) / 4); count > 0; --count, done += 4)
+      run.push_back(bytes_at(words, done, 4));
     write_words(at, run);
   }
 }

@@ -14,7 +14,9 @@ struct Address {
   uint32_t modulus = 1;
   uint32_t remainder = 0;
 
-  Address operator+(uint32_t bytes) const { return {offset + bytes, modulus, (remainder + bytes) % modulus}; }
+  Address operator+(uint32_t bytes) const {
+    return {offset + bytes, modulus, (remainder + bytes) % modulus};
+  }
   uint32_t alignment() const { return remainder == 0 ? modulus : remainder & -remainder; }
 };
 

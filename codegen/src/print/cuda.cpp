@@ -30,7 +30,9 @@ class Cuda final : public Dialect {
   using Dialect::Dialect;
 
   std::string prologue() const override {
-    std::string text = "typedef unsigned int uint;\ntypedef unsigned short ushort;\ntypedef unsigned char uchar;\n";
+    std::string text =
+        "typedef unsigned int uint;\ntypedef unsigned short ushort;\ntypedef unsigned char "
+        "uchar;\n";
     if (uses(Op::unpack_f16)) text += kUnpackF16;
     if (uses(Op::pack_f16)) text += kPackF16;
     std::vector<std::string> arguments;
@@ -40,55 +42,83 @@ class Cuda final : public Dialect {
       switch (buffer.space) {
         case Space::storage:
           // Two invocations may hand data over through a read_write buffer.
-          arguments.push_back(fmt::format("{}{}* {}{}", qualifier(buffer), element_type(buffer.type),
-                                          buffer.access == Access::read_write ? "" : "__restrict__ ", names_.buffers[i]));
+          arguments.push_back(fmt::format(
+              "{}{}* {}{}", qualifier(buffer), element_type(buffer.type),
+              buffer.access == Access::read_write ? "" : "__restrict__ ", names_.buffers[i]));
           break;
-        case Space::workgroup: arrays += fmt::format("  __shared__ __align__(16) {}\n", array_declaration(i)); break;
+        case Space::workgroup:
+          arrays += fmt::format("  __shared__ __align__(16) {}\n", array_declaration(i));
+          break;
         case Space::local: arrays += fmt::format("  {}\n", array_declaration(i)); break;
-        case Space::table: text += fmt::format("\nstatic __device__ const {}\n", table_declaration(i)); break;
+        case Space::table:
+          text += fmt::format("\nstatic __device__ const {}\n", table_declaration(i));
+          break;
       }
     }
-    for (size_t i = 0; i < program_.params.size(); ++i) arguments.push_back(fmt::format("{} {}", type_name(program_.params[i].type), names_.params[i]));
-    return text + fmt::format("\nextern \"C\" __global__ void __launch_bounds__({}) {}(\n    {}) {{\n{}", program_.workgroup.size(), names_.kernel,
-                              join(arguments, ",\n    "), arrays);
+    for (size_t i = 0; i < program_.params.size(); ++i)
+      arguments.push_back(
+          fmt::format("{} {}", type_name(program_.params[i].type), names_.params[i]));
+    return text + fmt::format(
+                      "\nextern \"C\" __global__ void __launch_bounds__({}) {}(\n    {}) {{\n{}",
+                      program_.workgroup.size(), names_.kernel, join(arguments, ",\n    "), arrays);
   }
 
-  std::string vector_type(Type type) const override { return fmt::format("{}{}", type_name(type.scalar), type.cols); }
-  std::string make_vector(Type type, const std::string& elements) const override { return fmt::format("make_{}({})", vector_type(type), elements); }
-  std::string float_from_bits(uint32_t bits) const override { return fmt::format("__uint_as_float(0x{:08x}u)", bits); }
+  std::string vector_type(Type type) const override {
+    return fmt::format("{}{}", type_name(type.scalar), type.cols);
+  }
+  std::string make_vector(Type type, const std::string& elements) const override {
+    return fmt::format("make_{}({})", vector_type(type), elements);
+  }
+  std::string float_from_bits(uint32_t bits) const override {
+    return fmt::format("__uint_as_float(0x{:08x}u)", bits);
+  }
 
   std::string builtin(const Node& node) const override {
-    return node.op == Op::group_id ? fmt::format("blockIdx.{}", "xyz"[node.immediates[0]]) : "threadIdx.x";
+    return node.op == Op::group_id ? fmt::format("blockIdx.{}", "xyz"[node.immediates[0]])
+                                   : "threadIdx.x";
   }
 
   std::string place(const Node& node, Type type, const Code& position) const override {
     const BufferDecl& buffer = program_.buffers[node.immediates[0]];
     if (node.op == Op::load || node.op == Op::store) return array_element(node, position);
-    return fmt::format("*({0}{1}*)(({0}char*){2}{3})", qualifier(buffer), element_type(type), names_.buffers[node.immediates[0]], byte_terms(node, position));
+    return fmt::format("*({0}{1}*)(({0}char*){2}{3})", qualifier(buffer), element_type(type),
+                       names_.buffers[node.immediates[0]], byte_terms(node, position));
   }
 
-  std::string convert_narrow(Scalar to, const std::string& value) const override { return fmt::format("{}({})", element_type(to), value); }
+  std::string convert_narrow(Scalar to, const std::string& value) const override {
+    return fmt::format("{}({})", element_type(to), value);
+  }
 
   std::string atomic(Op op, const std::string& place, const std::string& values) const override {
     constexpr std::array kNames = {"Add", "Min", "Max", "And", "Or", "Xor", "Exch", "CAS"};
-    return fmt::format("atomic{}({}, {})", kNames[size_t(op) - size_t(Op::atomic_add)], place.substr(1), values);
+    return fmt::format("atomic{}({}, {})", kNames[size_t(op) - size_t(Op::atomic_add)],
+                       place.substr(1), values);
   }
 
   std::string shuffle(const Node& node, std::span<const Code> operands) const override {
     const uint32_t width = node.immediates[0];
     // Other subgroups of the warp may be elsewhere, so the mask names only this one's lanes.
-    const std::string lanes = width == 32 ? "0xffffffffu" : fmt::format("0x{:x}u << (threadIdx.x & {}u)", (1U << width) - 1, 32 - width);
-    if (node.op == Op::shuffle_xor) return fmt::format("__shfl_xor_sync({}, {}, {})", lanes, operands[0].text, node.immediates[1]);
-    return fmt::format("__shfl_sync({}, {}, {}, {})", lanes, operands[0].text, operands[1].text, width);
+    const std::string lanes =
+        width == 32 ? "0xffffffffu"
+                    : fmt::format("0x{:x}u << (threadIdx.x & {}u)", (1U << width) - 1, 32 - width);
+    if (node.op == Op::shuffle_xor)
+      return fmt::format("__shfl_xor_sync({}, {}, {})", lanes, operands[0].text,
+                         node.immediates[1]);
+    return fmt::format("__shfl_sync({}, {}, {}, {})", lanes, operands[0].text, operands[1].text,
+                       width);
   }
 
   std::string barrier() const override { return "__syncthreads();"; }
-  std::string_view loop_hint(bool unroll) const override { return unroll ? "#pragma unroll" : "#pragma unroll 1"; }
+  std::string_view loop_hint(bool unroll) const override {
+    return unroll ? "#pragma unroll" : "#pragma unroll 1";
+  }
   std::string_view print_function() const override { return "printf"; }
 
  private:
   bool uses(Op op) const { return std::ranges::count(program_.nodes, op, &Node::op) != 0; }
-  static std::string_view qualifier(const BufferDecl& buffer) { return buffer.access == Access::read ? "const " : ""; }
+  static std::string_view qualifier(const BufferDecl& buffer) {
+    return buffer.access == Access::read ? "const " : "";
+  }
 
   std::string element_type(Type type) const {
     const uint32_t size = size_of(type.scalar);
@@ -99,13 +129,16 @@ class Cuda final : public Dialect {
   std::string table_declaration(size_t buffer) const {
     std::string text = array_declaration(buffer);
     constexpr std::string_view kCall = "__uint_as_float(";
-    for (size_t at = text.find(kCall); at != std::string::npos; at = text.find(kCall, at)) text.replace(at, kCall.size(), "__builtin_bit_cast(float, ");
+    for (size_t at = text.find(kCall); at != std::string::npos; at = text.find(kCall, at))
+      text.replace(at, kCall.size(), "__builtin_bit_cast(float, ");
     return text;
   }
 };
 
 }  // namespace
 
-std::unique_ptr<Dialect> cuda_dialect(const LegalProgram& legal, const Names& names) { return std::make_unique<Cuda>(legal, names); }
+std::unique_ptr<Dialect> cuda_dialect(const LegalProgram& legal, const Names& names) {
+  return std::make_unique<Cuda>(legal, names);
+}
 
 }  // namespace heddle::detail

@@ -17,8 +17,10 @@ std::string Dialect::type_name(Type type) const {
 Code Dialect::literal(Scalar type, uint32_t bits) const {
   const bool negative = int32_t(bits) < 0;
   if (type == boolean) return {bits != 0 ? "true" : "false"};
-  if (type == i32) return {bits == 0x80000000 ? "-2147483647 - 1" : fmt::format("{}", int32_t(bits)), negative};
-  if (type != f32) return {bits < 1U << 24 ? fmt::format("{}u", bits) : fmt::format("0x{:08x}u", bits)};
+  if (type == i32)
+    return {bits == 0x80000000 ? "-2147483647 - 1" : fmt::format("{}", int32_t(bits)), negative};
+  if (type != f32)
+    return {bits < 1U << 24 ? fmt::format("{}u", bits) : fmt::format("0x{:08x}u", bits)};
   const auto value = std::bit_cast<float>(bits);
   if (bits != 0 && !std::isnormal(value)) return {float_from_bits(bits)};
   // Nine digits survive a compiler that rounds to double first, which the shortest form may not.
@@ -28,14 +30,16 @@ Code Dialect::literal(Scalar type, uint32_t bits) const {
 
 std::string Dialect::array_declaration(size_t buffer) const {
   const BufferDecl& array = program_.buffers[buffer];
-  const std::string text = fmt::format("{} {}[{}]", type_name(array.type), names_.buffers[buffer], program_.nodes[array.count].immediates[0]);
+  const std::string text = fmt::format("{} {}[{}]", type_name(array.type), names_.buffers[buffer],
+                                       program_.nodes[array.count].immediates[0]);
   std::vector<std::string> values;
   for (const uint32_t bits : array.values) values.push_back(literal(array.type, bits).text);
   return values.empty() ? text + ";" : fmt::format("{} = {{{}}};", text, join(values));
 }
 
 std::string Dialect::array_element(const Node& node, const Code& position) const {
-  return fmt::format("{}[{}]", names_.buffers[node.immediates[0]], is_atomic(node.op) ? position.tight() + " >> 2" : position.text);
+  return fmt::format("{}[{}]", names_.buffers[node.immediates[0]],
+                     is_atomic(node.op) ? position.tight() + " >> 2" : position.text);
 }
 
 std::string Dialect::byte_terms(const Node& node, const Code& position) {

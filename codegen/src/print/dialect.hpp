@@ -23,7 +23,8 @@ struct Code {
 /// needs a decision was settled by legalisation.
 class Dialect {
  public:
-  Dialect(const LegalProgram& legal, const Names& names) : legal_(legal), program_(legal.program), names_(names) {}
+  Dialect(const LegalProgram& legal, const Names& names)
+      : legal_(legal), program_(legal.program), names_(names) {}
   Dialect(const Dialect&) = delete;
   Dialect& operator=(const Dialect&) = delete;
   virtual ~Dialect() = default;

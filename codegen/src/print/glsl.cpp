@@ -24,17 +24,26 @@ class Glsl final : public Dialect {
   }
 
   std::string vector_type(Type type) const override {
-    return fmt::format("{}vec{}", type.scalar == f32 ? "" : type.scalar == i32 ? "i" : "u", type.cols);
+    return fmt::format("{}vec{}",
+                       type.scalar == f32   ? ""
+                       : type.scalar == i32 ? "i"
+                                            : "u",
+                       type.cols);
   }
-  std::string make_vector(Type type, const std::string& elements) const override { return fmt::format("{}({})", vector_type(type), elements); }
-  std::string float_from_bits(uint32_t bits) const override { return fmt::format("uintBitsToFloat(0x{:08x}u)", bits); }
+  std::string make_vector(Type type, const std::string& elements) const override {
+    return fmt::format("{}({})", vector_type(type), elements);
+  }
+  std::string float_from_bits(uint32_t bits) const override {
+    return fmt::format("uintBitsToFloat(0x{:08x}u)", bits);
+  }
 
   std::string builtin(const Node& node) const override {
     if (node.op == Op::group_id) return fmt::format("gl_WorkGroupID.{}", "xyz"[node.immediates[0]]);
     // Vulkan does not promise that a subgroup's invocations have consecutive indices.
     if (!legal_.uses_subgroups) return "gl_LocalInvocationIndex";
     if (program_.workgroup.size() == legal_.target.subgroup_size) return "gl_SubgroupInvocationID";
-    return fmt::format("(gl_SubgroupID * {}u + gl_SubgroupInvocationID)", legal_.target.subgroup_size);
+    return fmt::format("(gl_SubgroupID * {}u + gl_SubgroupInvocationID)",
+                       legal_.target.subgroup_size);
   }
 
   std::string place(const Node& node, Type type, const Code& position) const override {
@@ -42,29 +51,41 @@ class Glsl final : public Dialect {
     if (program_.buffers[buffer].space != Space::storage) return array_element(node, position);
     const bool by_index = node.op == Op::load || node.op == Op::store;
     if (!legal_.target.device_addresses) {
-      const std::string index = by_index ? position.text : fmt::format("{} / {}u", position.tight(), bytes_of(type));
+      const std::string index =
+          by_index ? position.text : fmt::format("{} / {}u", position.tight(), bytes_of(type));
       return fmt::format("{}{}.at[{}]", names_.buffers[buffer], type, index);
     }
     if (by_index) return fmt::format("{}s({}).at[{}]", type, names_.buffers[buffer], position.text);
     return fmt::format("{}s({}{}).at[0]", type, names_.buffers[buffer], byte_terms(node, position));
   }
 
-  std::string convert_narrow(Scalar to, const std::string& value) const override { return fmt::format("{}({})", element_type(to), value); }
+  std::string convert_narrow(Scalar to, const std::string& value) const override {
+    return fmt::format("{}({})", element_type(to), value);
+  }
 
   std::string atomic(Op op, const std::string& place, const std::string& values) const override {
     constexpr std::array kNames = {"Add", "Min", "Max", "And", "Or", "Xor", "Exchange", "CompSwap"};
-    return fmt::format("atomic{}({}, {})", kNames[size_t(op) - size_t(Op::atomic_add)], place, values);
+    return fmt::format("atomic{}({}, {})", kNames[size_t(op) - size_t(Op::atomic_add)], place,
+                       values);
   }
 
   std::string shuffle(const Node& node, std::span<const Code> operands) const override {
-    if (node.op == Op::shuffle_xor) return fmt::format("subgroupShuffleXor({}, {}u)", operands[0].text, node.immediates[1]);
+    if (node.op == Op::shuffle_xor)
+      return fmt::format("subgroupShuffleXor({}, {}u)", operands[0].text, node.immediates[1]);
     const uint32_t width = node.immediates[0];
-    const std::string first = width == legal_.target.subgroup_size ? "" : fmt::format("(gl_SubgroupInvocationID & ~{}u) + ", width - 1);
-    return fmt::format("subgroupShuffle({}, {}({} & {}u))", operands[0].text, first, operands[1].tight(), width - 1);
+    const std::string first = width == legal_.target.subgroup_size
+                                  ? ""
+                                  : fmt::format("(gl_SubgroupInvocationID & ~{}u) + ", width - 1);
+    return fmt::format("subgroupShuffle({}, {}({} & {}u))", operands[0].text, first,
+                       operands[1].tight(), width - 1);
   }
 
-  std::string barrier() const override { return shares_storage() ? "memoryBarrierBuffer(); barrier();" : "barrier();"; }
-  std::string_view loop_hint(bool unroll) const override { return unroll ? "[[unroll]]" : "[[dont_unroll]]"; }
+  std::string barrier() const override {
+    return shares_storage() ? "memoryBarrierBuffer(); barrier();" : "barrier();";
+  }
+  std::string_view loop_hint(bool unroll) const override {
+    return unroll ? "[[unroll]]" : "[[dont_unroll]]";
+  }
   std::string_view print_function() const override { return "debugPrintfEXT"; }
 
  private:
@@ -73,7 +94,9 @@ class Glsl final : public Dialect {
   bool converts_f16() const { return uses(Op::pack_f16) || uses(Op::unpack_f16); }
   bool accesses(Scalar type) const { return view_types_.contains(to_string(type)); }
 
-  std::string element_type(Type type) const { return type == u8 ? "uint8_t" : type == u16 ? "uint16_t" : type_name(type); }
+  std::string element_type(Type type) const {
+    return type == u8 ? "uint8_t" : type == u16 ? "uint16_t" : type_name(type);
+  }
 
   /// Whether a barrier also has to order storage memory.
   bool shares_storage() const {
@@ -88,7 +111,8 @@ class Glsl final : public Dialect {
     if (node.op == Op::for_ && node.immediates[1] != 0) has_loop_hints_ = true;
     if (!is_load(node.op) && !is_store(node.op) && !is_atomic(node.op)) return;
     if (program_.buffers[node.immediates[0]].space != Space::storage) return;
-    const Type type = is_store(node.op) ? program_.nodes[program_.operands_of(id)[1]].type : node.type;
+    const Type type =
+        is_store(node.op) ? program_.nodes[program_.operands_of(id)[1]].type : node.type;
     view_types_.emplace(to_string(type), type);
     views_.emplace(node.immediates[0], to_string(type));
   }
@@ -117,7 +141,10 @@ class Glsl final : public Dialect {
     std::string text;
     const auto ask = [&](bool offered, std::string_view name, int capability, int mode, int width) {
       if (!offered) return;
-      text += fmt::format("spirv_execution_mode(extensions = [\"SPV_KHR_float_controls\"], capabilities = [{}], {}, {});  // {}\n", capability, mode, width, name);
+      text += fmt::format(
+          "spirv_execution_mode(extensions = [\"SPV_KHR_float_controls\"], capabilities = [{}], "
+          "{}, {});  // {}\n",
+          capability, mode, width, name);
     };
     const Target& target = legal_.target;
     ask(target.f32_keeps_specials, "SignedZeroInfNanPreserve", 4466, 4461, 32);
@@ -131,8 +158,10 @@ class Glsl final : public Dialect {
   std::string reference_types() const {
     std::string text;
     for (const auto& [name, type] : view_types_) {
-      text += fmt::format("layout(buffer_reference, std430, buffer_reference_align = {}) {}buffer {}s {{ {} at[]; }};\n",
-                          bytes_of(type), shares_storage() ? "coherent " : "", name, element_type(type));
+      text += fmt::format(
+          "layout(buffer_reference, std430, buffer_reference_align = {}) {}buffer {}s {{ {} at[]; "
+          "}};\n",
+          bytes_of(type), shares_storage() ? "coherent " : "", name, element_type(type));
     }
     return text;
   }
@@ -142,9 +171,13 @@ class Glsl final : public Dialect {
     std::string text;
     for (const auto& [index, type] : views_) {
       const BufferDecl& buffer = program_.buffers[index];
-      const std::string_view qualifier = buffer.access == Access::read ? "readonly " : shares_storage() ? "coherent " : "";
-      text += fmt::format("layout(std430, binding = {0}) {1}buffer {2}{3}_block {{ {4} at[]; }} {2}{3};\n", buffer.binding, qualifier,
-                          names_.buffers[index], type, element_type(view_types_.at(type)));
+      const std::string_view qualifier = buffer.access == Access::read ? "readonly "
+                                         : shares_storage()            ? "coherent "
+                                                                       : "";
+      text += fmt::format(
+          "layout(std430, binding = {0}) {1}buffer {2}{3}_block {{ {4} at[]; }} {2}{3};\n",
+          buffer.binding, qualifier, names_.buffers[index], type,
+          element_type(view_types_.at(type)));
     }
     return text;
   }
@@ -152,16 +185,19 @@ class Glsl final : public Dialect {
   std::string push_constants() const {
     std::string members;
     for (size_t i = 0; i < program_.buffers.size(); ++i) {
-      if (legal_.target.device_addresses && program_.buffers[i].space == Space::storage) members += fmt::format("  uint64_t {};\n", names_.buffers[i]);
+      if (legal_.target.device_addresses && program_.buffers[i].space == Space::storage)
+        members += fmt::format("  uint64_t {};\n", names_.buffers[i]);
     }
-    for (size_t i = 0; i < program_.params.size(); ++i) members += fmt::format("  {} {};\n", type_name(program_.params[i].type), names_.params[i]);
+    for (size_t i = 0; i < program_.params.size(); ++i)
+      members += fmt::format("  {} {};\n", type_name(program_.params[i].type), names_.params[i]);
     return members.empty() ? "" : "layout(push_constant) uniform Arguments {\n" + members + "};\n";
   }
 
   std::string arrays(Space space, std::string_view prefix) const {
     std::string text;
     for (size_t i = 0; i < program_.buffers.size(); ++i) {
-      if (program_.buffers[i].space == space) text += fmt::format("{}{}\n", prefix, array_declaration(i));
+      if (program_.buffers[i].space == space)
+        text += fmt::format("{}{}\n", prefix, array_declaration(i));
     }
     return text;
   }
@@ -169,9 +205,14 @@ class Glsl final : public Dialect {
   std::string helpers() const {
     std::string text;
     // NMin and NMax, which unlike min and max are defined for NaN.
-    if (uses(Op::min)) text += "spirv_instruction(set = \"GLSL.std.450\", id = 79) float nmin(float a, float b);\n";
-    if (uses(Op::max)) text += "spirv_instruction(set = \"GLSL.std.450\", id = 80) float nmax(float a, float b);\n";
-    if (uses(Op::mul_high)) text += "uint mul_high(uint a, uint b) { uint high, low; umulExtended(a, b, high, low); return high; }\n";
+    if (uses(Op::min))
+      text += "spirv_instruction(set = \"GLSL.std.450\", id = 79) float nmin(float a, float b);\n";
+    if (uses(Op::max))
+      text += "spirv_instruction(set = \"GLSL.std.450\", id = 80) float nmax(float a, float b);\n";
+    if (uses(Op::mul_high))
+      text +=
+          "uint mul_high(uint a, uint b) { uint high, low; umulExtended(a, b, high, low); return "
+          "high; }\n";
     return text;
   }
 
@@ -183,6 +224,8 @@ class Glsl final : public Dialect {
 
 }  // namespace
 
-std::unique_ptr<Dialect> glsl_dialect(const LegalProgram& legal, const Names& names) { return std::make_unique<Glsl>(legal, names); }
+std::unique_ptr<Dialect> glsl_dialect(const LegalProgram& legal, const Names& names) {
+  return std::make_unique<Glsl>(legal, names);
+}
 
 }  // namespace heddle::detail

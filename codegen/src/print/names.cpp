@@ -33,7 +33,10 @@ std::string Names::unique(std::string_view wanted) {
 std::string comment_text(std::string_view text) {
   std::string safe;
   // A backslash, or its trigraph, would join the next line to the comment.
-  for (const char character : text) safe += character >= ' ' && character <= '~' && character != '\\' && character != '?' ? character : '_';
+  for (const char character : text)
+    safe += character >= ' ' && character <= '~' && character != '\\' && character != '?'
+                ? character
+                : '_';
   return safe;
 }
 

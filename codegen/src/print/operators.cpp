@@ -105,9 +105,11 @@ constexpr std::array kStrictSpellings = std::to_array<Spelling>({
 // clang-format on
 
 std::string_view find_pattern(Api api, const Node& node, Scalar operand) {
-  const std::span<const Spelling> rows = (node.flags & Node::kStrict) != 0 ? std::span<const Spelling>(kStrictSpellings) : kSpellings;
+  const std::span<const Spelling> rows =
+      (node.flags & Node::kStrict) != 0 ? std::span<const Spelling>(kStrictSpellings) : kSpellings;
   const auto row = std::ranges::find_if(rows, [&](const Spelling& spelling) {
-    return spelling.op == node.op && (spelling.operand & only(operand)) != 0 && (spelling.result & only(node.type.scalar)) != 0;
+    return spelling.op == node.op && (spelling.operand & only(operand)) != 0 &&
+           (spelling.result & only(node.type.scalar)) != 0;
   });
   if (row == rows.end()) return {};
   return api == Api::cuda && !row->cuda.empty() ? row->cuda : row->glsl;
@@ -117,12 +119,15 @@ std::string_view find_pattern(Api api, const Node& node, Scalar operand) {
 
 Code spell(Api api, const Node& node, Scalar operand, std::span<const Code> operands) {
   std::string_view pattern = find_pattern(api, node, operand);
-  if (pattern.empty()) fail(ErrorKind::internal, "{} on {} was not legalised for this target", info(node.op).name, operand);
+  if (pattern.empty())
+    fail(ErrorKind::internal, "{} on {} was not legalised for this target", info(node.op).name,
+         operand);
   Code code{.compound = !pattern.ends_with(')')};
   for (const Code& argument : operands) {
     const size_t open = pattern.find('{');
     const size_t close = pattern.find('}');
-    code.text.append(pattern.substr(0, open)).append(close == open + 1 ? argument.tight() : argument.text);
+    code.text.append(pattern.substr(0, open))
+        .append(close == open + 1 ? argument.tight() : argument.text);
     pattern.remove_prefix(close + 1);
   }
   code.text += pattern;

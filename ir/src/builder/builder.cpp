@@ -17,25 +17,29 @@ using detail::reject;
 
 namespace {
 
-Memory declare_array(Builder& builder, std::string_view name, Space space, Scalar type, uint32_t count, std::vector<uint32_t> values = {}) {
-  return detail::declare(builder, {.name = Draft::of(builder).unused_buffer_name(name),
-                                   .access = space == Space::table ? Access::read : Access::read_write,
-                                   .type = type,
-                                   .count = builder.constant(u32, count).id(),
-                                   .space = space,
-                                   .alignment = 16,
-                                   .values = std::move(values)});
+Memory declare_array(Builder& builder, std::string_view name, Space space, Scalar type,
+                     uint32_t count, std::vector<uint32_t> values = {}) {
+  return detail::declare(builder,
+                         {.name = Draft::of(builder).unused_buffer_name(name),
+                          .access = space == Space::table ? Access::read : Access::read_write,
+                          .type = type,
+                          .count = builder.constant(u32, count).id(),
+                          .space = space,
+                          .alignment = 16,
+                          .values = std::move(values)});
 }
 
 template <class Value>
-const Value& entry_for(const std::map<std::string, Value>& entries, const std::string& name, const Program& program) {
+const Value& entry_for(const std::map<std::string, Value>& entries, const std::string& name,
+                       const Program& program) {
   const auto found = entries.find(name);
   if (found == entries.end()) reject("inlining '{}' needs an entry for '{}'", program.name, name);
   return found->second;
 }
 
 /// The caller's buffer for each of the callee's. Those that are not storage are declared afresh.
-std::vector<uint32_t> map_buffers(Builder& builder, const Program& callee, const std::map<std::string, Memory>& given) {
+std::vector<uint32_t> map_buffers(Builder& builder, const Program& callee,
+                                  const std::map<std::string, Memory>& given) {
   std::vector<uint32_t> indices;
   for (BufferDecl buffer : callee.buffers) {
     if (buffer.space == Space::storage) {
@@ -53,7 +57,8 @@ std::vector<uint32_t> map_buffers(Builder& builder, const Program& callee, const
 
 Expr Var::get() const {
   std::vector<Expr> values;
-  for (const Expr& element : elements_) values.push_back(emit(element.builder(), Op::get, element.type(), {element}));
+  for (const Expr& element : elements_)
+    values.push_back(emit(element.builder(), Op::get, element.type(), {element}));
   return pack(values);
 }
 
@@ -61,7 +66,8 @@ void Var::set(Expr value) const {
   Builder& builder = elements_[0].builder();
   if (value.is_literal()) value = builder.constant(elements_[0].type().scalar, value);
   const std::vector<Expr> values = unpack(value);
-  if (values.size() != elements_.size()) reject("a variable of {} elements cannot be set to {}", elements_.size(), value.type());
+  if (values.size() != elements_.size())
+    reject("a variable of {} elements cannot be set to {}", elements_.size(), value.type());
   for (size_t i = 0; i < values.size(); ++i) emit(builder, Op::set, {}, {elements_[i], values[i]});
 }
 
@@ -81,38 +87,56 @@ Program Builder::finish() {
   return program;
 }
 
-Expr Builder::param(std::string_view name, Scalar type) { return param(Param{std::string(name), type}); }
+Expr Builder::param(std::string_view name, Scalar type) {
+  return param(Param{std::string(name), type});
+}
 
 Expr Builder::param(const Param& declaration) {
   detail::check_declaration(declaration);
   std::vector<Param>& params = Draft::of(*this).program.params;
-  const auto index = uint32_t(std::ranges::find(params, declaration.name, &Param::name) - params.begin());
+  const auto index =
+      uint32_t(std::ranges::find(params, declaration.name, &Param::name) - params.begin());
   if (index == params.size()) params.push_back(declaration);
-  if (params[index] != declaration) reject("parameter '{}' is declared twice, differently", declaration.name);
+  if (params[index] != declaration)
+    reject("parameter '{}' is declared twice, differently", declaration.name);
   return emit(*this, Op::param, declaration.type, {}, {index});
 }
 
 Expr Builder::constant(Scalar type, Expr value) {
   if (!value.is_literal()) {
-    if (value.type() != type) reject("program '{}': expected {}, not {}", Draft::of(*this).program.name, type, value.type());
+    if (value.type() != type)
+      reject("program '{}': expected {}, not {}", Draft::of(*this).program.name, type,
+             value.type());
     return value;
   }
   const uint32_t bits = to_bits(type, value.literal());
   if (!is_float(type) && from_bits(type, bits) != value.literal()) {
-    reject("program '{}': the number {} does not fit {}", Draft::of(*this).program.name, value.literal(), type);
+    reject("program '{}': the number {} does not fit {}", Draft::of(*this).program.name,
+           value.literal(), type);
   }
   return detail::constant_bits(*this, type, bits);
 }
 
-Memory Builder::input(std::string_view name, Scalar type, Expr count) { return storage(name, Access::read, type, count); }
-Memory Builder::output(std::string_view name, Scalar type, Expr count) { return storage(name, Access::write, type, count); }
-
-Memory Builder::storage(std::string_view name, Access access, Scalar type, Expr count) {
-  return detail::declare(*this, {.name = std::string(name), .access = access, .type = type, .count = constant(u32, count).id()});
+Memory Builder::input(std::string_view name, Scalar type, Expr count) {
+  return storage(name, Access::read, type, count);
+}
+Memory Builder::output(std::string_view name, Scalar type, Expr count) {
+  return storage(name, Access::write, type, count);
 }
 
-Memory Builder::shared(std::string_view name, Scalar type, uint32_t count) { return declare_array(*this, name, Space::workgroup, type, count); }
-Memory Builder::local(std::string_view name, Scalar type, uint32_t count) { return declare_array(*this, name, Space::local, type, count); }
+Memory Builder::storage(std::string_view name, Access access, Scalar type, Expr count) {
+  return detail::declare(*this, {.name = std::string(name),
+                                 .access = access,
+                                 .type = type,
+                                 .count = constant(u32, count).id()});
+}
+
+Memory Builder::shared(std::string_view name, Scalar type, uint32_t count) {
+  return declare_array(*this, name, Space::workgroup, type, count);
+}
+Memory Builder::local(std::string_view name, Scalar type, uint32_t count) {
+  return declare_array(*this, name, Space::local, type, count);
+}
 
 Memory Builder::table(std::string_view name, Scalar type, std::span<const double> values) {
   std::vector<uint32_t> bits;
@@ -120,13 +144,16 @@ Memory Builder::table(std::string_view name, Scalar type, std::span<const double
   return declare_array(*this, name, Space::table, type, uint32_t(values.size()), std::move(bits));
 }
 
-Workgroup Builder::workgroup() const { return Draft::of(const_cast<Builder&>(*this)).program.workgroup; }
+Workgroup Builder::workgroup() const {
+  return Draft::of(const_cast<Builder&>(*this)).program.workgroup;
+}
 
 void Builder::set_workgroup(Workgroup workgroup) {
   Draft& draft = Draft::of(*this);
   detail::check_declaration(workgroup);
   if (draft.workgroup_fixed && workgroup != draft.program.workgroup) {
-    reject("program '{}' already depends on its workgroup of {}, which cannot become {}", draft.program.name, draft.program.workgroup.size(), workgroup.size());
+    reject("program '{}' already depends on its workgroup of {}, which cannot become {}",
+           draft.program.name, draft.program.workgroup.size(), workgroup.size());
   }
   draft.program.workgroup = workgroup;
 }
@@ -158,7 +185,8 @@ Expr Builder::global_id(uint32_t axis) {
 
 Var Builder::var(Expr initial, std::string_view name) {
   std::vector<Expr> elements = unpack(initial);
-  for (Expr& element : elements) element = emit(*this, Op::var, element.type(), {element}).named(name);
+  for (Expr& element : elements)
+    element = emit(*this, Op::var, element.type(), {element}).named(name);
   return Var(std::move(elements));
 }
 
@@ -207,7 +235,8 @@ void Builder::region(std::string_view name, const Body& body) {
   Draft::of(*this).region = outer;
 }
 
-void Builder::inline_program(const Program& program, const std::map<std::string, Memory>& buffers, const std::map<std::string, Expr>& params) {
+void Builder::inline_program(const Program& program, const std::map<std::string, Memory>& buffers,
+                             const std::map<std::string, Expr>& params) {
   verify(program);
   const Program callee = detail::canonicalise(program);
   Draft& draft = Draft::of(*this);
@@ -215,13 +244,15 @@ void Builder::inline_program(const Program& program, const std::map<std::string,
   set_workgroup(callee.workgroup);
   if (callee.spread != Spread{}) set_spread(*this, callee.spread);
   std::vector<Expr> arguments;
-  for (const Param& param : callee.params) arguments.push_back(constant(param.type, entry_for(params, param.name, callee)));
+  for (const Param& param : callee.params)
+    arguments.push_back(constant(param.type, entry_for(params, param.name, callee)));
 
   region(callee.name, [&] {
     detail::Rewriter rewriter(callee, *this, map_buffers(*this, callee, buffers), arguments);
     const Id body = detail::end_of_launch_values(callee);
     rewriter.replay(0, body);
-    const std::array groups = {rewriter[callee.grid[0]], rewriter[callee.grid[1]], rewriter[callee.grid[2]]};
+    const std::array groups = {rewriter[callee.grid[0]], rewriter[callee.grid[1]],
+                               rewriter[callee.grid[2]]};
     grid(groups[0], groups[1], groups[2]);
     // The caller's grid may be larger than the one that the callee was written for.
     if_(group_id(0) < groups[0] && group_id(1) < groups[1] && group_id(2) < groups[2],

@@ -14,7 +14,8 @@ Draft& Draft::of(Builder& builder) {
 
 uint32_t Draft::intern(std::string_view text) {
   if (text.empty()) return 0;
-  const auto [entry, added] = string_ids.try_emplace(std::string(text), uint32_t(program.strings.size()));
+  const auto [entry, added] =
+      string_ids.try_emplace(std::string(text), uint32_t(program.strings.size()));
   if (added) program.strings.emplace_back(text);
   return entry->second;
 }
@@ -39,17 +40,23 @@ Expr emit(Builder& builder, Node node, std::span<const Expr> operands) {
   Draft& draft = Draft::of(builder);
   Program& program = draft.program;
   const bool floating = info(node.op).effect == Effect::floating;
-  const uint64_t key = uint64_t(node.op) << 40 | uint64_t(node.type.scalar) << 32 | node.immediates[0];
+  const uint64_t key =
+      uint64_t(node.op) << 40 | uint64_t(node.type.scalar) << 32 | node.immediates[0];
   if (floating) {
-    if (const auto found = draft.floating_ids.find(key); found != draft.floating_ids.end()) return {builder, found->second};
+    if (const auto found = draft.floating_ids.find(key); found != draft.floating_ids.end())
+      return {builder, found->second};
   }
 
   std::vector<Id> ids;
   ids.reserve(operands.size());
   for (const Expr& operand : operands) {
-    if (operand.empty()) reject("program '{}': {} was given an empty Expr", program.name, info(node.op).name);
-    const Expr value = operand.is_literal() ? builder.constant(operand.type().scalar, operand) : operand;
-    if (&value.builder() != &builder) reject("program '{}': {} was given a value from another builder", program.name, info(node.op).name);
+    if (operand.empty())
+      reject("program '{}': {} was given an empty Expr", program.name, info(node.op).name);
+    const Expr value =
+        operand.is_literal() ? builder.constant(operand.type().scalar, operand) : operand;
+    if (&value.builder() != &builder)
+      reject("program '{}': {} was given a value from another builder", program.name,
+             info(node.op).name);
     ids.push_back(value.id());
   }
   node.region = draft.region;
@@ -67,8 +74,10 @@ Expr emit(Builder& builder, Node node, std::span<const Expr> operands) {
   return {builder, id};
 }
 
-Expr emit(Builder& builder, Op op, Type type, std::initializer_list<Expr> operands, Immediates immediates, uint8_t flags) {
-  return emit(builder, Node{op, flags, type, immediates}, std::span(operands.begin(), operands.size()));
+Expr emit(Builder& builder, Op op, Type type, std::initializer_list<Expr> operands,
+          Immediates immediates, uint8_t flags) {
+  return emit(builder, Node{op, flags, type, immediates},
+              std::span(operands.begin(), operands.size()));
 }
 
 Expr constant_bits(Builder& builder, Scalar type, uint32_t bits) {
@@ -82,7 +91,9 @@ Memory declare(Builder& builder, BufferDecl buffer) {
   if (std::ranges::count(buffers, buffer.name, &BufferDecl::name) != 0) {
     reject("program '{}' already has a buffer '{}'", Draft::of(builder).program.name, buffer.name);
   }
-  buffer.binding = buffer.space == Space::storage ? uint32_t(std::ranges::count(buffers, Space::storage, &BufferDecl::space)) : 0;
+  buffer.binding = buffer.space == Space::storage
+                       ? uint32_t(std::ranges::count(buffers, Space::storage, &BufferDecl::space))
+                       : 0;
   buffers.push_back(std::move(buffer));
   return {builder, uint32_t(buffers.size() - 1)};
 }

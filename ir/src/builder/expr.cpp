@@ -19,7 +19,8 @@ Builder& builder_of(std::span<const Expr> operands, Op op) {
   for (const Expr& operand : operands) {
     if (!operand.is_literal()) return operand.builder();
   }
-  reject("{} needs an operand that is not a bare number; make one with Builder::constant", detail::info(op).name);
+  reject("{} needs an operand that is not a bare number; make one with Builder::constant",
+         detail::info(op).name);
 }
 
 /// The type of the first operand that has one of its own, else the type that the literals need.
@@ -27,7 +28,8 @@ Scalar common_type(std::span<const Expr> operands) {
   Scalar type = operands.front().type().scalar;
   for (const Expr& operand : operands) {
     if (!operand.is_literal()) return operand.type().scalar;
-    if (operand.type() == f32 || (operand.type() == i32 && type != f32)) type = operand.type().scalar;
+    if (operand.type() == f32 || (operand.type() == i32 && type != f32))
+      type = operand.type().scalar;
   }
   return type;
 }
@@ -44,7 +46,8 @@ Expr elementwise(Builder& builder, const Node& node, std::span<const Expr> opera
   for (const Expr& operand : operands) {
     if (!operand.type().is_vector()) continue;
     if (length > 1 && operand.type().cols != length) {
-      reject("{} was given vectors of {} and {} elements", detail::info(node.op).name, length, operand.type().cols);
+      reject("{} was given vectors of {} and {} elements", detail::info(node.op).name, length,
+             operand.type().cols);
     }
     length = operand.type().cols;
   }
@@ -52,7 +55,8 @@ Expr elementwise(Builder& builder, const Node& node, std::span<const Expr> opera
   std::vector<Expr> results;
   for (uint32_t i = 0; i < length; ++i) {
     std::vector<Expr> scalars;
-    for (const Expr& operand : operands) scalars.push_back(operand.type().is_vector() ? operand[i] : operand);
+    for (const Expr& operand : operands)
+      scalars.push_back(operand.type().is_vector() ? operand[i] : operand);
     results.push_back(emit(builder, node, scalars));
   }
   return pack(results);
@@ -66,7 +70,8 @@ Expr convert(Op op, Scalar type, Expr value) {
 
 Expr across_lanes(Op op, std::initializer_list<Expr> operands, uint32_t width, uint32_t mask = 0) {
   const Expr value = *operands.begin();
-  return elementwise(value.builder(), {op, 0, value.type().scalar, {width, mask}}, std::span(operands.begin(), operands.size()));
+  return elementwise(value.builder(), {op, 0, value.type().scalar, {width, mask}},
+                     std::span(operands.begin(), operands.size()));
 }
 
 }  // namespace
@@ -76,15 +81,19 @@ Expr detail::apply(Op op, std::initializer_list<Expr> operands, uint8_t flags) {
   const std::span typed(storage.begin(), std::ranges::copy(operands, storage.begin()).out);
   Builder& builder = builder_of(typed, op);
   const Rule rule = info(op).rule;
-  const std::span alike = op == Op::select ? typed.subspan(1) : rule == Rule::shift ? typed.first(1) : typed;
+  const std::span alike = op == Op::select      ? typed.subspan(1)
+                          : rule == Rule::shift ? typed.first(1)
+                                                : typed;
   const Scalar type = common_type(alike);
   give_type(builder, alike, type);
-  if (rule == Rule::shift && typed[1].type().scalar == i32 && !typed[1].is_literal()) typed[1] = bitcast(u32, typed[1]);
+  if (rule == Rule::shift && typed[1].type().scalar == i32 && !typed[1].is_literal())
+    typed[1] = bitcast(u32, typed[1]);
   return elementwise(builder, {op, flags, rule == Rule::predicate ? boolean : type}, typed);
 }
 
 Builder& Expr::builder() const {
-  if (builder_ == nullptr) reject("this Expr is {}, so it has no builder", empty() ? "empty" : "a bare number");
+  if (builder_ == nullptr)
+    reject("this Expr is {}, so it has no builder", empty() ? "empty" : "a bare number");
   return *builder_;
 }
 
@@ -95,7 +104,8 @@ Type Expr::type() const {
 Expr Expr::operator[](uint32_t index) const {
   if (index == 0 && type().is_scalar()) return *this;
   const Program& program = Draft::of(builder()).program;
-  if (program.nodes[id_].op == Op::pack && index < type().cols) return {*builder_, program.operands_of(id_)[index]};
+  if (program.nodes[id_].op == Op::pack && index < type().cols)
+    return {*builder_, program.operands_of(id_)[index]};
   return emit(*builder_, Op::extract, type().scalar, {*this}, {index});
 }
 
@@ -128,7 +138,9 @@ Expr operator&&(Expr a, Expr b) { return cast(boolean, a) & cast(boolean, b); }
 Expr operator||(Expr a, Expr b) { return cast(boolean, a) | cast(boolean, b); }
 Expr operator!(Expr a) { return ~cast(boolean, a); }
 
-Expr select(Expr condition, Expr if_true, Expr if_false) { return apply(Op::select, {condition, if_true, if_false}); }
+Expr select(Expr condition, Expr if_true, Expr if_false) {
+  return apply(Op::select, {condition, if_true, if_false});
+}
 Expr min(Expr a, Expr b) { return apply(Op::min, {a, b}); }
 Expr max(Expr a, Expr b) { return apply(Op::max, {a, b}); }
 Expr clamp(Expr value, Expr low, Expr high) { return min(max(value, low), high); }
@@ -186,8 +198,12 @@ std::vector<Expr> unpack(Expr vector) {
   return elements;
 }
 
-Expr shuffle(Expr value, Expr lane, uint32_t width) { return across_lanes(Op::shuffle, {value, lane}, width); }
-Expr shuffle_xor(Expr value, uint32_t mask, uint32_t width) { return across_lanes(Op::shuffle_xor, {value}, width, mask); }
+Expr shuffle(Expr value, Expr lane, uint32_t width) {
+  return across_lanes(Op::shuffle, {value, lane}, width);
+}
+Expr shuffle_xor(Expr value, uint32_t mask, uint32_t width) {
+  return across_lanes(Op::shuffle_xor, {value}, width, mask);
+}
 Expr reduce_add(Expr value, uint32_t width) { return across_lanes(Op::reduce_add, {value}, width); }
 Expr reduce_min(Expr value, uint32_t width) { return across_lanes(Op::reduce_min, {value}, width); }
 Expr reduce_max(Expr value, uint32_t width) { return across_lanes(Op::reduce_max, {value}, width); }

@@ -12,14 +12,17 @@ using detail::emit;
 
 namespace {
 
-Memory declare_tile(Builder& builder, std::string_view name, Scalar type, uint32_t rows, TileLayout layout) {
-  return detail::declare(builder, {.name = Draft::of(builder).unused_buffer_name(name),
-                                   .access = Access::read_write,
-                                   .type = type,
-                                   .count = builder.constant(u32, uint64_t{rows} * (layout.cols + layout.padding)).id(),
-                                   .space = Space::workgroup,
-                                   .alignment = 16,
-                                   .tile = layout});
+Memory declare_tile(Builder& builder, std::string_view name, Scalar type, uint32_t rows,
+                    TileLayout layout) {
+  return detail::declare(
+      builder,
+      {.name = Draft::of(builder).unused_buffer_name(name),
+       .access = Access::read_write,
+       .type = type,
+       .count = builder.constant(u32, uint64_t{rows} * (layout.cols + layout.padding)).id(),
+       .space = Space::workgroup,
+       .alignment = 16,
+       .tile = layout});
 }
 
 Expr open_each(Builder& builder, Type type, Run run) {
@@ -28,7 +31,8 @@ Expr open_each(Builder& builder, Type type, Run run) {
 
 Expr reduce_rows(Op op, Expr accumulator) {
   const Type type = accumulator.type();
-  return emit(accumulator.builder(), op, Type::fragment(Role::rows, type.scalar, type.rows, 1), {accumulator});
+  return emit(accumulator.builder(), op, Type::fragment(Role::rows, type.scalar, type.rows, 1),
+              {accumulator});
 }
 
 }  // namespace
@@ -46,10 +50,12 @@ uint32_t detail::piece_length(const Spread& spread, Type fragment, bool down) {
 void set_spread(Builder& builder, Spread spread) {
   Draft& draft = Draft::of(builder);
   for (const uint32_t count : {spread.down, spread.across, spread.run}) {
-    if (!std::has_single_bit(count) || count > 1024) detail::reject("a spread is made of powers of two up to 1024, not {}", count);
+    if (!std::has_single_bit(count) || count > 1024)
+      detail::reject("a spread is made of powers of two up to 1024, not {}", count);
   }
   if (draft.spread_fixed && spread != draft.program.spread) {
-    detail::reject("program '{}' already has fragments, so their spread cannot change", draft.program.name);
+    detail::reject("program '{}' already has fragments, so their spread cannot change",
+                   draft.program.name);
   }
   draft.program.spread = spread;
 }
@@ -69,11 +75,14 @@ Expr Tile::index(Expr row, Expr col) const {
   return detail::tile_index(layout, builder.constant(u32, row), builder.constant(u32, col));
 }
 
-Expr Tile::load(Expr row, Expr col, uint32_t length) const { return memory_.load(index(row, col), length); }
+Expr Tile::load(Expr row, Expr col, uint32_t length) const {
+  return memory_.load(index(row, col), length);
+}
 void Tile::store(Expr row, Expr col, Expr value) const { memory_.store(index(row, col), value); }
 
 Expr Tile::load_fragment(Type type, Expr row, Expr col, bool transposed) const {
-  return emit(memory_.builder(), Op::load_fragment, type, {row, col}, {memory_.index(), transposed ? 1U : 0U});
+  return emit(memory_.builder(), Op::load_fragment, type, {row, col},
+              {memory_.index(), transposed ? 1U : 0U});
 }
 
 Expr Site::row() const { return emit(each_.builder(), Op::coordinate, u32, {each_}, {0}); }
@@ -83,9 +92,11 @@ Expr Site::operator()(Expr fragment, uint32_t offset) const {
   return emit(each_.builder(), Op::element, fragment.type().scalar, {each_, fragment}, {offset});
 }
 
-Expr generate(Builder& builder, Type type, Run run, const std::function<std::vector<Expr>(const Site&)>& body) {
+Expr generate(Builder& builder, Type type, Run run,
+              const std::function<std::vector<Expr>(const Site&)>& body) {
   std::vector<Expr> operands = {open_each(builder, type, run)};
-  for (const Expr& value : body(Site(operands[0]))) operands.push_back(builder.constant(type.scalar, value));
+  for (const Expr& value : body(Site(operands[0])))
+    operands.push_back(builder.constant(type.scalar, value));
   return emit(builder, Node{Op::yield, 0, type}, operands);
 }
 
@@ -109,7 +120,8 @@ Expr multiply_add(Expr a, Expr b, Expr accumulator) {
 
 Expr as_a(Expr accumulator, uint32_t first, uint32_t count) {
   const Type type = accumulator.type();
-  return emit(accumulator.builder(), Op::change_role, Type::fragment(Role::a, type.scalar, type.rows, count), {accumulator}, {first});
+  return emit(accumulator.builder(), Op::change_role,
+              Type::fragment(Role::a, type.scalar, type.rows, count), {accumulator}, {first});
 }
 
 Expr row_sum(Expr accumulator) { return reduce_rows(Op::row_sum, accumulator); }

@@ -45,7 +45,8 @@ Expr Memory::atomic(Atomic operation, Expr index, Expr value) const {
 Expr Memory::compare_exchange(Expr index, Expr expected, Expr value) const {
   const Expr offset = builder_->constant(u32, index) * 4;
   return emit(*builder_, Op::atomic_compare_exchange, type(),
-              {offset, typed(*builder_, type(), expected), typed(*builder_, type(), value)}, {index_});
+              {offset, typed(*builder_, type(), expected), typed(*builder_, type(), value)},
+              {index_});
 }
 
 void Memory::copy_async(Expr index, Memory from, Expr from_index, uint32_t length) const {

@@ -6,8 +6,13 @@
 
 namespace heddle::detail {
 
-Rewriter::Rewriter(const Program& source, Builder& builder, std::vector<uint32_t> buffers, std::vector<Expr> params)
-    : source_(source), builder_(builder), values_(source.nodes.size()), buffers_(std::move(buffers)), params_(std::move(params)) {
+Rewriter::Rewriter(const Program& source, Builder& builder, std::vector<uint32_t> buffers,
+                   std::vector<Expr> params)
+    : source_(source),
+      builder_(builder),
+      values_(source.nodes.size()),
+      buffers_(std::move(buffers)),
+      params_(std::move(params)) {
   Draft& draft = Draft::of(builder);
   regions_.push_back(draft.region);
   for (const Region& region : std::span(source.regions).subspan(1)) {
@@ -26,7 +31,9 @@ Rewriter::Rewriter(const Program& source, Builder& builder) : Rewriter(source, b
   for (const Param& param : source.params) params_.push_back(builder.param(param));
 }
 
-void Rewriter::enter_region_of(Id id) { Draft::of(builder_).region = regions_[source_.nodes[id].region]; }
+void Rewriter::enter_region_of(Id id) {
+  Draft::of(builder_).region = regions_[source_.nodes[id].region];
+}
 
 void Rewriter::replay(Id first, Id last, const Replace& replace) {
   Draft& draft = Draft::of(builder_);
@@ -59,9 +66,11 @@ Expr Rewriter::copy(Id id, std::span<const Expr> operands) {
 
 Program Rewriter::finish() {
   Program& program = Draft::of(builder_).program;
-  for (size_t axis = 0; axis < program.grid.size(); ++axis) program.grid[axis] = values_[source_.grid[axis]].id();
+  for (size_t axis = 0; axis < program.grid.size(); ++axis)
+    program.grid[axis] = values_[source_.grid[axis]].id();
   for (size_t i = 0; i < source_.buffers.size(); ++i) {
-    if (program.buffers[i].count == kNoId) program.buffers[i].count = values_[source_.buffers[i].count].id();
+    if (program.buffers[i].count == kNoId)
+      program.buffers[i].count = values_[source_.buffers[i].count].id();
   }
   return builder_.finish();
 }

@@ -22,7 +22,8 @@ std::vector<bool> find_live(const Program& program) {
   for (Id id = 0; id < size; ++id) {
     const Op op = program.nodes[id].op;
     if (!open.empty() && info(op).effect != Effect::floating) block[id] = open.back();
-    if (op == Op::else_ || op == Op::break_unless || closes_block(op)) dependents[open.back()].push_back(id);
+    if (op == Op::else_ || op == Op::break_unless || closes_block(op))
+      dependents[open.back()].push_back(id);
     if (op == Op::set) dependents[program.operands_of(id)[0]].push_back(id);
     if (closes_block(op)) open.pop_back();
     if (opens_block(op)) open.push_back(id);

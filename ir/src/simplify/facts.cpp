@@ -30,7 +30,8 @@ Facts make(uint64_t low, uint64_t high, uint32_t known_bits = 0, uint32_t remain
 }
 
 uint32_t shared_bits(const Facts& a, const Facts& b) {
-  return std::min({a.known_bits, b.known_bits, uint32_t(std::countr_zero(a.remainder ^ b.remainder))});
+  return std::min(
+      {a.known_bits, b.known_bits, uint32_t(std::countr_zero(a.remainder ^ b.remainder))});
 }
 
 Facts either(const Facts& a, const Facts& b) {
@@ -38,12 +39,14 @@ Facts either(const Facts& a, const Facts& b) {
 }
 
 Facts product(const Facts& a, const Facts& b) {
-  const uint32_t known = std::min(a.known_bits + b.trailing_zeros(), b.known_bits + a.trailing_zeros());
+  const uint32_t known =
+      std::min(a.known_bits + b.trailing_zeros(), b.known_bits + a.trailing_zeros());
   return make(uint64_t{a.low} * b.low, uint64_t{a.high} * b.high, known, a.remainder * b.remainder);
 }
 
 Facts shifted_right(const Facts& a, uint32_t count) {
-  return make(a.low >> count, a.high >> count, a.known_bits - std::min(a.known_bits, count), a.remainder >> count);
+  return make(a.low >> count, a.high >> count, a.known_bits - std::min(a.known_bits, count),
+              a.remainder >> count);
 }
 
 Facts masked(const Facts& a, const Facts& b) {
@@ -63,11 +66,16 @@ Facts of_bits(Op op, const Facts& a, const Facts& b) {
   const bool differ = a.high < b.low || b.high < a.low || shared_bits(a, b) < known;
   constexpr uint64_t kWrap = uint64_t{1} << 32;
   switch (op) {
-    case Op::add: return make(uint64_t{a.low} + b.low, uint64_t{a.high} + b.high, known, a.remainder + b.remainder);
-    case Op::sub: return make(kWrap + a.low - b.high, kWrap + a.high - b.low, known, a.remainder - b.remainder);
+    case Op::add:
+      return make(uint64_t{a.low} + b.low, uint64_t{a.high} + b.high, known,
+                  a.remainder + b.remainder);
+    case Op::sub:
+      return make(kWrap + a.low - b.high, kWrap + a.high - b.low, known, a.remainder - b.remainder);
     case Op::mul: return product(a, b);
     case Op::mul_high: return make(0, uint64_t{a.high} * b.high >> 32);
-    case Op::shl: return b.is_constant() ? product(a, Facts::exactly(1U << (b.low & 31))) : make(0, kMax, a.trailing_zeros());
+    case Op::shl:
+      return b.is_constant() ? product(a, Facts::exactly(1U << (b.low & 31)))
+                             : make(0, kMax, a.trailing_zeros());
     case Op::bit_and: return masked(a, b);
     case Op::bit_or: return make(std::max(a.low, b.low), ones, known, a.remainder | b.remainder);
     case Op::bit_xor: return make(0, ones, known, a.remainder ^ b.remainder);
@@ -83,10 +91,14 @@ Facts of_bits(Op op, const Facts& a, const Facts& b) {
 Facts of_unsigned(Op op, const Facts& a, const Facts& b) {
   switch (op) {
     case Op::div: return b.low == 0 ? Facts{} : make(a.low / b.high, a.high / b.low);
-    case Op::rem: return make(0, std::min(a.high, b.high == 0 ? 0 : b.high - 1), std::min(a.trailing_zeros(), b.trailing_zeros()));
+    case Op::rem:
+      return make(0, std::min(a.high, b.high == 0 ? 0 : b.high - 1),
+                  std::min(a.trailing_zeros(), b.trailing_zeros()));
     case Op::shr: return b.is_constant() ? shifted_right(a, b.low & 31) : make(0, a.high);
-    case Op::min: return make(std::min(a.low, b.low), std::min(a.high, b.high), shared_bits(a, b), a.remainder);
-    case Op::max: return make(std::max(a.low, b.low), std::max(a.high, b.high), shared_bits(a, b), a.remainder);
+    case Op::min:
+      return make(std::min(a.low, b.low), std::min(a.high, b.high), shared_bits(a, b), a.remainder);
+    case Op::max:
+      return make(std::max(a.low, b.low), std::max(a.high, b.high), shared_bits(a, b), a.remainder);
     case Op::lt: return truth(a.high < b.low, a.low >= b.high);
     case Op::le: return truth(a.high <= b.low, a.low > b.high);
     default: return of_bits(op, a, b);
@@ -107,23 +119,29 @@ Facts of_type(Type type) {
 Facts of_conversion(Type to, Type from, const Facts& value) {
   if (!is_integer(to.scalar) || is_float(from.scalar)) return of_type(to);
   const uint32_t bits = 8 * size_of(to.scalar);
-  return bits == 32 || value.high <= low_mask(is_signed(to.scalar) ? bits - 1 : bits) ? value : of_type(to);
+  return bits == 32 || value.high <= low_mask(is_signed(to.scalar) ? bits - 1 : bits) ? value
+                                                                                      : of_type(to);
 }
 
 Facts of_induction(const Facts& start, const Facts& end, uint32_t step) {
   if (end.high <= start.low) return start;
   const bool may_wrap = uint64_t{end.high} - 1 + step > kMax;
-  return make(may_wrap ? 0 : start.low, end.high - 1, std::min(start.known_bits, uint32_t(std::countr_zero(step))), start.remainder);
+  return make(may_wrap ? 0 : start.low, end.high - 1,
+              std::min(start.known_bits, uint32_t(std::countr_zero(step))), start.remainder);
 }
 
 }  // namespace
 
-uint32_t Facts::trailing_zeros() const { return std::min(known_bits, uint32_t(std::countr_zero(remainder))); }
+uint32_t Facts::trailing_zeros() const {
+  return std::min(known_bits, uint32_t(std::countr_zero(remainder)));
+}
 
 Facts derive_facts(const Program& program, Id id, std::span<const Facts> earlier) {
   const Node& node = program.nodes[id];
   const std::span<const Id> operands = program.operands_of(id);
-  const auto facts = [&](size_t index) { return earlier[operands[std::min(index, operands.size() - 1)]]; };
+  const auto facts = [&](size_t index) {
+    return earlier[operands[std::min(index, operands.size() - 1)]];
+  };
   switch (node.op) {
     case Op::constant: return Facts::exactly(node.immediates[0]);
     case Op::param: {
@@ -146,14 +164,16 @@ Facts derive_facts(const Program& program, Id id, std::span<const Facts> earlier
   if (!is_arithmetic(node.op)) return of_type(node.type);
   const Type operand = program.nodes[operands[0]].type;
   if (operand == f32) return of_type(node.type);
-  const Facts derived = operand == i32 ? of_signed(node.op, facts(0), facts(1)) : of_unsigned(node.op, facts(0), facts(1));
+  const Facts derived = operand == i32 ? of_signed(node.op, facts(0), facts(1))
+                                       : of_unsigned(node.op, facts(0), facts(1));
   return node.type == boolean && derived.high > 1 ? of_type(boolean) : derived;
 }
 
 std::vector<Facts> analyse(const Program& program) {
   std::vector<Facts> facts;
   facts.reserve(program.nodes.size());
-  for (Id id = 0; id < program.nodes.size(); ++id) facts.push_back(derive_facts(program, id, facts));
+  for (Id id = 0; id < program.nodes.size(); ++id)
+    facts.push_back(derive_facts(program, id, facts));
   return facts;
 }
 

@@ -26,10 +26,13 @@ bool Folder::is_mergeable(const Node& node) const {
 
 Id Folder::add(const Node& node, std::span<const Id> operands) {
   region_ = node.region;
-  if (is_arithmetic(node.op) && std::ranges::all_of(operands, [this](Id id) { return is_constant(id); })) {
+  if (is_arithmetic(node.op) &&
+      std::ranges::all_of(operands, [this](Id id) { return is_constant(id); })) {
     std::array<uint32_t, 3> bits = {};
     for (size_t i = 0; i < operands.size(); ++i) bits[i] = facts_[operands[i]].low;
-    return constant(node.type, evaluate(node.op, node.type.scalar, program_.nodes[operands[0]].type.scalar, bits[0], bits[1], bits[2]));
+    return constant(node.type,
+                    evaluate(node.op, node.type.scalar, program_.nodes[operands[0]].type.scalar,
+                             bits[0], bits[1], bits[2]));
   }
   // Rules call back here. The limit bounds the stack on a long chain, at the cost of a fold.
   constexpr uint32_t kMaxDepth = 32;
@@ -41,8 +44,12 @@ Id Folder::add(const Node& node, std::span<const Id> operands) {
   }
   if (!is_mergeable(node)) return append_new(node, operands);
 
-  Key key = {uint32_t(node.op) | uint32_t(node.flags & ~Node::kOrdered) << 8, uint32_t(node.type.scalar), node.type.cols,
-             node.immediates[0], node.immediates[1], node.immediates[2]};
+  Key key = {uint32_t(node.op) | uint32_t(node.flags & ~Node::kOrdered) << 8,
+             uint32_t(node.type.scalar),
+             node.type.cols,
+             node.immediates[0],
+             node.immediates[1],
+             node.immediates[2]};
   std::ranges::copy(operands, key.begin() + 6);
   if (const auto found = known_.find(key); found != known_.end()) return found->second;
   Id id = append_new(node, operands);

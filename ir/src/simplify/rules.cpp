@@ -12,7 +12,8 @@ namespace {
 constexpr uint32_t kAllOnes = ~uint32_t{0};
 
 bool commutes(Op op) {
-  return op == Op::add || op == Op::mul || op == Op::min || op == Op::max || op == Op::bit_and || op == Op::bit_or || op == Op::bit_xor;
+  return op == Op::add || op == Op::mul || op == Op::min || op == Op::max || op == Op::bit_and ||
+         op == Op::bit_or || op == Op::bit_xor;
 }
 
 }  // namespace
@@ -34,7 +35,8 @@ Id Folder::rewrite(const Node& node, std::span<const Id> operands) {
     case Op::abs: return node.type == i32 && facts_[a].is_non_negative() ? a : kNoId;
     default: break;
   }
-  if (!is_arithmetic(node.op) || operands.size() != 2 || info(node.op).rule == Rule::predicate) return kNoId;
+  if (!is_arithmetic(node.op) || operands.size() != 2 || info(node.op).rule == Rule::predicate)
+    return kNoId;
   if (node.type != f32) return rewrite_integer(node.op, a, b);
   const bool by_one = is_constant(b) && facts_[b].low == std::bit_cast<uint32_t>(1.0F);
   return by_one && (node.op == Op::mul || node.op == Op::div) ? a : kNoId;
@@ -52,7 +54,8 @@ Id Folder::rewrite_conversion(const Node& node, Id value) {
     const auto inner = match(value, Op::bitcast);
     return inner ? add(node, std::array{inner->left}) : kNoId;
   }
-  if (is_integer(from.scalar) && is_integer(node.type.scalar) && size_of(from.scalar) == size_of(node.type.scalar)) {
+  if (is_integer(from.scalar) && is_integer(node.type.scalar) &&
+      size_of(from.scalar) == size_of(node.type.scalar)) {
     changed.op = Op::bitcast;
     return add(changed, std::array{value});
   }
@@ -75,13 +78,17 @@ Id Folder::rewrite_integer(Op op, Id a, Id b) {
       if (right.high <= left.low) return op == Op::min ? b : a;
     }
     if (op == Op::rem && left.high < right.low) return a;
-    if (is_constant(b) && (op == Op::div || op == Op::rem)) return rewrite_division(op, a, right.low);
-    if (is_constant(b) && op == Op::shr && type == u32) return rewrite_shift_right(a, right.low & 31);
+    if (is_constant(b) && (op == Op::div || op == Op::rem))
+      return rewrite_division(op, a, right.low);
+    if (is_constant(b) && op == Op::shr && type == u32)
+      return rewrite_shift_right(a, right.low & 31);
   }
   if (is_constant(b)) return rewrite_by_constant(op, a, right.low);
   if (op != Op::add) return kNoId;
-  if (const auto sum = match_constant(a, Op::add)) return with_constant(op, binary(op, sum->left, b), sum->right);
-  if (const auto sum = match_constant(b, Op::add)) return with_constant(op, binary(op, a, sum->left), sum->right);
+  if (const auto sum = match_constant(a, Op::add))
+    return with_constant(op, binary(op, sum->left, b), sum->right);
+  if (const auto sum = match_constant(b, Op::add))
+    return with_constant(op, binary(op, a, sum->left), sum->right);
   return kNoId;
 }
 
@@ -120,10 +127,13 @@ Id Folder::rewrite_by_constant(Op op, Id a, uint32_t bits) {
 Id Folder::rewrite_division(Op op, Id a, uint32_t divisor) {
   if (divisor == 0) return kNoId;
   if (std::has_single_bit(divisor)) {
-    return op == Op::div ? with_constant(Op::shr, a, std::countr_zero(divisor)) : with_constant(Op::bit_and, a, divisor - 1);
+    return op == Op::div ? with_constant(Op::shr, a, std::countr_zero(divisor))
+                         : with_constant(Op::bit_and, a, divisor - 1);
   }
   const auto product = match_constant(a, Op::mul);
-  if (!product || product->right % divisor != 0 || uint64_t{facts_[product->left].high} * product->right > kAllOnes) return kNoId;
+  if (!product || product->right % divisor != 0 ||
+      uint64_t{facts_[product->left].high} * product->right > kAllOnes)
+    return kNoId;
   return with_constant(Op::mul, product->left, op == Op::div ? product->right / divisor : 0);
 }
 
@@ -133,7 +143,8 @@ Id Folder::rewrite_shift_right(Id a, uint32_t count) {
     return with_constant(Op::shr, inner->left, (inner->right & 31) + count);
   }
   if (const auto product = match_constant(a, Op::mul)) {
-    if (uint32_t(std::countr_zero(product->right)) >= count && uint64_t{facts_[product->left].high} * product->right <= kAllOnes) {
+    if (uint32_t(std::countr_zero(product->right)) >= count &&
+        uint64_t{facts_[product->left].high} * product->right <= kAllOnes) {
       return with_constant(Op::mul, product->left, product->right >> count);
     }
   }

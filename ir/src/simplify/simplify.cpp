@@ -15,9 +15,17 @@ using namespace detail;
 class Simplifier {
  public:
   explicit Simplifier(const Program& source)
-      : source_(source), ends_(block_ends(source)), values_(source.nodes.size(), kNoId), assigned_(source.nodes.size()) {
-    out_ = {.name = source.name, .workgroup = source.workgroup, .spread = source.spread, .params = source.params,
-            .buffers = source.buffers, .regions = source.regions, .strings = source.strings};
+      : source_(source),
+        ends_(block_ends(source)),
+        values_(source.nodes.size(), kNoId),
+        assigned_(source.nodes.size()) {
+    out_ = {.name = source.name,
+            .workgroup = source.workgroup,
+            .spread = source.spread,
+            .params = source.params,
+            .buffers = source.buffers,
+            .regions = source.regions,
+            .strings = source.strings};
     for (Id id = 0; id < source.nodes.size(); ++id) {
       if (source.nodes[id].op == Op::set) assigned_[source.operands_of(id)[0]] = true;
     }
@@ -26,7 +34,8 @@ class Simplifier {
   Program run() {
     const Id body = end_of_launch_values(source_);
     walk(0, body);
-    for (size_t axis = 0; axis < out_.grid.size(); ++axis) out_.grid[axis] = values_[source_.grid[axis]];
+    for (size_t axis = 0; axis < out_.grid.size(); ++axis)
+      out_.grid[axis] = values_[source_.grid[axis]];
     for (BufferDecl& buffer : out_.buffers) buffer.count = values_[buffer.count];
     walk(body, Id(source_.nodes.size()));
     return remove_dead_code(out_);
@@ -93,7 +102,8 @@ class Simplifier {
     const Facts end = folder_.facts(operand(id, 1));
     if (start.low >= end.high || operand(id, 0) == operand(id, 1)) return ends_[id];
     const uint64_t step = source_.nodes[id].immediates[0];
-    const bool runs_once = start.high < end.low && start.low + step >= end.high && start.high + step <= UINT32_MAX;
+    const bool runs_once =
+        start.high < end.low && start.low + step >= end.high && start.high + step <= UINT32_MAX;
     if (!runs_once) return copy_block(id);
     values_[id] = operand(id, 0);
     walk(id + 1, ends_[id]);

@@ -36,8 +36,10 @@ std::optional<std::pair<Scalar, uint32_t>> parse_suffixed_literal(std::string_vi
     return std::pair(f32, std::bit_cast<uint32_t>(value));
   }
   const std::optional<int64_t> value = parse_integer(digits);
-  if (value && word.ends_with('u') && std::in_range<uint32_t>(*value)) return std::pair(u32, uint32_t(*value));
-  if (value && word.ends_with('i') && std::in_range<int32_t>(*value)) return std::pair(i32, uint32_t(*value));
+  if (value && word.ends_with('u') && std::in_range<uint32_t>(*value))
+    return std::pair(u32, uint32_t(*value));
+  if (value && word.ends_with('i') && std::in_range<int32_t>(*value))
+    return std::pair(i32, uint32_t(*value));
   return std::nullopt;
 }
 
@@ -58,10 +60,12 @@ class Parser {
  private:
   void header() {
     in_.skip_blank_lines();
-    if (in_.peek_word() == "graph") reject("this file holds a graph, and this version reads only programs");
+    if (in_.peek_word() == "graph")
+      reject("this file holds a graph, and this version reads only programs");
     if (!in_.accept_word("heddle")) in_.unexpected(fmt::format("'heddle {}'", kTextVersion));
     if (const uint32_t version = in_.number(); version != kTextVersion) {
-      reject("this file has version {} of the text form, and this heddle reads version {}", version, kTextVersion);
+      reject("this file has version {} of the text form, and this heddle reads version {}", version,
+             kTextVersion);
     }
     in_.end_line();
     if (!in_.accept_word("program")) in_.unexpected("'program'");
@@ -76,7 +80,8 @@ class Parser {
   Triple triple() {
     std::array<uint32_t, 3> numbers = {1, 1, 1};
     in_.expect('(');
-    for (size_t i = 0; i < numbers.size() && (i == 0 || in_.accept(',')); ++i) numbers[i] = in_.number();
+    for (size_t i = 0; i < numbers.size() && (i == 0 || in_.accept(',')); ++i)
+      numbers[i] = in_.number();
     in_.expect(')');
     return {numbers[0], numbers[1], numbers[2]};
   }
@@ -120,21 +125,25 @@ class Parser {
   void region() {
     draft().region = 0;
     for (size_t depth = 0; in_.peek() == '"'; ++depth, in_.accept(',')) {
-      if (depth == Checker::kMaxNesting) reject("regions nest at most {} deep", Checker::kMaxNesting);
+      if (depth == Checker::kMaxNesting)
+        reject("regions nest at most {} deep", Checker::kMaxNesting);
       draft().region = draft().child_region(draft().region, in_.string());
     }
   }
 
   void buffer(const BufferKeyword& keyword) {
     const size_t start = in_.token_start();
-    BufferDecl declaration{.name = declared_name('@'), .access = keyword.access, .space = keyword.space};
+    BufferDecl declaration{
+        .name = declared_name('@'), .access = keyword.access, .space = keyword.space};
     in_.expect(':');
     declaration.type = scalar();
     in_.expect('[');
     declaration.count = builder_.constant(u32, value()).id();
     in_.expect(']');
-    settings({{"align", &declaration.alignment}, {"cols", &declaration.tile.cols},
-              {"padding", &declaration.tile.padding}, {"swizzle", &declaration.tile.swizzle}});
+    settings({{"align", &declaration.alignment},
+              {"cols", &declaration.tile.cols},
+              {"padding", &declaration.tile.padding},
+              {"swizzle", &declaration.tile.swizzle}});
     for (bool more = in_.accept('='); more; more = in_.accept(',')) {
       const auto [type, bits] = literal();
       if (type != declaration.type) reject("the table holds {}, not {}", declaration.type, type);
@@ -175,13 +184,16 @@ class Parser {
     const std::optional<Op> op = find_op(parts[0]);
     if (!op || info(*op).effect == Effect::floating || op == Op::else_ || op == Op::end) {
       std::vector<std::string> names;
-      for (auto known = Op::add; is_valid(known); known = Op(uint8_t(known) + 1)) names.emplace_back(info(known).name);
+      for (auto known = Op::add; is_valid(known); known = Op(uint8_t(known) + 1))
+        names.emplace_back(info(known).name);
       reject("there is no instruction '{}'. {}", parts[0], suggest(parts[0], names));
     }
     node.op = *op;
     for (const std::string_view name : std::span(parts).subspan(1)) {
-      const auto* flag = std::ranges::find_if(kFlagNames, [&](const auto& entry) { return entry.first == name; });
-      if (flag == kFlagNames.end()) reject("'{}' is not a flag: they are strict, ordered and partial", name);
+      const auto* flag =
+          std::ranges::find_if(kFlagNames, [&](const auto& entry) { return entry.first == name; });
+      if (flag == kFlagNames.end())
+        reject("'{}' is not a flag: they are strict, ordered and partial", name);
       node.flags |= flag->second;
     }
   }
@@ -196,7 +208,8 @@ class Parser {
       const std::string_view name = info(node.op).immediates[i];
       if (names_buffer(name) || name == "text") {
         separate();
-        node.immediates[i] = name == "text" ? draft().intern(in_.string()) : look_up(buffers_, declared_name('@'), '@');
+        node.immediates[i] = name == "text" ? draft().intern(in_.string())
+                                            : look_up(buffers_, declared_name('@'), '@');
       } else if (!name.empty()) {
         named.emplace_back(name, &node.immediates[i]);
       }
@@ -259,7 +272,8 @@ class Parser {
       const Scalar type = scalar();
       in_.expect('(');
       const uint32_t bits = in_.number();
-      if (uint64_t{bits} >> (8 * size_of(type)) != 0) reject("0x{:x} has more bits than {}", bits, type);
+      if (uint64_t{bits} >> (8 * size_of(type)) != 0)
+        reject("0x{:x} has more bits than {}", bits, type);
       in_.expect(')');
       return {type, extend(type, bits)};
     }
@@ -279,7 +293,9 @@ class Parser {
   Type type() {
     constexpr std::array<std::pair<std::string_view, Role>, 4> kRoles = {
         {{"a", Role::a}, {"b", Role::b}, {"accumulator", Role::accumulator}, {"rows", Role::rows}}};
-    const auto side = [](std::string_view digits) { return uint32_t(std::clamp<int64_t>(parse_integer(digits).value_or(0), 0, UINT32_MAX)); };
+    const auto side = [](std::string_view digits) {
+      return uint32_t(std::clamp<int64_t>(parse_integer(digits).value_or(0), 0, UINT32_MAX));
+    };
     for (const auto& [word, role] : kRoles) {
       if (!in_.accept_word(word)) continue;
       in_.expect('<');

@@ -26,7 +26,9 @@ std::string quoted(std::string_view text) {
 }
 
 std::string declared_name(char sigil, std::string_view name) {
-  const bool plain = !name.empty() && std::ranges::all_of(name, [](char c) { return is_identifier_character(c) || c == '.'; });
+  const bool plain = !name.empty() && std::ranges::all_of(name, [](char c) {
+    return is_identifier_character(c) || c == '.';
+  });
   return sigil + (plain ? std::string(name) : quoted(name));
 }
 
@@ -34,7 +36,8 @@ std::string literal(Scalar type, uint32_t bits) {
   if (type == boolean) return bits != 0 ? "true" : "false";
   if (type == u32) return fmt::format("{}u", bits);
   if (type == i32) return fmt::format("{}i", int32_t(bits));
-  if (type == f32 && std::isfinite(std::bit_cast<float>(bits))) return fmt::format("{}f", std::bit_cast<float>(bits));
+  if (type == f32 && std::isfinite(std::bit_cast<float>(bits)))
+    return fmt::format("{}f", std::bit_cast<float>(bits));
   return fmt::format("{}(0x{:x})", type, bits & (~0U >> (32 - 8 * size_of(type))));
 }
 
@@ -50,17 +53,21 @@ class Printer {
     name_values();
     const Workgroup& size = program_.workgroup;
     const Spread& spread = program_.spread;
-    out_ = fmt::format("heddle {}\nprogram {} workgroup({}, {}, {})", kTextVersion, quoted(program_.name), size.x, size.y, size.z);
-    if (spread != Spread{}) out_ += fmt::format(" spread({}, {}, {})", spread.down, spread.across, spread.run);
+    out_ = fmt::format("heddle {}\nprogram {} workgroup({}, {}, {})", kTextVersion,
+                       quoted(program_.name), size.x, size.y, size.z);
+    if (spread != Spread{})
+      out_ += fmt::format(" spread({}, {}, {})", spread.down, spread.across, spread.run);
     out_ += " {\n";
     for (const Param& param : program_.params) {
       line(fmt::format("param {}: {}{}{}", declared_name('$', param.name), param.type,
-                       setting("multiple_of", param.multiple_of, 1), setting("max", param.max, Param{}.max)));
+                       setting("multiple_of", param.multiple_of, 1),
+                       setting("max", param.max, Param{}.max)));
     }
     const Id body = end_of_launch_values(program_);
     statements(0, body);
     for (const BufferDecl& buffer : program_.buffers) line(declaration(buffer));
-    line(fmt::format("grid {}, {}, {}", value(program_.grid[0]), value(program_.grid[1]), value(program_.grid[2])));
+    line(fmt::format("grid {}, {}, {}", value(program_.grid[0]), value(program_.grid[1]),
+                     value(program_.grid[2])));
     statements(body, Id(program_.nodes.size()));
     return out_ + "}\n";
   }
@@ -99,31 +106,39 @@ class Printer {
       const std::string& given = program_.strings[node.name];
       const uint32_t count = ++uses[node.name];
       if (node.name != 0) name += is_identifier(given) ? given : quoted(given);
-      if (node.name == 0 || count > 1) name += fmt::format("{}{}", node.name == 0 ? "" : ".", count);
+      if (node.name == 0 || count > 1)
+        name += fmt::format("{}{}", node.name == 0 ? "" : ".", count);
     }
   }
 
   std::string value(Id id) const {
     const Node& node = program_.nodes[id];
     switch (node.op) {
-      case Op::constant: return node.type.is_scalar() ? literal(node.type.scalar, node.immediates[0]) : "?";
+      case Op::constant:
+        return node.type.is_scalar() ? literal(node.type.scalar, node.immediates[0]) : "?";
       case Op::param: return declared_name('$', program_.params[node.immediates[0]].name);
       case Op::local_index: return "local_index";
-      case Op::group_id: return node.immediates[0] < 3 ? std::string(kGroupIdNames[node.immediates[0]]) : "?";
+      case Op::group_id:
+        return node.immediates[0] < 3 ? std::string(kGroupIdNames[node.immediates[0]]) : "?";
       default: break;
     }
     if (!names_.empty()) return names_[id];
-    return node.name != 0 ? declared_name('%', program_.strings[node.name]) : fmt::format("%{}", id);
+    return node.name != 0 ? declared_name('%', program_.strings[node.name])
+                          : fmt::format("%{}", id);
   }
 
   std::string declaration(const BufferDecl& buffer) const {
-    const auto* keyword = std::ranges::find_if(kBufferKeywords, [&](const BufferKeyword& candidate) {
-      return candidate.space == buffer.space && candidate.access == buffer.access;
-    });
-    std::string text = fmt::format("{} {}: {}[{}]", keyword->word, declared_name('@', buffer.name), buffer.type, value(buffer.count));
-    text += setting("align", buffer.alignment, size_of(buffer.type)) + setting("cols", buffer.tile.cols) +
-            setting("padding", buffer.tile.padding) + setting("swizzle", buffer.tile.swizzle);
-    for (size_t i = 0; i < buffer.values.size(); ++i) text += (i == 0 ? " = " : ", ") + literal(buffer.type, buffer.values[i]);
+    const auto* keyword =
+        std::ranges::find_if(kBufferKeywords, [&](const BufferKeyword& candidate) {
+          return candidate.space == buffer.space && candidate.access == buffer.access;
+        });
+    std::string text = fmt::format("{} {}: {}[{}]", keyword->word, declared_name('@', buffer.name),
+                                   buffer.type, value(buffer.count));
+    text += setting("align", buffer.alignment, size_of(buffer.type)) +
+            setting("cols", buffer.tile.cols) + setting("padding", buffer.tile.padding) +
+            setting("swizzle", buffer.tile.swizzle);
+    for (size_t i = 0; i < buffer.values.size(); ++i)
+      text += (i == 0 ? " = " : ", ") + literal(buffer.type, buffer.values[i]);
     return text;
   }
 
@@ -151,7 +166,8 @@ class Printer {
     if (region == region_) return;
     region_ = region;
     std::vector<std::string> path;
-    for (; region != 0; region = program_.regions[region].parent) path.insert(path.begin(), quoted(program_.regions[region].name));
+    for (; region != 0; region = program_.regions[region].parent)
+      path.insert(path.begin(), quoted(program_.regions[region].name));
     line(path.empty() ? "region" : "region " + join(path));
   }
 
@@ -166,7 +182,9 @@ class Printer {
 
 }  // namespace
 
-std::string detail::describe_node(const Program& program, Id id) { return Printer(program).instruction(id); }
+std::string detail::describe_node(const Program& program, Id id) {
+  return Printer(program).instruction(id);
+}
 
 std::string to_text(const Program& program) {
   verify(program);

@@ -15,7 +15,8 @@ Scanner::Scanner(std::string_view text) : text_(text) {
 
 char Scanner::peek() {
   position_ = std::min(text_.find_first_not_of(" \t\r", position_), text_.size());
-  if (text_.substr(position_).starts_with('#')) position_ = std::min(text_.find('\n', position_), text_.size());
+  if (text_.substr(position_).starts_with('#'))
+    position_ = std::min(text_.find('\n', position_), text_.size());
   token_start_ = position_;
   if (position_ == text_.size()) return '\0';
   if (text_[position_] == '\0') reject("this is not a text file: it holds a zero byte");
@@ -45,7 +46,8 @@ void Scanner::end_line() {
 std::string_view Scanner::peek_word() {
   peek();
   const std::string_view rest = text_.substr(position_);
-  const auto* end = std::ranges::find_if_not(rest, [](char c) { return is_identifier_character(c) || c == '.' || c == '+' || c == '-'; });
+  const auto* end = std::ranges::find_if_not(
+      rest, [](char c) { return is_identifier_character(c) || c == '.' || c == '+' || c == '-'; });
   return {rest.begin(), end};
 }
 
@@ -68,8 +70,10 @@ uint32_t Scanner::number() {
   const bool hexadecimal = digits.starts_with("0x");
   if (hexadecimal) digits.remove_prefix(2);
   uint32_t value = 0;
-  const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), value, hexadecimal ? 16 : 10);
-  if (error != std::errc{} || end != digits.data() + digits.size()) unexpected("a number from 0 to 4294967295");
+  const auto [end, error] =
+      std::from_chars(digits.data(), digits.data() + digits.size(), value, hexadecimal ? 16 : 10);
+  if (error != std::errc{} || end != digits.data() + digits.size())
+    unexpected("a number from 0 to 4294967295");
   position_ += length;
   return value;
 }
@@ -86,7 +90,9 @@ std::string Scanner::string() {
     }
     const std::string_view digits = text_.substr(position_, 2);
     unsigned char byte = 0;
-    if (std::from_chars(digits.data(), digits.data() + digits.size(), byte, 16).ptr - digits.data() != 2) {
+    if (std::from_chars(digits.data(), digits.data() + digits.size(), byte, 16).ptr -
+            digits.data() !=
+        2) {
       reject("a backslash in a string is followed by two hexadecimal digits");
     }
     value += char(byte);
@@ -107,13 +113,15 @@ void Scanner::unexpected(std::string_view what) {
          character == '\0'   ? "the end of the file"
          : character == '\n' ? "the end of the line"
          : !next.empty()     ? fmt::format("'{}'", next)
-         : character > ' '   ? fmt::format("'{}'", character)
-                             : fmt::format("the byte 0x{:02x}", static_cast<unsigned char>(character)));
+         : character > ' '
+             ? fmt::format("'{}'", character)
+             : fmt::format("the byte 0x{:02x}", static_cast<unsigned char>(character)));
 }
 
 std::string Scanner::place() const {
   const std::string_view before = text_.substr(0, token_start_);
-  return fmt::format("{}:{}", std::ranges::count(before, '\n') + 1, before.size() - before.rfind('\n'));
+  return fmt::format("{}:{}", std::ranges::count(before, '\n') + 1,
+                     before.size() - before.rfind('\n'));
 }
 
 }  // namespace heddle::detail

@@ -30,6 +30,7 @@ inline constexpr std::array<BufferKeyword, 6> kBufferKeywords = {{
     {"table", Space::table, Access::read},
 }};
 
-inline constexpr std::array<std::string_view, 3> kGroupIdNames = {"group_id.x", "group_id.y", "group_id.z"};
+inline constexpr std::array<std::string_view, 3> kGroupIdNames = {"group_id.x", "group_id.y",
+                                                                  "group_id.z"};
 
 }  // namespace heddle::detail

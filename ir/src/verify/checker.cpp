@@ -11,9 +11,11 @@ namespace {
 /// Whether the node's indices can be followed, which printing and the other rules rely on.
 bool is_well_formed(const Program& program, Id id) {
   const Node& node = program.nodes[id];
-  if (!is_valid(node.op) || node.region >= program.regions.size() || node.name >= program.strings.size() ||
+  if (!is_valid(node.op) || node.region >= program.regions.size() ||
+      node.name >= program.strings.size() ||
       uint64_t{node.first_operand} + node.operand_count > program.operands.size() ||
-      node.type.scalar > f32 || node.type.role > Role::rows || node.type.rows == 0 || node.type.cols == 0) {
+      node.type.scalar > f32 || node.type.role > Role::rows || node.type.rows == 0 ||
+      node.type.cols == 0) {
     return false;
   }
   for (size_t i = 0; i < node.immediates.size(); ++i) {
@@ -53,10 +55,12 @@ std::string Checker::broken_structure_rule(const Program& program, Id id) const 
     const Node& operand = program.nodes[operands[i]];
     const Id scope = scope_of_[operands[i]];
     if (scope != kNoId && closed_[scope]) {
-      return fmt::format("operand {} was made in a block that has ended; carry it out in a variable", i + 1);
+      return fmt::format(
+          "operand {} was made in a block that has ended; carry it out in a variable", i + 1);
     }
     if (const auto handle = handle_operand(op, i)) {
-      if (operand.op != *handle) return fmt::format("operand 1 must be made by {}", info(*handle).name);
+      if (operand.op != *handle)
+        return fmt::format("operand 1 must be made by {}", info(*handle).name);
     } else if (operand.op == Op::var || operand.op == Op::each || operand.type == Type{}) {
       return fmt::format("operand {} is not a value", i + 1);
     }
@@ -64,13 +68,18 @@ std::string Checker::broken_structure_rule(const Program& program, Id id) const 
 
   const Op inside = open_.empty() ? Op::end : program.nodes[open_.back().scope].op;
   if (op == Op::else_ && inside != Op::if_) return "else follows the body of an if";
-  if (op == Op::break_unless && inside != Op::while_) return "break_unless stands directly in a while";
-  if (op == Op::end && (open_.empty() || inside == Op::each)) return "there is no if, for or while to end";
+  if (op == Op::break_unless && inside != Op::while_)
+    return "break_unless stands directly in a while";
+  if (op == Op::end && (open_.empty() || inside == Op::each))
+    return "there is no if, for or while to end";
   if (op == Op::yield && (inside != Op::each || operands[0] != open_.back().opener)) {
     return "yield closes the each that it names";
   }
-  if (opens_block(op) && open_.size() >= kMaxNesting) return fmt::format("blocks nest at most {} deep", kMaxNesting);
-  const auto is_each = [&](const Block& block) { return program.nodes[block.opener].op == Op::each; };
+  if (opens_block(op) && open_.size() >= kMaxNesting)
+    return fmt::format("blocks nest at most {} deep", kMaxNesting);
+  const auto is_each = [&](const Block& block) {
+    return program.nodes[block.opener].op == Op::each;
+  };
   if (involves_other_lanes(op) && std::ranges::any_of(open_, is_each)) {
     return "the body of an each cannot involve other invocations";
   }
@@ -79,13 +88,15 @@ std::string Checker::broken_structure_rule(const Program& program, Id id) const 
 
 void Checker::check(const Program& program, Id id) {
   if (!is_well_formed(program, id)) {
-    reject("program '{}': node {} has an index out of range, or an operand that is not before it", program.name, id);
+    reject("program '{}': node {} has an index out of range, or an operand that is not before it",
+           program.name, id);
   }
   const Node& node = program.nodes[id];
   std::string broken = broken_structure_rule(program, id);
   if (broken.empty()) broken = broken_type_rule(program, id);
   if (!broken.empty()) {
-    const std::string region = node.region == 0 ? "" : fmt::format(", region '{}'", region_path(program, node.region));
+    const std::string region =
+        node.region == 0 ? "" : fmt::format(", region '{}'", region_path(program, node.region));
     reject("program '{}'{}: `{}`: {}", program.name, region, describe_node(program, id), broken);
   }
 
@@ -100,7 +111,8 @@ void Checker::check(const Program& program, Id id) {
 
 void Checker::check_closed(const Program& program) const {
   if (open_.empty()) return;
-  reject("program '{}': `{}` is never closed", program.name, describe_node(program, open_.back().opener));
+  reject("program '{}': `{}` is never closed", program.name,
+         describe_node(program, open_.back().opener));
 }
 
 }  // namespace heddle::detail

@@ -44,7 +44,8 @@ class TypeRules {
   Type operand(size_t index) const { return operand_node(index).type; }
   uint32_t immediate(size_t index) const { return node_.immediates[index]; }
   void operand_is(size_t index, Type type) {
-    require(operand(index) == type, "operand {} must be {}, not {}", index + 1, type, operand(index));
+    require(operand(index) == type, "operand {} must be {}, not {}", index + 1, type,
+            operand(index));
   }
   void result_is(Type type) {
     require(node_.type == type, "the result must be {}, not {}", type, node_.type);
@@ -59,7 +60,8 @@ class TypeRules {
       }
       require(false, "{} takes {}, not {}; cast it first", op.name, join(accepted, " or "), type);
     }
-    for (size_t i = 1; i < operands_.size(); ++i) operand_is(i, op.rule == Rule::shift ? u32 : type);
+    for (size_t i = 1; i < operands_.size(); ++i)
+      operand_is(i, op.rule == Rule::shift ? u32 : type);
     result_is(op.rule == Rule::predicate ? boolean : type);
   }
 
@@ -70,7 +72,8 @@ class TypeRules {
       allowed |= Node::kStrict;
     }
     if (is_load(op) || is_store(op) || is_atomic(op)) allowed |= Node::kPartial;
-    require((node_.flags & ~allowed) == 0, "it has a flag that {} on {} does not take", info(op).name, node_.type);
+    require((node_.flags & ~allowed) == 0, "it has a flag that {} on {} does not take",
+            info(op).name, node_.type);
   }
 
   void values() {
@@ -86,18 +89,22 @@ class TypeRules {
         operand_is(1, type);
         return operand_is(2, type);
       case Op::bitcast:
-        require(size_of(type.scalar) == size_of(operand(0).scalar) && type != boolean && operand(0) != boolean,
+        require(size_of(type.scalar) == size_of(operand(0).scalar) && type != boolean &&
+                    operand(0) != boolean,
                 "{} and {} must be numbers of one size", operand(0), type);
         [[fallthrough]];
-      case Op::cast: return require(type.is_scalar() && operand(0).is_scalar(), "it converts scalars");
+      case Op::cast:
+        return require(type.is_scalar() && operand(0).is_scalar(), "it converts scalars");
       case Op::unpack_f16: operand_is(0, u32); return result_is(f32);
       case Op::pack_f16: operand_is(0, f32); return result_is(u32);
       case Op::pack:
-        require(type.is_vector() && type.cols == operands_.size(), "{} is not {} scalars", type, operands_.size());
+        require(type.is_vector() && type.cols == operands_.size(), "{} is not {} scalars", type,
+                operands_.size());
         for (size_t i = 0; i < operands_.size(); ++i) operand_is(i, type.scalar);
         return;
       case Op::extract:
-        require(operand(0).is_vector() && immediate(0) < operand(0).cols, "{} has no element {}", operand(0), immediate(0));
+        require(operand(0).is_vector() && immediate(0) < operand(0).cols, "{} has no element {}",
+                operand(0), immediate(0));
         return result_is(operand(0).scalar);
       case Op::var:
         require(type.is_scalar() || type.is_fragment(), "a variable holds a scalar or a fragment");
@@ -117,29 +124,37 @@ class TypeRules {
     if (op == Op::copy_async) return copy(buffer, program_.buffers[immediate(1)]);
 
     const Type value = is_load(op) ? node_.type : operand(1);
-    require(value.is_scalar() || value.is_vector(), "memory holds scalars and vectors, not {}", value);
+    require(value.is_scalar() || value.is_vector(), "memory holds scalars and vectors, not {}",
+            value);
     const bool partial = (node_.flags & Node::kPartial) != 0;
     require(is_load(op) || buffer.access != Access::read, "'{}' is read-only", buffer.name);
-    require(is_store(op) || partial || buffer.access != Access::write, "'{}' is write-only; declare it read_write", buffer.name);
+    require(is_store(op) || partial || buffer.access != Access::write,
+            "'{}' is write-only; declare it read_write", buffer.name);
     if (op == Op::load || op == Op::store) {
-      require(value.scalar == buffer.type, "'{}' holds {}, not {}", buffer.name, buffer.type, value.scalar);
+      require(value.scalar == buffer.type, "'{}' holds {}, not {}", buffer.name, buffer.type,
+              value.scalar);
     } else if (is_atomic(op)) {
-      require(partial ? value == u32 : value == buffer.type && (value == i32 || value == u32),
-              "atomics take the i32 or u32 that their buffer holds; '{}' holds {} and the value is {}", buffer.name, buffer.type, value);
+      require(
+          partial ? value == u32 : value == buffer.type && (value == i32 || value == u32),
+          "atomics take the i32 or u32 that their buffer holds; '{}' holds {} and the value is {}",
+          buffer.name, buffer.type, value);
       require(buffer.space != Space::local, "atomics need storage or workgroup memory");
       operand_is(operands_.size() - 1, value);
       result_is(value);
     } else {
       require(std::has_single_bit(immediate(1)) && immediate(1) <= buffer.alignment,
-              "alignment {} must be a power of two, at most the buffer's ({})", immediate(1), buffer.alignment);
+              "alignment {} must be a power of two, at most the buffer's ({})", immediate(1),
+              buffer.alignment);
     }
   }
 
   void copy(const BufferDecl& to, const BufferDecl& from) {
     operand_is(1, u32);
-    require(to.space == Space::workgroup && from.space == Space::storage && from.access == Access::read,
-            "it copies from a read-only storage buffer to workgroup memory");
-    require(to.type == from.type, "'{}' holds {} and '{}' holds {}", to.name, to.type, from.name, from.type);
+    require(
+        to.space == Space::workgroup && from.space == Space::storage && from.access == Access::read,
+        "it copies from a read-only storage buffer to workgroup memory");
+    require(to.type == from.type, "'{}' holds {} and '{}' holds {}", to.name, to.type, from.name,
+            from.type);
     require(immediate(2) >= 1 && immediate(2) <= 16, "it copies 1 to 16 elements");
   }
 
@@ -147,7 +162,8 @@ class TypeRules {
     if (is_subgroup_op(node_.op)) {
       const uint32_t width = immediate(0);
       require(std::has_single_bit(width) && program_.workgroup.size() % width == 0,
-              "width {} must be a power of two that divides the workgroup's {} invocations", width, program_.workgroup.size());
+              "width {} must be a power of two that divides the workgroup's {} invocations", width,
+              program_.workgroup.size());
       return require(immediate(1) < width, "the mask must be below the width");
     }
     if (node_.op == Op::for_) {
@@ -162,24 +178,29 @@ class TypeRules {
   void print(std::string_view format) {
     size_t places = 0;
     for (size_t at = format.find("{}"); at != format.npos; at = format.find("{}", at + 2)) ++places;
-    require(places == operands_.size(), "the text has {} places for {} values", places, operands_.size());
+    require(places == operands_.size(), "the text has {} places for {} values", places,
+            operands_.size());
     for (size_t i = 0; i < operands_.size(); ++i) {
-      require(operand(i).is_scalar() && size_of(operand(i).scalar) == 4, "it prints i32, u32 and f32, not {}", operand(i));
+      require(operand(i).is_scalar() && size_of(operand(i).scalar) == 4,
+              "it prints i32, u32 and f32, not {}", operand(i));
     }
   }
 
   void fits_spread(Type type) {
     const Spread& spread = program_.spread;
     const bool splits_cols = type.role == Role::b || type.role == Role::accumulator;
-    require(type.role == Role::b || type.rows % spread.down == 0, "{} lanes down do not divide {}", spread.down, type);
+    require(type.role == Role::b || type.rows % spread.down == 0, "{} lanes down do not divide {}",
+            spread.down, type);
     require(!splits_cols || type.cols % (spread.across * spread.run) == 0,
             "{} lanes across, in runs of {}, do not divide {}", spread.across, spread.run, type);
     require(type.role != Role::rows || type.cols == 1, "a rows fragment has one column");
-    require(type.role != Role::accumulator || type.scalar == f32 || type.scalar == i32, "an accumulator holds f32 or i32");
+    require(type.role != Role::accumulator || type.scalar == f32 || type.scalar == i32,
+            "an accumulator holds f32 or i32");
   }
 
   void is_role(Type type, Role role) {
-    require(type.role == role, "{} must be {}", type, Type::fragment(role, type.scalar, type.rows, type.cols));
+    require(type.role == role, "{} must be {}", type,
+            Type::fragment(role, type.scalar, type.rows, type.cols));
   }
 
   void fragments() {
@@ -187,21 +208,25 @@ class TypeRules {
     switch (node_.op) {
       case Op::each:
         require(type.is_fragment() && immediate(1) < 2, "it walks a fragment, across or down");
-        return require(immediate(0) > 0 && piece_length(program_.spread, type, immediate(1) != 0) % immediate(0) == 0,
-                       "a run of {} does not divide what a lane holds of {} in one piece", immediate(0), type);
+        return require(
+            immediate(0) > 0 &&
+                piece_length(program_.spread, type, immediate(1) != 0) % immediate(0) == 0,
+            "a run of {} does not divide what a lane holds of {} in one piece", immediate(0), type);
       case Op::coordinate: require(immediate(0) < 2, "an axis is 0 or 1"); return result_is(u32);
       case Op::element: return element(operand(0), operand(1));
       case Op::yield: return yield();
       case Op::load_fragment: {
         const BufferDecl& tile = program_.buffers[immediate(0)];
         require(tile.tile.cols != 0, "'{}' is not a tile", tile.name);
-        require(type.is_fragment() && type.scalar == tile.type, "it gives a fragment of {}", tile.type);
+        require(type.is_fragment() && type.scalar == tile.type, "it gives a fragment of {}",
+                tile.type);
         operand_is(0, u32);
         return operand_is(1, u32);
       }
       case Op::change_role:
         is_role(operand(0), Role::accumulator);
-        require(uint64_t{immediate(0)} + type.cols <= operand(0).cols, "its columns lie outside {}", operand(0));
+        require(uint64_t{immediate(0)} + type.cols <= operand(0).cols, "its columns lie outside {}",
+                operand(0));
         return result_is(Type::fragment(Role::a, operand(0).scalar, operand(0).rows, type.cols));
       case Op::multiply_add: return multiply_add(operand(0), operand(1), operand(2));
       default:
@@ -213,7 +238,8 @@ class TypeRules {
   void element(Type walked, Type read) {
     const bool same_shape = read.role == walked.role && read.cols == walked.cols;
     const bool broadcast = read.role == Role::rows && walked.role != Role::b;
-    require(read.rows == walked.rows && (same_shape || broadcast), "{} cannot be read while walking {}", read, walked);
+    require(read.rows == walked.rows && (same_shape || broadcast),
+            "{} cannot be read while walking {}", read, walked);
     require(immediate(0) < operand_node(0).immediates[0], "the offset lies outside the run");
     result_is(read.scalar);
   }
@@ -221,7 +247,8 @@ class TypeRules {
   void yield() {
     const Type walked = operand(0);
     if (operands_.size() == 1) {
-      require(walked.role == Role::accumulator || walked.role == Role::rows, "only an accumulator or rows can be visited");
+      require(walked.role == Role::accumulator || walked.role == Role::rows,
+              "only an accumulator or rows can be visited");
       return result_is({});
     }
     const uint32_t run = operand_node(0).immediates[0];

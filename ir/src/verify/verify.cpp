@@ -15,14 +15,19 @@ void check_declaration(const BufferDecl& buffer) {
     if (!holds) reject("buffer '{}': {}", buffer.name, rule);
   };
   require(buffer.type != Scalar::none && buffer.type <= f32, "it needs an element type");
-  require(std::has_single_bit(buffer.alignment) && buffer.alignment >= size_of(buffer.type) && buffer.alignment <= 256,
+  require(std::has_single_bit(buffer.alignment) && buffer.alignment >= size_of(buffer.type) &&
+              buffer.alignment <= 256,
           "its alignment must be a power of two from its element's size to 256");
-  require((buffer.space == Space::table) == !buffer.values.empty(), "a table, and only a table, has values");
-  require(buffer.space == Space::storage || buffer.access == (buffer.space == Space::table ? Access::read : Access::read_write),
+  require((buffer.space == Space::table) == !buffer.values.empty(),
+          "a table, and only a table, has values");
+  require(buffer.space == Space::storage ||
+              buffer.access == (buffer.space == Space::table ? Access::read : Access::read_write),
           "a table is read-only, and workgroup and local memory are read_write");
   const TileLayout& tile = buffer.tile;
-  require(tile == TileLayout{} || (buffer.space == Space::workgroup && tile.cols > 0), "only workgroup memory with columns is a tile");
-  require(tile.swizzle == 0 || (std::has_single_bit(tile.swizzle) && std::has_single_bit(tile.cols) && tile.swizzle <= tile.cols),
+  require(tile == TileLayout{} || (buffer.space == Space::workgroup && tile.cols > 0),
+          "only workgroup memory with columns is a tile");
+  require(tile.swizzle == 0 || (std::has_single_bit(tile.swizzle) &&
+                                std::has_single_bit(tile.cols) && tile.swizzle <= tile.cols),
           "a swizzled tile's columns and chunk are powers of two, and a chunk fits a row");
 }
 
@@ -38,8 +43,10 @@ void check_declaration(const Param& param) {
 
 void check_declaration(Workgroup workgroup) {
   constexpr uint32_t kMax = 1024;
-  if (std::max({workgroup.x, workgroup.y, workgroup.z}) > kMax || workgroup.size() == 0 || workgroup.size() > kMax) {
-    reject("a workgroup has 1 to {} invocations, not {}x{}x{}", kMax, workgroup.x, workgroup.y, workgroup.z);
+  if (std::max({workgroup.x, workgroup.y, workgroup.z}) > kMax || workgroup.size() == 0 ||
+      workgroup.size() > kMax) {
+    reject("a workgroup has 1 to {} invocations, not {}x{}x{}", kMax, workgroup.x, workgroup.y,
+           workgroup.z);
   }
 }
 
@@ -53,28 +60,35 @@ void check_header(const Program& program) {
   detail::check_declaration(program.workgroup);
   const Spread& spread = program.spread;
   for (const uint32_t count : {spread.down, spread.across, spread.run}) {
-    if (!std::has_single_bit(count) || count > 1024) reject("program '{}': a spread is made of powers of two up to 1024", program.name);
+    if (!std::has_single_bit(count) || count > 1024)
+      reject("program '{}': a spread is made of powers of two up to 1024", program.name);
   }
   if (program.workgroup.size() % spread.team_size() != 0) {
-    reject("program '{}': teams of {} do not divide a workgroup of {}", program.name, spread.team_size(), program.workgroup.size());
+    reject("program '{}': teams of {} do not divide a workgroup of {}", program.name,
+           spread.team_size(), program.workgroup.size());
   }
-  if (program.regions.empty() || program.strings.empty()) reject("program '{}': region 0 and string 0 are missing", program.name);
+  if (program.regions.empty() || program.strings.empty())
+    reject("program '{}': region 0 and string 0 are missing", program.name);
   for (size_t i = 1; i < program.regions.size(); ++i) {
-    if (program.regions[i].parent >= i) reject("program '{}': region {} precedes its parent", program.name, i);
+    if (program.regions[i].parent >= i)
+      reject("program '{}': region {} precedes its parent", program.name, i);
   }
 
   std::set<std::string_view> names;
   for (const Param& param : program.params) {
     detail::check_declaration(param);
-    if (!names.insert(param.name).second) reject("program '{}' has two parameters '{}'", program.name, param.name);
+    if (!names.insert(param.name).second)
+      reject("program '{}' has two parameters '{}'", program.name, param.name);
   }
   names.clear();
   uint32_t next_binding = 0;
   for (const BufferDecl& buffer : program.buffers) {
     detail::check_declaration(buffer);
-    if (!names.insert(buffer.name).second) reject("program '{}' has two buffers '{}'", program.name, buffer.name);
+    if (!names.insert(buffer.name).second)
+      reject("program '{}' has two buffers '{}'", program.name, buffer.name);
     if (buffer.space == Space::storage && buffer.binding != next_binding++) {
-      reject("program '{}': buffer '{}' must have binding {}", program.name, buffer.name, next_binding - 1);
+      reject("program '{}': buffer '{}' must have binding {}", program.name, buffer.name,
+             next_binding - 1);
     }
   }
 }
@@ -83,8 +97,11 @@ void check_launch_values(const Program& program) {
   std::vector<bool> on_host(program.nodes.size());
   for (Id id = 0; id < program.nodes.size(); ++id) {
     const Op op = program.nodes[id].op;
-    on_host[id] = op == Op::constant || op == Op::param ||
-                  (detail::is_arithmetic(op) && std::ranges::all_of(program.operands_of(id), [&](Id operand) { return bool(on_host[operand]); }));
+    on_host[id] =
+        op == Op::constant || op == Op::param ||
+        (detail::is_arithmetic(op) && std::ranges::all_of(program.operands_of(id), [&](Id operand) {
+           return bool(on_host[operand]);
+         }));
   }
   const auto check = [&](Id id, const std::string& what) {
     if (id >= on_host.size() || !on_host[id] || program.nodes[id].type != u32) {
@@ -99,7 +116,10 @@ void check_launch_values(const Program& program) {
     const Node& count = program.nodes[buffer.count];
     if (count.op != Op::constant || count.immediates[0] == 0 || count.immediates[0] > kMaxCount ||
         (buffer.space == Space::table && count.immediates[0] != buffer.values.size())) {
-      reject("program '{}': the count of '{}' must be a constant from 1 to {}, and for a table that of its values", program.name, buffer.name, kMaxCount);
+      reject(
+          "program '{}': the count of '{}' must be a constant from 1 to {}, and for a table that "
+          "of its values",
+          program.name, buffer.name, kMaxCount);
     }
   }
 }

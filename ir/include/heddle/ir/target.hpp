@@ -23,6 +23,8 @@ struct Target {
   uint32_t compute_units = 32;
   /// The size that subgroups are pinned to. 0: subgroup operations are emulated.
   uint32_t subgroup_size = 0;
+  /// They are emulated too in a workgroup of more subgroups than this.
+  uint32_t max_subgroups = 1024;
 
   uint32_t max_invocations = 128;
   uint32_t max_workgroup_bytes = 16384;

@@ -48,7 +48,9 @@ std::optional<Op> find_op(std::string_view name);
 bool is_valid(Op op);
 
 constexpr bool is_arithmetic(Op op) { return op >= Op::add && op <= Op::round; }
-constexpr bool is_atomic(Op op) { return op >= Op::atomic_add && op <= Op::atomic_compare_exchange; }
+constexpr bool is_atomic(Op op) {
+  return op >= Op::atomic_add && op <= Op::atomic_compare_exchange;
+}
 constexpr bool is_load(Op op) { return op == Op::load || op == Op::load_bytes; }
 constexpr bool is_store(Op op) { return op == Op::store || op == Op::store_bytes; }
 constexpr bool is_reduction(Op op) { return op >= Op::reduce_add && op <= Op::reduce_max; }

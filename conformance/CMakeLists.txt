@@ -1,0 +1,1 @@
+heddle_library(conformance USES graph)

@@ -1,0 +1,68 @@
+#include "guarded_tensor.hpp"
+
+#include <algorithm>
+
+#include "heddle/ir/detail/fail.hpp"
+
+namespace heddle::detail {
+namespace {
+
+constexpr int64_t kGuardBytes = 256;
+
+Tensor place(const Device& device, const TensorType& type, bool strided) {
+  std::vector<Tensor::PlaneView> planes;
+  for (View view : contiguous_planes(type)) {
+    const int64_t size = size_of(view.type);
+    // A format's blocks may start with an f16, so its bytes move in pairs.
+    const int64_t unit = type.element.format() != nullptr && size == 1 ? 2 : 1;
+    view.offset = kGuardBytes / size + (strided ? unit : 0);
+    for (size_t axis = view.shape.size(); strided && axis-- > 1;)
+      view.strides[axis - 1] = view.strides[axis] * view.shape[axis] + 3 * unit;
+    planes.push_back({device.allocate((view.offset + view.extent()) * size + kGuardBytes), view});
+  }
+  return {type, planes};
+}
+
+/// Calls `visit` with each row's place in the buffer, its place in a dense array, and its length.
+template <class Visit>
+void for_each_row(const View& view, Visit visit) {
+  const int64_t size = size_of(view.type);
+  const int64_t length = view.shape.empty() ? 1 : view.shape.back();
+  for (int64_t i = 0; i < view.count(); i += length)
+    visit(view.place_of(i) * size, i * size, length * size);
+}
+
+}  // namespace
+
+GuardedTensor::GuardedTensor(Device device, const TensorType& type, bool strided)
+    : device_(std::move(device)), tensor_(place(device_, type, strided)) {}
+
+void GuardedTensor::fill(std::byte poison, const HostTensor* contents) const {
+  for (size_t i = 0; i < tensor_.planes().size(); ++i) {
+    const Tensor::PlaneView& plane = tensor_.planes()[i];
+    std::vector<std::byte> bytes(plane.buffer.size(), poison);
+    if (contents != nullptr) {
+      for_each_row(plane.view, [&](int64_t at, int64_t from, int64_t length) {
+        std::copy_n(&contents->planes()[i].span()[from], length, &bytes[at]);
+      });
+    }
+    device_.write(plane.buffer, bytes);
+  }
+}
+
+std::string GuardedTensor::find_stray_write(std::byte poison) const {
+  for (const Tensor::PlaneView& plane : tensor_.planes()) {
+    std::vector<std::byte> bytes(plane.buffer.size());
+    device_.read(plane.buffer, bytes);
+    for_each_row(plane.view, [&](int64_t at, int64_t, int64_t length) {
+      std::fill_n(&bytes[at], length, poison);
+    });
+    const auto stray = std::ranges::find_if(bytes, [&](std::byte byte) { return byte != poison; });
+    if (stray != bytes.end())
+      return fmt::format("byte {} from its start",
+                         stray - bytes.begin() - plane.view.offset * size_of(plane.view.type));
+  }
+  return {};
+}
+
+}  // namespace heddle::detail

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "heddle/graph/tensor.hpp"
+
+namespace heddle::detail {
+
+/// A tensor with poison before it, after it and, if it is strided, between its rows.
+class GuardedTensor {
+ public:
+  GuardedTensor(Device device, const TensorType& type, bool strided);
+
+  const Tensor& tensor() const { return tensor_; }
+  /// Sets every byte to `poison`, and then the tensor's own to `contents`, if given.
+  void fill(std::byte poison, const HostTensor* contents) const;
+  /// Where the first byte outside the tensor lies that no longer holds `poison`, or nothing.
+  std::string find_stray_write(std::byte poison) const;
+
+ private:
+  Device device_;
+  Tensor tensor_;
+};
+
+}  // namespace heddle::detail

@@ -1,0 +1,165 @@
+#include <fnmatch.h>
+
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <deque>
+#include <future>
+
+#include "heddle/ir/detail/fail.hpp"
+#include "heddle/ir/detail/strings.hpp"
+#include "trial.hpp"
+
+namespace heddle {
+namespace {
+
+using namespace detail;
+using Status = CaseResult::Status;
+
+bool matches(const std::string& glob, const std::string& name) {
+  return glob == name || fnmatch(glob.c_str(), name.c_str(), 0) == 0;
+}
+
+std::string shell_word(std::string_view text) {
+  const auto is_plain = [](char c) {
+    return is_identifier_character(c) ||
+           std::string_view(".,:=/-").find(c) != std::string_view::npos;
+  };
+  if (!text.empty() && std::ranges::all_of(text, is_plain)) return std::string(text);
+  std::string word = "'";
+  for (const char character : text) word += character == '\'' ? "'\\''" : std::string(1, character);
+  return word + "'";
+}
+
+struct Job {
+  Trial* trial = nullptr;  ///< Null if the result is already known.
+  const Device* device = nullptr;
+  Schedule schedule;
+  CaseResult result;
+};
+
+/// An op's own code may throw anything, and that too is only one failed case.
+template <class Work>
+void record_errors(CaseResult& result, Work work) {
+  try {
+    work();
+  } catch (const Error& error) {
+    result.status = error.kind() == ErrorKind::unsupported ? Status::skipped : Status::failed;
+    result.message = error.what();
+  } catch (const std::exception& error) {
+    result.status = Status::failed;
+    result.message = error.what();
+  }
+}
+
+class Harness {
+ public:
+  Harness(const Registry& registry, const std::vector<Device>& devices,
+          const ConformanceOptions& options)
+      : registry_(registry), devices_(devices), options_(options) {
+    std::vector<std::string> ids;
+    bool any_op = false;
+    for (const auto& [id, op] : registry.ops()) {
+      if (!matches(options.ops, ids.emplace_back(id))) continue;
+      any_op = true;
+      plan_op(op);
+    }
+    if (!any_op) reject("no op matches '{}'. {}", options.ops, suggest(options.ops, ids));
+    if (jobs_.empty() && report_.not_sampled == 0)
+      reject("no case matches '{}'. {}", options.cases, suggest(options.cases, case_names_));
+  }
+
+  ConformanceReport run() {
+    std::vector<std::future<void>> helpers;
+    for (uint32_t i = 1; i < options_.threads; ++i)
+      helpers.push_back(std::async(std::launch::async, [this] { work(); }));
+    work();
+    for (std::future<void>& helper : helpers) helper.get();
+    for (Job& job : jobs_) report_.results.push_back(std::move(job.result));
+    return std::move(report_);
+  }
+
+ private:
+  void plan_op(const OpEntry& op) {
+    const std::vector<Case> cases = op.cases ? op.cases() : std::vector<Case>();
+    if (cases.empty())
+      jobs_.push_back(
+          {.result = {.op = op.id, .status = Status::skipped, .message = "the op has no cases"}});
+    for (const Case& definition : cases) {
+      if (!matches(options_.cases, case_names_.emplace_back(definition.name))) continue;
+      Trial* trial = nullptr;
+      for (const Device& device : devices_) {
+        CaseResult planning{op.id, definition.name, device.info().id};
+        record_errors(planning, [&] {
+          if (trial == nullptr)
+            trial = &trials_.emplace_back(op, definition, registry_.formats, options_.seed);
+          plan_runs(*trial, device);
+        });
+        if (planning.status != Status::passed) jobs_.push_back({.result = planning});
+      }
+    }
+  }
+
+  void plan_runs(Trial& trial, const Device& device) {
+    const std::vector<Schedule> schedules =
+        options_.schedule ? std::vector{*options_.schedule} : trial.schedules(device.target());
+    for (const Schedule& schedule : schedules) {
+      CaseResult result{trial.op().id, trial.definition().name, device.info().id,
+                        to_string(schedule)};
+      result.command = fmt::format(
+          "heddle conform {} --case {} --device {} --schedule {} --seed {}", shell_word(result.op),
+          shell_word(result.name), result.device, shell_word(result.schedule), options_.seed);
+      const bool required = !trial.definition().golden.empty() && &schedule == &schedules.front();
+      if (required ||
+          double(std::stoul(digest(result.command).substr(0, 8), nullptr, 16)) * 0x1p-32 <
+              options_.sample) {
+        jobs_.push_back({&trial, &device, schedule, result});
+      } else {
+        ++report_.not_sampled;
+      }
+    }
+  }
+
+  void work() {
+    for (size_t index = next_++; index < jobs_.size(); index = next_++) {
+      Job& job = jobs_[index];
+      if (job.trial != nullptr) run_job(job);
+      const std::scoped_lock lock(mutex_);
+      if (options_.on_result) options_.on_result(job.result, ++done_, jobs_.size());
+    }
+  }
+
+  static void run_job(Job& job) {
+    CaseResult& result = job.result;
+    const auto start = std::chrono::steady_clock::now();
+    record_errors(result, [&] {
+      result.message = job.trial->run(*job.device, job.schedule);
+      if (!result.message.empty()) result.status = Status::failed;
+    });
+    result.seconds =
+        std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+    if (result.status == Status::passed && !job.trial->op().reference)
+      result.message = "the op has no host reference, so the reference device stood in";
+  }
+
+  const Registry& registry_;
+  const std::vector<Device>& devices_;
+  const ConformanceOptions& options_;
+  std::vector<std::string> case_names_;
+  std::deque<Trial> trials_;
+  std::vector<Job> jobs_;
+  ConformanceReport report_;
+  std::atomic<size_t> next_ = 0;
+  std::mutex mutex_;
+  size_t done_ = 0;
+};
+
+}  // namespace
+
+ConformanceReport run_conformance(const Registry& registry, const std::vector<Device>& devices,
+                                  const ConformanceOptions& options) {
+  if (devices.empty()) reject("conformance needs a device");
+  return Harness(registry, devices, options).run();
+}
+
+}  // namespace heddle

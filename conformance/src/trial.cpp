@@ -1,0 +1,111 @@
+#include "trial.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "guarded_tensor.hpp"
+#include "heddle/ir/detail/fail.hpp"
+
+namespace heddle::detail {
+namespace {
+
+/// The first is NaN in every float type. The second tells an unwritten NaN or -1 from a right one.
+constexpr std::array kPoisons = {std::byte{0xff}, std::byte{0x5a}};
+
+/// A golden value takes the reference's bound, and its own rounding to the output's type.
+Expected golden_expectation(const HostTensor& golden, const Expected& reference) {
+  if (reference.bytes) return {{}, golden};
+  const Scalar type = golden.type().element.scalar();
+  Expected expected;
+  for (const double value : golden.values()) {
+    const double bound = reference.values.at(expected.values.size()).error;
+    expected.values.emplace_back(
+        value,
+        bound == 0 ? 0 : bound + std::abs(value) * (type == f32 ? kF32Ulp : rounding_error(type)));
+  }
+  return expected;
+}
+
+}  // namespace
+
+Trial::Trial(const OpEntry& op, Case definition, const Formats& formats, uint64_t seed)
+    : op_(op), case_(std::move(definition)), seed_(seed) {
+  Named<TensorType> types;
+  for (const Case::Input& input : case_.inputs)
+    types.emplace(input.name, parse_type(input.type, formats));
+  call_ = op.resolve(types, case_.attributes, formats);
+}
+
+std::vector<Schedule> Trial::schedules(const Target& target) const {
+  return candidate_schedules(op_, plan_for(call_, case_.sizes), target);
+}
+
+void Trial::prepare() {
+  const std::scoped_lock lock(mutex_);
+  if (!expected_.empty()) return;
+  Named<TensorType> types;
+  for (const Case::Input& input : case_.inputs) {
+    const HostTensor tensor =
+        make_input(input.name, call_.input(input.name), input.data, case_.sizes, seed_);
+    types.emplace(input.name, tensor.type());
+    inputs_.emplace(input.name, tensor);
+  }
+  output_types_ = op_.resolve(types, case_.attributes, call_.formats).outputs;
+  std::vector<Expected> expected = expected_outputs(op_, call_, inputs_);
+  if (case_.golden.size() > expected.size())
+    reject("the case has {} golden outputs, and the op {}", case_.golden.size(), expected.size());
+  golden_.clear();
+  for (size_t i = 0; i < case_.golden.size(); ++i)
+    golden_.push_back(golden_expectation(case_.golden[i](output_types_[i], seed_), expected[i]));
+  expected_ = std::move(expected);
+}
+
+std::string Trial::judge(size_t output, const HostTensor& actual) const {
+  const auto against = [&](const Expected& expected, std::string_view whose) {
+    const Comparison result = compare(actual, expected);
+    return result.passed()
+               ? ""
+               : fmt::format("'{}' differs from the {} in {} places. The first is {}",
+                             op_.outputs[output], whose, result.mismatches, result.first_mismatch);
+  };
+  const std::string wrong =
+      output < golden_.size() ? against(golden_[output], "golden vector") : "";
+  return wrong.empty()
+             ? against(expected_[output], op_.reference ? "host reference" : "reference device")
+             : wrong;
+}
+
+std::string Trial::run(const Device& device, const Schedule& schedule) {
+  prepare();
+  Named<GuardedTensor> guarded;
+  Named<Tensor> inputs;
+  std::vector<Tensor> outputs;
+  const auto place = [&](const std::string& name, const TensorType& type) {
+    return guarded.try_emplace(name, device, type, case_.strided).first->second.tensor();
+  };
+  for (const auto& [name, host] : inputs_) inputs.emplace(name, place(name, host.type()));
+  for (size_t i = 0; i < output_types_.size(); ++i)
+    outputs.push_back(place(op_.outputs[i], output_types_[i]));
+  const BoundOp bound = CompiledOp(device, op_, call_, schedule).bind(inputs, outputs);
+
+  std::vector<HostTensor> first_run;
+  for (const std::byte poison : kPoisons) {
+    for (const auto& [name, tensor] : guarded)
+      tensor.fill(poison, inputs_.contains(name) ? &inputs_.at(name) : nullptr);
+    device.submit(bound.commands).wait();
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      const std::string& name = op_.outputs[i];
+      if (const std::string stray = guarded.at(name).find_stray_write(poison); !stray.empty())
+        return fmt::format("it wrote outside '{}', at {}", name, stray);
+      const HostTensor actual = outputs[i].download(device);
+      if (std::string wrong = judge(i, actual); !wrong.empty()) return wrong;
+      if (i == first_run.size()) first_run.push_back(actual);
+      if (const Comparison again = compare(actual, {{}, first_run[i]}); !again.passed())
+        return fmt::format("'{}' changed between two runs, at {}", name, again.first_mismatch);
+    }
+  }
+  return {};
+}
+
+}  // namespace heddle::detail

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <mutex>
+#include <string>
+
+#include "heddle/conformance/conformance.hpp"
+
+namespace heddle::detail {
+
+/// One case of one op. Its data and right answers are made once, for all devices and schedules.
+class Trial {
+ public:
+  Trial(const OpEntry& op, Case definition, const Formats& formats, uint64_t seed);
+
+  const OpEntry& op() const { return op_; }
+  const Case& definition() const { return case_; }
+  std::vector<Schedule> schedules(const Target& target) const;
+  /// What went wrong, or nothing.
+  std::string run(const Device& device, const Schedule& schedule);
+
+ private:
+  void prepare();
+  std::string judge(size_t output, const HostTensor& actual) const;
+
+  const OpEntry& op_;
+  Case case_;
+  uint64_t seed_;
+  OpCall call_;
+  std::mutex mutex_;
+  Named<HostTensor> inputs_;
+  std::vector<TensorType> output_types_;
+  std::vector<Expected> expected_;
+  std::vector<Expected> golden_;
+};
+
+}  // namespace heddle::detail

@@ -1,0 +1,1 @@
+heddle_library(graph USES registry runtime)

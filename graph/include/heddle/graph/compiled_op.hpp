@@ -1,0 +1,57 @@
+// Compiling one op and calling it.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "heddle/graph/tensor.hpp"
+#include "heddle/registry/op.hpp"
+
+namespace heddle {
+
+/// The op's schedules that fit the target, the rule's choice first.
+std::vector<Schedule> candidate_schedules(const OpEntry& op, const OpCall& call,
+                                          const Target& target);
+
+/// An op's programs for contiguous operands, with no device. Settings that `schedule` leaves out
+/// are those of the first candidate of its kind.
+std::vector<Program> build_programs(const OpEntry& op, const OpCall& call, const Target& target,
+                                    const std::optional<Schedule>& schedule = {});
+
+/// The call with each named dimension planned as its size class: the smallest of 1, 4, 16, 256 and
+/// 4096 that holds the value in `sizes`, or the largest.
+OpCall plan_for(OpCall call, const Named<int64_t>& sizes);
+
+/// An op bound to its tensors, ready to be submitted any number of times.
+struct BoundOp {
+  Commands commands;
+  std::vector<Tensor> outputs;
+  Schedule schedule;
+  uint64_t scratch_bytes = 0;
+};
+
+/// An op compiled for a device. Named dimensions take their values from the tensors of each call.
+///
+/// Kernels for constant and bounded shapes are compiled here. A size class of an unbounded name,
+/// or a layout that is strided or not aligned to 16 bytes, is compiled when it is first bound.
+class CompiledOp {
+ public:
+  CompiledOp(const Device& device, const OpEntry& op, const OpCall& call,
+             const std::optional<Schedule>& schedule = {});
+
+  const OpCall& call() const;
+
+  /// Checks the tensors. If no outputs are given, they are allocated. The calls of one `CompiledOp`
+  /// share its scratch memory, which is safe because a device runs them in order.
+  BoundOp bind(const Named<Tensor>& inputs, std::vector<Tensor> outputs = {}) const;
+  /// Binds and submits, without waiting.
+  std::vector<Tensor> operator()(const Named<Tensor>& inputs) const;
+
+ private:
+  struct State;
+  std::shared_ptr<State> state_;
+};
+
+}  // namespace heddle

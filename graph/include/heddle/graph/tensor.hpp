@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "heddle/runtime/device.hpp"
+#include "heddle/tensor/format.hpp"
+
+namespace heddle {
+
+/// A tensor on a device: a view of a buffer for each plane of its element type.
+class Tensor {
+ public:
+  struct PlaneView {
+    Buffer buffer;
+    View view;
+  };
+
+  /// Over the caller's buffers. Any axis but the last may have any stride.
+  Tensor(TensorType type, std::vector<PlaneView> planes);
+  /// Contiguous, with all planes in one allocation.
+  static Tensor allocate(const Device& device, const TensorType& type);
+  static Tensor upload(const Device& device, const HostTensor& host);
+  /// Follows all earlier submits.
+  HostTensor download(const Device& device) const;
+
+  const TensorType& type() const { return type_; }
+  const std::vector<PlaneView>& planes() const { return planes_; }
+
+  // Views, with no copy. A format's last axis cannot be sliced, and no last axis can move.
+  Tensor slice(size_t axis, int64_t start, int64_t stop) const;
+  Tensor permute(const std::vector<size_t>& order) const;
+
+ private:
+  TensorType type_;
+  std::vector<PlaneView> planes_;
+};
+
+}  // namespace heddle

@@ -1,0 +1,153 @@
+#include "operands.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+#include "heddle/ir/detail/draft.hpp"
+#include "heddle/ir/detail/fail.hpp"
+
+namespace heddle::detail {
+namespace {
+
+/// The IR's side of `contiguous_planes`.
+std::vector<Expr> plane_shape(Builder& builder, const Plane& plane, const Shape& shape) {
+  if (plane.single) return {builder.constant(u32, 1)};
+  std::vector<Expr> sizes;
+  for (const Extent& extent : extents_of(builder, shape)) sizes.push_back(extent.value);
+  for (size_t i = 0; i < plane.block.size() && i < sizes.size(); ++i) {
+    Expr& size = sizes[sizes.size() - 1 - i];
+    size =
+        plane.block[i] == Plane::kWhole ? builder.constant(u32, 1) : ceil_div(size, plane.block[i]);
+  }
+  if (plane.elements_per_block != 1) sizes.back() = sizes.back() * plane.elements_per_block;
+  return sizes;
+}
+
+class MemoryOperands final : public BuildContext {
+ public:
+  MemoryOperands(const OpEntry& op, const OpCall& op_call, const Target& for_target,
+                 const Schedule& chosen, const Layouts& layouts)
+      : BuildContext(op_call, for_target, chosen), op_(op), layouts_(layouts) {}
+
+  Source source(Builder& builder, std::string_view input) const override {
+    const TensorType& type = call.input(input);
+    const Extents shape = extents_of(builder, type.shape);
+    return Source::stored(type.element, shape, planes(builder, input, Access::read));
+  }
+
+  Sink sink(Builder& builder, std::string_view output) const override {
+    const TensorType& type = type_of(output);
+    if (type.element.format() != nullptr)
+      reject("'{}' is {}, so it is written through its planes", output, to_string(type));
+    const Extents shape = extents_of(builder, type.shape);
+    return Sink::stored(shape, planes(builder, output, Access::write)[0]);
+  }
+
+  std::vector<PlaneMemory> planes(Builder& builder, std::string_view operand,
+                                  Access access) const override {
+    if (access != Access::read && std::ranges::count(op_.outputs, operand) == 0)
+      reject("'{}' is not an output", operand);
+    const TensorType& type = type_of(operand);
+    std::vector<PlaneMemory> all;
+    for (const Plane& plane : planes_of(type.element)) {
+      all.push_back(declare(builder, std::string(operand) + plane.suffix, access, plane.type,
+                            plane_shape(builder, plane, type.shape)));
+    }
+    return all;
+  }
+
+ private:
+  const TensorType& type_of(std::string_view operand) const {
+    const auto output = std::ranges::find(op_.outputs, operand);
+    return output != op_.outputs.end() ? call.outputs[output - op_.outputs.begin()]
+                                       : call.input(operand);
+  }
+
+  PlaneMemory declare(Builder& builder, const std::string& name, Access access, Scalar type,
+                      const std::vector<Expr>& shape) const {
+    const PlaneLayout layout = layouts_.contains(name) ? layouts_.at(name) : PlaneLayout{};
+    std::vector<Expr> strides(shape.size());
+    Expr count = builder.constant(u32, 1);
+    for (size_t axis = shape.size(); axis-- > 0;) {
+      const bool implied = layout.stride_multiple == 0 || axis + 1 == shape.size();
+      strides[axis] =
+          implied ? count : builder.param({stride_param(name, axis), u32, layout.stride_multiple});
+      count = implied ? count * shape[axis] : count + (shape[axis] - 1) * strides[axis];
+    }
+    // An operand that is updated in place is asked for twice.
+    std::vector<BufferDecl>& declared = Draft::of(builder).program.buffers;
+    if (const auto found = std::ranges::find(declared, name, &BufferDecl::name);
+        found != declared.end()) {
+      if (found->access != access) found->access = Access::read_write;
+      return {Memory(builder, uint32_t(found - declared.begin())), strides};
+    }
+    return {builder.storage(name, access, type, count).aligned(layout.alignment), strides};
+  }
+
+  const OpEntry& op_;
+  const Layouts& layouts_;
+};
+
+Program derive_program(const OpEntry& op, const BuildContext& context) {
+  Builder builder(op.id);
+  Named<Source> inputs;
+  for (const OperandSpec& input : op.inputs) {
+    if (context.call.has(input.name))
+      inputs.emplace(input.name, context.source(builder, input.name));
+  }
+  const Source result = op.value(inputs, context.call.attributes);
+  copy(result, context.sink(builder, op.outputs[0]));
+  return builder.finish();
+}
+
+}  // namespace
+
+std::string stride_param(std::string_view buffer, size_t axis) {
+  return fmt::format("{}.stride{}", buffer, axis);
+}
+int64_t effective_stride(const View& view, size_t axis) {
+  return view.shape[axis] > 1 ? view.strides[axis] : 0;
+}
+
+PlaneLayout PlaneLayout::of(const Tensor::PlaneView& plane) {
+  const View& view = plane.view;
+  if (view.count() == 0) return {};
+  const uint32_t size = size_of(view.type);
+  PlaneLayout layout{uint32_t(std::gcd(plane.buffer.offset() + uint64_t(view.offset) * size, 16))};
+  if (view.is_contiguous()) return layout;
+  layout.stride_multiple = 16 / size;
+  for (size_t axis = 0; axis + 1 < view.shape.size(); ++axis)
+    layout.stride_multiple =
+        uint32_t(std::gcd(effective_stride(view, axis), layout.stride_multiple));
+  return layout;
+}
+
+void check_addressable(const OpEntry& op, const OpCall& call) {
+  const auto check = [&](const std::string& name, const TensorType& type) {
+    if (type.has_names()) return;
+    const auto too_large = [](const View& view) {
+      return view.count() * size_of(view.type) > UINT32_MAX;
+    };
+    if (type.count() <= UINT32_MAX && std::ranges::none_of(contiguous_planes(type), too_large))
+      return;
+    fail(ErrorKind::unsupported,
+         "{}: '{}' is {}, and an operand holds less than 4 GiB and 2^32 values", op.id, name,
+         to_string(type));
+  };
+  for (const auto& [name, type] : call.inputs) check(name, type);
+  for (size_t i = 0; i < op.outputs.size(); ++i) check(op.outputs[i], call.outputs[i]);
+}
+
+std::vector<Program> build(const OpEntry& op, const OpCall& call, const Target& target,
+                           const Schedule& schedule, const Layouts& layouts) {
+  check_addressable(op, call);
+  const MemoryOperands context(op, call, target, schedule, layouts);
+  try {
+    return op.build ? op.build(context) : std::vector{derive_program(op, context)};
+  } catch (const Error& error) {
+    fail(error.kind(), "{}{}: {}", op.id, op.schedules ? ", schedule " + to_string(schedule) : "",
+         error.what());
+  }
+}
+
+}  // namespace heddle::detail

@@ -1,0 +1,64 @@
+// The loops that the built-in ops are made of, for use in others. Each takes sources and a sink,
+// and sets its builder's workgroup and grid from a schedule that its rule offers.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <vector>
+
+#include "heddle/registry/op.hpp"
+
+namespace heddle {
+
+/// The sizes that a matmul's schedule is chosen for.
+struct MatmulSizes {
+  int64_t batch = 1, m = 1, n = 1, k = 1;
+  bool transpose_b = false;
+  bool batch_invariant = false;  ///< The choice must not depend on `batch` or `m`.
+};
+
+/// Those that fit the target, the rule's choice first. Each is right for any sizes and layout.
+std::vector<Schedule> matmul_schedules(const MatmulSizes& sizes, const Target& target);
+
+/// y[…,M,N] = a[…,M,K] · b[…,K,N], or b[…,N,K] with `transpose_b`. All three have the same batch
+/// axes. Sums are i32 if both operands are integers, and otherwise f32.
+void matmul(const Source& a, const Source& b, bool transpose_b, const Sink& y,
+            const Schedule& schedule);
+
+/// The running state of a softmax: the largest logit so far, and the sum of exp(logit − that).
+struct SoftmaxState {
+  Expr max;
+  Expr sum;
+
+  /// exp(logit − max), and 0 for −inf even when `max` is −inf too.
+  Expr weight(Expr logit) const;
+  SoftmaxState merge(const SoftmaxState& other) const;
+  /// 1 / sum, or 0 if nothing was seen.
+  Expr inverse_sum() const;
+};
+
+std::vector<Schedule> softmax_schedules(int64_t row_length, bool rows_are_contiguous,
+                                        const Target& target);
+
+/// Softmax over each row of a matrix. `y` may be the memory of `x`. If given, `extra_logit(row)`
+/// takes its share of the row but has no place in `y`.
+void softmax(const Source& x, const Sink& y, const Schedule& schedule,
+             const std::function<Expr(Expr row)>& extra_logit = {});
+
+/// Where a score stands.
+struct ScoreSite {
+  Expr batch, head, query, key;
+  Expr position;  ///< The query's place among the keys, an i32.
+};
+
+/// Changes a score after its scale and cap, and before the mask. It returns −inf to hide a key.
+using ScoreHook = std::function<Expr(Expr score, const ScoreSite& site)>;
+/// Makes the hook for one program, asking the context for any operands of its own.
+using ScoreHookMaker = std::function<ScoreHook(Builder& builder)>;
+
+/// The programs of `nn.flash_attention`, for an op with its operands, attributes and schedules.
+/// To make a variant, copy that entry, give it a new id, and have its `build` pass a hook.
+std::vector<Program> flash_attention(const BuildContext& context, const ScoreHookMaker& hook = {});
+
+}  // namespace heddle

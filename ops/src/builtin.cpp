@@ -1,0 +1,68 @@
+#include "builtin.hpp"
+
+#include <algorithm>
+
+#include "heddle/ops/ops.hpp"
+
+namespace heddle {
+
+Registry builtin_ops() {
+  using namespace detail;
+  Registry registry;
+  for (const auto make : {int8_pack_op, int8_unpack_op, quantize_op, dequantize_op, matmul_op,
+                          linear_op, softmax_op, attention_op, flash_attention_op}) {
+    registry.add(make());
+  }
+  return registry;
+}
+
+namespace detail {
+
+void require(bool holds, const OpCall& call, std::string_view operand, std::string_view would_fit) {
+  if (!holds)
+    reject("'{}' is {}, and must be {}", operand, to_string(call.input(operand)), would_fit);
+}
+
+void require_floats(const OpCall& call, std::string_view operand) {
+  require(is_float(call.input(operand).element.scalar()), call, operand,
+          "f32, f16, bf16 or a quantised format");
+}
+
+std::optional<Shape> broadcast_shapes(const Shape& a, const Shape& b) {
+  Shape wide = a.size() >= b.size() ? a : b;
+  const Shape& narrow = a.size() >= b.size() ? b : a;
+  for (size_t i = 0; i < narrow.size(); ++i) {
+    Dim& dim = wide[wide.size() - narrow.size() + i];
+    if (narrow[i].is(1)) continue;
+    if (!dim.is(1) && !dim.may_equal(narrow[i])) return std::nullopt;
+    if (dim.is(1) || !narrow[i].is_named()) dim = narrow[i];
+  }
+  return wide;
+}
+
+bool broadcasts_to(const Shape& from, const Shape& to) {
+  return from.size() <= to.size() &&
+         std::equal(from.rbegin(), from.rend(), to.rbegin(),
+                    [](const Dim& a, const Dim& b) { return a.is(1) || a.may_equal(b); });
+}
+
+int64_t planned_count(std::span<const Dim> dims) {
+  double count = 1;
+  for (const Dim& dim : dims) count *= double(dim.size);
+  return int64_t(std::min(count, double(kMaxDim)));
+}
+
+int64_t broadcast_index(const Shape& from, const Shape& to, int64_t index) {
+  int64_t found = 0;
+  int64_t stride = 1;
+  for (auto source = from.rbegin(), target = to.rbegin(); source != from.rend();
+       ++source, ++target) {
+    if (source->size != 1) found += index % target->size * stride;
+    stride *= source->size;
+    index /= target->size;
+  }
+  return found;
+}
+
+}  // namespace detail
+}  // namespace heddle

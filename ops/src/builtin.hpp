@@ -1,0 +1,39 @@
+// The built-in ops' entries, and what their definitions share.
+#pragma once
+
+#include <cmath>
+#include <string_view>
+
+#include "heddle/ir/detail/fail.hpp"
+#include "heddle/registry/op.hpp"
+
+namespace heddle::detail {
+
+OpEntry int8_pack_op();
+OpEntry int8_unpack_op();
+OpEntry quantize_op();
+OpEntry dequantize_op();
+OpEntry matmul_op();
+OpEntry linear_op();
+OpEntry softmax_op();
+OpEntry attention_op();
+OpEntry flash_attention_op();
+
+inline constexpr double kInfinity = HUGE_VAL;
+
+/// Fails with the operand's name and type, and what would fit.
+void require(bool holds, const OpCall& call, std::string_view operand, std::string_view would_fit);
+/// Requires floats, plain or in a format.
+void require_floats(const OpCall& call, std::string_view operand);
+
+/// As in NumPy. Nothing if the shapes cannot be broadcast.
+std::optional<Shape> broadcast_shapes(const Shape& a, const Shape& b);
+/// Whether `from` broadcasts to `to` without changing it.
+bool broadcasts_to(const Shape& from, const Shape& to);
+/// The product of the sizes that schedules plan for.
+int64_t planned_count(std::span<const Dim> dims);
+
+/// For host references: where element `index` of `to` comes from in `from`, which broadcasts to it.
+int64_t broadcast_index(const Shape& from, const Shape& to, int64_t index);
+
+}  // namespace heddle::detail

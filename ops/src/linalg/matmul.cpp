@@ -1,0 +1,170 @@
+#include <array>
+
+#include "builtin.hpp"
+#include "heddle/ops/parts.hpp"
+
+namespace heddle::detail {
+namespace {
+
+Shape batch_of(const TensorType& type) { return {type.shape.begin(), type.shape.end() - 2}; }
+bool is_byte(const TensorType& type) { return type.element == i8 || type.element == u8; }
+
+std::vector<TensorType> infer(const OpCall& call) {
+  const TensorType& a = call.input("a");
+  const TensorType& b = call.input("b");
+  const bool transposed = call.attributes.flag("transpose_b");
+  require(is_byte(a) || is_float(a.element.scalar()), call, "a",
+          "floats, a quantised format, i8 or u8");
+  require(is_byte(a) ? is_byte(b) : is_float(b.element.scalar()), call, "b",
+          is_byte(a) ? "i8 or u8, as 'a' is" : "floats or a quantised format, as 'a' is");
+  require(a.rank() >= 2, call, "a", "[...,M,K]");
+  const std::string depth = to_string(a.dim(-1));
+  require(b.rank() >= 2 && b.dim(transposed ? -1 : -2).may_equal(a.dim(-1)), call, "b",
+          transposed
+              ? fmt::format("[...,N,{}] to fit 'a' with transpose_b=true", depth)
+              : fmt::format("[...,{0},N] to fit 'a', or [...,N,{0}] with transpose_b=true", depth));
+  std::optional<Shape> shape = broadcast_shapes(batch_of(a), batch_of(b));
+  if (!shape)
+    reject("'b' is {}, and its batch axes must broadcast with the {} of 'a'", to_string(b),
+           to_string(batch_of(a)));
+  shape->insert(shape->end(), {a.dim(-2), b.dim(transposed ? -2 : -1)});
+  return {{is_byte(a) ? i32 : a.element.scalar(), *shape}};
+}
+
+std::vector<Schedule> schedules(const OpCall& call, const Target& target) {
+  const TensorType& y = call.outputs[0];
+  return matmul_schedules(
+      {planned_count(batch_of(y)), y.dim(-2).size, y.dim(-1).size, call.input("a").dim(-1).size,
+       call.attributes.flag("transpose_b"), call.attributes.flag("batch_invariant")},
+      target);
+}
+
+std::vector<Program> build(const BuildContext& context) {
+  Builder builder("linalg.matmul");
+  const Source a = context.source(builder, "a");
+  const Source b = context.source(builder, "b");
+  const Sink y = context.sink(builder);
+  const auto batched = [&](const Source& operand) {
+    Extents shape(y.shape().begin(), y.shape().end() - 2);
+    shape.insert(shape.end(), {operand.extent(-2), operand.extent(-1)});
+    return operand.broadcast(shape);
+  };
+  matmul(batched(a), batched(b), context.call.attributes.flag("transpose_b"), y, context.schedule);
+  return {builder.finish()};
+}
+
+std::vector<Expected> reference(const OpCall& call, const Named<HostTensor>& inputs) {
+  const std::vector<double> a = inputs.at("a").values();
+  const std::vector<double> b = inputs.at("b").values();
+  const TensorType& y = call.outputs[0];
+  const int64_t rows = y.dim(-2).size;
+  const int64_t cols = y.dim(-1).size;
+  const int64_t depth = call.input("a").dim(-1).size;
+  const bool transposed = call.attributes.flag("transpose_b");
+  const bool exact = is_byte(call.input("a"));
+  Expected expected{std::vector<Estimate>(y.count())};
+  std::vector<double> column(depth);
+  for (int64_t batch = 0; batch * rows * cols < y.count(); ++batch) {
+    const int64_t a_start =
+        broadcast_index(batch_of(call.input("a")), batch_of(y), batch) * rows * depth;
+    const int64_t b_start =
+        broadcast_index(batch_of(call.input("b")), batch_of(y), batch) * cols * depth;
+    for (int64_t j = 0; j < cols; ++j) {
+      for (int64_t k = 0; k < depth; ++k)
+        column[k] = b[b_start + (transposed ? j * depth + k : k * cols + j)];
+      for (int64_t i = 0; i < rows; ++i) {
+        const Estimate sum = dot(std::span(a).subspan(a_start + i * depth, depth), column,
+                                 call.input("a").element.scalar());
+        expected.values[(batch * rows + i) * cols + j] =
+            exact ? Estimate(int32_t(int64_t(sum.value))) : sum;
+      }
+    }
+  }
+  return {expected};
+}
+
+std::vector<Case> cases() {
+  const auto all = [](double value) { return data::by_index([value](int64_t) { return value; }); };
+  const Attributes transposed = {{"transpose_b", "true"}};
+  const auto ones_in_blocks = [](int64_t rows) {
+    std::string codes;
+    std::string scales;
+    for (int64_t block = 0; block < rows * 3; ++block) {
+      codes += "01010101010101010101010101010101";
+      scales += "0000803f";
+    }
+    return data::hex({codes, scales});
+  };
+  return {
+      {"golden",
+       {{"a", "f32[2,3]", data::values({1, 2, 3, 4, 5, 6})},
+        {"b", "f32[3,2]", data::values({7, 8, 9, 10, 11, 12})}},
+       {},
+       {data::values({58, 64, 139, 154})}},
+      {"sums are not kept in f16",
+       {{"a", "f16[1,32]", all(64)}, {"b", "f16[32,1]", all(64)}},
+       {{"dtype", "f32"}},
+       {all(131072)}},
+      {"f32 is not narrowed",
+       {{"a", "f32[64,64]", all(1024.5)},
+        {"b", "f32[64,64]", data::by_index([](int64_t i) { return i % 65 == 0 ? 1 : 0; })}},
+       {},
+       {all(1024.5)}},
+      {"K fits the block, not the tile: 1 row",
+       {{"a", "f32[1,48]", all(1)}, {"b", "q8s/b16[64,48]", ones_in_blocks(64)}},
+       transposed,
+       {all(48)}},
+      {"K fits the block, not the tile: 64 rows",
+       {{"a", "f32[64,48]", all(1)}, {"b", "q8s/b16[64,48]", ones_in_blocks(64)}},
+       transposed,
+       {all(48)}},
+      {"an empty sum", {{"a", "f32[2,0]"}, {"b", "f32[0,3]"}}, {}, {all(0)}},
+      {"an empty output", {{"a", "f32[0,4]"}, {"b", "f32[4,3]"}}},
+      {"odd sizes", {{"a", "f32[37,53]"}, {"b", "f32[53,41]"}}},
+      {"odd sizes in f16", {{"a", "f16[5,131]"}, {"b", "f16[67,131]"}}, transposed},
+      {"bf16 by f16", {{"a", "bf16[19,40]"}, {"b", "f16[40,72]"}}},
+      {"broadcast batches", {{"a", "f32[2,1,3,16]"}, {"b", "f32[3,16,5]"}}},
+      {"a named batch of one", {{"a", "f32[3,2,8]"}, {"b", "f32[c,8,4]"}}, {}, {}, {{"c", 1}}},
+      {"named sizes",
+       {{"a", "f32[m,k]"}, {"b", "f32[k,n]"}},
+       {},
+       {},
+       {{"m", 18}, {"k", 21}, {"n", 35}}},
+      {"strided", {{"a", "f16[2,9,24]"}, {"b", "f32[2,24,20]"}}, {}, {}, {}, true},
+      {"i8 by u8",
+       {{"a", "i8[17,70]", data::uniform(-128, 127)}, {"b", "u8[70,33]", data::uniform(0, 255)}}},
+      {"i8 past 2^24",
+       {{"a", "i8[2,2048]", data::uniform(120, 127)},
+        {"b", "i8[3,2048]", data::uniform(-128, -120)}},
+       transposed},
+      {"q4_0 along N", {{"a", "f32[3,19]"}, {"b", "q4_0[19,96]"}}},
+      {"a scheme along N", {{"a", "f32[12,19]"}, {"b", "q4s/b16/f16[19,50]"}}},
+      {"both quantised", {{"a", "q8s/row[10,64]"}, {"b", "q8_0[9,64]"}}, transposed},
+      {"infinities stay in their column",
+       {{"a", "f32[2,5]", data::uniform(1, 2)},
+        {"b", "f32[5,3]", data::by_index([](int64_t i) { return i == 12 ? kInfinity : 1; })}}},
+      {"large tiles",
+       {{"a", "f16[512,24]"}, {"b", "f16[260,24]"}},
+       {{"transpose_b", "true"}, {"dtype", "f32"}}},
+  };
+}
+
+}  // namespace
+
+OpEntry matmul_op() {
+  return {
+      .id = "linalg.matmul",
+      .category = "linalg",
+      .summary =
+          "Multiplies matrices, broadcasting batches as NumPy does. i8 and u8 give exact i32",
+      .inputs = {{"a", "[...,M,K]"}, {"b", "[...,K,N]"}},
+      .attributes = {{"transpose_b", "b is [...,N,K]", "false", {"false", "true"}}},
+      .infer = infer,
+      .build = build,
+      .schedules = schedules,
+      .reference = reference,
+      .cases = cases,
+  };
+}
+
+}  // namespace heddle::detail

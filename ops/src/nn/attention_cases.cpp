@@ -1,0 +1,135 @@
+#include <cfloat>
+
+#include "builtin.hpp"
+#include "nn/attention.hpp"
+
+namespace heddle::detail {
+namespace {
+
+using Inputs = std::vector<Case::Input>;
+
+/// With q = k = 0 a query gets the mean of the values that it sees.
+Inputs level_scores(int queries, const std::vector<double>& v, const Inputs& more = {}) {
+  const CaseData zeros = data::by_index([](int64_t) { return 0; });
+  Inputs inputs = {{"q", fmt::format("f32[1,1,{},4]", queries), zeros},
+                   {"k", fmt::format("f32[1,1,{},4]", v.size()), zeros},
+                   {"v", fmt::format("f32[1,1,{},1]", v.size()), data::values(v)}};
+  inputs.insert(inputs.end(), more.begin(), more.end());
+  return inputs;
+}
+
+/// Queries are large enough to make the weights far from level.
+Inputs random_operands(const std::string& q, const std::string& k, const std::string& v,
+                       const Inputs& more = {}) {
+  Inputs inputs = {{"q", q, data::uniform(-4, 4)}, {"k", k}, {"v", v}};
+  inputs.insert(inputs.end(), more.begin(), more.end());
+  return inputs;
+}
+
+std::vector<Case> golden_cases() {
+  const auto one_live_slot = [](double value, int64_t width) {
+    return data::by_index([=](int64_t i) { return i < width ? value : NAN; });
+  };
+  return {
+      {"golden",
+       {{"q", "f32[1,1,1,1]", data::values({1})},
+        {"k", "f32[1,1,2,1]", data::values({0, std::log(3)})},
+        {"v", "f32[1,1,2,2]", data::values({4, 0, 8, -4})}},
+       {},
+       {data::values({7, -3})}},
+      {"a query sees nothing, by bool",
+       level_scores(2, {1, 3}, {{"mask", "bool[2,2]", data::values({1, 1, 0, 0})}}),
+       {},
+       {data::values({2, 0})}},
+      {"a query sees nothing, by -inf",
+       level_scores(2, {1, 3},
+                    {{"mask", "f32[2,2]", data::values({0, 0, -kInfinity, -kInfinity})}}),
+       {},
+       {data::values({2, 0})}},
+      {"causal bottom_right",
+       level_scores(2, {0, 1, 2, 3, 4}),
+       {{"causal", "bottom_right"}},
+       {data::values({1.5, 2})}},
+      {"causal top_left",
+       level_scores(2, {0, 1, 2, 3, 4}),
+       {{"causal", "top_left"}},
+       {data::values({0, 0.5})}},
+      {"a window of two",
+       level_scores(2, {0, 1, 2, 3, 4}),
+       {{"causal", "bottom_right"}, {"window", "2"}},
+       {data::values({2.5, 3.5})}},
+      {"a finite mask",
+       level_scores(1, {1, 3}, {{"mask", "f32[2]", data::values({-FLT_MAX, -FLT_MAX})}}),
+       {},
+       {data::values({2})}},
+      {"a sink takes its share",
+       level_scores(1, {1, 5}, {{"sinks", "f32[1]", data::values({0})}}),
+       {},
+       {data::values({2})}},
+      {"no keys", level_scores(2, {}), {}, {data::values({0, 0})}},
+      {"stale cache slots",
+       {{"q", "f32[1,1,1,4]"},
+        {"k", "f32[1,1,16,4]", one_live_slot(1, 4)},
+        {"v", "f32[1,1,16,1]", one_live_slot(5, 1)},
+        {"kv_len", "i32[1]", data::values({1})}},
+       {},
+       {data::values({5})}},
+  };
+}
+
+}  // namespace
+
+std::vector<Case> attention_cases() {
+  std::vector<Case> cases = golden_cases();
+  const Attributes bottom_right = {{"causal", "bottom_right"}};
+  const CaseData some_hidden =
+      data::by_index([](int64_t i) { return i % 5 == 1 ? -kInfinity : double(i % 7) - 3; });
+  cases.insert(
+      cases.end(),
+      {
+          {"prefill",
+           random_operands("f32[2,6,37,16]", "f16[2,2,37,16]", "f16[2,2,37,16]"),
+           {{"causal", "true"}}},
+          {"decode", random_operands("f32[1,4,1,32]", "f16[1,1,300,32]", "f16[1,1,300,32]")},
+          {"kv_len is clamped",
+           random_operands("f32[4,2,3,8]", "f32[4,2,20,8]", "f32[4,2,20,8]",
+                           {{"kv_len", "i32[4]", data::values({-5, 2, 13, 1000})}}),
+           bottom_right},
+          {"more queries than keys",
+           random_operands("f32[1,1,40,8]", "f32[1,1,9,8]", "f32[1,1,9,8]"),
+           {{"causal", "top_left"}, {"window", "5"}}},
+          {"a sliding window",
+           random_operands("f32[1,2,50,8]", "f32[1,1,120,8]", "f32[1,1,120,8]"),
+           {{"causal", "bottom_right"}, {"window", "19"}}},
+          {"cap, scale, sinks and mask",
+           random_operands(
+               "f32[2,4,5,8]", "bf16[2,2,21,8]", "bf16[2,2,21,8]",
+               {{"mask", "f16[2,1,5,21]", some_hidden}, {"sinks", "f32[4]", data::uniform(-2, 4)}}),
+           {{"softcap", "3"}, {"scale", "0.7"}}},
+          {"a mask for each head", random_operands("f16[1,4,7,8]", "f16[1,2,11,8]", "f16[1,2,11,8]",
+                                                   {{"mask", "bool[4,1,11]"}})},
+          {"head size 40, values 24",
+           random_operands("f32[1,1,9,40]", "f16[1,1,18,40]", "f16[1,1,18,24]")},
+          {"head size 80", random_operands("f32[1,1,3,80]", "f32[1,1,10,80]", "f32[1,1,10,80]")},
+          {"head size 96, quantised",
+           random_operands("f32[1,2,2,96]", "q8_0[1,1,19,96]", "q4_0[1,1,19,32]")},
+          {"head size 256", random_operands("f32[1,1,2,256]", "f16[1,1,9,256]", "f16[1,1,9,256]")},
+          {"odd head sizes in schemes",
+           random_operands("f32[1,2,4,13]", "q8s/row[1,2,10,13]", "q4s/b4/f16[1,2,10,7]")},
+          {"named sizes",
+           random_operands("f32[b,h,s,d]", "f16[b,g,t,d]", "f16[b,g,t,e]", {{"mask", "f32[s,t]"}}),
+           bottom_right,
+           {},
+           {{"b", 2}, {"h", 4}, {"g", 2}, {"s", 3}, {"t", 30}, {"d", 10}, {"e", 6}}},
+          {"strided",
+           random_operands("f16[1,2,6,8]", "f16[1,2,13,8]", "f16[1,2,13,8]"),
+           {{"batch_invariant", "true"}},
+           {},
+           {},
+           true},
+          {"no queries", random_operands("f32[1,2,0,8]", "f32[1,2,5,8]", "f32[1,2,5,8]")},
+      });
+  return cases;
+}
+
+}  // namespace heddle::detail

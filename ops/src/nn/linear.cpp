@@ -1,0 +1,173 @@
+#include <numbers>
+
+#include "builtin.hpp"
+#include "heddle/ops/parts.hpp"
+
+namespace heddle::detail {
+namespace {
+
+std::vector<TensorType> infer(const OpCall& call) {
+  for (const auto& input : call.inputs) require_floats(call, input.first);
+  const TensorType& x = call.input("x");
+  const TensorType& w = call.input("w");
+  require(x.rank() >= 1, call, "x", "[...,K]");
+  require(w.rank() == 2 && w.dim(1).may_equal(x.dim(-1)), call, "w",
+          fmt::format("[N,{}] to fit 'x', which is {}", to_string(x.dim(-1)), to_string(x)));
+  TensorType y{x.element.scalar(), x.shape};
+  y.shape.back() = w.dim(0);
+  if (call.has("bias"))
+    require(call.input("bias").rank() == 1 && call.input("bias").dim(0).may_equal(w.dim(0)), call,
+            "bias", fmt::format("[{}], a value for each row of 'w'", to_string(w.dim(0))));
+  if (call.has("residual"))
+    require(broadcasts_to(call.input("residual").shape, y.shape), call, "residual",
+            to_string(y.shape) + ", as the output is, or broadcast to that");
+  return {y};
+}
+
+std::vector<Schedule> schedules(const OpCall& call, const Target& target) {
+  const TensorType& x = call.input("x");
+  const int64_t rows = planned_count(std::span(x.shape).first(x.rank() - 1));
+  return matmul_schedules({1, rows, call.input("w").dim(0).size, x.dim(-1).size, true,
+                           call.attributes.flag("batch_invariant")},
+                          target);
+}
+
+Expr activate(std::string_view activation, Expr x) {
+  if (activation == "relu") return select(x < 0, 0.0F, x);
+  if (activation == "gelu") return x * 0.5 * (erf(x * std::sqrt(0.5)) + 1);
+  if (activation == "gelu_tanh")
+    return x * 0.5 * (tanh(x * (x * x * 0.044715 + 1) * std::sqrt(2 / std::numbers::pi)) + 1);
+  if (activation != "silu") return x;
+  // The exponent is never positive, so nothing overflows.
+  const Expr decay = exp(-abs(x));
+  return select(x < 0, x * decay, x) / (decay + 1);
+}
+
+std::vector<Program> build(const BuildContext& context) {
+  Builder builder("nn.linear");
+  const Source x = context.source(builder, "x");
+  const Source w = context.source(builder, "w");
+  const auto addend = [&](std::string_view operand) {
+    const Extents shape = extents_of(builder, context.call.outputs[0].shape);
+    return context.call.has(operand)
+               ? std::optional(context.source(builder, operand).broadcast(shape))
+               : std::nullopt;
+  };
+  const std::optional<Source> bias = addend("bias");
+  const std::optional<Source> residual = addend("residual");
+  const Sink y = context.sink(builder).map([&](Expr value, const Coords& at) {
+    if (bias) value = value + cast(f32, bias->at(at));
+    value = activate(context.call.attributes.text("activation"), value);
+    return residual ? value + cast(f32, residual->at(at)) : value;
+  });
+  matmul(x.rows(), w, true, y.rows(), context.schedule);
+  return {builder.finish()};
+}
+
+Estimate activate_on_host(std::string_view activation, Estimate x) {
+  if (activation == "relu") return {x.value < 0 ? 0 : x.value, x.error};
+  if (activation == "gelu") return 0.5 * x * (1 + erf(x * rounded(1 / std::numbers::sqrt2)));
+  if (activation == "gelu_tanh")
+    return 0.5 * x *
+           (1 + tanh(rounded(std::numbers::sqrt2 * std::numbers::inv_sqrtpi) *
+                     (x + rounded(0.044715) * x * x * x)));
+  if (activation != "silu") return x;
+  return x.value < 0 ? x * exp(x) / (1 + exp(x)) : x / (1 + exp(0 - x));
+}
+
+std::vector<Expected> reference(const OpCall& call, const Named<HostTensor>& inputs) {
+  Named<std::vector<double>> values;
+  for (const auto& [name, tensor] : inputs) values[name] = tensor.values();
+  const std::span<const double> x = values["x"];
+  const std::span<const double> w = values["w"];
+  const TensorType& y = call.outputs[0];
+  const int64_t cols = y.dim(-1).size;
+  const int64_t depth = call.input("x").dim(-1).size;
+  Expected expected;
+  for (int64_t i = 0; i < y.count(); ++i) {
+    Estimate value = dot(x.subspan(i / cols * depth, depth), w.subspan(i % cols * depth, depth),
+                         call.input("x").element.scalar());
+    if (call.has("bias")) value = value + values["bias"][i % cols];
+    value = activate_on_host(call.attributes.text("activation"), value);
+    if (call.has("residual"))
+      value = value + values["residual"][broadcast_index(call.input("residual").shape, y.shape, i)];
+    expected.values.push_back(value);
+  }
+  return {expected};
+}
+
+std::vector<Case> cases() {
+  std::vector<Case> all = {
+      {"golden",
+       {{"x", "f32[1,2]", data::values({1, 2})},
+        {"w", "f32[3,2]", data::values({1, 1, -2, -1, 0.5, 3})},
+        {"bias", "f32[3]", data::values({1, 1, -0.5})},
+        {"residual", "f32[1,3]", data::values({10, 20, 30})}},
+       {{"activation", "relu"}},
+       {data::values({14, 20, 36})}},
+      {"one vector", {{"x", "f16[96]"}, {"w", "q4_0[35,96]"}, {"bias", "f16[35]"}}},
+      {"leading axes",
+       {{"x", "f32[2,3,5,64]"}, {"w", "q8_0[20,64]"}, {"residual", "bf16[5,20]"}},
+       {{"activation", "silu"}}},
+      {"named rows", {{"x", "f32[m<=40,128]"}, {"w", "q4_0[24,128]"}}, {}, {}, {{"m", 3}}},
+      {"named depth",
+       {{"x", "f32[m,k]"}, {"w", "q4_0[n,k]"}, {"bias", "f32[n]"}},
+       {},
+       {},
+       {{"m", 2}, {"k", 160}, {"n", 19}}},
+      {"strided",
+       {{"x", "f32[5,64]"}, {"w", "q4_0[17,64]"}, {"bias", "f16[17]"}, {"residual", "f32[5,17]"}},
+       {{"dtype", "f16"}},
+       {},
+       {},
+       true},
+      {"batch invariant",
+       {{"x", "f32[2,72]"}, {"w", "bf16[10,72]"}},
+       {{"batch_invariant", "true"}}},
+      {"a long row", {{"x", "f32[1,2112]"}, {"w", "q4_0[9,2112]"}}, {{"precision", "fast"}}},
+      {"an empty sum", {{"x", "f32[2,0]"}, {"w", "q8s/row[3,0]"}, {"bias", "f32[3]"}}},
+  };
+  // With one term in each sum the bound is tight, and the inputs run from tiny to saturating.
+  const CaseData sweep = data::by_index(
+      [](int64_t i) { return (i % 2 == 0 ? 1 : -1) * std::exp2(double(i) / 4 - 8); });
+  for (const std::string activation : {"relu", "gelu", "gelu_tanh", "silu"}) {
+    all.push_back({activation,
+                   {{"x", "f32[1,1]", data::values({1})}, {"w", "f32[64,1]", sweep}},
+                   {{"activation", activation}}});
+  }
+  // Few rows and many take turns, and the schemes' rows end in a short block and a short word.
+  int turn = 0;
+  for (const std::string format : {"q4_0", "q8_0", "q8s/row", "q8f/b16/f16", "q4s/b32/f16",
+                                   "q4f/b12", "q2s/b64", "q2f", "f16"}) {
+    const int depth = format.ends_with("_0") ? 224 : turn % 3 == 0 ? 101 : 168;
+    all.push_back({format,
+                   {{"x", fmt::format("f32[{},{}]", turn++ % 2 == 0 ? 21 : 3, depth)},
+                    {"w", fmt::format("{}[43,{}]", format, depth)}}});
+  }
+  return all;
+}
+
+}  // namespace
+
+OpEntry linear_op() {
+  return {
+      .id = "nn.linear",
+      .category = "nn",
+      .summary = "activation(x w^T + bias) + residual in one kernel, decoding w in registers",
+      .inputs = {{"x", "[...,K]"},
+                 {"w", "[N,K], in any format"},
+                 {"bias", "[N]", true},
+                 {"residual", "[...,N]", true}},
+      .attributes = {{"activation",
+                      "applied after the bias",
+                      "none",
+                      {"none", "relu", "gelu", "gelu_tanh", "silu"}}},
+      .infer = infer,
+      .build = build,
+      .schedules = schedules,
+      .reference = reference,
+      .cases = cases,
+  };
+}
+
+}  // namespace heddle::detail

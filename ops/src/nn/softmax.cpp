@@ -1,0 +1,117 @@
+#include <cfloat>
+
+#include "builtin.hpp"
+#include "heddle/ops/parts.hpp"
+#include "nn/softmax_reference.hpp"
+
+namespace heddle::detail {
+namespace {
+
+size_t axis_of(const OpCall& call) {
+  const auto rank = int64_t(call.input("x").rank());
+  const int64_t axis = call.attributes.integer("axis");
+  require(rank > 0, call, "x", "a tensor with at least one axis");
+  if (axis < -rank || axis >= rank)
+    reject("axis is {}, and for {} must be from {} to {}", axis, to_string(call.input("x")), -rank,
+           rank - 1);
+  return size_t(axis < 0 ? axis + rank : axis);
+}
+
+/// The tensor with `axis` last, as a matrix.
+template <class Tensor>
+Tensor along(const Tensor& tensor, size_t axis) {
+  if (axis + 1 == tensor.shape().size()) return tensor.rows();
+  Extents shape = tensor.shape();
+  std::swap(shape[axis], shape.back());
+  return tensor
+      .view(
+          shape,
+          [axis](Coords at) {
+            std::swap(at[axis], at.back());
+            return at;
+          },
+          false)
+      .rows();
+}
+
+std::vector<Program> build(const BuildContext& context) {
+  Builder builder("nn.softmax");
+  const Source x = along(context.source(builder, "x"), axis_of(context.call));
+  softmax(x, along(context.sink(builder), axis_of(context.call)), context.schedule);
+  return {builder.finish()};
+}
+
+std::vector<Expected> reference(const OpCall& call, const Named<HostTensor>& inputs) {
+  const std::vector<double> x = inputs.at("x").values();
+  const Shape& shape = call.input("x").shape;
+  const size_t axis = axis_of(call);
+  const auto length = size_t(shape[axis].size);
+  const auto stride = size_t(planned_count(std::span(shape).subspan(axis + 1)));
+  Expected expected{std::vector<Estimate>(x.size())};
+  for (size_t row = 0; row * length < x.size(); ++row) {
+    const size_t first = row / stride * stride * length + row % stride;
+    std::vector<Estimate> logits;
+    for (size_t i = 0; i < length; ++i) logits.emplace_back(x[first + i * stride]);
+    const std::vector<Estimate> weights = softmax_on_host(logits);
+    for (size_t i = 0; i < length; ++i) expected.values[first + i * stride] = weights[i];
+  }
+  return {expected};
+}
+
+std::vector<Case> cases() {
+  const CaseData wide = data::uniform(-8, 8);
+  return {
+      {"golden",
+       {{"x", "f32[2,2]", data::values({0, std::log(3), 5, 5})}},
+       {},
+       {data::values({0.25, 0.75, 0.5, 0.5})}},
+      {"a row of -inf",
+       {{"x", "f32[2,3]",
+         data::values({-kInfinity, -kInfinity, -kInfinity, -kInfinity, 7, -kInfinity})}},
+       {},
+       {data::values({0, 0, 0, 0, 1, 0})}},
+      {"huge logits",
+       {{"x", "f32[2,2]", data::values({-FLT_MAX, -FLT_MAX, FLT_MAX, -FLT_MAX})}},
+       {},
+       {data::values({0.5, 0.5, 1, 0})}},
+      {"NaN stays in its row", {{"x", "f32[2,3]", data::values({1, NAN, 2, 1, 2, 3})}}},
+      {"short rows", {{"x", "f32[301,3]", wide}}},
+      {"long rows", {{"x", "f32[3,2052]", wide}}},
+      {"f16", {{"x", "f16[2,7,77]", wide}}},
+      {"the middle axis", {{"x", "bf16[3,17,12]", wide}}, {{"axis", "1"}, {"dtype", "f32"}}},
+      {"the first axis", {{"x", "f32[20,2,5]", wide}}, {{"axis", "-3"}}},
+      {"named", {{"x", "f32[m,n]", wide}}, {}, {}, {{"m", 9}, {"n", 130}}},
+      {"strided", {{"x", "f16[4,5,24]", wide}}, {}, {}, {}, true},
+      {"quantised", {{"x", "q8_0[3,64]", wide}}},
+      {"empty", {{"x", "f32[4,0]"}}},
+  };
+}
+
+}  // namespace
+
+OpEntry softmax_op() {
+  return {
+      .id = "nn.softmax",
+      .category = "nn",
+      .summary = "Softmax along an axis. A row of -inf gives zeros",
+      .inputs = {{"x", "floats"}},
+      .attributes = {{"axis", "negative counts from the last", "-1"}},
+      .infer =
+          [](const OpCall& call) {
+            require_floats(call, "x");
+            axis_of(call);
+            return std::vector{TensorType{call.input("x").element.scalar(), call.input("x").shape}};
+          },
+      .build = build,
+      .schedules =
+          [](const OpCall& call, const Target& target) {
+            const size_t axis = axis_of(call);
+            return softmax_schedules(call.input("x").shape[axis].size,
+                                     axis + 1 == call.input("x").rank(), target);
+          },
+      .reference = reference,
+      .cases = cases,
+  };
+}
+
+}  // namespace heddle::detail

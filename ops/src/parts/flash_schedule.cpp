@@ -1,0 +1,135 @@
+#include "parts/flash_schedule.hpp"
+
+#include "builtin.hpp"
+#include "parts/panel.hpp"
+#include "parts/settings.hpp"
+
+namespace heddle::detail {
+namespace {
+
+constexpr int64_t kLargestHeldHead = 128;
+constexpr int64_t kLargestStagedHead = 1024;
+
+class FlashRule {
+ public:
+  FlashRule(const OpCall& call, const Target& target)
+      : target_(target),
+        head_(call.input("q").dim(3)),
+        value_size_(call.input("v").dim(3).is_named() ? 64 : call.input("v").dim(3).size) {
+    // These sizes put a row's keys in the same order whatever the batch is.
+    if (call.attributes.flag("batch_invariant")) return;
+    const Shape& q = call.input("q").shape;
+    const Shape& k = call.input("k").shape;
+    rows_ = std::max<int64_t>(q[2].size * divide_up(q[1].size, std::max<int64_t>(k[1].size, 1)), 1);
+    matrices_ = std::max<int64_t>(q[0].size * k[1].size, 1);
+    keys_ = k[2].size;
+  }
+
+  bool is_decoding() const { return rows_ < lanes_of(target_) && rows_ <= 16; }
+
+  /// Each lane owns rows, and all lanes read the same keys and values: the cheap loads of a CPU.
+  FlashSchedule lanes_on_rows() const {
+    const uint32_t lanes = lanes_of(target_);
+    const bool hold = !head_.is_named() && head_.size <= kLargestHeldHead;
+    const bool small = hold && head_.size <= 64 && value_size_ <= 64 && rows_ > lanes;
+    return split({small ? 2 * lanes : lanes, 1, 8, values(8, 128), lanes, 1, false, hold});
+  }
+
+  /// Too few rows to go round, so lanes take keys for the scores and columns for the output.
+  FlashSchedule lanes_on_keys() const {
+    const uint32_t lanes = lanes_of(target_);
+    const FlashSchedule direct{
+        covering(rows_, 1, 4),         1, target_.cpu_class ? 2 * lanes : lanes,
+        values(2 * lanes, 16 * lanes), 1, lanes};
+    return split(target_.cpu_class ? direct : staged_if_it_fits(direct));
+  }
+
+  /// The usual shape on a GPU: four teams share tiles of keys and values.
+  FlashSchedule tiles() const {
+    for (const uint32_t rows : {16, 8, 4}) {
+      for (const uint32_t keys : {32, 16}) {
+        const FlashSchedule schedule = staged_if_it_fits({rows, 4, keys, values(8, 128), 4, 8});
+        if (schedule.staged && (rows == 4 || 2 * rows < rows_) && rows * schedule.values <= 1024)
+          return split(schedule);
+      }
+    }
+    return split({4, 4, 16, values(8, 128), 4, 8});
+  }
+
+ private:
+  /// The head's values in the fewest equal pieces of at most `most`, each a multiple of `unit`.
+  uint32_t values(uint32_t unit, uint32_t most) const {
+    const int64_t size = std::max<int64_t>(value_size_, 1);
+    return uint32_t(divide_up(divide_up(size, divide_up(size, most)), unit) * unit);
+  }
+
+  FlashSchedule staged_if_it_fits(FlashSchedule schedule) const {
+    const int64_t depth = divide_up(head_.size, FlashSchedule::kDepth) * FlashSchedule::kDepth;
+    const uint64_t bytes =
+        Panel::staged_bytes(schedule.rows * schedule.teams + schedule.keys, depth) +
+        Panel::staged_bytes(schedule.keys, schedule.values);
+    // Emulated shuffles take a word for each invocation.
+    schedule.staged = !head_.is_named() && head_.size > 0 && head_.size <= kLargestStagedHead &&
+                      bytes + uint64_t{4} * schedule.threads() <= target_.max_workgroup_bytes;
+    return schedule;
+  }
+
+  FlashSchedule split(FlashSchedule schedule) const {
+    constexpr int64_t kFewestKeys = 128;
+    const double groups =
+        double(matrices_) * double(divide_up(rows_, int64_t{schedule.rows} * schedule.teams));
+    const auto wanted = int64_t(std::ceil(4 * target_.compute_units / groups));
+    schedule.splits = uint32_t(std::clamp<int64_t>(std::min(wanted, keys_ / kFewestKeys), 1, 64));
+    return schedule;
+  }
+
+  const Target& target_;
+  Dim head_;
+  int64_t value_size_;
+  int64_t rows_ = 64, matrices_ = 1, keys_ = 0;
+};
+
+}  // namespace
+
+FlashSchedule FlashSchedule::from(const Schedule& schedule, const OpCall& call) {
+  const FlashSchedule flash{
+      power_of_two(schedule, "rows", 128),    power_of_two(schedule, "teams", 32),
+      power_of_two(schedule, "keys", 256),    setting(schedule, "values", 1, 1024),
+      power_of_two(schedule, "down", 128),    power_of_two(schedule, "across", 128),
+      setting(schedule, "staged", 0, 1) != 0, setting(schedule, "hold", 0, 1) != 0,
+      setting(schedule, "splits", 1, 256)};
+  if (flash.rows < flash.down || flash.keys < flash.across || flash.values % flash.across != 0)
+    reject("down must divide rows, and across must divide keys and values");
+  const Dim& head = call.input("q").dim(3);
+  if ((flash.hold || flash.staged) && (head.is_named() || head.size > kLargestStagedHead))
+    reject("hold and staged need a constant head size of at most {}", kLargestStagedHead);
+  limit_unrolling(uint64_t{flash.rows} * flash.keys *
+                  (flash.values + (flash.hold ? head.size : 0)) / flash.down / flash.across);
+  return flash;
+}
+
+Schedule FlashSchedule::to_schedule() const {
+  return {"flash",
+          {{"rows", rows},
+           {"teams", teams},
+           {"keys", keys},
+           {"values", values},
+           {"down", down},
+           {"across", across},
+           {"staged", staged ? 1 : 0},
+           {"hold", hold ? 1 : 0},
+           {"splits", splits}}};
+}
+
+std::vector<Schedule> flash_schedules(const OpCall& call, const Target& target) {
+  const FlashRule rule(call, target);
+  FlashSchedule best = rule.is_decoding() ? rule.lanes_on_keys()
+                       : target.cpu_class ? rule.lanes_on_rows()
+                                          : rule.tiles();
+  FlashSchedule resplit = best;
+  resplit.splits = best.splits == 1 ? 3 : 1;
+  return {best.to_schedule(), rule.lanes_on_rows().to_schedule(),
+          rule.lanes_on_keys().to_schedule(), rule.tiles().to_schedule(), resplit.to_schedule()};
+}
+
+}  // namespace heddle::detail

@@ -1,0 +1,143 @@
+#include "parts/matmul_loops.hpp"
+#include "parts/settings.hpp"
+
+namespace heddle::detail {
+namespace {
+
+Expr add_product(Expr sum, Expr a, Expr b) {
+  if (sum.empty()) return in_order(a * b);
+  return in_order(a.type() == f32 ? fma(a, b, sum) : a * b + sum);
+}
+
+class RowsLoop {
+ public:
+  RowsLoop(const Product& product, const RowsSchedule& schedule)
+      : product_(product), schedule_(schedule), builder_(product.a.builder()) {
+    const uint32_t groups = schedule.threads / schedule.lanes;
+    builder_.set_workgroup({schedule.threads});
+    builder_.grid(ceil_div(product.y.extent(1).value, groups * schedule.n),
+                  ceil_div(product.y.extent(0).value, schedule.m), 0);
+    // Lanes that share sums are neighbours, and neighbouring groups read neighbouring weights.
+    lane_ = (builder_.local_index() % schedule.lanes).named("lane");
+    const Expr group = builder_.local_index() / schedule.lanes;
+    first_row_ = (builder_.group_id(1) * schedule.m).named("first_row");
+    first_col_ = (builder_.group_id(0) * (groups * schedule.n) +
+                  group * (product.transpose_b ? 1 : schedule.n))
+                     .named("first_col");
+    col_step_ = product.transpose_b ? groups : 1;
+    for (uint32_t i = 0; i < schedule.m * schedule.n; ++i)
+      sums_.push_back(builder_.var(builder_.constant(product.sum_type, 0), "sum"));
+  }
+
+  void run() {
+    const Extent& depth = product_.a.extent(1);
+    const Expr whole = depth.value / schedule_.step * schedule_.step;
+    sweep(builder_.constant(u32, 0), whole, schedule_.step);
+    if (const uint32_t tail = depth.common_run(schedule_.step); tail < schedule_.step)
+      sweep(whole, depth.value, tail);
+    builder_.region("store", [&] { store(); });
+  }
+
+ private:
+  void sweep(Expr start, Expr end, uint32_t step) {
+    builder_.loop(
+        start + lane_ * step, end, schedule_.lanes * step,
+        [&](Expr k) { accumulate(k.named("k"), step); }, Unroll::never);
+  }
+
+  /// For each of the lane's columns, its `step` weights from `k` on.
+  std::vector<std::vector<Codes>> load_weights(Expr k, uint32_t step) const {
+    std::vector<std::vector<Codes>> weights(schedule_.n, std::vector<Codes>(1));
+    for (uint32_t j = 0; product_.transpose_b && j < schedule_.n; ++j) {
+      weights[j] = product_.b.load_codes(
+          {min(first_col_ + j * col_step_, product_.b.extent(0).value - 1), k}, step);
+    }
+    for (uint32_t i = 0; !product_.transpose_b && i < step; ++i) {
+      const std::vector<Expr> across = product_.b.load_padded({k + i, first_col_}, schedule_.n);
+      for (uint32_t j = 0; j < schedule_.n; ++j) weights[j][0].codes.push_back(across[j]);
+    }
+    return weights;
+  }
+
+  void accumulate(Expr k, uint32_t step) {
+    const Scalar type = product_.sum_type;
+    const uint32_t n = schedule_.n;
+    std::vector<Expr> rows;
+    for (uint32_t i = 0; i < schedule_.m; ++i) {
+      rows.push_back(cast(
+          type,
+          pack(product_.a.load({min(first_row_ + i, product_.a.extent(0).value - 1), k}, step))));
+    }
+    const std::vector<std::vector<Codes>> weights = load_weights(k, step);
+    std::vector<Expr> sums;
+    for (const Var& sum : sums_) sums.push_back(sum.get());
+
+    uint32_t done = 0;
+    for (size_t piece = 0; piece < weights[0].size(); ++piece) {
+      // Codes are summed first and scaled once.
+      const bool scaled = !weights[0][piece].scale.empty();
+      std::vector<Expr> partial = scaled ? std::vector<Expr>(sums.size()) : sums;
+      const auto length = uint32_t(weights[0][piece].codes.size());
+      for (uint32_t at = 0; at < length; ++at) {
+        for (uint32_t s = 0; s < sums.size(); ++s)
+          partial[s] = add_product(partial[s], rows[s / n][done + at],
+                                   cast(type, weights[s % n][piece].codes[at]));
+      }
+      for (uint32_t s = 0; s < sums.size(); ++s) {
+        const Codes& codes = weights[s % n][piece];
+        sums[s] = scaled ? add_product(sums[s], partial[s], codes.scale) : partial[s];
+        if (!codes.offset.empty())
+          sums[s] = add_product(sums[s], total(rows[s / n], done, length), codes.offset);
+      }
+      done += length;
+    }
+    for (size_t s = 0; s < sums.size(); ++s) sums_[s].set(sums[s]);
+  }
+
+  static Expr total(Expr values, uint32_t first, uint32_t count) {
+    Expr sum = values[first];
+    for (uint32_t i = 1; i < count; ++i) sum = sum + values[first + i];
+    return sum;
+  }
+
+  void store() {
+    std::vector<Expr> sums;
+    for (const Var& sum : sums_) sums.push_back(reduce_add(sum.get(), schedule_.lanes));
+    const uint32_t run = product_.transpose_b ? 1 : schedule_.n;
+    builder_.if_(lane_ == 0, [&] {
+      for (uint32_t s = 0; s < sums.size(); s += run) {
+        product_.y.store_clipped(
+            {first_row_ + s / schedule_.n, first_col_ + s % schedule_.n * col_step_},
+            std::span(sums).subspan(s, run));
+      }
+    });
+  }
+
+  const Product& product_;
+  RowsSchedule schedule_;
+  Builder& builder_;
+  Expr lane_, first_row_, first_col_;
+  uint32_t col_step_;
+  std::vector<Var> sums_;
+};
+
+}  // namespace
+
+RowsSchedule RowsSchedule::from(const Schedule& schedule) {
+  const uint32_t threads = power_of_two(schedule, "threads", 1024);
+  const RowsSchedule rows{threads, power_of_two(schedule, "lanes", threads),
+                          setting(schedule, "m", 1, 32), power_of_two(schedule, "n", 32),
+                          power_of_two(schedule, "step", 256)};
+  limit_unrolling(uint64_t{rows.m} * rows.n * rows.step);
+  return rows;
+}
+
+Schedule RowsSchedule::to_schedule() const {
+  return {"rows", {{"threads", threads}, {"lanes", lanes}, {"m", m}, {"n", n}, {"step", step}}};
+}
+
+void multiply_rows(const Product& product, const RowsSchedule& schedule) {
+  RowsLoop(product, schedule).run();
+}
+
+}  // namespace heddle::detail

@@ -1,0 +1,74 @@
+#include "parts/scoring.hpp"
+
+#include "builtin.hpp"
+
+namespace heddle::detail {
+
+AttentionOptions::AttentionOptions(const OpCall& call) : softcap(call.attributes.real("softcap")) {
+  const std::string& alignment = call.attributes.text("causal");
+  if (alignment == "true" &&
+      (call.has("kv_len") || call.input("q").dim(2) != call.input("k").dim(2))) {
+    reject(
+        "causal=true is ambiguous unless there are as many queries as keys and no kv_len. Use "
+        "top_left or bottom_right");
+  }
+  if (alignment != "none" && alignment != "false")
+    causal = alignment == "bottom_right" ? Causal::bottom_right : Causal::top_left;
+  if (call.attributes.has("scale")) scale = call.attributes.real("scale");
+  if (softcap < 0) reject("softcap is {}, and must be positive, or 0 for none", softcap);
+  const int64_t width = call.attributes.integer("window");
+  if (width < 0 || width > kMaxDim)
+    reject("window is {}, and must be from 1 to {}, or 0 for none", width, kMaxDim);
+  if (width > 0 && causal == Causal::none)
+    reject("window needs causal=top_left or causal=bottom_right");
+  window = uint32_t(width);
+}
+
+Scoring::Scoring(const BuildContext& context, Builder& builder, const ScoreHookMaker& hook)
+    : builder_(builder), options_(context.call) {
+  const Shape& q = context.call.input("q").shape;
+  const Extents scores = extents_of(builder, {q[0], q[1], q[2], context.call.input("k").dim(2)});
+  queries_ = scores[2].value;
+  keys_ = scores[3].value;
+  scale_ = options_.scale ? builder.constant(f32, *options_.scale)
+                          : rsqrt(cast(f32, max(Extent::of(builder, q[3]).value, 1)));
+  if (context.call.has("mask")) mask_ = context.source(builder, "mask").broadcast(scores);
+  if (context.call.has("kv_len")) kv_len_ = context.source(builder, "kv_len");
+  if (hook) hook_ = hook(builder);
+}
+
+Expr Scoring::key_count(Expr batch) const {
+  return kv_len_ ? min(bitcast(u32, max(kv_len_->at({batch}), 0)), keys_) : keys_;
+}
+
+std::pair<Expr, Expr> Scoring::visible(Expr query, Expr key_count) const {
+  const Expr zero = builder_.constant(u32, 0);
+  if (options_.causal == Causal::none) return {zero, key_count};
+  // One past the query's position, which under bottom_right may lie before the first key.
+  const Expr end = options_.causal == Causal::top_left
+                       ? query + 1
+                       : max(query + 1 + key_count, queries_) - queries_;
+  return {options_.window == 0 ? zero : end - min(end, options_.window), min(end, key_count)};
+}
+
+Expr Scoring::logit(Expr product, ScoreSite site, Expr key_count) const {
+  const auto [first, end] = visible(site.query, key_count);
+  Expr seen = first <= site.key && site.key < end;
+  site.key = min(site.key, keys_ - 1);
+  Expr score = product * scale_;
+  if (options_.softcap != 0) score = tanh(score / options_.softcap) * options_.softcap;
+  if (hook_) {
+    site.position =
+        bitcast(i32, options_.causal == Causal::bottom_right ? site.query + key_count - queries_
+                                                             : site.query);
+    score = hook_(score, site);
+  }
+  if (mask_) {
+    const Expr entry = mask_->at({site.batch, site.head, site.query, site.key});
+    if (entry.type() != boolean) score = score + cast(f32, entry);
+    seen = seen && (entry.type() == boolean ? entry : cast(f32, entry) != -kInfinity);
+  }
+  return select(seen, score, -kInfinity);
+}
+
+}  // namespace heddle::detail

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <optional>
+#include <utility>
+
+#include "heddle/ops/parts.hpp"
+
+namespace heddle::detail {
+
+enum class Causal : uint8_t { none, top_left, bottom_right };
+
+/// The attributes of attention, checked.
+struct AttentionOptions {
+  explicit AttentionOptions(const OpCall& call);
+
+  Causal causal = Causal::none;
+  std::optional<double> scale;  ///< By default 1/√D.
+  double softcap = 0;
+  uint32_t window = 0;
+};
+
+/// Which keys a query sees, and what its products with them become, within one program.
+class Scoring {
+ public:
+  Scoring(const BuildContext& context, Builder& builder, const ScoreHookMaker& hook = {});
+
+  /// `kv_len`, clamped to the cache.
+  Expr key_count(Expr batch) const;
+  /// The keys [first, end) that a query may see. Both grow with the query.
+  std::pair<Expr, Expr> visible(Expr query, Expr key_count) const;
+  /// The logit for q·k, or −inf. The key may lie past the end.
+  Expr logit(Expr product, ScoreSite site, Expr key_count) const;
+
+ private:
+  Builder& builder_;
+  AttentionOptions options_;
+  Expr queries_, keys_, scale_;
+  std::optional<Source> mask_, kv_len_;
+  ScoreHook hook_;
+};
+
+}  // namespace heddle::detail

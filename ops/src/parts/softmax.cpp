@@ -1,0 +1,74 @@
+#include "builtin.hpp"
+#include "heddle/ops/parts.hpp"
+#include "parts/settings.hpp"
+
+namespace heddle {
+
+using namespace detail;
+
+// Subtracting before any scaling keeps a logit as low as -FLT_MAX finite.
+Expr SoftmaxState::weight(Expr logit) const {
+  return exp(logit - select(max == -kInfinity, 0.0F, max));
+}
+
+SoftmaxState SoftmaxState::merge(const SoftmaxState& other) const {
+  SoftmaxState merged{heddle::max(max, other.max)};
+  merged.sum = sum * merged.weight(max) + other.sum * merged.weight(other.max);
+  return merged;
+}
+
+Expr SoftmaxState::inverse_sum() const { return select(sum == 0, 0.0F, 1 / sum); }
+
+std::vector<Schedule> softmax_schedules(int64_t row_length, bool rows_are_contiguous,
+                                        const Target& target) {
+  const auto schedule = [](uint32_t threads, uint32_t lanes) {
+    return Schedule{"rows", {{"threads", threads}, {"lanes", lanes}}};
+  };
+  const uint32_t threads = target.cpu_class ? lanes_of(target) : 128;
+  const Schedule shared = schedule(threads, covering(row_length / 8, 2, threads));
+  const Schedule alone = schedule(threads, 1);
+  if (rows_are_contiguous) return {shared, alone, schedule(128, 128)};
+  return {alone, shared};
+}
+
+void softmax(const Source& x, const Sink& y, const Schedule& schedule,
+             const std::function<Expr(Expr)>& extra_logit) {
+  Builder& builder = x.builder();
+  const uint32_t threads = power_of_two(schedule, "threads", 1024);
+  const uint32_t lanes = power_of_two(schedule, "lanes", threads);
+  const uint32_t run = x.extent(1).common_run(4);
+  const Expr rows = x.extent(0).value;
+  builder.set_workgroup({threads});
+  builder.grid(ceil_div(rows, threads / lanes));
+
+  // Lanes past the last row get an empty one, so that all of them reach the reductions.
+  const Expr wanted_row = builder.group_id(0) * (threads / lanes) + builder.local_index() / lanes;
+  const Expr length = select(wanted_row < rows, x.extent(1).value, 0).named("length");
+  const Expr row = min(wanted_row, rows - 1).named("row");
+  const auto each_run = [&](const std::function<void(Expr col, Expr logits)>& body) {
+    builder.loop(builder.local_index() % lanes * run, length, lanes * run, [&](Expr col) {
+      body(col, cast(f32, pack(x.load({row, col}, run))));
+    });
+  };
+
+  const Var largest = builder.var(builder.constant(f32, -kInfinity), "largest");
+  const Var total = builder.var(0.0F, "total");
+  each_run([&](Expr, Expr logits) {
+    SoftmaxState next{largest.get()};
+    for (const Expr& logit : unpack(logits)) next.max = max(next.max, logit);
+    next.sum = total.get() * next.weight(largest.get());
+    for (const Expr& weight : unpack(next.weight(logits))) next.sum = next.sum + weight;
+    largest.set(next.max);
+    total.set(next.sum);
+  });
+
+  SoftmaxState whole{reduce_max(largest.get(), lanes)};
+  whole.sum = reduce_add(total.get() * whole.weight(largest.get()), lanes);
+  if (extra_logit) whole = whole.merge({extra_logit(row), 1});
+  const Expr inverse = whole.inverse_sum().named("inverse");
+  each_run([&](Expr col, Expr logits) {
+    y.store({row, col}, unpack(whole.weight(logits) * inverse));
+  });
+}
+
+}  // namespace heddle

@@ -1,0 +1,1 @@
+heddle_library(registry USES tensor)

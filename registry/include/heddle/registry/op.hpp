@@ -1,0 +1,176 @@
+// What an op is, and the registry that holds ops by id. docs/writing-an-op.md walks through one.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "heddle/ir/target.hpp"
+#include "heddle/registry/estimate.hpp"
+#include "heddle/registry/source.hpp"
+
+namespace heddle {
+
+/// Values by name. An operand that was not given has no entry.
+template <class Value>
+using Named = std::map<std::string, Value, std::less<>>;
+
+/// An op's settings, held as text.
+class Attributes {
+ public:
+  Attributes() = default;
+  Attributes(std::initializer_list<std::pair<const std::string, std::string>> values)
+      : values_(values) {}
+
+  void set(std::string_view name, std::string_view value) { values_[std::string(name)] = value; }
+  bool has(std::string_view name) const { return values_.contains(name); }
+  const Named<std::string>& all() const { return values_; }
+
+  // These fail, naming the attribute, if it is absent or its text is not of the kind.
+  const std::string& text(std::string_view name) const;
+  int64_t integer(std::string_view name) const;
+  double real(std::string_view name) const;
+  bool flag(std::string_view name) const;
+
+ private:
+  Named<std::string> values_;
+};
+
+struct AttributeSpec {
+  std::string name;
+  std::string help;
+  std::string default_value;         ///< Empty: it may be absent.
+  std::vector<std::string> choices;  ///< Empty: the op checks the value.
+};
+
+struct OperandSpec {
+  std::string name;
+  std::string help;
+  bool optional = false;
+};
+
+/// One point in an op's space of kernels, written `tiled:m=64,n=64,k=32`.
+struct Schedule {
+  std::string kind = "default";
+  std::vector<std::pair<std::string, uint32_t>> settings;
+
+  uint32_t operator[](std::string_view name) const;
+  friend bool operator==(const Schedule&, const Schedule&) = default;
+};
+
+std::string to_string(const Schedule& schedule);
+Schedule parse_schedule(std::string_view text);
+
+/// One use of an op: its operands' types and its attributes, with defaults filled in.
+struct OpCall {
+  Named<TensorType> inputs;
+  Attributes attributes;
+  std::vector<TensorType> outputs;  ///< Empty during inference.
+  Formats formats;
+
+  bool has(std::string_view operand) const { return inputs.contains(operand); }
+  const TensorType& input(std::string_view operand) const;
+};
+
+/// What a build function works from. It asks for each operand once in each of its programs.
+class BuildContext {
+ public:
+  BuildContext(const OpCall& op_call, const Target& for_target, const Schedule& chosen)
+      : call(op_call), target(for_target), schedule(chosen) {}
+  BuildContext(const BuildContext&) = delete;
+  BuildContext& operator=(const BuildContext&) = delete;
+  virtual ~BuildContext() = default;
+
+  virtual Source source(Builder& builder, std::string_view input) const = 0;
+  virtual Sink sink(Builder& builder, std::string_view output = "y") const = 0;
+  /// The memory behind an operand, for kernels that write a format.
+  virtual std::vector<PlaneMemory> planes(Builder& builder, std::string_view operand,
+                                          Access access) const = 0;
+
+  const OpCall& call;
+  const Target& target;
+  const Schedule& schedule;
+};
+
+/// Makes a case's tensor, given its type and a seed.
+using CaseData = std::function<HostTensor(const TensorType& type, uint64_t seed)>;
+
+namespace data {
+CaseData values(std::vector<double> values);
+CaseData uniform(double low, double high);
+/// From each value's place in row-major order.
+CaseData by_index(std::function<double(int64_t index)> value);
+/// Each plane's bytes, in hexadecimal.
+CaseData hex(std::vector<std::string> planes);
+}  // namespace data
+
+/// Inputs that conformance runs an op on.
+struct Case {
+  struct Input {
+    std::string name;
+    std::string type;
+    CaseData data = {};  ///< By default `HostTensor::random`.
+  };
+
+  std::string name;
+  std::vector<Input> inputs;
+  Attributes attributes = {};
+  /// For a golden vector, each output as a specification or another implementation gives it.
+  std::vector<CaseData> golden = {};
+  Named<int64_t> sizes = {};  ///< The values of named dimensions.
+  /// Lays every operand out with gaps between its rows, from an odd element on.
+  bool strided = false;
+};
+
+struct OpEntry {
+  std::string id;
+  std::string category;
+  std::string summary;
+  std::vector<OperandSpec> inputs;
+  /// An output with an input's name updates that input in place.
+  std::vector<std::string> outputs = {"y"};
+  /// Registering adds `dtype`, `precision` and `batch_invariant`.
+  std::vector<AttributeSpec> attributes = {};
+
+  /// Checks the operands and gives the outputs' types, before `dtype`. It runs again at launch,
+  /// when named dimensions have values.
+  std::function<std::vector<TensorType>(const OpCall&)> infer;
+
+  /// An elementwise or view op gives only this. Its kernel is derived, and it fuses into others.
+  std::function<Source(const Named<Source>& inputs, const Attributes&)> value;
+  /// Any other op gives its programs, in the order that they run.
+  std::function<std::vector<Program>(const BuildContext&)> build;
+  /// The schedules that fit the target, the rule's choice first. Optional.
+  std::function<std::vector<Schedule>(const OpCall&, const Target&)> schedules;
+
+  /// Shares no code with the kernels. If it is absent, the reference device stands in.
+  std::function<std::vector<Expected>(const OpCall&, const Named<HostTensor>& inputs)> reference;
+  std::function<std::vector<Case>()> cases;
+
+  /// Checks operands and attributes, fills in defaults and infers the outputs.
+  OpCall resolve(Named<TensorType> operands, const Attributes& given,
+                 const Formats& formats = {}) const;
+  /// This op as part of another's kernel. It needs `value`.
+  Source apply(const Named<Source>& operands, const Attributes& given = {}) const;
+};
+
+class Registry {
+ public:
+  /// Fails if the id is taken, or the entry lacks a part.
+  void add(OpEntry entry);
+  /// The error for an unknown id names the nearest.
+  const OpEntry& find(std::string_view id) const;
+  const Named<OpEntry>& ops() const { return ops_; }
+
+  Formats formats;
+
+ private:
+  Named<OpEntry> ops_;
+};
+
+}  // namespace heddle

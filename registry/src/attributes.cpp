@@ -1,0 +1,37 @@
+#include <cmath>
+
+#include "heddle/ir/detail/fail.hpp"
+#include "heddle/ir/detail/strings.hpp"
+#include "heddle/registry/op.hpp"
+
+namespace heddle {
+
+using detail::reject;
+
+const std::string& Attributes::text(std::string_view name) const {
+  const auto found = values_.find(name);
+  if (found == values_.end()) reject("attribute '{}' is needed", name);
+  return found->second;
+}
+
+int64_t Attributes::integer(std::string_view name) const {
+  const std::optional<int64_t> value = detail::parse_integer(text(name));
+  if (!value) reject("attribute '{}' is '{}', and must be a whole number", name, text(name));
+  return *value;
+}
+
+double Attributes::real(std::string_view name) const {
+  const std::optional<double> value = detail::parse_real(text(name));
+  if (!value || !std::isfinite(float(*value)))
+    reject("attribute '{}' is '{}', and must be a finite number", name, text(name));
+  return *value;
+}
+
+bool Attributes::flag(std::string_view name) const {
+  const std::string& value = text(name);
+  if (value != "true" && value != "false")
+    reject("attribute '{}' is '{}', and must be true or false", name, value);
+  return value == "true";
+}
+
+}  // namespace heddle

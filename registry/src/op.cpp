@@ -1,0 +1,137 @@
+#include "heddle/registry/op.hpp"
+
+#include <algorithm>
+
+#include "heddle/ir/detail/fail.hpp"
+
+namespace heddle {
+namespace {
+
+using detail::reject;
+
+template <class Spec>
+const Spec& find_spec(const std::vector<Spec>& specs, const std::string& name,
+                      std::string_view what) {
+  std::vector<std::string> names;
+  for (const Spec& spec : specs) {
+    if (names.emplace_back(spec.name) == name) return spec;
+  }
+  reject("there is no {} '{}'. {}", what, name, detail::suggest(name, names));
+}
+
+template <class Value>
+void check_operands(const OpEntry& op, const Named<Value>& given) {
+  for (const auto& operand : given) find_spec(op.inputs, operand.first, "operand");
+  for (const OperandSpec& spec : op.inputs) {
+    if (!spec.optional && !given.contains(spec.name))
+      reject("operand '{}' ({}) is needed", spec.name, spec.help);
+  }
+}
+
+Attributes with_defaults(const OpEntry& op, Attributes attributes) {
+  for (const auto& [name, value] : attributes.all()) {
+    const std::vector<std::string>& choices = find_spec(op.attributes, name, "attribute").choices;
+    if (!choices.empty() && std::ranges::count(choices, value) == 0)
+      reject("attribute '{}' cannot be '{}'. {}", name, value, detail::suggest(value, choices));
+  }
+  for (const AttributeSpec& spec : op.attributes) {
+    if (!attributes.has(spec.name) && !spec.default_value.empty())
+      attributes.set(spec.name, spec.default_value);
+  }
+  return attributes;
+}
+
+/// Makes every use of a name carry the tightest bound and the largest divisor of any use.
+void unify_names(Named<TensorType>& inputs) {
+  Named<Dim> merged;
+  for (const auto& [operand, type] : inputs) {
+    for (const Dim& dim : type.shape) {
+      if (!dim.is_named()) continue;
+      Dim& all = merged.try_emplace(dim.name, dim).first->second;
+      all.bound = std::min(all.bound, dim.bound);
+      const Format* format = &dim == &type.shape.back() ? type.element.format() : nullptr;
+      all.multiple_of = std::max(
+          {all.multiple_of, dim.multiple_of, format != nullptr ? format->block_length() : 1});
+    }
+  }
+  for (auto& [operand, type] : inputs) {
+    for (Dim& dim : type.shape) dim = dim.is_named() ? merged.at(dim.name) : dim;
+  }
+}
+
+}  // namespace
+
+const TensorType& OpCall::input(std::string_view operand) const {
+  const auto found = inputs.find(operand);
+  if (found == inputs.end()) reject("operand '{}' is needed", operand);
+  return found->second;
+}
+
+OpCall OpEntry::resolve(Named<TensorType> operands, const Attributes& given,
+                        const Formats& formats) const try {
+  check_operands(*this, operands);
+  for (const auto& operand : operands) validate(operand.second);
+  unify_names(operands);
+  OpCall call{std::move(operands), with_defaults(*this, given), {}, formats};
+  call.outputs = infer(call);
+  if (call.outputs.size() != outputs.size())
+    reject("inference gave {} outputs, and the op declares {}", call.outputs.size(),
+           outputs.size());
+  if (call.attributes.has("dtype")) {
+    if (call.outputs[0].element.format() != nullptr || call.has(outputs[0]))
+      reject("dtype cannot change '{}', which is {}", outputs[0], to_string(call.outputs[0]));
+    call.outputs[0].element = parse_element(call.attributes.text("dtype"));
+  }
+  for (const TensorType& type : call.outputs) validate(type);
+  return call;
+} catch (const Error& error) {
+  detail::fail(error.kind(), "{}: {}", id, error.what());
+}
+
+Source OpEntry::apply(const Named<Source>& operands, const Attributes& given) const try {
+  if (!value) reject("it has kernels of its own, so it cannot be part of another");
+  check_operands(*this, operands);
+  const Source result = value(operands, with_defaults(*this, given));
+  return {result.builder(), result.type(), result.shape(), result.longest_run(),
+          [result, name = id](const Coords& coords, uint32_t count) {
+            Codes codes;
+            result.builder().region(name, [&] { codes = result.load_codes(coords, count)[0]; });
+            return codes;
+          }};
+} catch (const Error& error) {
+  detail::fail(error.kind(), "{}: {}", id, error.what());
+}
+
+void Registry::add(OpEntry entry) {
+  if (ops_.contains(entry.id)) reject("there already is an op '{}'", entry.id);
+  if (entry.id.empty() || entry.outputs.empty() || !entry.infer ||
+      bool(entry.value) == bool(entry.build)) {
+    reject("op '{}' needs an id, an output, `infer`, and one of `value` and `build`", entry.id);
+  }
+  if (entry.value && (entry.inputs.empty() || entry.outputs.size() != 1))
+    reject("op '{}' has `value`, so it needs an input and exactly one output", entry.id);
+  entry.attributes.insert(
+      entry.attributes.end(),
+      {
+          {"dtype",
+           "another type for the output",
+           "",
+           {"f32", "f16", "bf16", "i32", "u32", "i8", "u8"}},
+          {"precision", "fast allows operands to be rounded further", "exact", {"exact", "fast"}},
+          {"batch_invariant",
+           "a row's bits do not depend on the other rows",
+           "false",
+           {"false", "true"}},
+      });
+  const std::string id = entry.id;
+  ops_.emplace(id, std::move(entry));
+}
+
+const OpEntry& Registry::find(std::string_view id) const {
+  if (const auto found = ops_.find(id); found != ops_.end()) return found->second;
+  std::vector<std::string> ids;
+  for (const auto& op : ops_) ids.push_back(op.first);
+  reject("there is no op '{}'. {}", id, detail::suggest(id, ids));
+}
+
+}  // namespace heddle

@@ -1,0 +1,37 @@
+// What sources and sinks share.
+#pragma once
+
+#include <bit>
+
+#include "heddle/ir/detail/fail.hpp"
+#include "heddle/registry/source.hpp"
+
+namespace heddle::detail {
+
+/// The coordinates of a run, with bare numbers made into values.
+inline Coords checked_run(Builder& builder, const Extents& shape, Coords coords, size_t count) {
+  if (coords.size() != shape.size())
+    reject("a tensor of {} axes was given {} coordinates", shape.size(), coords.size());
+  if (!std::has_single_bit(count) || (shape.empty() && count > 1))
+    reject("a run of {} values is not a power of two along an axis", count);
+  for (Expr& coordinate : coords) coordinate = builder.constant(u32, coordinate);
+  return coords;
+}
+
+inline Coords advanced(Coords coords, size_t by) {
+  if (by > 0) coords.back() = coords.back() + by;
+  return coords;
+}
+
+/// A tensor's shape as a matrix, and the way from there back to its own coordinates.
+inline std::pair<Extents, IndexMap> as_rows(Builder& builder, const Extents& shape) {
+  if (shape.empty()) return {extents_of(builder, {1, 1}), [](const Coords&) { return Coords{}; }};
+  const Extents outer(shape.begin(), shape.end() - 1);
+  return {{product(builder, outer), shape.back()}, [outer](const Coords& at) {
+            Coords coords = unflatten(at[0], outer);
+            coords.push_back(at[1]);
+            return coords;
+          }};
+}
+
+}  // namespace heddle::detail

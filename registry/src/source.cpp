@@ -1,0 +1,122 @@
+#include "heddle/registry/source.hpp"
+
+#include <algorithm>
+
+#include "runs.hpp"
+
+namespace heddle {
+
+using detail::advanced;
+
+Source::Source(Builder& builder, Scalar type, Extents shape, uint32_t longest_run, Loader loader)
+    : builder_(&builder),
+      type_(type),
+      shape_(std::move(shape)),
+      longest_run_(longest_run),
+      loader_(std::move(loader)) {
+  if (!std::has_single_bit(longest_run))
+    detail::reject("a source's longest run must be a power of two, not {}", longest_run);
+}
+
+Source Source::computed(Builder& builder, Scalar type, Extents shape,
+                        std::function<Expr(const Coords&)> value) {
+  return {builder, type, std::move(shape), 1,
+          [value = std::move(value)](const Coords& coords, uint32_t) {
+            return Codes{{value(coords)}};
+          }};
+}
+
+Source Source::stored(const Element& element, Extents shape, std::vector<PlaneMemory> planes) {
+  Builder& builder = planes.at(0).memory.builder();
+  if (const Format* format = element.format()) {
+    return {builder, f32, std::move(shape), format->longest_run(),
+            [element, planes = std::move(planes)](const Coords& coords, uint32_t count) {
+              return element.format()->load(planes, coords, count);
+            }};
+  }
+  return {builder, element.scalar(), std::move(shape), 16 / size_of(element.scalar()),
+          [plane = planes[0]](const Coords& coords, uint32_t count) {
+            return Codes{unpack(
+                plane.memory.load(plane.index(coords, coords.empty() ? 0 : coords.back()), count))};
+          }};
+}
+
+std::vector<Codes> Source::load_codes(const Coords& coords, uint32_t count) const {
+  const Coords start = detail::checked_run(*builder_, shape_, coords, count);
+  const uint32_t length = std::min(count, longest_run_);
+  std::vector<Codes> pieces;
+  for (uint32_t done = 0; done < count; done += length) {
+    pieces.push_back(loader_(advanced(start, done), length));
+    if (pieces.back().codes.size() != length)
+      detail::reject("a source gave {} values for a run of {}", pieces.back().codes.size(), length);
+  }
+  return pieces;
+}
+
+std::vector<Expr> Source::load(const Coords& coords, uint32_t count) const {
+  std::vector<Expr> values;
+  for (const Codes& piece : load_codes(coords, count)) {
+    for (const Expr& code : piece.codes) {
+      Expr value = code.is_literal() ? builder_->constant(type_, code) : cast(type_, code);
+      if (!piece.scale.empty()) value = value * piece.scale;
+      values.push_back(piece.offset.empty() ? value : value + piece.offset);
+    }
+  }
+  return values;
+}
+
+std::vector<Expr> Source::load_padded(const Coords& coords, uint32_t count) const {
+  const Coords start = detail::checked_run(*builder_, shape_, coords, count);
+  // A piece of this length lies wholly inside or wholly outside.
+  const uint32_t length = extent(-1).common_run(count);
+  std::vector<Expr> values;
+  for (uint32_t done = 0; done < count; done += length) {
+    Coords at = advanced(start, done);
+    const Expr inside = at.back() < extent(-1).value;
+    at.back() = select(inside, at.back(), 0);
+    for (const Expr& value : load(at, length)) values.push_back(select(inside, value, 0));
+  }
+  return values;
+}
+
+Source Source::map(Scalar type, std::function<Expr(Expr, const Coords&)> function) const {
+  return {*builder_, type, shape_, longest_run_,
+          [inner = *this, function = std::move(function)](const Coords& coords, uint32_t count) {
+            std::vector<Expr> values = inner.load(coords, count);
+            for (size_t i = 0; i < values.size(); ++i)
+              values[i] = function(values[i], advanced(coords, i));
+            return Codes{values};
+          }};
+}
+
+Source Source::view(Extents shape, IndexMap map, bool keeps_runs) const {
+  return {*builder_, type_, std::move(shape), keeps_runs ? longest_run_ : 1,
+          [inner = *this, map = std::move(map)](const Coords& coords, uint32_t count) {
+            return inner.load_codes(map(coords), count)[0];
+          }};
+}
+
+Source Source::broadcast(const Extents& shape) const {
+  if (shape.size() < shape_.size())
+    detail::reject("a tensor of {} axes does not broadcast to {}", shape_.size(), shape.size());
+  const size_t added = shape.size() - shape_.size();
+  const auto is_kept = [own = shape_, shape, added](size_t axis) {
+    return own[axis].constant > 1 || own[axis].value.id() == shape[added + axis].value.id();
+  };
+  const IndexMap map = [own = shape_, added, is_kept](const Coords& at) {
+    Coords coords;
+    // A named dimension may turn out to be 1.
+    for (size_t axis = 0; axis < own.size(); ++axis)
+      coords.push_back(is_kept(axis) ? at[added + axis]
+                                     : min(at[added + axis], own[axis].value - 1));
+    return coords;
+  };
+  return view(shape, map, !shape_.empty() && is_kept(shape_.size() - 1));
+}
+
+Source Source::rows() const {
+  auto [shape, map] = detail::as_rows(*builder_, shape_);
+  return view(std::move(shape), std::move(map), !shape_.empty());
+}
+
+}  // namespace heddle

@@ -1,0 +1,7 @@
+# Only the headers: the loader is opened at run time.
+find_path(HEDDLE_VULKAN_INCLUDE_DIR vulkan/vulkan_core.h REQUIRED)
+heddle_library(runtime USES codegen LINKS Threads::Threads)
+target_include_directories(heddle_runtime SYSTEM PRIVATE ${HEDDLE_VULKAN_INCLUDE_DIR})
+if(TARGET test_runtime)
+  target_include_directories(test_runtime SYSTEM PRIVATE ${HEDDLE_VULKAN_INCLUDE_DIR})
+endif()

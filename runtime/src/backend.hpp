@@ -1,0 +1,122 @@
+// What a kind of device provides. Checking arguments and caching kernels are done above this.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "disk_cache.hpp"
+#include "heddle/codegen/codegen.hpp"
+#include "heddle/runtime/device.hpp"
+
+namespace heddle::detail {
+
+/// Counters that outlive the device. Their address also tells which device a handle belongs to.
+struct Ledger {
+  std::atomic<uint64_t> compiles, disk_hits, memory_hits, compile_ns, allocations, allocated_bytes,
+      barriers;
+};
+
+/// The base of everything that a back end hands out.
+struct Owned {
+  Owned() = default;
+  Owned(const Owned&) = delete;
+  Owned& operator=(const Owned&) = delete;
+  virtual ~Owned() = default;
+
+  std::shared_ptr<Ledger> owner;
+};
+
+struct Allocation : Owned {
+  ~Allocation() override {
+    if (owner) owner->allocated_bytes -= size;
+  }
+  uint64_t size = 0;
+};
+
+struct CompiledKernel : Owned {
+  Program program;
+  LegalProgram legal;
+};
+
+/// A buffer as a launch uses it.
+struct Binding {
+  std::shared_ptr<Allocation> allocation;
+  uint64_t offset = 0;  ///< Where the declared elements start.
+  uint64_t size = 0;    ///< Their bytes.
+  uint32_t lead = 0;    ///< The kernel's pointer is this many bytes before them.
+  bool written = false;
+};
+
+struct Launch {
+  Kernel kernel;
+  std::vector<Binding> bindings;
+  std::vector<uint32_t> params;  ///< The legal program's: the implicit ones follow.
+  std::array<uint32_t, 3> grid = {};
+};
+
+using Launches = std::span<const std::shared_ptr<const Launch>>;
+
+/// Calls `dispatch` for each piece of the grid that the target can launch at once.
+void for_each_piece(const Launch& launch,
+                    const std::function<void(const std::array<uint32_t, 3>& groups,
+                                             std::span<const uint32_t> params)>& dispatch);
+
+class Recorded : public Owned {};
+
+class Completion : public Owned {
+ public:
+  virtual void wait() = 0;
+  virtual std::vector<double> launch_ms() = 0;
+};
+
+class Backend {
+ public:
+  Backend() = default;
+  Backend(const Backend&) = delete;
+  Backend& operator=(const Backend&) = delete;
+  virtual ~Backend() = default;
+
+  virtual std::shared_ptr<Allocation> allocate(uint64_t bytes) = 0;
+  virtual void write(const std::shared_ptr<Allocation>& to, uint64_t offset,
+                     std::span<const std::byte> bytes) = 0;
+  virtual void read(const std::shared_ptr<Allocation>& from, uint64_t offset,
+                    std::span<std::byte> bytes) = 0;
+  /// Counts a compile or a disk hit in the ledger. The caller fills in the programs.
+  virtual std::shared_ptr<CompiledKernel> compile(const LegalProgram& legal,
+                                                  const DiskCache& cache) = 0;
+  virtual std::shared_ptr<Recorded> record(Launches launches, Timing timing) = 0;
+  virtual std::shared_ptr<Completion> submit(const std::shared_ptr<Recorded>& recorded) = 0;
+
+  DeviceInfo info;
+  Target target;
+  bool validated = false;
+  std::shared_ptr<Ledger> ledger = std::make_shared<Ledger>();
+};
+
+/// The way into the public handles.
+struct Internals {
+  static Buffer buffer(std::shared_ptr<Allocation> allocation);
+  static Kernel kernel(std::shared_ptr<const CompiledKernel> kernel) {
+    return Kernel(std::move(kernel));
+  }
+  static Recording recording(std::shared_ptr<Recorded> recorded) {
+    return Recording(std::move(recorded));
+  }
+  static Event event(std::shared_ptr<Completion> completion) {
+    return Event(std::move(completion));
+  }
+  static Device device(std::unique_ptr<Backend> backend, const DeviceOptions& options);
+
+  static const std::shared_ptr<Allocation>& of(const Buffer& buffer) { return buffer.allocation_; }
+  static const CompiledKernel& of(const Kernel& kernel) { return *kernel.kernel_; }
+  static const std::shared_ptr<Recorded>& of(const Recording& recording) {
+    return recording.recorded_;
+  }
+  static Launches of(const Commands& commands) { return commands.launches_; }
+  static Backend& of(const Device& device);
+};
+
+}  // namespace heddle::detail

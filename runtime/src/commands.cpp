@@ -1,0 +1,120 @@
+#include <algorithm>
+
+#include "backend.hpp"
+#include "heddle/ir/detail/evaluate.hpp"
+#include "heddle/ir/detail/fail.hpp"
+
+namespace heddle {
+namespace {
+
+using namespace detail;
+
+std::vector<uint32_t> check_arguments(const Program& program,
+                                      const std::vector<Argument>& arguments) {
+  if (arguments.size() != program.params.size())
+    reject("'{}' takes {} parameters, not {}", program.name, program.params.size(),
+           arguments.size());
+  std::vector<uint32_t> values;
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    const Param& param = program.params[i];
+    const auto [type, bits] = arguments[i];
+    const bool same_number = type != f32 && param.type != f32 && int32_t(bits) >= 0;
+    if (type != param.type && !same_number) {
+      reject("'{}': parameter '{}' is {}, and was given the {} {}", program.name, param.name,
+             param.type, type, from_bits(type, bits));
+    }
+    if (bits > param.max || bits % param.multiple_of != 0) {
+      reject("'{}': parameter '{}' is {}, and must be a multiple of {} up to {}", program.name,
+             param.name, bits, param.multiple_of, param.max);
+    }
+    values.push_back(bits);
+  }
+  return values;
+}
+
+Binding bind(const CompiledKernel& kernel, const BufferDecl& declared, uint32_t count,
+             const Buffer& buffer) {
+  const std::string& name = kernel.program.name;
+  const std::shared_ptr<Allocation>& allocation = Internals::of(buffer);
+  if (!allocation || allocation->owner != kernel.owner)
+    reject("'{}': buffer '{}' is not on the kernel's device", name, declared.name);
+  const uint64_t bytes = uint64_t{count} * size_of(declared.type);
+  if (buffer.size() < bytes)
+    reject("'{}': buffer '{}' has {} bytes, and its {}[{}] needs {}", name, declared.name,
+           buffer.size(), declared.type, count, bytes);
+  if (buffer.offset() % declared.alignment != 0) {
+    reject("'{}': buffer '{}' starts at byte {}, and must start at a multiple of {}", name,
+           declared.name, buffer.offset(), declared.alignment);
+  }
+  const Target& target = kernel.legal.target;
+  const auto lead = uint32_t(buffer.offset() % target.binding_alignment);
+  if ((lead + bytes + 3) / 4 * 4 > target.max_buffer_bytes) {
+    fail(ErrorKind::unsupported,
+         "'{}': buffer '{}' spans {} bytes, and {} reaches {} in one buffer", name, declared.name,
+         lead + bytes, target.name, target.max_buffer_bytes);
+  }
+  return {allocation, buffer.offset(), bytes, lead, declared.access != Access::read};
+}
+
+}  // namespace
+
+void Commands::launch(const Kernel& kernel, const std::vector<Buffer>& buffers,
+                      const std::vector<Argument>& arguments) {
+  const CompiledKernel& compiled = Internals::of(kernel);
+  const Program& program = compiled.program;
+  const auto expected =
+      size_t(std::ranges::count(program.buffers, Space::storage, &BufferDecl::space));
+  if (buffers.size() != expected)
+    reject("'{}' takes {} buffers, not {}", program.name, expected, buffers.size());
+
+  Launch launch{kernel, {}, check_arguments(program, arguments)};
+  const LaunchValues values(program, launch.params);
+  for (const BufferDecl& declared : program.buffers) {
+    if (declared.space == Space::storage)
+      launch.bindings.push_back(
+          bind(compiled, declared, values[declared.count], buffers[declared.binding]));
+  }
+  for (const ImplicitParam& param : compiled.legal.implicit_params) {
+    launch.params.push_back(
+        param.kind == ImplicitParam::Kind::lead ? launch.bindings[param.index].lead : 0);
+  }
+  for (size_t axis = 0; axis < launch.grid.size(); ++axis)
+    launch.grid[axis] = values[program.grid[axis]];
+  if (std::ranges::min(launch.grid) > 0)
+    launches_.push_back(std::make_shared<Launch>(std::move(launch)));
+}
+
+void Commands::append(const Commands& more) {
+  const auto added = more.launches_;  // `more` may be this.
+  launches_.insert(launches_.end(), added.begin(), added.end());
+}
+
+const Kernel& Commands::kernel(size_t index) const {
+  if (index >= launches_.size()) reject("there is no launch {} among {}", index, launches_.size());
+  return launches_[index]->kernel;
+}
+
+void detail::for_each_piece(const Launch& launch,
+                            const std::function<void(const std::array<uint32_t, 3>&,
+                                                     std::span<const uint32_t>)>& dispatch) {
+  const LegalProgram& legal = Internals::of(launch.kernel).legal;
+  const std::array<uint32_t, 3>& limit = legal.target.max_grid;
+  std::vector<uint32_t> params = launch.params;
+  const size_t first_implicit = params.size() - legal.implicit_params.size();
+  std::array<uint64_t, 3> first = {};
+  while (first[2] < launch.grid[2]) {
+    for (size_t i = 0; i < legal.implicit_params.size(); ++i) {
+      const ImplicitParam& param = legal.implicit_params[i];
+      if (param.kind == ImplicitParam::Kind::first_group)
+        params[first_implicit + i] = uint32_t(first[param.index]);
+    }
+    std::array<uint32_t, 3> groups = {};
+    for (size_t axis = 0; axis < groups.size(); ++axis)
+      groups[axis] = uint32_t(std::min<uint64_t>(launch.grid[axis] - first[axis], limit[axis]));
+    dispatch(groups, params);
+    for (size_t axis = 0; (first[axis] += limit[axis]) >= launch.grid[axis] && axis < 2; ++axis)
+      first[axis] = 0;
+  }
+}
+
+}  // namespace heddle

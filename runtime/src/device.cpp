@@ -1,0 +1,151 @@
+#include <chrono>
+#include <map>
+#include <mutex>
+
+#include "backend.hpp"
+#include "heddle/ir/detail/draft.hpp"
+#include "heddle/ir/detail/fail.hpp"
+
+namespace heddle {
+
+using detail::Internals;
+using detail::reject;
+
+struct detail::DeviceState {
+  /// Threads that want the same kernel wait for one compile, and others carry on.
+  struct Slot {
+    std::mutex mutex;
+    std::shared_ptr<const CompiledKernel> kernel;
+  };
+
+  DeviceState(std::unique_ptr<Backend> opened, const DeviceOptions& options)
+      : backend(std::move(opened)), disk_cache(options.cache_dir) {}
+
+  Slot& slot_for(const Program& program) {
+    const std::string key = hash(program);
+    const std::scoped_lock lock(mutex);
+    return kernels[key];
+  }
+
+  void check_owned(const Owned* thing, std::string_view what) const {
+    if (thing == nullptr || thing->owner != backend->ledger)
+      reject("this {} does not belong to device {}", what, backend->info.id);
+  }
+
+  void check_transfer(const Buffer& buffer, size_t bytes) const {
+    check_owned(Internals::of(buffer).get(), "buffer");
+    if (bytes > buffer.size()) reject("{} bytes do not fit a buffer of {}", bytes, buffer.size());
+  }
+
+  std::unique_ptr<Backend> backend;
+  DiskCache disk_cache;
+  std::mutex mutex;
+  std::map<std::string, Slot> kernels;
+};
+
+Buffer Internals::buffer(std::shared_ptr<Allocation> allocation) {
+  Buffer whole;
+  whole.size_ = allocation->size;
+  whole.allocation_ = std::move(allocation);
+  return whole;
+}
+
+Device Internals::device(std::unique_ptr<Backend> backend, const DeviceOptions& options) {
+  return Device(std::make_shared<DeviceState>(std::move(backend), options));
+}
+
+detail::Backend& Internals::of(const Device& device) { return *device.state_->backend; }
+
+Buffer Buffer::view(uint64_t offset, uint64_t size) const {
+  if (offset > size_ || size > size_ - offset)
+    reject("{} bytes from byte {} do not lie in a buffer of {}", size, offset, size_);
+  Buffer part = *this;
+  part.offset_ += offset;
+  part.size_ = size;
+  return part;
+}
+
+const Program& Kernel::program() const { return kernel_->program; }
+
+void Event::wait() const { completion_->wait(); }
+
+std::vector<double> Event::launch_ms() const {
+  wait();
+  return completion_->launch_ms();
+}
+
+const DeviceInfo& Device::info() const { return state_->backend->info; }
+const Target& Device::target() const { return state_->backend->target; }
+bool Device::is_validated() const { return state_->backend->validated; }
+
+DeviceStats Device::stats() const {
+  const detail::Ledger& ledger = *state_->backend->ledger;
+  return {ledger.compiles,    ledger.disk_hits,
+          ledger.memory_hits, double(ledger.compile_ns) * 1e-6,
+          ledger.allocations, ledger.allocated_bytes,
+          ledger.barriers};
+}
+
+Buffer Device::allocate(uint64_t bytes) const {
+  constexpr uint64_t kMaxBytes = uint64_t{1} << 48;
+  if (bytes > kMaxBytes) detail::fail(ErrorKind::out_of_memory, "no device has {} bytes", bytes);
+  std::shared_ptr<detail::Allocation> allocation = state_->backend->allocate(bytes);
+  allocation->size = bytes;
+  allocation->owner = state_->backend->ledger;
+  allocation->owner->allocated_bytes += bytes;
+  ++allocation->owner->allocations;
+  return Internals::buffer(std::move(allocation));
+}
+
+Buffer Device::upload(std::span<const std::byte> bytes) const {
+  Buffer buffer = allocate(bytes.size());
+  write(buffer, bytes);
+  return buffer;
+}
+
+void Device::write(const Buffer& buffer, std::span<const std::byte> bytes) const {
+  state_->check_transfer(buffer, bytes.size());
+  if (!bytes.empty()) state_->backend->write(Internals::of(buffer), buffer.offset(), bytes);
+}
+
+void Device::read(const Buffer& buffer, std::span<std::byte> bytes) const {
+  state_->check_transfer(buffer, bytes.size());
+  if (!bytes.empty()) state_->backend->read(Internals::of(buffer), buffer.offset(), bytes);
+}
+
+Kernel Device::compile(const Program& program) const {
+  const auto start = std::chrono::steady_clock::now();
+  detail::Backend& backend = *state_->backend;
+  detail::DeviceState::Slot& slot = state_->slot_for(program);
+  const std::scoped_lock lock(slot.mutex);
+  if (slot.kernel) {
+    ++backend.ledger->memory_hits;
+  } else {
+    LegalProgram legal = legalise(program, backend.target);
+    const std::shared_ptr<detail::CompiledKernel> kernel =
+        backend.compile(legal, state_->disk_cache);
+    kernel->owner = backend.ledger;
+    kernel->program = detail::canonicalise(program);
+    kernel->legal = std::move(legal);
+    slot.kernel = kernel;
+  }
+  backend.ledger->compile_ns +=
+      std::chrono::nanoseconds(std::chrono::steady_clock::now() - start).count();
+  return Internals::kernel(slot.kernel);
+}
+
+Recording Device::record(const Commands& commands, Timing timing) const {
+  for (const auto& launch : Internals::of(commands))
+    state_->check_owned(&Internals::of(launch->kernel), "kernel");
+  std::shared_ptr<detail::Recorded> recorded =
+      state_->backend->record(Internals::of(commands), timing);
+  recorded->owner = state_->backend->ledger;
+  return Internals::recording(std::move(recorded));
+}
+
+Event Device::submit(const Recording& recording) const {
+  state_->check_owned(Internals::of(recording).get(), "recording");
+  return Internals::event(state_->backend->submit(Internals::of(recording)));
+}
+
+}  // namespace heddle

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <deque>
+#include <string>
+#include <vector>
+
+#include "reference/checked_memory.hpp"
+
+namespace heddle::detail {
+
+/// What an access did wrong. The interpreter adds who made it, and where in the program.
+struct MemoryFault {
+  std::string what;
+};
+
+/// One access by one invocation.
+struct Request {
+  uint32_t buffer = 0;
+  uint64_t offset = 0;  ///< In bytes from the kernel's pointer.
+  uint32_t size = 0;
+  uint32_t alignment = 1;
+  Touch touch = Touch::read;
+  bool partial = false;
+};
+
+/// All the buffers of one launch, with every access checked.
+class AddressSpace {
+ public:
+  explicit AddressSpace(const Launch& launch);
+
+  /// Forgets what workgroup and local memory held.
+  void start_workgroup();
+  /// The bytes to read or write. Throws a `MemoryFault` if the access is not allowed.
+  std::byte* resolve(const Request& request, const Actor& actor);
+  /// Makes bytes unreadable until they are written again.
+  void invalidate(const Request& request);
+
+ private:
+  struct Window {
+    HostMemory* memory = nullptr;
+    uint64_t pointer = 0;  ///< Where offset 0 lies.
+    uint64_t first = 0, end = 0;
+    uint64_t lane_stride = 0;
+    RaceDetector* races = nullptr;
+  };
+
+  void watch_storage(const std::vector<uint32_t>& grains);
+  [[noreturn]] void fault(const Request& request, const std::string& why) const;
+
+  const Program& program_;
+  std::vector<Window> windows_;
+  std::deque<HostMemory> arrays_;
+  std::deque<RaceDetector> detectors_;
+};
+
+}  // namespace heddle::detail

@@ -1,0 +1,323 @@
+// A workgroup's invocations run in step, each node for all of them at once, under a list of those
+// that are active. The race detector does not rely on that order.
+#include "reference/interpreter.hpp"
+
+#include <algorithm>
+#include <cstring>
+#include <numeric>
+
+#include "heddle/ir/detail/checker.hpp"
+#include "heddle/ir/detail/evaluate.hpp"
+#include "heddle/ir/detail/fail.hpp"
+#include "heddle/ir/detail/op_table.hpp"
+#include "reference/address_space.hpp"
+
+namespace heddle::detail {
+namespace {
+
+using Lanes = std::vector<uint32_t>;
+
+/// A loop that goes round this often is taken to be endless.
+constexpr uint32_t kMaxIterations = 1U << 26;
+
+class Interpreter {
+ public:
+  Interpreter(const Launch& launch, const std::function<void(std::string_view)>& on_print)
+      : program_(Internals::of(launch.kernel).legal.program),
+        size_(program_.workgroup.size()),
+        ends_(block_ends(program_)),
+        memory_(launch),
+        on_print_(on_print),
+        copies_(size_),
+        committed_(size_) {
+    size_t total = 0;
+    for (const Node& node : program_.nodes) {
+      first_register_.push_back(total);
+      if (node.type != Type{}) total += size_t{node.type.cols} * size_;
+    }
+    registers_.resize(total);
+  }
+
+  void run_grid(const std::array<uint32_t, 3>& groups, std::span<const uint32_t> params) {
+    params_ = params;
+    for (group_[2] = 0; group_[2] < groups[2]; ++group_[2]) {
+      for (group_[1] = 0; group_[1] < groups[1]; ++group_[1]) {
+        for (group_[0] = 0; group_[0] < groups[0]; ++group_[0]) run_workgroup();
+      }
+    }
+  }
+
+ private:
+  struct Copy {
+    Request to;
+    std::vector<std::byte> bytes;
+    uint32_t group;
+  };
+
+  uint32_t* value(Id id, uint32_t element = 0) {
+    return &registers_[first_register_[id] + size_t{element} * size_];
+  }
+  uint32_t* operand(Id id, size_t index) { return value(program_.operands_of(id)[index]); }
+
+  void run_workgroup() {
+    ++actor_.group;
+    actor_.epoch = 0;
+    memory_.start_workgroup();
+    for (std::vector<Copy>& pending : copies_) pending.clear();
+    Lanes all(size_);
+    std::iota(all.begin(), all.end(), 0);
+    run(0, Id(program_.nodes.size()), all);
+  }
+
+  [[noreturn]] void report(Id id, uint32_t lane, std::string_view what) const {
+    const uint32_t region = program_.nodes[id].region;
+    fail(ErrorKind::check, "kernel '{}'{}: {} (invocation {} of workgroup {},{},{}, at `{}`)",
+         program_.name,
+         region == 0 ? "" : fmt::format(", region '{}'", region_path(program_, region)), what, lane,
+         group_[0], group_[1], group_[2], describe_node(program_, id));
+  }
+
+  /// `break_unless` takes lanes out of `active`.
+  void run(Id first, Id last, Lanes& active) {
+    for (Id id = first; id < last && !active.empty(); ++id) {
+      const Node& node = program_.nodes[id];
+      if (is_arithmetic(node.op)) {
+        // No operation can trap, so the idle lanes may as well compute.
+        const std::span<const Id> operands = program_.operands_of(id);
+        const OperandArrays in = {value(operands[0]), value(operands[operands.size() / 2]),
+                                  value(operands.back())};
+        evaluate(node.op, node.type.scalar, program_.nodes[operands[0]].type.scalar, value(id), in,
+                 size_);
+      } else if (node.op < Op::load) {
+        move(id, active);
+      } else if (node.op < Op::barrier) {
+        access(id, active);
+      } else if (is_subgroup_op(node.op)) {
+        exchange(id, active);
+      } else {
+        id = control(id, active);
+      }
+    }
+  }
+
+  void move(Id id, const Lanes& active) {
+    const Node& node = program_.nodes[id];
+    const std::span<const Id> operands = program_.operands_of(id);
+    const uint32_t immediate = node.immediates[0];
+    switch (node.op) {
+      case Op::constant: std::fill_n(value(id), size_, immediate); break;
+      case Op::param: std::fill_n(value(id), size_, params_[immediate]); break;
+      case Op::group_id: std::fill_n(value(id), size_, group_[immediate]); break;
+      case Op::local_index: std::iota(value(id), value(id) + size_, 0); break;
+      case Op::set:
+        for (const uint32_t lane : active) value(operands[0])[lane] = value(operands[1])[lane];
+        break;
+      default:  // pack, extract, var and get
+        for (uint32_t i = 0; i < operands.size(); ++i)
+          std::copy_n(value(operands[i], immediate), size_, value(id, i));
+    }
+  }
+
+  Id control(Id id, Lanes& active) {
+    const Node& node = program_.nodes[id];
+    const auto drop_unless = [](Lanes& lanes, auto holds) {
+      std::erase_if(lanes, [&](uint32_t lane) { return !holds(lane); });
+    };
+    const auto condition = [&](uint32_t lane) { return operand(id, 0)[lane] != 0; };
+    switch (node.op) {
+      case Op::barrier:
+        if (active.size() != size_)
+          report(id, active[0],
+                 fmt::format("a divergent barrier: {} of {} invocations reach it", active.size(),
+                             size_));
+        ++actor_.epoch;
+        return id;
+      case Op::break_unless: drop_unless(active, condition); return id;
+      case Op::print:
+        for (const uint32_t lane : active) print(id, lane);
+        return id;
+      case Op::if_: {
+        Lanes taken;
+        Lanes others;
+        for (const uint32_t lane : active) (condition(lane) ? taken : others).push_back(lane);
+        const Id middle = ends_[id];
+        run(id + 1, middle, taken);
+        if (program_.nodes[middle].op != Op::else_) return middle;
+        run(middle + 1, ends_[middle], others);
+        return ends_[middle];
+      }
+      default: break;
+    }
+    Lanes looping = active;
+    if (node.op == Op::for_) std::copy_n(operand(id, 0), size_, value(id));
+    for (uint32_t round = 0; !looping.empty(); ++round) {
+      if (round == kMaxIterations)
+        report(id, looping[0], fmt::format("a loop has gone round {} times", round));
+      if (node.op == Op::for_)
+        drop_unless(looping, [&](uint32_t lane) { return value(id)[lane] < operand(id, 1)[lane]; });
+      run(id + 1, ends_[id], looping);
+      if (node.op != Op::for_) continue;
+      for (const uint32_t lane : looping) value(id)[lane] += node.immediates[0];
+    }
+    return ends_[id];
+  }
+
+  void print(Id id, uint32_t lane) {
+    if (!on_print_) return;
+    std::string_view format = program_.strings[program_.nodes[id].immediates[0]];
+    std::string line;
+    for (const Id printed : program_.operands_of(id)) {
+      const Scalar type = program_.nodes[printed].type.scalar;
+      const double number = from_bits(type, value(printed)[lane]);
+      line.append(format.substr(0, format.find("{}")))
+          .append(type == f32 ? fmt::format("{}", float(number))
+                              : fmt::format("{}", int64_t(number)));
+      format.remove_prefix(format.find("{}") + 2);
+    }
+    on_print_(line.append(format));
+  }
+
+  void exchange(Id id, const Lanes& active) {
+    const Node& node = program_.nodes[id];
+    const uint32_t width = node.immediates[0];
+    for (size_t i = 0; i < active.size(); i += width) {
+      if (active[i] % width != 0 || i + width > active.size() ||
+          active[i + width - 1] != active[i] + width - 1) {
+        report(
+            id, active[i],
+            fmt::format("a divergent subgroup operation: only some of its {} invocations reach it",
+                        width));
+      }
+    }
+    const uint32_t* in = operand(id, 0);
+    uint32_t* out = value(id);
+    if (!is_reduction(node.op)) {
+      for (const uint32_t lane : active)
+        out[lane] = in[node.op == Op::shuffle ? lane - lane % width + operand(id, 1)[lane] % width
+                                              : lane ^ node.immediates[1]];
+      return;
+    }
+    std::copy_n(in, size_, out);
+    std::vector<uint32_t> partner(size_);
+    for (uint32_t stride = 1; stride < width; stride *= 2) {
+      for (uint32_t lane = 0; lane < size_; ++lane) partner[lane] = out[lane ^ stride];
+      evaluate(combining_op(node.op), node.type.scalar, node.type.scalar, out,
+               {out, partner.data()}, size_);
+    }
+  }
+
+  void access(Id id, const Lanes& active) {
+    const Op op = program_.nodes[id].op;
+    try {
+      if (is_load(op) || is_store(op)) return load_or_store(id, active);
+      for (const uint32_t lane : active) {
+        actor_.lane = lane;
+        if (is_atomic(op)) {
+          atomic(id, lane);
+        } else {
+          copy(id, lane);
+        }
+      }
+    } catch (const MemoryFault& fault) {
+      report(id, actor_.lane, fault.what);
+    }
+  }
+
+  void load_or_store(Id id, const Lanes& active) {
+    const Node& node = program_.nodes[id];
+    const bool stores = is_store(node.op);
+    const Id data = stores ? program_.operands_of(id)[1] : id;
+    const Type type = program_.nodes[data].type;
+    const uint32_t size = size_of(type.scalar);
+    const bool by_index = node.op == Op::load || node.op == Op::store;
+    Request request{node.immediates[0],
+                    0,
+                    size * type.cols,
+                    by_index ? size : node.immediates[1],
+                    stores ? Touch::write : Touch::read,
+                    (node.flags & Node::kPartial) != 0};
+    const uint32_t* positions = operand(id, 0);
+    for (const uint32_t lane : active) {
+      actor_.lane = lane;
+      request.offset = uint64_t{positions[lane]} * (by_index ? size : 1) + node.immediates[2];
+      std::byte* bytes = memory_.resolve(request, actor_);
+      for (uint32_t i = 0; i < type.cols; ++i, bytes += size) {
+        uint32_t& bits = value(data, i)[lane];
+        if (stores) {
+          std::memcpy(bytes, &bits, size);
+        } else if (size == 4) {
+          std::memcpy(&bits, bytes, 4);
+        } else {
+          std::memcpy(&bits, bytes, size);
+          bits = extend(type.scalar, bits);
+        }
+      }
+    }
+  }
+
+  void atomic(Id id, uint32_t lane) {
+    const Node& node = program_.nodes[id];
+    std::byte* bytes = memory_.resolve({node.immediates[0], operand(id, 0)[lane], 4, 4,
+                                        Touch::atomic, (node.flags & Node::kPartial) != 0},
+                                       actor_);
+    uint32_t& old = value(id)[lane];
+    std::memcpy(&old, bytes, 4);
+    uint32_t updated = operand(id, 1)[lane];
+    if (node.op == Op::atomic_compare_exchange) {
+      updated = old == updated ? operand(id, 2)[lane] : old;
+    } else if (node.op != Op::atomic_exchange) {
+      updated = evaluate(combining_op(node.op), node.type.scalar, node.type.scalar, old, updated);
+    }
+    std::memcpy(bytes, &updated, 4);
+  }
+
+  /// A copy's destination cannot be read from its start until the wait that covers it.
+  void copy(Id id, uint32_t lane) {
+    const Node& node = program_.nodes[id];
+    std::vector<Copy>& pending = copies_[lane];
+    if (node.op == Op::commit_copies) {
+      ++committed_[lane];
+    } else if (node.op == Op::wait_copies) {
+      std::erase_if(pending, [&](const Copy& waiting) {
+        if (committed_[lane] - waiting.group <= node.immediates[0]) return false;
+        std::ranges::copy(waiting.bytes, memory_.resolve(waiting.to, actor_));
+        return true;
+      });
+    } else {
+      const auto [to, from, length] = node.immediates;
+      const uint32_t size = size_of(program_.buffers[to].type);
+      const std::byte* bytes =
+          memory_.resolve({from, uint64_t{operand(id, 1)[lane]} * size, length * size}, actor_);
+      const Request request{to, uint64_t{operand(id, 0)[lane]} * size, length * size, 1,
+                            Touch::write};
+      memory_.resolve(request, actor_);
+      memory_.invalidate(request);
+      pending.push_back({request, {bytes, bytes + request.size}, committed_[lane]});
+    }
+  }
+
+  const Program& program_;
+  uint32_t size_;
+  std::vector<Id> ends_;
+  AddressSpace memory_;
+  const std::function<void(std::string_view)>& on_print_;
+  std::vector<std::vector<Copy>> copies_;
+  std::vector<uint32_t> committed_;  ///< Each lane's groups of copies so far.
+  std::vector<size_t> first_register_;
+  std::vector<uint32_t> registers_;
+  std::span<const uint32_t> params_;
+  std::array<uint32_t, 3> group_ = {};
+  Actor actor_;
+};
+
+}  // namespace
+
+void interpret(const Launch& launch, const std::function<void(std::string_view)>& on_print) {
+  Interpreter interpreter(launch, on_print);
+  for_each_piece(launch,
+                 [&](const std::array<uint32_t, 3>& groups, std::span<const uint32_t> params) {
+                   interpreter.run_grid(groups, params);
+                 });
+}
+
+}  // namespace heddle::detail

@@ -1,0 +1,123 @@
+#include "reference/reference.hpp"
+
+#include <algorithm>
+#include <chrono>
+#include <mutex>
+#include <new>
+
+#include "heddle/ir/detail/fail.hpp"
+#include "reference/checked_memory.hpp"
+#include "reference/interpreter.hpp"
+
+namespace heddle::detail {
+namespace {
+
+/// The interpreter's own target. Its shape is a GPU's, so that it runs a GPU's schedules.
+Target interpreter_target() {
+  Target target = find_target("rdna3");
+  target.name = "reference";
+  target.api = Api::reference;
+  target.compute_units = 8;
+  target.binding_alignment = 1;
+  target.max_workgroup_bytes = 1 << 20;
+  target.max_grid = {UINT32_MAX, UINT32_MAX, UINT32_MAX};
+  target.max_buffers = 1024;
+  target.max_parameter_bytes = 1 << 16;
+  return target;
+}
+
+struct LaunchList final : Recorded {
+  std::vector<std::shared_ptr<const Launch>> launches;
+  Timing timing = Timing::off;
+};
+
+/// Work is done by the time that `submit` returns.
+struct Finished final : Completion {
+  void wait() override {}
+  std::vector<double> launch_ms() override { return times; }
+  std::vector<double> times;
+};
+
+HostMemory& memory_of(const std::shared_ptr<Allocation>& allocation) {
+  return static_cast<HostAllocation&>(*allocation).memory;
+}
+
+class ReferenceBackend final : public Backend {
+ public:
+  ReferenceBackend(const Target* imitated, const DeviceOptions& options)
+      : on_print_(options.on_print) {
+    info = reference_info(imitated);
+    target = imitated != nullptr ? *imitated : interpreter_target();
+    validated = true;
+  }
+
+  std::shared_ptr<Allocation> allocate(uint64_t bytes) override {
+    constexpr uint64_t kMaxBytes = uint64_t{1} << 32;
+    if (bytes <= kMaxBytes) {
+      try {
+        return std::make_shared<HostAllocation>((bytes + 3) / 4 * 4);
+      } catch (const std::bad_alloc&) {
+        fail(ErrorKind::out_of_memory, "the host has no room for a buffer of {} bytes", bytes);
+      }
+    }
+    fail(ErrorKind::out_of_memory, "the reference device holds buffers of up to {} bytes, not {}",
+         kMaxBytes, bytes);
+  }
+
+  void write(const std::shared_ptr<Allocation>& to, uint64_t offset,
+             std::span<const std::byte> bytes) override {
+    const std::scoped_lock lock(mutex_);
+    std::ranges::copy(bytes, &memory_of(to).bytes[offset]);
+    std::fill_n(&memory_of(to).initialised[offset], bytes.size(), 1);
+  }
+
+  void read(const std::shared_ptr<Allocation>& from, uint64_t offset,
+            std::span<std::byte> bytes) override {
+    const std::scoped_lock lock(mutex_);
+    std::copy_n(&memory_of(from).bytes[offset], bytes.size(), bytes.begin());
+  }
+
+  std::shared_ptr<CompiledKernel> compile(const LegalProgram&, const DiskCache&) override {
+    ++ledger->compiles;
+    return std::make_shared<CompiledKernel>();
+  }
+
+  std::shared_ptr<Recorded> record(Launches launches, Timing timing) override {
+    auto list = std::make_shared<LaunchList>();
+    list->launches.assign(launches.begin(), launches.end());
+    list->timing = timing;
+    return list;
+  }
+
+  std::shared_ptr<Completion> submit(const std::shared_ptr<Recorded>& recorded) override {
+    const auto& list = static_cast<const LaunchList&>(*recorded);
+    auto finished = std::make_shared<Finished>();
+    const std::scoped_lock lock(mutex_);
+    for (const auto& launch : list.launches) {
+      const auto start = std::chrono::steady_clock::now();
+      interpret(*launch, on_print_);
+      const std::chrono::duration<double, std::milli> elapsed =
+          std::chrono::steady_clock::now() - start;
+      if (list.timing == Timing::each_launch) finished->times.push_back(elapsed.count());
+    }
+    return finished;
+  }
+
+ private:
+  std::function<void(std::string_view)> on_print_;
+  std::mutex mutex_;
+};
+
+}  // namespace
+
+DeviceInfo reference_info(const Target* target) {
+  if (target == nullptr) return {"reference", "the IR interpreter"};
+  return {"reference:" + target->name,
+          "the IR interpreter, on programs legalised for " + target->name};
+}
+
+std::unique_ptr<Backend> open_reference(const Target* target, const DeviceOptions& options) {
+  return std::make_unique<ReferenceBackend>(target, options);
+}
+
+}  // namespace heddle::detail

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <list>
+#include <map>
+#include <memory>
+#include <mutex>
+
+#include "backend.hpp"
+#include "vulkan/context.hpp"
+
+namespace heddle::detail {
+
+class Allocator;
+
+/// A range of one block.
+struct VulkanAllocation final : Allocation {
+  ~VulkanAllocation() override;
+
+  VkBuffer buffer = VK_NULL_HANDLE;
+  uint64_t offset = 0;
+  uint64_t reserved = 0;
+  VkDeviceAddress address = 0;  ///< Of `offset`, where the target has addresses.
+  std::byte* mapped = nullptr;  ///< Likewise, for staging memory.
+  std::shared_ptr<Allocator> allocator;
+};
+
+/// Hands out parts of large blocks, because a driver may allow as few as 4096 allocations.
+class Allocator : public std::enable_shared_from_this<Allocator> {
+ public:
+  enum class Use : uint8_t { device, staging };
+
+  Allocator(std::shared_ptr<Context> context, Use use) : context_(std::move(context)), use_(use) {}
+  std::shared_ptr<VulkanAllocation> allocate(uint64_t bytes);
+  void release(const VulkanAllocation& allocation);
+
+ private:
+  struct Block {
+    Unique<VkDeviceMemory> memory;
+    Unique<VkBuffer> buffer;
+    uint64_t size = 0;
+    VkDeviceAddress address = 0;
+    std::byte* mapped = nullptr;
+    std::map<uint64_t, uint64_t> gaps;  ///< From offset to size.
+
+    bool is_unused() const { return !gaps.empty() && gaps.begin()->second == size; }
+  };
+
+  Block make_block(uint64_t size) const;
+  uint32_t memory_type(uint32_t allowed) const;
+
+  std::shared_ptr<Context> context_;
+  Use use_;
+  std::mutex mutex_;
+  std::list<Block> blocks_;
+};
+
+}  // namespace heddle::detail

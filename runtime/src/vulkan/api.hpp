@@ -1,0 +1,62 @@
+// The Vulkan functions that heddle calls, listed once and loaded at run time.
+#pragma once
+
+#define VK_NO_PROTOTYPES
+#include <vulkan/vulkan_core.h>
+
+#include <string_view>
+#include <vector>
+
+// clang-format off
+#define HEDDLE_VULKAN_GLOBAL_FUNCTIONS(X) \
+  X(CreateInstance) X(EnumerateInstanceLayerProperties) X(EnumerateInstanceExtensionProperties)
+
+#define HEDDLE_VULKAN_INSTANCE_FUNCTIONS(X) \
+  X(DestroyInstance) X(EnumeratePhysicalDevices) X(GetPhysicalDeviceProperties) \
+  X(GetPhysicalDeviceProperties2) X(GetPhysicalDeviceFeatures2) \
+  X(GetPhysicalDeviceMemoryProperties) X(GetPhysicalDeviceQueueFamilyProperties) \
+  X(EnumerateDeviceExtensionProperties) X(CreateDevice) X(GetDeviceProcAddr) \
+  X(CreateDebugUtilsMessengerEXT) X(DestroyDebugUtilsMessengerEXT)
+
+#define HEDDLE_VULKAN_DEVICE_FUNCTIONS(X) \
+  X(DestroyDevice) X(GetDeviceQueue) X(QueueSubmit) X(DeviceWaitIdle) \
+  X(CreateFence) X(DestroyFence) X(WaitForFences) X(GetFenceStatus) \
+  X(AllocateMemory) X(FreeMemory) X(MapMemory) X(CreateBuffer) X(DestroyBuffer) \
+  X(GetBufferMemoryRequirements) X(BindBufferMemory) X(GetBufferDeviceAddressKHR) \
+  X(CreateShaderModule) X(DestroyShaderModule) X(CreateComputePipelines) X(DestroyPipeline) \
+  X(CreatePipelineLayout) X(DestroyPipelineLayout) \
+  X(CreateDescriptorSetLayout) X(DestroyDescriptorSetLayout) \
+  X(CreateDescriptorPool) X(DestroyDescriptorPool) X(AllocateDescriptorSets) \
+  X(UpdateDescriptorSets) X(CreateQueryPool) X(DestroyQueryPool) X(GetQueryPoolResults) \
+  X(CreateCommandPool) X(DestroyCommandPool) X(AllocateCommandBuffers) X(FreeCommandBuffers) \
+  X(BeginCommandBuffer) X(EndCommandBuffer) X(CmdBindPipeline) X(CmdBindDescriptorSets) \
+  X(CmdPushConstants) X(CmdDispatch) X(CmdPipelineBarrier) X(CmdCopyBuffer) \
+  X(CmdResetQueryPool) X(CmdWriteTimestamp)
+// clang-format on
+
+namespace heddle::detail {
+
+/// A function of an extension that is not enabled is null.
+struct VulkanApi {
+#define HEDDLE_DECLARE(name) PFN_vk##name name = nullptr;
+  HEDDLE_VULKAN_GLOBAL_FUNCTIONS(HEDDLE_DECLARE)
+  HEDDLE_VULKAN_INSTANCE_FUNCTIONS(HEDDLE_DECLARE)
+  HEDDLE_VULKAN_DEVICE_FUNCTIONS(HEDDLE_DECLARE)
+#undef HEDDLE_DECLARE
+};
+
+/// Throws the `Error` that a failed result stands for. `doing` completes "could not …".
+void check(VkResult result, std::string_view doing);
+
+/// Runs Vulkan's two-call idiom for lists.
+template <class Item, class Function, class... Args>
+std::vector<Item> enumerate(Function function, Args... args) {
+  uint32_t count = 0;
+  function(args..., &count, nullptr);
+  std::vector<Item> items(count);
+  function(args..., &count, items.data());
+  items.resize(count);
+  return items;
+}
+
+}  // namespace heddle::detail

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "heddle/ir/target.hpp"
+#include "vulkan/api.hpp"
+
+namespace heddle::detail {
+
+/// What one physical device offers, asked of it and never assumed from a version.
+struct Capabilities {
+  /// With `portable`, no optional feature is used.
+  Capabilities(const VulkanApi& api, VkPhysicalDevice physical, bool portable);
+
+  /// Makes a logical device with what `target` relies on turned on.
+  VkDevice create_device(const VulkanApi& api) const;
+
+  VkPhysicalDevice physical;
+  Target target;
+  std::string description;
+  std::string problem;  ///< Why it cannot be used, if it cannot.
+  uint32_t queue_family = 0;
+  uint32_t timestamp_bits = 0;
+  double timestamp_ms = 0;
+  uint64_t max_allocation = 0;
+  bool is_software = false;
+  bool has_float16 = false;
+  bool can_print = false;
+  std::vector<const char*> extensions;
+};
+
+}  // namespace heddle::detail

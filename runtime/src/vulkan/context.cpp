@@ -1,0 +1,21 @@
+#include "vulkan/context.hpp"
+
+namespace heddle::detail {
+
+Context::Context(std::shared_ptr<Instance> owner, Capabilities offered)
+    : instance(std::move(owner)),
+      capabilities(std::move(offered)),
+      api(instance->api()),
+      device(capabilities.create_device(api)) {
+#define HEDDLE_LOAD(name) \
+  api.name = reinterpret_cast<PFN_vk##name>(api.GetDeviceProcAddr(device, "vk" #name));
+  HEDDLE_VULKAN_DEVICE_FUNCTIONS(HEDDLE_LOAD)
+#undef HEDDLE_LOAD
+}
+
+void Context::check(VkResult result, std::string_view doing) {
+  if (result == VK_ERROR_DEVICE_LOST) lost = true;
+  detail::check(result, doing);
+}
+
+}  // namespace heddle::detail

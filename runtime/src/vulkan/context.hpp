@@ -1,0 +1,65 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <utility>
+
+#include "vulkan/capabilities.hpp"
+#include "vulkan/instance.hpp"
+
+namespace heddle::detail {
+
+/// A logical device. Every object made on it holds it, so it is the last to go.
+struct Context {
+  Context(std::shared_ptr<Instance> instance, Capabilities capabilities);
+  Context(const Context&) = delete;
+  Context& operator=(const Context&) = delete;
+  ~Context() { api.DestroyDevice(device, nullptr); }
+
+  /// Also remembers a lost device, so that all later calls fail the same way.
+  void check(VkResult result, std::string_view doing);
+
+  std::shared_ptr<Instance> instance;
+  Capabilities capabilities;
+  VulkanApi api;
+  VkDevice device;
+  std::atomic<bool> lost = false;
+};
+
+/// Owns one Vulkan object.
+template <class Handle>
+class Unique {
+ public:
+  using Destroy = void (*)(VkDevice, Handle, const VkAllocationCallbacks*);
+
+  Unique() = default;
+  Unique(std::shared_ptr<Context> context, Handle handle, Destroy destroy)
+      : context_(std::move(context)), handle_(handle), destroy_(destroy) {}
+  /// For the `vkCreate…` functions that share one signature.
+  template <class Info>
+  Unique(const std::shared_ptr<Context>& context,
+         VkResult (*create)(VkDevice, const Info*, const VkAllocationCallbacks*, Handle*),
+         Destroy destroy, const Info& info, std::string_view doing)
+      : context_(context), destroy_(destroy) {
+    context->check(create(context->device, &info, nullptr, &handle_), doing);
+  }
+  Unique(Unique&& other) noexcept { *this = std::move(other); }
+  Unique& operator=(Unique&& other) noexcept {
+    std::swap(context_, other.context_);
+    std::swap(handle_, other.handle_);
+    std::swap(destroy_, other.destroy_);
+    return *this;
+  }
+  ~Unique() {
+    if (handle_ != VK_NULL_HANDLE) destroy_(context_->device, handle_, nullptr);
+  }
+
+  const Handle& operator*() const { return handle_; }
+
+ private:
+  std::shared_ptr<Context> context_;
+  Handle handle_ = VK_NULL_HANDLE;
+  Destroy destroy_ = nullptr;
+};
+
+}  // namespace heddle::detail

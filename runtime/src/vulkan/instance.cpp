@@ -1,0 +1,128 @@
+#include "vulkan/instance.hpp"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "heddle/codegen/detail/toolchain.hpp"
+#include "heddle/ir/detail/fail.hpp"
+
+namespace heddle::detail {
+namespace {
+
+constexpr const char* kValidationLayer = "VK_LAYER_KHRONOS_validation";
+
+PFN_vkGetInstanceProcAddr open_loader() try {
+  PFN_vkGetInstanceProcAddr find = nullptr;
+  SharedLibrary({"libvulkan.so.1", "libvulkan.so"}, true).bind(find, "vkGetInstanceProcAddr");
+  return find;
+} catch (const Error& error) {
+  fail(ErrorKind::device, "the Vulkan loader is not installed ({})", error.what());
+}
+
+}  // namespace
+
+void check(VkResult result, std::string_view doing) {
+  switch (result) {
+    case VK_SUCCESS: return;
+    case VK_ERROR_DEVICE_LOST:
+      fail(ErrorKind::device_lost, "could not {}: the Vulkan device is lost. Open a new one",
+           doing);
+    case VK_ERROR_OUT_OF_HOST_MEMORY:
+      fail(ErrorKind::out_of_memory, "could not {}: the host is out of memory", doing);
+    case VK_ERROR_OUT_OF_DEVICE_MEMORY:
+      fail(ErrorKind::out_of_memory, "could not {}: the device is out of memory", doing);
+    case VK_ERROR_INCOMPATIBLE_DRIVER:
+      fail(ErrorKind::device, "could not {}: no Vulkan 1.1 driver is installed", doing);
+    default: fail(ErrorKind::device, "could not {}: Vulkan error {}", doing, int(result));
+  }
+}
+
+bool has_extension(const std::vector<VkExtensionProperties>& extensions, std::string_view name) {
+  return std::ranges::any_of(extensions, [&](const VkExtensionProperties& extension) {
+    return extension.extensionName == name;
+  });
+}
+
+Instance::Instance(bool validate) {
+  static const PFN_vkGetInstanceProcAddr find = open_loader();
+#define HEDDLE_LOAD(name) api_.name = reinterpret_cast<PFN_vk##name>(find(instance_, "vk" #name));
+  HEDDLE_VULKAN_GLOBAL_FUNCTIONS(HEDDLE_LOAD)
+
+  validate = validate && std::ranges::any_of(
+                             enumerate<VkLayerProperties>(api_.EnumerateInstanceLayerProperties),
+                             [](const VkLayerProperties& layer) {
+                               return std::string_view(layer.layerName) == kValidationLayer;
+                             });
+  const VkApplicationInfo application{.sType = VK_STRUCTURE_TYPE_APPLICATION_INFO,
+                                      .pEngineName = "heddle",
+                                      .apiVersion = VK_API_VERSION_1_1};
+  const VkValidationFeatureEnableEXT synchronisation =
+      VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT;
+  const VkValidationFeaturesEXT features{.sType = VK_STRUCTURE_TYPE_VALIDATION_FEATURES_EXT,
+                                         .enabledValidationFeatureCount = 1,
+                                         .pEnabledValidationFeatures = &synchronisation};
+  const std::array extensions = {VK_EXT_DEBUG_UTILS_EXTENSION_NAME,
+                                 VK_EXT_VALIDATION_FEATURES_EXTENSION_NAME};
+  VkInstanceCreateInfo info{.sType = VK_STRUCTURE_TYPE_INSTANCE_CREATE_INFO,
+                            .pApplicationInfo = &application};
+  if (validate) {
+    info.pNext = &features;
+    info.enabledLayerCount = 1;
+    info.ppEnabledLayerNames = &kValidationLayer;
+    info.enabledExtensionCount = extensions.size();
+    info.ppEnabledExtensionNames = extensions.data();
+  }
+  check(api_.CreateInstance(&info, nullptr, &instance_), "start Vulkan");
+  HEDDLE_VULKAN_INSTANCE_FUNCTIONS(HEDDLE_LOAD)
+#undef HEDDLE_LOAD
+  if (validate) listen();
+}
+
+Instance::~Instance() {
+  if (is_validated()) api_.DestroyDebugUtilsMessengerEXT(instance_, messenger_, nullptr);
+  api_.DestroyInstance(instance_, nullptr);
+}
+
+void Instance::listen() {
+  const VkDebugUtilsMessengerCreateInfoEXT info{
+      .sType = VK_STRUCTURE_TYPE_DEBUG_UTILS_MESSENGER_CREATE_INFO_EXT,
+      .messageSeverity = VK_DEBUG_UTILS_MESSAGE_SEVERITY_WARNING_BIT_EXT |
+                         VK_DEBUG_UTILS_MESSAGE_SEVERITY_ERROR_BIT_EXT,
+      .messageType = VK_DEBUG_UTILS_MESSAGE_TYPE_VALIDATION_BIT_EXT,
+      .pfnUserCallback = [](VkDebugUtilsMessageSeverityFlagBitsEXT, VkDebugUtilsMessageTypeFlagsEXT,
+                            const VkDebugUtilsMessengerCallbackDataEXT* data,
+                            void* self) -> VkBool32 {
+        auto& instance = *static_cast<Instance*>(self);
+        const std::scoped_lock lock(instance.mutex_);
+        instance.messages_.append("\n").append(data->pMessage);
+        return VK_FALSE;
+      },
+      .pUserData = this};
+  // If this fails, `is_validated` says so.
+  if (api_.CreateDebugUtilsMessengerEXT(instance_, &info, nullptr, &messenger_) != VK_SUCCESS)
+    messenger_ = VK_NULL_HANDLE;
+}
+
+void Instance::check_messages() {
+  const std::scoped_lock lock(mutex_);
+  if (!messages_.empty())
+    fail(ErrorKind::check, "Vulkan's validation layers report:{}", std::exchange(messages_, {}));
+}
+
+std::vector<VkPhysicalDevice> Instance::devices() const {
+  std::vector<VkPhysicalDevice> all =
+      enumerate<VkPhysicalDevice>(api_.EnumeratePhysicalDevices, instance_);
+  std::ranges::stable_sort(all, std::greater(), [this](VkPhysicalDevice device) {
+    VkPhysicalDeviceProperties properties;
+    api_.GetPhysicalDeviceProperties(device, &properties);
+    const VkPhysicalDeviceType type = properties.deviceType;
+    return std::pair(type == VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU ? 2
+                     : type == VK_PHYSICAL_DEVICE_TYPE_CPU        ? 0
+                                                                  : 1,
+                     properties.apiVersion);
+  });
+  return all;
+}
+
+}  // namespace heddle::detail

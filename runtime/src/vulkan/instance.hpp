@@ -1,0 +1,38 @@
+#pragma once
+
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "vulkan/api.hpp"
+
+namespace heddle::detail {
+
+class Instance {
+ public:
+  /// With `validate`, the validation layers run if they are installed.
+  explicit Instance(bool validate);
+  Instance(const Instance&) = delete;
+  Instance& operator=(const Instance&) = delete;
+  ~Instance();
+
+  const VulkanApi& api() const { return api_; }
+  bool is_validated() const { return messenger_ != VK_NULL_HANDLE; }
+  /// Cards first, then integrated GPUs, then software.
+  std::vector<VkPhysicalDevice> devices() const;
+  /// Throws what the validation layers have said since the last call, if anything.
+  void check_messages();
+
+ private:
+  void listen();
+
+  VulkanApi api_;
+  VkInstance instance_ = VK_NULL_HANDLE;
+  VkDebugUtilsMessengerEXT messenger_ = VK_NULL_HANDLE;
+  std::mutex mutex_;
+  std::string messages_;
+};
+
+bool has_extension(const std::vector<VkExtensionProperties>& extensions, std::string_view name);
+
+}  // namespace heddle::detail

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "backend.hpp"
+#include "vulkan/context.hpp"
+
+namespace heddle::detail {
+
+struct Pipeline final : CompiledKernel {
+  /// Takes the SPIR-V from `cache` if it is there, and counts which it was in `ledger`.
+  Pipeline(const std::shared_ptr<Context>& context, const LegalProgram& source,
+           const DiskCache& cache, Ledger& ledger);
+
+  Unique<VkDescriptorSetLayout> set_layout;  ///< Null where buffers go by address.
+  Unique<VkPipelineLayout> layout;
+  Unique<VkPipeline> handle;
+};
+
+}  // namespace heddle::detail

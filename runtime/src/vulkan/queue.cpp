@@ -1,0 +1,122 @@
+#include "vulkan/queue.hpp"
+
+namespace heddle::detail {
+
+class Queue::Submission final : public Completion {
+ public:
+  Submission(std::shared_ptr<Queue> queue, std::shared_ptr<CommandBuffer> recorded)
+      : fence(queue->context_, queue->context_->api.CreateFence, queue->context_->api.DestroyFence,
+              VkFenceCreateInfo{VK_STRUCTURE_TYPE_FENCE_CREATE_INFO}, "make a fence"),
+        commands(std::move(recorded)),
+        queue_(std::move(queue)),
+        timed_(commands->timestamp_count > 0 ? commands : nullptr) {}
+
+  void wait() override {
+    Context& context = *queue_->context_;
+    context.check(context.api.WaitForFences(context.device, 1, &*fence, VK_TRUE, UINT64_MAX),
+                  "finish a submit");
+    queue_->retire_finished();
+    context.instance->check_messages();
+  }
+
+  std::vector<double> launch_ms() override {
+    if (!timed_) return {};
+    Context& context = *queue_->context_;
+    std::vector<uint64_t> ticks(timed_->timestamp_count);
+    context.check(context.api.GetQueryPoolResults(
+                      context.device, *timed_->timestamps, 0, timed_->timestamp_count,
+                      ticks.size() * sizeof(uint64_t), ticks.data(), sizeof(uint64_t),
+                      VK_QUERY_RESULT_64_BIT | VK_QUERY_RESULT_WAIT_BIT),
+                  "read timestamps");
+    const uint64_t valid = ~uint64_t{0} >> (64 - context.capabilities.timestamp_bits);
+    std::vector<double> times;
+    for (size_t i = 1; i < ticks.size(); ++i)
+      times.push_back(double((ticks[i] - ticks[i - 1]) & valid) *
+                      context.capabilities.timestamp_ms);
+    return times;
+  }
+
+  Unique<VkFence> fence;
+  std::shared_ptr<CommandBuffer> commands;  ///< Dropped once it has run.
+
+ private:
+  std::shared_ptr<Queue> queue_;
+  std::shared_ptr<CommandBuffer> timed_;
+};
+
+CommandBuffer::~CommandBuffer() {
+  if (handle == VK_NULL_HANDLE) return;
+  const std::scoped_lock lock(queue->pool_mutex_);
+  queue->context_->api.FreeCommandBuffers(queue->context_->device, *queue->pool_, 1, &handle);
+}
+
+Queue::Queue(std::shared_ptr<Context> context) : context_(std::move(context)) {
+  const uint32_t family = context_->capabilities.queue_family;
+  context_->api.GetDeviceQueue(context_->device, family, 0, &queue_);
+  const VkCommandPoolCreateInfo info{.sType = VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO,
+                                     .queueFamilyIndex = family};
+  pool_ = {context_, context_->api.CreateCommandPool, context_->api.DestroyCommandPool, info,
+           "make a command pool"};
+}
+
+void Queue::barrier(VkCommandBuffer commands) const {
+  constexpr VkPipelineStageFlags kStages =
+      VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT | VK_PIPELINE_STAGE_TRANSFER_BIT;
+  constexpr VkAccessFlags kWrites = VK_ACCESS_SHADER_WRITE_BIT | VK_ACCESS_TRANSFER_WRITE_BIT;
+  const VkMemoryBarrier memory{
+      .sType = VK_STRUCTURE_TYPE_MEMORY_BARRIER,
+      .srcAccessMask = kWrites,
+      .dstAccessMask = kWrites | VK_ACCESS_SHADER_READ_BIT | VK_ACCESS_TRANSFER_READ_BIT};
+  context_->api.CmdPipelineBarrier(commands, kStages, kStages, 0, 1, &memory, 0, nullptr, 0,
+                                   nullptr);
+}
+
+std::shared_ptr<CommandBuffer> Queue::record(const std::function<void(CommandBuffer&)>& fill) {
+  const VulkanApi& api = context_->api;
+  auto commands = std::make_shared<CommandBuffer>();
+  commands->queue = shared_from_this();
+  const std::scoped_lock lock(pool_mutex_);
+  const VkCommandBufferAllocateInfo allocate{
+      .sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO,
+      .commandPool = *pool_,
+      .commandBufferCount = 1};
+  context_->check(api.AllocateCommandBuffers(context_->device, &allocate, &commands->handle),
+                  "record commands");
+  const VkCommandBufferBeginInfo begin{.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO,
+                                       .flags = VK_COMMAND_BUFFER_USAGE_SIMULTANEOUS_USE_BIT};
+  context_->check(api.BeginCommandBuffer(commands->handle, &begin), "record commands");
+  barrier(commands->handle);
+  fill(*commands);
+  context_->check(api.EndCommandBuffer(commands->handle), "record commands");
+  return commands;
+}
+
+std::shared_ptr<Completion> Queue::submit(std::shared_ptr<CommandBuffer> commands) {
+  if (context_->lost) check(VK_ERROR_DEVICE_LOST, "submit");
+  retire_finished();
+  auto submission = std::make_shared<Submission>(shared_from_this(), std::move(commands));
+  const VkSubmitInfo info{.sType = VK_STRUCTURE_TYPE_SUBMIT_INFO,
+                          .commandBufferCount = 1,
+                          .pCommandBuffers = &submission->commands->handle};
+  const std::scoped_lock lock(queue_mutex_);
+  context_->check(context_->api.QueueSubmit(queue_, 1, &info, *submission->fence), "submit");
+  in_flight_.push_back(submission);
+  return submission;
+}
+
+void Queue::retire_finished() {
+  const std::scoped_lock lock(queue_mutex_);
+  for (; !in_flight_.empty() &&
+         context_->api.GetFenceStatus(context_->device, *in_flight_.front()->fence) == VK_SUCCESS;
+       in_flight_.pop_front()) {
+    in_flight_.front()->commands.reset();
+  }
+}
+
+void Queue::drain() noexcept {
+  const std::scoped_lock lock(queue_mutex_);
+  context_->api.DeviceWaitIdle(context_->device);
+  in_flight_.clear();
+}
+
+}  // namespace heddle::detail

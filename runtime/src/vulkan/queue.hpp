@@ -1,0 +1,56 @@
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <memory>
+#include <mutex>
+
+#include "backend.hpp"
+#include "vulkan/context.hpp"
+
+namespace heddle::detail {
+
+class Queue;
+
+/// A recorded command buffer, with all that must live while it can run.
+struct CommandBuffer final : Recorded {
+  ~CommandBuffer() override;
+
+  VkCommandBuffer handle = VK_NULL_HANDLE;
+  std::shared_ptr<Queue> queue;
+  std::vector<std::shared_ptr<const void>> resources;
+  Unique<VkDescriptorPool> descriptors;
+  Unique<VkQueryPool> timestamps;
+  uint32_t timestamp_count = 0;
+};
+
+/// The device's one queue. All work goes through it in order, transfers too.
+class Queue : public std::enable_shared_from_this<Queue> {
+ public:
+  explicit Queue(std::shared_ptr<Context> context);
+
+  /// What `fill` records comes after all earlier submits.
+  std::shared_ptr<CommandBuffer> record(const std::function<void(CommandBuffer&)>& fill);
+  std::shared_ptr<Completion> submit(std::shared_ptr<CommandBuffer> commands);
+  /// Waits for everything, and lets go of it. Work in flight holds the queue, so this must be
+  /// called before the last handle to the device goes.
+  void drain() noexcept;
+
+  /// Makes later commands wait for earlier ones, and see what they wrote.
+  void barrier(VkCommandBuffer commands) const;
+
+ private:
+  friend struct CommandBuffer;
+  class Submission;
+
+  void retire_finished();
+
+  std::shared_ptr<Context> context_;
+  VkQueue queue_ = VK_NULL_HANDLE;
+  std::mutex pool_mutex_;
+  Unique<VkCommandPool> pool_;
+  std::mutex queue_mutex_;
+  std::deque<std::shared_ptr<Submission>> in_flight_;
+};
+
+}  // namespace heddle::detail

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "backend.hpp"
+
+namespace heddle::detail {
+
+struct VulkanApi;
+
+struct VulkanChoice {
+  std::optional<int64_t> index;  ///< None: the first that works.
+  bool portable = false;
+};
+
+/// Empty if there is no loader or no driver.
+std::vector<DeviceInfo> list_vulkan_devices();
+Device open_vulkan(const VulkanChoice& choice, const DeviceOptions& options);
+
+/// A Vulkan device's table of driver functions, where tests inject faults.
+VulkanApi& driver_table(const Device& device);
+
+/// What only running a kernel can tell about a software driver.
+struct ProbeResult {
+  bool finishes_long_loops = false;
+  bool exact_f16 = false;
+};
+ProbeResult probe(const Device& device);
+
+}  // namespace heddle::detail

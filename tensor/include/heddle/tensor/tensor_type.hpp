@@ -1,0 +1,96 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "heddle/ir/error.hpp"
+#include "heddle/ir/type.hpp"
+
+namespace heddle {
+
+class Format;
+
+inline constexpr size_t kMaxRank = 8;
+inline constexpr int64_t kMaxDim = 0x7fffffff;
+
+/// The size of one axis: a number, or a name whose value is given at launch.
+struct Dim {
+  int64_t size = 0;  ///< For a name, the size that schedules plan for.
+  std::string name;
+  int64_t bound = kMaxDim;   ///< The most that a name may stand for.
+  uint32_t multiple_of = 1;  ///< What a name's value is known to be a multiple of.
+
+  Dim(int64_t constant = 0) : size(constant) {}
+  static Dim named(std::string_view name, int64_t bound = kMaxDim);
+
+  bool is_named() const { return !name.empty(); }
+  bool is(int64_t constant) const { return !is_named() && size == constant; }
+  /// False only if the two certainly differ. A name is checked again when it has a value.
+  bool may_equal(const Dim& other) const {
+    return is_named() || other.is_named() || size == other.size;
+  }
+  friend bool operator==(const Dim& a, const Dim& b) {
+    return a.name == b.name && (a.is_named() || a.size == b.size);
+  }
+};
+
+using Shape = std::vector<Dim>;
+
+/// What a tensor holds: a plain scalar type, or a quantised format.
+class Element {
+ public:
+  Element(Scalar plain = f32) : scalar_(plain) {}
+  Element(std::shared_ptr<const Format> format) : format_(std::move(format)) {}
+
+  /// Null for a plain type.
+  const Format* format() const { return format_.get(); }
+  /// The type of its values: f32 for a format.
+  Scalar scalar() const { return scalar_; }
+  friend bool operator==(const Element& a, const Element& b);
+
+ private:
+  Scalar scalar_ = f32;
+  std::shared_ptr<const Format> format_;
+};
+
+/// A row-major tensor's type, written `f16[1,4096]`, `q4s/b32/f16[1536,576]` or `f32[m<=512,576]`.
+struct TensorType {
+  Element element;
+  Shape shape;
+
+  size_t rank() const { return shape.size(); }
+  /// An axis counted from the first, or if negative from the last.
+  const Dim& dim(int axis) const { return shape.at(axis < 0 ? shape.size() + axis : axis); }
+  bool has_names() const;
+  /// The product of the sizes.
+  int64_t count() const;
+  friend bool operator==(const TensorType&, const TensorType&) = default;
+};
+
+/// The formats that names can refer to: the built-in ones, and any added.
+class Formats {
+ public:
+  Formats();
+  /// Fails if the name is taken.
+  void add(std::shared_ptr<const Format> format);
+  /// Those with a name of their own. Schemes such as `q4s/b32` are made as they are asked for.
+  const std::vector<std::shared_ptr<const Format>>& named() const { return named_; }
+
+ private:
+  std::vector<std::shared_ptr<const Format>> named_;
+};
+
+Element parse_element(std::string_view text, const Formats& formats = {});
+TensorType parse_type(std::string_view text, const Formats& formats = {});
+/// Fails if the shape is past a limit, or does not suit the element's blocks.
+void validate(const TensorType& type);
+
+std::string to_string(const Dim& dim);
+std::string to_string(const Shape& shape);
+std::string to_string(const Element& element);
+std::string to_string(const TensorType& type);
+
+}  // namespace heddle

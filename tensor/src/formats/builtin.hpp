@@ -1,0 +1,28 @@
+#pragma once
+
+#include <memory>
+#include <string_view>
+#include <vector>
+
+#include "heddle/tensor/format.hpp"
+
+namespace heddle::detail {
+
+/// Null if the text does not start with a scheme's value type. Fails if the rest is wrong.
+std::shared_ptr<const Format> parse_scheme(std::string_view text);
+std::vector<std::string> scheme_value_names();
+
+std::shared_ptr<const Format> q4_0_format();
+std::shared_ptr<const Format> q8_0_format();
+
+/// Appends the low bytes of `bits`, least significant first.
+inline void append_bits(std::vector<std::byte>& bytes, uint32_t bits, uint32_t size) {
+  for (uint32_t i = 0; i < size; ++i) bytes.push_back(std::byte(bits >> (8 * i)));
+}
+
+/// The `bits`-wide field at bit `first` of a word, as a signed number.
+inline Expr signed_field(Expr word, Expr first, uint32_t bits) {
+  return bitcast(i32, word << (word.builder().constant(u32, 32 - bits) - first)) >> (32 - bits);
+}
+
+}  // namespace heddle::detail

@@ -1,0 +1,45 @@
+#include "heddle/tensor/format.hpp"
+
+#include "heddle/ir/detail/fail.hpp"
+
+namespace heddle {
+
+std::vector<Plane> planes_of(const Element& element) {
+  return element.format() != nullptr ? element.format()->planes()
+                                     : std::vector{Plane{"", element.scalar()}};
+}
+
+std::vector<View> contiguous_planes(const TensorType& type) {
+  validate(type);
+  if (type.has_names())
+    detail::reject("{} has a named dimension, so its size is not known", to_string(type));
+  std::vector<View> views;
+  for (const Plane& plane : planes_of(type.element)) {
+    std::vector<int64_t> shape;
+    for (const Dim& dim : type.shape) shape.push_back(dim.size);
+    for (size_t i = 0; i < plane.block.size() && i < shape.size(); ++i) {
+      int64_t& size = shape[shape.size() - 1 - i];
+      size = plane.block[i] == Plane::kWhole ? 1 : (size + plane.block[i] - 1) / plane.block[i];
+    }
+    if (!shape.empty()) shape.back() *= plane.elements_per_block;
+    views.push_back(View::contiguous(plane.type, plane.single ? std::vector<int64_t>{1} : shape));
+  }
+  return views;
+}
+
+Expr PlaneMemory::index(const Coords& coords, Expr column) const {
+  Expr row = memory.builder().constant(u32, 0);
+  for (size_t axis = 0; axis + 1 < strides.size(); ++axis) row = row + coords[axis] * strides[axis];
+  return row + column;
+}
+
+std::vector<Bytes> Format::encode(const TensorType&, std::span<const float>,
+                                  std::span<const float>) const {
+  detail::reject("{} can be read but not written", name());
+}
+
+void Format::store_block(std::span<const PlaneMemory>, const Coords&, std::span<const Expr>) const {
+  detail::reject("{} cannot be quantised on a device", name());
+}
+
+}  // namespace heddle

@@ -1,0 +1,94 @@
+#include "heddle/tensor/host_tensor.hpp"
+
+#include <bit>
+#include <cmath>
+#include <cstring>
+#include <random>
+
+#include "heddle/ir/detail/fail.hpp"
+#include "heddle/tensor/format.hpp"
+
+namespace heddle {
+
+using detail::reject;
+
+static_assert(std::endian::native == std::endian::little, "tensors are held as devices hold them");
+
+Bytes::Bytes(std::vector<std::byte> bytes) {
+  auto held = std::make_shared<const std::vector<std::byte>>(std::move(bytes));
+  bytes_ = *held;
+  owner_ = std::move(held);
+}
+
+double Bytes::at(Scalar type, size_t index) const {
+  const size_t size = size_of(type);
+  if (size == 0 || index >= bytes_.size() / size)
+    reject("{} bytes hold no {} at index {}", bytes_.size(), type, index);
+  uint32_t bits = 0;
+  std::memcpy(&bits, &bytes_[index * size], size);
+  return from_bits(type, bits);
+}
+
+HostTensor::HostTensor(TensorType type, std::vector<Bytes> planes)
+    : type_(std::move(type)), planes_(std::move(planes)) {
+  const std::vector<View> views = contiguous_planes(type_);
+  if (views.size() != planes_.size())
+    reject("{} has {} planes, not {}", to_string(type_), views.size(), planes_.size());
+  for (size_t i = 0; i < views.size(); ++i) {
+    const auto bytes = size_t(views[i].count()) * size_of(views[i].type);
+    if (planes_[i].size() != bytes)
+      reject("plane {} of {} has {} bytes, not {}", i, to_string(type_), bytes, planes_[i].size());
+  }
+}
+
+HostTensor HostTensor::from_values(const TensorType& type, std::span<const double> values) {
+  contiguous_planes(type);
+  if (int64_t(values.size()) != type.count())
+    reject("{} has {} values, not {}", to_string(type), type.count(), values.size());
+  if (const Format* format = type.element.format()) {
+    return {type, format->encode(type, std::vector<float>(values.begin(), values.end()), {})};
+  }
+  const Scalar scalar = type.element.scalar();
+  const size_t size = size_of(scalar);
+  std::vector<std::byte> bytes(values.size() * size);
+  for (size_t i = 0; i < values.size(); ++i) {
+    const uint32_t bits = to_bits(scalar, values[i]);
+    std::memcpy(&bytes[i * size], &bits, size);
+  }
+  return {type, {std::move(bytes)}};
+}
+
+HostTensor HostTensor::random(const TensorType& type, uint64_t seed, double low, double high) {
+  contiguous_planes(type);
+  // The standard fixes this engine's output, but not that of its distributions.
+  std::mt19937_64 engine(seed);
+  const bool whole = !is_float(type.element.scalar());
+  std::vector<double> values(type.count());
+  for (double& value : values) {
+    const double unit = double(engine() >> 11) * 0x1p-53;
+    value = whole ? low + std::floor(unit * (high - low + 1)) : low + unit * (high - low);
+  }
+  return from_values(type, values);
+}
+
+HostTensor HostTensor::random(const TensorType& type, uint64_t seed) {
+  const Scalar scalar = type.element.scalar();
+  if (is_float(scalar)) return random(type, seed, -1, 1);
+  return random(type, seed, is_signed(scalar) ? -127 : 0, scalar == boolean ? 1 : 127);
+}
+
+std::vector<double> HostTensor::values() const {
+  if (const Format* format = type_.element.format()) {
+    const std::vector<float> decoded = format->decode(*this);
+    return {decoded.begin(), decoded.end()};
+  }
+  std::vector<double> all(type_.count());
+  for (size_t i = 0; i < all.size(); ++i) all[i] = planes_[0].at(type_.element.scalar(), i);
+  return all;
+}
+
+HostTensor HostTensor::convert(const Element& element) const {
+  return element == type_.element ? *this : from_values({element, type_.shape}, values());
+}
+
+}  // namespace heddle

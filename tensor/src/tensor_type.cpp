@@ -1,0 +1,132 @@
+#include "heddle/tensor/tensor_type.hpp"
+
+#include <algorithm>
+
+#include "formats/builtin.hpp"
+#include "heddle/ir/detail/fail.hpp"
+#include "heddle/ir/detail/strings.hpp"
+
+namespace heddle {
+namespace {
+
+using detail::reject;
+using detail::trim;
+
+constexpr int64_t kMaxCount = int64_t{1} << 48;
+
+Dim parse_dim(std::string_view text, std::string_view whole) {
+  const size_t sign = text.find("<=");
+  const std::string_view name = trim(text.substr(0, sign));
+  const std::optional<int64_t> number =
+      detail::parse_integer(sign == text.npos ? name : trim(text.substr(sign + 2)));
+  const bool fits = number && *number >= 0 && *number <= kMaxDim;
+  if (sign == text.npos && fits) return *number;
+  if (detail::is_identifier(name) && (sign == text.npos || fits))
+    return Dim::named(name, number.value_or(kMaxDim));
+  reject("'{}' in '{}' is not a dimension: give a number from 0 to {}, a name such as m, or m<=512",
+         trim(text), whole, kMaxDim);
+}
+
+}  // namespace
+
+Dim Dim::named(std::string_view name, int64_t bound) {
+  if (!detail::is_identifier(name))
+    reject("'{}' cannot name a dimension: use letters, digits and underscores", name);
+  Dim dim(1);
+  dim.name = name;
+  dim.bound = bound;
+  return dim;
+}
+
+bool operator==(const Element& a, const Element& b) { return to_string(a) == to_string(b); }
+
+bool TensorType::has_names() const { return std::ranges::any_of(shape, &Dim::is_named); }
+
+int64_t TensorType::count() const {
+  int64_t product = 1;
+  for (const Dim& axis : shape) product *= axis.size;
+  return product;
+}
+
+Formats::Formats() : named_{detail::q4_0_format(), detail::q8_0_format()} {}
+
+void Formats::add(std::shared_ptr<const Format> format) {
+  if (!format) reject("a format cannot be null");
+  const std::string name = format->name();
+  const bool known =
+      std::ranges::any_of(named_, [&](const auto& other) { return other->name() == name; });
+  if (known || parse_scalar(name) || detail::parse_scheme(name))
+    reject("there already is a format or type '{}'", name);
+  named_.push_back(std::move(format));
+}
+
+Element parse_element(std::string_view text, const Formats& formats) {
+  text = trim(text);
+  std::vector<std::string> names;
+  for (const Scalar plain : {f32, f16, bf16, i32, u32, i8, u8, boolean}) {
+    if (names.emplace_back(to_string(plain)) == text) return plain;
+  }
+  for (const auto& format : formats.named()) {
+    if (names.emplace_back(format->name()) == text) return format;
+  }
+  if (auto scheme = detail::parse_scheme(text)) return scheme;
+  for (const std::string& value : detail::scheme_value_names()) names.push_back(value);
+  reject("there is no type or format '{}'. {}", text, detail::suggest(text, names));
+}
+
+TensorType parse_type(std::string_view text, const Formats& formats) {
+  text = trim(text);
+  const size_t open = text.find('[');
+  if (open == text.npos || !text.ends_with(']'))
+    reject("'{}' is not a type: write ELEMENT[DIMS], such as f16[1,4096]", text);
+  TensorType type{parse_element(text.substr(0, open), formats)};
+  const std::string_view dims = trim(text.substr(open + 1, text.size() - open - 2));
+  if (!dims.empty()) {
+    for (const std::string_view dim : detail::split(dims, ','))
+      type.shape.push_back(parse_dim(dim, text));
+  }
+  validate(type);
+  return type;
+}
+
+void validate(const TensorType& type) {
+  if (type.element.scalar() == Scalar::none) reject("a tensor needs an element type");
+  if (type.rank() > kMaxRank)
+    reject("{} has {} axes, and the limit is {}", to_string(type), type.rank(), kMaxRank);
+  double count = 1;
+  for (const Dim& dim : type.shape) {
+    if (dim.size < 0 || dim.size > kMaxDim)
+      reject("{} has an axis outside 0 to {}", to_string(type), kMaxDim);
+    if (!dim.is_named()) count *= double(std::max<int64_t>(dim.size, 1));
+  }
+  if (count > double(kMaxCount)) reject("{} has more than 2^48 elements", to_string(type));
+  const Format* format = type.element.format();
+  if (format == nullptr) return;
+  if (type.rank() == 0) reject("{} needs at least one axis", to_string(type));
+  if (!type.dim(-1).is_named() && type.dim(-1).size % format->block_length() != 0) {
+    reject(
+        "{} needs a last axis that is a multiple of {}. A scheme such as q4s/b32 or q8s/row takes "
+        "any length",
+        to_string(type), format->block_length());
+  }
+}
+
+std::string to_string(const Dim& dim) {
+  if (!dim.is_named()) return std::to_string(dim.size);
+  return dim.bound == kMaxDim ? dim.name : fmt::format("{}<={}", dim.name, dim.bound);
+}
+
+std::string to_string(const Shape& shape) {
+  std::vector<std::string> dims;
+  for (const Dim& dim : shape) dims.push_back(to_string(dim));
+  return "[" + detail::join(dims, ",") + "]";
+}
+
+std::string to_string(const Element& element) {
+  return element.format() != nullptr ? element.format()->name() : to_string(element.scalar());
+}
+std::string to_string(const TensorType& type) {
+  return to_string(type.element) + to_string(type.shape);
+}
+
+}  // namespace heddle

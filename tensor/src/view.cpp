@@ -1,0 +1,60 @@
+#include "heddle/tensor/view.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+#include "heddle/ir/detail/fail.hpp"
+
+namespace heddle {
+
+View View::contiguous(Scalar type, std::vector<int64_t> shape) {
+  std::vector<int64_t> strides(shape.size(), 1);
+  for (size_t axis = shape.size(); axis-- > 1;) strides[axis - 1] = strides[axis] * shape[axis];
+  return {type, std::move(shape), std::move(strides)};
+}
+
+int64_t View::count() const {
+  return std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies());
+}
+
+int64_t View::extent() const { return count() == 0 ? 0 : place_of(count() - 1) - offset + 1; }
+
+bool View::is_contiguous() const {
+  const View dense = contiguous(type, shape);
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    if (shape[axis] > 1 && strides[axis] != dense.strides[axis]) return count() == 0;
+  }
+  return true;
+}
+
+int64_t View::place_of(int64_t index) const {
+  int64_t place = offset;
+  for (size_t axis = shape.size(); axis-- > 0; index /= shape[axis])
+    place += index % shape[axis] * strides[axis];
+  return place;
+}
+
+View View::slice(size_t axis, int64_t start, int64_t stop) const {
+  if (axis >= shape.size()) detail::reject("a view of {} axes has no axis {}", shape.size(), axis);
+  if (start < 0 || start > stop || stop > shape[axis])
+    detail::reject("{}:{} is not a slice of an axis of {}", start, stop, shape[axis]);
+  View part = *this;
+  part.shape[axis] = stop - start;
+  part.offset += start * strides[axis];
+  return part;
+}
+
+View View::permute(const std::vector<size_t>& order) const {
+  std::vector<size_t> axes(shape.size());
+  std::iota(axes.begin(), axes.end(), 0);
+  if (!std::ranges::is_permutation(order, axes))
+    detail::reject("an order must name each of the {} axes once", shape.size());
+  View moved = *this;
+  for (const size_t axis : axes) {
+    moved.shape[axis] = shape[order[axis]];
+    moved.strides[axis] = strides[order[axis]];
+  }
+  return moved;
+}
+
+}  // namespace heddle

@@ -1,0 +1,15 @@
+find_package(CLI11 REQUIRED)
+
+file(GLOB sources CONFIGURE_DEPENDS src/*.cpp)
+heddle_executable(heddle_command ${sources})
+set_target_properties(heddle_command PROPERTIES OUTPUT_NAME heddle)
+target_link_libraries(heddle_command PRIVATE heddle::heddle CLI11::CLI11 nlohmann_json::nlohmann_json)
+target_compile_definitions(heddle_command PRIVATE HEDDLE_VERSION="${PROJECT_VERSION}")
+install(TARGETS heddle_command)
+
+heddle_tests(tools)
+if(TARGET test_tools)
+  add_dependencies(test_tools heddle_command)
+  target_link_libraries(test_tools PRIVATE nlohmann_json::nlohmann_json)
+  target_compile_definitions(test_tools PRIVATE HEDDLE_COMMAND="$<TARGET_FILE:heddle_command>")
+endif()

@@ -1,0 +1,44 @@
+// The subcommands. Each returns the process's exit status, or throws an Error.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace heddle::tools {
+
+inline constexpr int kSuccess = 0;
+inline constexpr int kCheckFailed = 1;
+inline constexpr int kBadInput = 2;
+inline constexpr int kDeviceOrToolchain = 3;
+
+/// The command line. Each subcommand reads the parts that it offers.
+struct Options {
+  std::string subject;
+  std::vector<std::string> inputs, conversions, settings, outputs;
+  std::string schedule;
+  std::string device;
+  uint64_t seed = 0;
+  bool json = false;
+
+  std::string form, target, path;
+  bool legalised = false;
+
+  bool check = false;
+  double seconds = 1;
+
+  std::string cases = "*";
+  std::string junit;
+  double sample = 1;
+  uint32_t jobs = 1;
+};
+
+int devices_command(const Options& options);
+int ops_command(const Options& options);
+int formats_command(const Options& options);
+int emit_command(const Options& options);
+int run_command(const Options& options);
+int conform_command(const Options& options);
+int bench_command(const Options& options);
+
+}  // namespace heddle::tools

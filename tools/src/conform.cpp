@@ -1,0 +1,118 @@
+#include <map>
+
+#include "heddle/ir/detail/fail.hpp"
+#include "heddle/ir/detail/files.hpp"
+#include "heddle/ops/ops.hpp"
+#include "output.hpp"
+#include "subject.hpp"
+
+namespace heddle::tools {
+namespace {
+
+using enum CaseResult::Status;
+
+/// Under `--device all`, a device that cannot be opened counts as one skipped case.
+std::vector<Device> open_devices(const std::string& wanted, std::vector<CaseResult>& unusable) {
+  if (wanted != "all") return {Device::open(wanted, {.validate = true})};
+  std::vector<Device> devices;
+  for (const DeviceInfo& info : list_devices()) {
+    try {
+      devices.push_back(Device::open(info.id, {.validate = true}));
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::device) throw;
+      unusable.push_back(
+          {.op = "*", .name = "*", .device = info.id, .status = skipped, .message = error.what()});
+    }
+  }
+  return devices;
+}
+
+void print_problem(const CaseResult& result) {
+  fmt::print("{} {} '{}' on {}\n  {}\n", result.status == failed ? "FAILED" : "skipped", result.op,
+             result.name, result.device, result.message);
+  if (result.status == failed && !result.command.empty())
+    fmt::print("  repeat it: {}\n", result.command);
+}
+
+void print_summary(const ConformanceReport& report, const std::vector<Device>& devices) {
+  std::vector<std::vector<std::string>> rows = {{"passed of run"}};
+  for (const Device& device : devices) {
+    const uint32_t subgroup = device.target().subgroup_size;
+    fmt::print("{}: {}; {}, {}\n", device.info().id, device.info().description,
+               subgroup == 0 ? "subgroups emulated" : fmt::format("subgroups of {}", subgroup),
+               device.is_validated() ? "validated" : "NOT validated: the layers are not installed");
+    rows[0].push_back(device.info().id);
+  }
+  std::map<std::string, std::map<std::string, std::pair<size_t, size_t>>> counts;
+  for (const CaseResult& result : report.results) {
+    if (result.status == skipped) continue;
+    auto& [good, run] = counts[result.op][result.device];
+    good += result.status == passed ? 1 : 0;
+    ++run;
+  }
+  for (auto& [op, by_device] : counts) {
+    rows.push_back({op});
+    for (const Device& device : devices)
+      rows.back().push_back(fmt::format("{}/{}", by_device[device.info().id].first,
+                                        by_device[device.info().id].second));
+  }
+  print_table(rows);
+  if (report.not_sampled > 0) fmt::print("The sample left out {} more.\n", report.not_sampled);
+  fmt::print("{} passed, {} failed, {} skipped\n", report.count(passed), report.count(failed),
+             report.count(skipped));
+}
+
+Json to_json(const ConformanceReport& report, const std::vector<Device>& devices) {
+  Json document = {{"passed", report.count(passed)},   {"failed", report.count(failed)},
+                   {"skipped", report.count(skipped)}, {"not_sampled", report.not_sampled},
+                   {"failures", Json::array()},        {"skips", Json::array()}};
+  for (const Device& device : devices) {
+    document["devices"].push_back({{"id", device.info().id},
+                                   {"subgroup_size", device.target().subgroup_size},
+                                   {"validated", device.is_validated()}});
+  }
+  for (const CaseResult& result : report.results) {
+    if (result.status == passed) continue;
+    document[result.status == failed ? "failures" : "skips"].push_back(
+        {{"op", result.op},
+         {"case", result.name},
+         {"device", result.device},
+         {"schedule", result.schedule},
+         {"message", result.message},
+         {"command", result.command}});
+  }
+  return document;
+}
+
+}  // namespace
+
+int conform_command(const Options& options) {
+  std::vector<CaseResult> unusable;
+  const std::vector<Device> devices = open_devices(options.device, unusable);
+  Progress progress;
+  const auto show = [&](const CaseResult& result) {
+    if (result.status == passed || options.json) return;
+    progress.clear();
+    print_problem(result);
+  };
+  const auto on_result = [&](const CaseResult& result, size_t done, size_t total) {
+    show(result);
+    progress.show(fmt::format("{}/{} {} on {}", done, total, result.op, result.device));
+  };
+  ConformanceReport report = run_conformance(
+      builtin_ops(), devices,
+      {options.subject.empty() ? "*" : options.subject, options.cases, schedule_of(options),
+       options.seed, options.sample, options.jobs, on_result});
+  progress.clear();
+  for (const CaseResult& result : unusable) show(report.results.emplace_back(result));
+
+  if (options.json) {
+    print_json(to_json(report, devices));
+  } else {
+    print_summary(report, devices);
+  }
+  if (!options.junit.empty()) detail::write_file(options.junit, {report.to_junit()});
+  return report.count(failed) == 0 ? kSuccess : kCheckFailed;
+}
+
+}  // namespace heddle::tools

@@ -1,0 +1,131 @@
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <filesystem>
+
+#include "heddle/codegen/codegen.hpp"
+#include "heddle/ir/detail/fail.hpp"
+#include "heddle/ir/detail/files.hpp"
+#include "heddle/ir/detail/strings.hpp"
+#include "output.hpp"
+#include "subject.hpp"
+
+namespace heddle::tools {
+namespace {
+
+namespace fs = std::filesystem;
+using detail::reject;
+
+struct Form {
+  std::string_view name;
+  std::string_view extension;
+  std::optional<Api> api;
+  bool is_binary = false;
+};
+
+constexpr std::array<Form, 7> kForms = {{
+    {"ir", ".hd", std::nullopt},
+    {"glsl", ".comp", Api::vulkan},
+    {"spirv", ".spv", Api::vulkan, true},
+    {"spirv-asm", ".spvasm", Api::vulkan},
+    {"cuda", ".cu", Api::cuda},
+    {"ptx", ".ptx", Api::cuda},
+    {"cubin", ".cubin", Api::cuda, true},
+}};
+
+const Form& find_form(std::string_view name) {
+  std::vector<std::string> names;
+  for (const Form& form : kForms) {
+    if (names.emplace_back(form.name) == name) return form;
+  }
+  reject("--to cannot be '{}'. {}", name, detail::suggest(name, names));
+}
+
+Target choose_target(const std::string& name, const Form& form) {
+  const std::string_view kind = detail::split(name, ':')[0];
+  const bool is_device =
+      kind == "vulkan" || kind == "reference" || kind == "cuda" || kind == "cuda-sim";
+  Target target = is_device ? Device::open(name).target()
+                            : find_target(!name.empty()           ? name
+                                          : form.api == Api::cuda ? "sm_80"
+                                                                  : "portable");
+  if (form.api && form.api != target.api) {
+    std::vector<std::string> fitting;
+    for (const Target& known : known_targets()) {
+      if (known.api == form.api) fitting.push_back(known.name);
+    }
+    reject("--to {} does not apply to --for {}. It applies to {}", form.name, name,
+           detail::join(fitting));
+  }
+  return target;
+}
+
+std::string translate(const Program& program, const Target& target, const Form& form,
+                      bool legalised) {
+  if (form.name == "ir")
+    return to_text(legalised ? legalise(program, target).program : simplify(program));
+  std::string source = to_source(legalise(program, target));
+  if (form.name == "glsl" || form.name == "cuda") return source;
+  if (form.api == Api::cuda) {
+    const CudaBinary binary = compile_cuda(source, target.cuda_arch);
+    return form.is_binary ? binary.cubin : binary.ptx;
+  }
+  const std::vector<uint32_t> words = compile_glsl(source);
+  return form.is_binary ? std::string(reinterpret_cast<const char*>(words.data()), 4 * words.size())
+                        : disassemble_spirv(words);
+}
+
+std::vector<Program> programs_of(const Options& options, const Target& target) {
+  if (is_program_file(options.subject)) return {read_program(options.subject)};
+  const Subject subject(options);
+  return build_programs(subject.op, plan_for(subject.call, subject.sizes), target,
+                        subject.schedule);
+}
+
+/// Numbered in the order that the kernels run. A program's name cannot lead out of the folder.
+fs::path file_name(const std::vector<Program>& programs, size_t index, const Form& form) {
+  std::string name = programs[index].name.substr(0, 100);
+  std::ranges::replace_if(
+      name, [](char c) { return !detail::is_identifier_character(c) && c != '.'; }, '_');
+  return fmt::format("{}{}{}", programs.size() > 1 ? fmt::format("{}.", index) : "", name,
+                     form.extension);
+}
+
+}  // namespace
+
+int emit_command(const Options& options) {
+  const Form& form = find_form(options.form);
+  const Target target = choose_target(options.target, form);
+  const std::vector<Program> programs = programs_of(options, target);
+  std::error_code ignored;
+  const bool to_folder = options.path.ends_with('/') || fs::is_directory(options.path, ignored);
+  if (form.is_binary && !to_folder && programs.size() > 1)
+    reject("{} has {} kernels here, so -o must name a folder, such as out/", options.subject,
+           programs.size());
+  if (form.is_binary && options.path.empty() && (options.json || isatty(STDOUT_FILENO) != 0))
+    reject("--to {} is binary, so it needs -o PATH", form.name);
+
+  Json kernels = Json::array();
+  std::string all;
+  for (size_t i = 0; i < programs.size(); ++i) {
+    const std::string code = translate(programs[i], target, form, options.legalised);
+    const fs::path path =
+        to_folder ? options.path / file_name(programs, i, form) : fs::path(options.path);
+    kernels.push_back({{"name", programs[i].name},
+                       {path.empty() ? "code" : "path", path.empty() ? code : path.string()}});
+    all += (i > 0 ? "\n" : "") + code;
+    if (!to_folder) continue;
+    fs::create_directories(options.path, ignored);
+    detail::write_file(path, {code});
+  }
+  if (!to_folder && !options.path.empty()) detail::write_file(options.path, {all});
+  if (options.json) {
+    print_json({{"target", target.name}, {"form", form.name}, {"kernels", kernels}});
+  } else if (options.path.empty()) {
+    static_cast<void>(std::fwrite(all.data(), 1, all.size(), stdout));
+  }
+  return kSuccess;
+}
+
+}  // namespace heddle::tools

@@ -1,0 +1,55 @@
+#include <fmt/format.h>
+
+#include "commands.hpp"
+#include "heddle/tensor/format.hpp"
+#include "output.hpp"
+
+namespace heddle::tools {
+namespace {
+
+double bits_a_weight(const Element& element) {
+  const TensorType type{element, {4096, 4096}};
+  double bits = 0;
+  for (const View& plane : contiguous_planes(type))
+    bits += 8.0 * double(plane.count() * size_of(plane.type));
+  return bits / double(type.count());
+}
+
+}  // namespace
+
+int formats_command(const Options& options) {
+  const Formats formats;
+  std::vector<Element> elements(formats.named().begin(), formats.named().end());
+  for (const char* scheme :
+       {"q8f", "q8s", "q4f", "q4s", "q2f", "q2s", "q8s/row", "q4s/b32/f16", "q4s/b128/f16"})
+    elements.push_back(parse_element(scheme));
+
+  Json list = Json::array();
+  std::vector<std::vector<std::string>> rows = {{"format", "bits a weight", "last axis", "codes"}};
+  for (const Element& element : elements) {
+    const Format& format = *element.format();
+    const Scheme* scheme = format.scheme();
+    list.push_back({{"name", format.name()},
+                    {"bits_per_weight", bits_a_weight(element)},
+                    {"block_length", format.block_length()},
+                    {"is_scheme", scheme != nullptr}});
+    rows.push_back(
+        {format.name(), fmt::format("{:.4g}", bits_a_weight(element)),
+         format.block_length() == 1 ? "any" : fmt::format("blocks of {}", format.block_length()),
+         scheme != nullptr ? fmt::format("{} to {}", scheme->lowest_code(), scheme->highest_code())
+                           : "as in GGUF"});
+  }
+  if (options.json) {
+    print_json({{"formats", list}});
+    return kSuccess;
+  }
+  print_table(rows);
+  fmt::print(
+      "\nBits count the scales of a 4096 x 4096 weight. A scheme is "
+      "VALUE[/LEVEL][/SCALE][/STORE]:\n"
+      "  VALUE  q8f q8s q4f q4s q2f q2s\n  LEVEL  tensor (default), row or bN\n  SCALE  f32 "
+      "(default) or f16\n  STORE  u32:0\n");
+  return kSuccess;
+}
+
+}  // namespace heddle::tools

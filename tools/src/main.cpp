@@ -1,0 +1,155 @@
+#include <CLI/CLI.hpp>
+#include <algorithm>
+#include <cstdio>
+#include <new>
+#include <thread>
+
+#include "commands.hpp"
+#include "heddle/ir/error.hpp"
+
+namespace heddle::tools {
+namespace {
+
+using Command = int (*)(const Options&);
+
+class CommandLine {
+ public:
+  CommandLine() {
+    options_.jobs = std::clamp(std::thread::hardware_concurrency(), 1U, 8U);
+    app_.set_version_flag("--version", HEDDLE_VERSION);
+    app_.require_subcommand(0, 1);
+    app_.footer(
+        "A SUBJECT is an op id or a .hd program. Each subcommand's --help has examples.\n"
+        "Exit status: 0 success, 1 a check failed, 2 bad input, 3 device or toolchain.");
+
+    add("devices", devices_command, "List devices and targets, with their capabilities",
+        "heddle devices --json");
+    add("ops", ops_command, "List the ops, or describe one", "heddle ops nn.linear")
+        .add_option("ID", options_.subject, "An op id");
+    add("formats", formats_command, "List the weight formats", "heddle formats");
+
+    CLI::App& emit = add("emit", emit_command, "Write a subject's code. It needs no device",
+                         "heddle emit quant.int8_unpack --to glsl\nheddle emit nn.attention --to "
+                         "cubin --for sm_90a -o out/");
+    add_subject(emit);
+    emit.add_option("--to", options_.form, "ir, glsl, spirv, spirv-asm, cuda, ptx or cubin")
+        ->required();
+    emit.add_option("--for", options_.target,
+                    "A target or a device. By default portable, or sm_80 for CUDA");
+    emit.add_option("-o", options_.path, "A file, or a folder that gets a file for each kernel");
+    emit.add_flag("--legalised", options_.legalised,
+                  "With --to ir: the program as lowered for the target");
+
+    CLI::App& run = add("run", run_command, "Run a subject",
+                        "heddle run nn.linear --in 'x=f32[1,576]' --in w=w.npy --as w=q4_0 "
+                        "--check\nheddle run nn.softmax --in x=logits.npy --out y=weights.npy");
+    add_subject(run);
+    add_device(run);
+    run.add_option("--out", options_.outputs, "NAME=FILE: save an output as .npy or .safetensors")
+        ->allow_extra_args(false);
+    run.add_flag("--check", options_.check, "Compare with the host reference");
+
+    CLI::App& conform =
+        add("conform", conform_command, "Prove ops against their golden vectors and references",
+            "heddle conform --device all\nheddle conform 'nn.*' --device reference:sm_80 --junit "
+            "report.xml");
+    conform.add_option("GLOB", options_.subject, "The ops to run. By default all");
+    conform.add_option("--case", options_.cases, "A glob over case names");
+    conform.add_option("--schedule", options_.schedule, "One schedule, instead of every candidate");
+    conform.add_option("--seed", options_.seed, "For random data and for the sample");
+    conform
+        .add_option("--sample", options_.sample,
+                    "The share of runs to draw. Golden vectors always run")
+        ->check(CLI::Range(0.0, 1.0));
+    conform.add_option("--jobs", options_.jobs, "Cases to run at once")->check(CLI::Range(1, 256));
+    conform.add_option("--junit", options_.junit, "Also write a JUnit report to this file");
+    add_device(conform, ", or all");
+
+    CLI::App& bench = add("bench", bench_command, "Check a subject, then time it kernel by kernel",
+                          "heddle bench nn.linear --in 'x=f32[1,4096]' --in 'w=q4_0[4096,4096]'");
+    add_subject(bench);
+    add_device(bench);
+    bench.add_option("--seconds", options_.seconds, "How long to time it for. By default 1")
+        ->check(CLI::Range(0.0, 3600.0));
+  }
+
+  int run(int argc, char** argv) {
+    try {
+      app_.parse(argc, argv);
+    } catch (const CLI::ParseError& error) {
+      return app_.exit(error) == 0 ? kSuccess : kBadInput;
+    }
+    if (chosen_ != nullptr) return chosen_(options_);
+    static_cast<void>(std::fputs(app_.help().c_str(), stderr));
+    return kBadInput;
+  }
+
+ private:
+  CLI::App& add(const char* name, Command command, const char* description,
+                const std::string& examples) {
+    CLI::App& subcommand = *app_.add_subcommand(name, description);
+    subcommand.footer("Examples:\n" + examples);
+    subcommand.callback([this, command] { chosen_ = command; });
+    subcommand.add_flag("--json", options_.json, "Print one JSON document");
+    return subcommand;
+  }
+
+  void add_subject(CLI::App& command) {
+    command.add_option("SUBJECT", options_.subject, "An op id or a .hd program")->required();
+    // CLI11 would take a value such as [1,2] apart, and let one option swallow the subject.
+    command
+        .add_option("--in", options_.inputs,
+                    "NAME=FILE[:TENSOR], or NAME=TYPE for random data. With none, the op's first "
+                    "golden case")
+        ->allow_extra_args(false);
+    command
+        .add_option("--as", options_.conversions,
+                    "NAME=ELEMENT: convert or quantise that operand first")
+        ->allow_extra_args(false);
+    command.add_option("--set", options_.settings, "KEY=VALUE: an attribute, or a named dimension")
+        ->allow_extra_args(false);
+    command.add_option("--schedule", options_.schedule,
+                       "Such as tiled:m=64,n=64. By default the rule's choice");
+    command.add_option("--seed", options_.seed, "For random data");
+  }
+
+  void add_device(CLI::App& command, const std::string& more = "") {
+    command.add_option(
+        "--device", options_.device,
+        "vulkan[:N][:portable] or reference[:TARGET]" + more + ". By default the fastest");
+  }
+
+  CLI::App app_{"Generates, compiles, runs and proves GPU kernels.", "heddle"};
+  Options options_;
+  Command chosen_ = nullptr;
+};
+
+int exit_status(ErrorKind kind) {
+  if (kind == ErrorKind::check) return kCheckFailed;
+  return kind == ErrorKind::input || kind == ErrorKind::unsupported ? kBadInput
+                                                                    : kDeviceOrToolchain;
+}
+
+int complain(const char* message, int status) {
+  static_cast<void>(std::fprintf(stderr, "heddle: %s\n", message));
+  return status;
+}
+
+}  // namespace
+}  // namespace heddle::tools
+
+int main(int argc, char** argv) {
+  using namespace heddle::tools;
+  try {
+    const int status = CommandLine().run(argc, argv);
+    return std::fflush(stdout) == 0 && std::ferror(stdout) == 0
+               ? status
+               : complain("cannot write to standard output", kBadInput);
+  } catch (const heddle::Error& error) {
+    return complain(error.what(), exit_status(error.kind()));
+  } catch (const std::bad_alloc&) {
+    return complain("the host is out of memory", kDeviceOrToolchain);
+  } catch (const std::exception& error) {
+    return complain(error.what(), kDeviceOrToolchain);
+  }
+}

@@ -1,0 +1,35 @@
+// Results go to stdout. Notes and progress go to stderr, so that --json stays one document.
+#pragma once
+
+#include <chrono>
+#include <nlohmann/json.hpp>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace heddle::tools {
+
+using Json = nlohmann::ordered_json;
+
+void print_json(const Json& document);
+/// Aligns the columns.
+void print_table(const std::vector<std::vector<std::string>>& rows);
+void note(std::string_view text);
+
+/// One line that is rewritten on a terminal. In a log it is a new line every ten seconds.
+class Progress {
+ public:
+  Progress() = default;
+  Progress(const Progress&) = delete;
+  Progress& operator=(const Progress&) = delete;
+  ~Progress() { clear(); }
+
+  void show(std::string_view text);
+  void clear();
+
+ private:
+  bool shown_ = false;
+  std::chrono::steady_clock::time_point last_ = std::chrono::steady_clock::now();
+};
+
+}  // namespace heddle::tools

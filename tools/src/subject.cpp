@@ -1,0 +1,136 @@
+#include "subject.hpp"
+
+#include <algorithm>
+#include <filesystem>
+
+#include "heddle/ir/detail/fail.hpp"
+#include "heddle/ir/detail/strings.hpp"
+#include "heddle/ops/ops.hpp"
+#include "heddle/tensor/files.hpp"
+#include "output.hpp"
+
+namespace heddle::tools {
+namespace {
+
+using detail::reject;
+
+/// `FILE[:TENSOR]`, split after the longest prefix that is a file. Both may hold colons.
+std::optional<std::pair<std::string, std::string>> find_file(const std::string& text) {
+  for (size_t end = text.size(); end != 0 && end != std::string::npos;
+       end = text.rfind(':', end - 1)) {
+    std::error_code ignored;
+    if (std::filesystem::exists(text.substr(0, end), ignored))
+      return std::pair(text.substr(0, end), text.substr(std::min(end + 1, text.size())));
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::pair<std::string, std::string> split_assignment(std::string_view option,
+                                                     std::string_view argument) {
+  const size_t sign = argument.find('=');
+  if (sign == 0 || sign == argument.npos || sign + 1 == argument.size())
+    reject("{} takes NAME=VALUE, not '{}'", option, argument);
+  return {std::string(argument.substr(0, sign)), std::string(argument.substr(sign + 1))};
+}
+
+std::optional<Schedule> schedule_of(const Options& options) {
+  return options.schedule.empty() ? std::nullopt : std::optional(parse_schedule(options.schedule));
+}
+
+Subject::Subject(const Options& options) : schedule(schedule_of(options)), seed_(options.seed) {
+  std::optional<Program> program;
+  if (is_program_file(options.subject)) program = read_program(options.subject);
+  op = program ? program_as_op(*program) : builtin_ops().find(options.subject);
+
+  Attributes attributes;
+  if (options.inputs.empty() && !program) take_golden_case(attributes);
+  for (const std::string& argument : options.inputs) take_input(argument);
+  for (const std::string& argument : options.settings) take_setting(argument, attributes);
+  if (program) {
+    for (const auto& [name, type] : declared_inputs(*program, attributes))
+      inputs_.try_emplace(name, Input{type});
+  }
+  for (const std::string& argument : options.conversions) {
+    const auto [name, element] = split_assignment("--as", argument);
+    if (!inputs_.contains(name)) reject("--as {}: there is no --in {}", argument, name);
+    inputs_.at(name).convert_to = parse_element(element, formats_);
+  }
+
+  Named<TensorType> types;
+  for (const auto& [name, input] : inputs_)
+    types.emplace(name,
+                  TensorType{input.convert_to.value_or(input.type.element), input.type.shape});
+  call = op.resolve(types, attributes, formats_);
+}
+
+void Subject::take_golden_case(Attributes& attributes) {
+  const std::vector<Case> cases = op.cases ? op.cases() : std::vector<Case>();
+  const auto golden =
+      std::ranges::find_if(cases, [](const Case& candidate) { return !candidate.golden.empty(); });
+  if (golden == cases.end()) return;
+  for (const Case::Input& input : golden->inputs)
+    inputs_.emplace(input.name, Input{parse_type(input.type, formats_), input.data});
+  attributes = golden->attributes;
+  sizes = golden->sizes;
+}
+
+void Subject::take_input(std::string_view argument) {
+  const auto [name, value] = split_assignment("--in", argument);
+  if (inputs_.contains(name)) reject("--in {} is given twice", name);
+  try {
+    if (const auto found = find_file(value)) {
+      const TensorFile file(found->first, formats_);
+      if (const std::string& change = file.entry(found->second).note; !change.empty())
+        note(fmt::format("{}: {}", value, change));
+      const HostTensor tensor = file.read(found->second);
+      inputs_.emplace(name, Input{tensor.type(), [tensor](const TensorType&, uint64_t) {
+                                    return HostTensor(tensor);
+                                  }});
+    } else if (value.find('[') != std::string::npos) {
+      inputs_.emplace(name, Input{parse_type(value, formats_)});
+    } else {
+      reject("'{}' is neither a file nor a type such as f32[1,576]", value);
+    }
+  } catch (const Error& error) {
+    detail::fail(error.kind(), "--in {}: {}", name, error.what());
+  }
+}
+
+void Subject::take_setting(std::string_view argument, Attributes& attributes) {
+  const auto assignment = split_assignment("--set", argument);
+  const std::string& name = assignment.first;
+  const bool is_dimension = std::ranges::any_of(inputs_, [&](const auto& input) {
+    return std::ranges::count(input.second.type.shape, name, &Dim::name) != 0;
+  });
+  if (!is_dimension) return attributes.set(name, assignment.second);
+  const std::optional<int64_t> size = detail::parse_integer(assignment.second);
+  if (!size || *size < 0 || *size > kMaxDim)
+    reject("--set {}: a dimension is a number from 0 to {}", argument, kMaxDim);
+  sizes[name] = *size;
+}
+
+Named<HostTensor> Subject::load_inputs() const {
+  Named<HostTensor> tensors;
+  for (const auto& [name, input] : inputs_) {
+    for (const Dim& dim : input.type.shape) {
+      if (dim.is_named() && !sizes.contains(dim.name))
+        reject("'{0}' has the dimension '{1}'. Give it a value with --set {1}=N", name, dim.name);
+    }
+    const HostTensor tensor = make_input(name, input.type, input.data, sizes, seed_);
+    tensors.emplace(name, input.convert_to ? tensor.convert(*input.convert_to) : tensor);
+  }
+  return tensors;
+}
+
+std::string Subject::signature() const {
+  std::vector<std::string> operands;
+  for (const OperandSpec& input : op.inputs) {
+    if (call.has(input.name))
+      operands.push_back(fmt::format("{}: {}", input.name, to_string(call.input(input.name))));
+  }
+  return fmt::format("{}({})", op.id, detail::join(operands));
+}
+
+}  // namespace heddle::tools
