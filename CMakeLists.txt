@@ -36,7 +36,7 @@ endforeach()
 if(HEDDLE_BUILD_TOOLS)
   add_subdirectory(tools)
 endif()
-if(HEDDLE_BUILD_TESTS AND EXISTS ${PROJECT_SOURCE_DIR}/examples/CMakeLists.txt)
+if(HEDDLE_BUILD_TESTS)
   add_subdirectory(examples)
 endif()
 

@@ -6,3 +6,7 @@ dependencies:
   - clang-tools=22.1
   - clang-22
   - shellcheck=0.11
+  - python=3.12
+  - numpy=2
+  - mypy=1
+  - ruff

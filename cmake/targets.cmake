@@ -21,6 +21,8 @@ function(heddle_executable target)
   heddle_compile_options(${target})
   # Lets the executable find libraries that sit beside its dependencies, NVRTC among them.
   target_link_options(${target} PRIVATE LINKER:--disable-new-dtags)
+  # conda-forge's libraries need its newer libstdc++, which that same path finds at run time.
+  target_link_options(${target} PRIVATE LINKER:--allow-shlib-undefined)
 endfunction()
 
 # heddle_library(name [USES folder...] [LINKS library...]) makes heddle::name from the current

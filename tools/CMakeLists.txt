@@ -13,3 +13,26 @@ if(TARGET test_tools)
   target_link_libraries(test_tools PRIVATE nlohmann_json::nlohmann_json)
   target_compile_definitions(test_tools PRIVATE HEDDLE_COMMAND="$<TARGET_FILE:heddle_command>")
 endif()
+
+# heddle_conformance(name device share [environment...]) adds the whole sweep, which
+# `./dev test --full` runs, and a sample of it. Both are skipped if the device is missing.
+function(heddle_conformance name device share)
+  foreach(label sweep sample)
+    set(test conform.${name}.${label})
+    heddle_add_test(${test} ${CMAKE_COMMAND} -E env ${ARGN} sh ${CMAKE_CURRENT_SOURCE_DIR}/tests/conform.sh
+                    $<TARGET_FILE:heddle_command> ${device} $<IF:$<STREQUAL:${label},sweep>,1,${share}>)
+    set_tests_properties(${test} PROPERTIES LABELS ${label})
+  endforeach()
+endfunction()
+
+if(HEDDLE_BUILD_TESTS)
+  heddle_conformance(reference reference 1)
+  foreach(target portable rdna3 sm_80)
+    heddle_conformance(reference.${target} reference:${target} 0.5)
+  endforeach()
+  heddle_conformance(vulkan.portable vulkan:portable 0.1)
+  # lavapipe's subgroups have 4, 8 or 16 lanes at these vector widths.
+  foreach(width 128 256 512)
+    heddle_conformance(vulkan.${width} vulkan 0.15 LP_NATIVE_VECTOR_WIDTH=${width})
+  endforeach()
+endif()

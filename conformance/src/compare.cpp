@@ -71,6 +71,9 @@ Comparison compare(const HostTensor& actual, const Expected& expected) {
                    to_string(actual.type()));
   const Scalar type = actual.type().element.scalar();
   const auto stored = [type](double value) { return from_bits(type, to_bits(type, value)); };
+  const auto show = [type](double value) {
+    return fmt::format("{:.{}g}", value, is_float(type) ? 9 : 10);
+  };
   Comparison result;
   for (size_t i = 0; i < values.size(); ++i) {
     const double wanted = expected.values[i].value;
@@ -88,8 +91,8 @@ Comparison compare(const HostTensor& actual, const Expected& expected) {
     }
     if (right || ++result.mismatches > 1) continue;
     result.first_mismatch = fmt::format(
-        "index {}: expected {:.9g}{}, actual {:.9g}", place_of(actual.type().shape, int64_t(i)),
-        wanted, bound == 0 ? "" : fmt::format(" ± {:.2g}", bound), values[i]);
+        "index {}: expected {}{}, actual {}", place_of(actual.type().shape, int64_t(i)),
+        show(wanted), bound == 0 ? "" : fmt::format(" ± {:.2g}", bound), show(values[i]));
   }
   return result;
 }

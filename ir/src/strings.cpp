@@ -6,6 +6,7 @@
 #include <charconv>
 #include <numeric>
 #include <tuple>
+#include <utility>
 
 #include "heddle/ir/detail/fail.hpp"
 
@@ -20,15 +21,19 @@ std::optional<Number> parse_whole(std::string_view text) {
   return number;
 }
 
+/// Insertions, deletions, replacements and swaps of neighbours each count one.
 size_t edit_distance(std::string_view a, std::string_view b) {
   std::vector<size_t> row(b.size() + 1);
   std::iota(row.begin(), row.end(), 0);
-  for (const char letter : a) {
-    size_t diagonal = row[0]++;
+  std::vector<size_t> above = row;
+  for (size_t i = 1; i <= a.size(); ++i) {
+    const std::vector<size_t> two_above = std::exchange(above, row);
+    row[0] = i;
     for (size_t j = 1; j <= b.size(); ++j) {
-      const size_t replaced = diagonal + (letter == b[j - 1] ? 0 : 1);
-      diagonal = row[j];
-      row[j] = std::min({replaced, row[j] + 1, row[j - 1] + 1});
+      row[j] =
+          std::min({above[j - 1] + (a[i - 1] == b[j - 1] ? 0 : 1), above[j] + 1, row[j - 1] + 1});
+      if (i > 1 && j > 1 && a[i - 1] == b[j - 2] && a[i - 2] == b[j - 1])
+        row[j] = std::min(row[j], two_above[j - 2] + 1);
     }
   }
   return row.back();

@@ -110,19 +110,22 @@ void Registry::add(OpEntry entry) {
   }
   if (entry.value && (entry.inputs.empty() || entry.outputs.size() != 1))
     reject("op '{}' has `value`, so it needs an input and exactly one output", entry.id);
-  entry.attributes.insert(
-      entry.attributes.end(),
-      {
-          {"dtype",
-           "another type for the output",
-           "",
-           {"f32", "f16", "bf16", "i32", "u32", "i8", "u8"}},
-          {"precision", "fast allows operands to be rounded further", "exact", {"exact", "fast"}},
-          {"batch_invariant",
-           "a row's bits do not depend on the other rows",
-           "false",
-           {"false", "true"}},
-      });
+  const std::vector<AttributeSpec> common = {
+      {"dtype",
+       "another type for the output",
+       "",
+       {"f32", "f16", "bf16", "i32", "u32", "i8", "u8"}},
+      {"precision", "fast allows operands to be rounded further", "exact", {"exact", "fast"}},
+      {"batch_invariant",
+       "a row's bits do not depend on the other rows",
+       "false",
+       {"false", "true"}},
+  };
+  for (const AttributeSpec& spec : common) {
+    // A copy of a registered entry has them already.
+    if (std::ranges::count(entry.attributes, spec.name, &AttributeSpec::name) == 0)
+      entry.attributes.push_back(spec);
+  }
   const std::string id = entry.id;
   ops_.emplace(id, std::move(entry));
 }

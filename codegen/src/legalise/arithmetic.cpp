@@ -1,5 +1,6 @@
 // Gives each operation the IR's meaning where the dialect leaves it undefined or loose. The
 // guards are unconditional: the simplifier drops those that ranges prove idle.
+#include <algorithm>
 #include <array>
 #include <limits>
 #include <numbers>
@@ -57,10 +58,31 @@ Expr approximate_erf(Expr x) {
       x, 0.5, {-kSlope / 1320, kSlope / 216, -kSlope / 42, kSlope / 10, -kSlope / 3, kSlope}, far);
 }
 
+/// Whether a driver could follow a narrowed value to where it is widened again. Mesa then drops
+/// both conversions, and the rounding with them.
+bool may_widen_what_it_narrows(const Program& program) {
+  std::vector<bool> narrowed(program.nodes.size());
+  for (Id id = 0; id < program.nodes.size(); ++id) {
+    const Node& node = program.nodes[id];
+    const bool uses_one = std::ranges::any_of(program.operands_of(id),
+                                              [&](Id operand) { return bool(narrowed[operand]); });
+    const bool leaves =
+        is_store(node.op) && program.buffers[node.immediates[0]].access == Access::write;
+    if (uses_one && !leaves && (node.op == Op::unpack_f16 || info(node.op).effect != Effect::pure))
+      return true;
+    narrowed[id] = uses_one || node.op == Op::pack_f16;
+  }
+  return false;
+}
+
 class ArithmeticLowering {
  public:
   explicit ArithmeticLowering(LegalProgram& legal)
-      : legal_(legal), source_(legal.program), facts_(analyse(source_)), builder_(source_.name) {}
+      : legal_(legal),
+        source_(legal.program),
+        facts_(analyse(source_)),
+        builder_(source_.name),
+        hides_narrowing_(may_widen_what_it_narrows(source_)) {}
 
   Program run() {
     return rewrite(source_, builder_,
@@ -92,7 +114,8 @@ class ArithmeticLowering {
       case Op::is_nan: return test_nan(a);
       case Op::unpack_f16:
       case Op::pack_f16:
-        if (legal_.target.exact_f16) return std::nullopt;
+        if (legal_.target.exact_f16 && (node.op == Op::unpack_f16 || !hides_narrowing_))
+          return std::nullopt;
         note_emulated(legal_, "f16 conversions, in integer code");
         return node.op == Op::pack_f16 ? soft_pack_f16(a) : soft_unpack_f16(a);
       case Op::cast:
@@ -156,6 +179,7 @@ class ArithmeticLowering {
   const Program& source_;
   std::vector<Facts> facts_;
   Builder builder_;
+  bool hides_narrowing_;
   std::optional<Memory> inverse_two_pi_;
 };
 

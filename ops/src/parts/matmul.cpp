@@ -17,7 +17,7 @@ RowsSchedule cpu_rows(const MatmulSizes& sizes, const Target& target) {
   const auto m = uint32_t(std::clamp<int64_t>(sizes.m, 1, 8));
   if (!sizes.transpose_b) return {lanes_of(target), 1, m, 4, 4};
   // Two blocks of 32 weights are a whole number of words in every GGUF format.
-  return {lanes_of(target), 1, m, 2, covering(sizes.k, 4, 64)};
+  return {lanes_of(target), 1, m, m <= 2 ? 4U : 2U, covering(sizes.k, 4, 64)};
 }
 
 TiledSchedule cpu_tiles(const MatmulSizes& sizes, const Target& target) {

@@ -1,5 +1,8 @@
 #include "vulkan/queue.hpp"
 
+#include <chrono>
+#include <thread>
+
 namespace heddle::detail {
 
 class Queue::Submission final : public Completion {
@@ -13,6 +16,13 @@ class Queue::Submission final : public Completion {
 
   void wait() override {
     Context& context = *queue_->context_;
+    // Short work ends sooner than a sleeping thread wakes. On a software device, a core that has
+    // gone idle may not be given to the driver's threads at all.
+    const auto deadline = std::chrono::steady_clock::now() + std::chrono::milliseconds(2);
+    while (context.api.GetFenceStatus(context.device, *fence) == VK_NOT_READY &&
+           std::chrono::steady_clock::now() < deadline) {
+      std::this_thread::yield();
+    }
     context.check(context.api.WaitForFences(context.device, 1, &*fence, VK_TRUE, UINT64_MAX),
                   "finish a submit");
     queue_->retire_finished();

@@ -1,0 +1,138 @@
+// What conformance cannot show: the ops' errors, and the code that they become.
+#include "heddle/ops/ops.hpp"
+
+#include <algorithm>
+
+#include "heddle/codegen/codegen.hpp"
+#include "heddle/graph/compiled_op.hpp"
+#include "testing/support.hpp"
+
+using namespace heddle;
+using testing::check_error;
+using testing::occurrences;
+
+namespace {
+
+OpCall resolve(const OpEntry& op, const std::vector<Case::Input>& inputs,
+               const Attributes& attributes) {
+  Named<TensorType> types;
+  for (const Case::Input& input : inputs) types.emplace(input.name, parse_type(input.type));
+  return op.resolve(types, attributes);
+}
+
+void check_refused(const char* id, const std::vector<Case::Input>& inputs,
+                   const Attributes& attributes, const std::vector<std::string>& parts) {
+  check_error([&] { resolve(builtin_ops().find(id), inputs, attributes); }, parts);
+}
+
+/// The words that a kernel loads from a buffer, counted once for each load in its code.
+size_t words_loaded(const Program& program, const std::string& buffer) {
+  size_t words = 0;
+  for (const Node& node : program.nodes) {
+    if (node.op == Op::load_bytes && program.buffers[node.immediates[0]].name == buffer)
+      words += node.type.cols;
+  }
+  return words;
+}
+
+}  // namespace
+
+TEST_CASE("operands that do not fit are named, with what would") {
+  check_refused("quant.int8_unpack", {{"packed", "u32[5]"}, {"scales", "f32[2]"}}, {{"cols", "2"}},
+                {"'scales' is f32[2]", "f32[3]"});
+  check_refused("quant.int8_unpack", {{"packed", "u32[5]"}, {"scales", "f32[2]"}}, {{"cols", "0"}},
+                {"cols is 0"});
+  check_refused("quant.int8_pack", {{"input", "f32[5]"}}, {}, {"'input' is f32[5]", "u32[n]"});
+  check_refused("quant.quantize", {{"x", "f32[2,40]"}}, {{"format", "q4_0"}}, {"multiple of 32"});
+  check_refused("quant.quantize", {{"x", "f32[2,40]"}, {"scales", "f32[2,1]"}},
+                {{"format", "q4s/b32"}}, {"'scales' is f32[2,1]", "f32[2,2]"});
+  check_refused("quant.quantize", {{"x", "f32[32]"}, {"scales", "f32[1]"}}, {{"format", "q8_0"}},
+                {"computes its own"});
+  check_refused("quant.dequantize", {{"x", "f32[2]"}}, {}, {"'x' is f32[2]", "q4_0"});
+  check_refused("linalg.matmul", {{"a", "f32[2,3]"}, {"b", "f32[4,3]"}}, {},
+                {"'b' is f32[4,3]", "transpose_b=true"});
+  check_refused("linalg.matmul", {{"a", "f32[2,1,3]"}, {"b", "f32[3,3,1]"}}, {},
+                {"'b'", "broadcast"});
+  check_refused("linalg.matmul", {{"a", "i8[1,3]"}, {"b", "f32[3,1]"}}, {}, {"'b'", "i8 or u8"});
+  check_refused("nn.linear", {{"x", "f32[1,576]"}, {"w", "q4_0[576,1536]"}}, {},
+                {"'w' is q4_0[576,1536]", "[N,576]"});
+  check_refused("nn.softmax", {{"x", "f32[2,3]"}}, {{"axis", "2"}}, {"from -2 to 1"});
+}
+
+TEST_CASE("attention refuses what is ambiguous or does not divide") {
+  const std::vector<Case::Input> usual = {
+      {"q", "f32[1,2,2,4]"}, {"k", "f32[1,2,5,4]"}, {"v", "f32[1,2,5,4]"}};
+  for (const char* id : {"nn.attention", "nn.flash_attention"}) {
+    check_refused(id, {{"q", "f32[1,3,2,4]"}, usual[1], usual[2]}, {},
+                  {"'k'", "divides the 3 heads"});
+    check_refused(id, usual, {{"causal", "true"}}, {"top_left or bottom_right"});
+    check_refused(id, usual, {{"window", "3"}}, {"window needs causal"});
+    check_refused(id, {usual[0], usual[1], usual[2], {"mask", "bool[2,4]"}}, {},
+                  {"'mask'", "[1,2,2,5]"});
+    check_refused(id, {usual[0], usual[1], usual[2], {"kv_len", "u32[1]"}}, {},
+                  {"'kv_len'", "i32[1]"});
+  }
+}
+
+TEST_CASE("every op's schedules compile through shaderc and NVRTC") {
+  const Registry registry = builtin_ops();
+  const bool has_nvrtc = why_no_nvrtc().empty();
+  size_t turn = 0;
+  for (const auto& [id, op] : registry.ops()) {
+    // The first case with every schedule, and the others in turn, each on the next target.
+    const std::vector<Case> cases = op.cases();
+    for (const Case& definition : cases) {
+      const bool first = &definition == &cases.front();
+      const Target& target =
+          first ? find_target("sm_80") : known_targets()[turn++ % known_targets().size()];
+      const OpCall call =
+          plan_for(resolve(op, definition.inputs, definition.attributes), definition.sizes);
+      std::vector<Schedule> schedules = candidate_schedules(op, call, target);
+      if (!first) schedules = {schedules[0]};
+      for (const Schedule& schedule : schedules) {
+        for (const Program& program : build_programs(op, call, target, schedule)) {
+          INFO(op.id << ", " << definition.name << ", " << target.name << ", "
+                     << to_string(schedule));
+          const std::string source = to_source(legalise(program, target));
+          if (target.api == Api::vulkan) {
+            CHECK(compile_glsl(source).at(0) == 0x07230203);
+          } else if (has_nvrtc) {
+            CHECK(compile_cuda(source, target.cuda_arch).cubin.starts_with("\177ELF"));
+          } else {
+            testing::skip(why_no_nvrtc());
+          }
+        }
+      }
+    }
+  }
+}
+
+TEST_CASE("the rule's schedule fits every target at a model's sizes") {
+  const Registry registry = builtin_ops();
+  const std::vector<std::pair<const char*, std::vector<Case::Input>>> calls = {
+      {"nn.linear", {{"x", "f16[1,8192]"}, {"w", "q4_0[2048,8192]"}}},
+      {"nn.linear", {{"x", "f16[512,4096]"}, {"w", "q4s/b128/f16[4096,4096]"}}},
+      {"nn.flash_attention",
+       {{"q", "f16[1,32,2048,128]"}, {"k", "f16[1,8,2048,128]"}, {"v", "f16[1,8,2048,128]"}}},
+      {"nn.flash_attention",
+       {{"q", "f16[4,32,1,576]"}, {"k", "q8_0[4,1,4096,576]"}, {"v", "q8_0[4,1,4096,512]"}}},
+  };
+  for (const auto& [id, inputs] : calls) {
+    const OpEntry& op = registry.find(id);
+    for (const char* name : {"portable", "rdna2", "sm_75"}) {
+      const Target& target = find_target(name);
+      for (const Program& program : build_programs(op, resolve(op, inputs, {}), target))
+        CHECK(legalise(program, target).workgroup_bytes <= target.max_workgroup_bytes);
+    }
+  }
+}
+
+TEST_CASE("two q4_0 blocks are nine word loads, and activations come as vectors") {
+  const OpEntry op = builtin_ops().find("nn.linear");
+  const OpCall call = resolve(op, {{"x", "f32[1,4096]"}, {"w", "q4_0[4096,4096]"}}, {});
+  const Target& target = find_target("sm_80");
+  const LegalProgram legal =
+      legalise(build_programs(op, call, target, parse_schedule("rows:n=1,step=64")).at(0), target);
+  CHECK(words_loaded(legal.program, "w") == 9);
+  CHECK(occurrences(to_source(legal), "*(const float4*)") == 16);
+}

@@ -1,0 +1,144 @@
+#include "heddle/tensor/files.hpp"
+
+#include <algorithm>
+
+#include "heddle/ir/detail/files.hpp"
+#include "testing/support.hpp"
+
+using namespace heddle;
+using namespace std::string_literals;
+using testing::check_error;
+using testing::TemporaryFolder;
+
+namespace {
+
+std::string npy(const std::string& description, const std::string& order, const std::string& shape,
+                const std::string& data) {
+  const std::string header = "{'descr': '" + description + "', 'fortran_order': " + order +
+                             ", 'shape': " + shape + ", }\n";
+  return "\x93NUMPY\x01\x00"s + char(header.size()) + '\0' + header + data;
+}
+
+std::string safetensors(const std::string& header, const std::string& data) {
+  return std::string{char(header.size()), char(header.size() >> 8)} + std::string(6, '\0') +
+         header + data;
+}
+
+bool same_bytes(const HostTensor& a, const HostTensor& b) {
+  return a.type() == b.type() &&
+         std::ranges::equal(a.planes(), b.planes(), [](const Bytes& x, const Bytes& y) {
+           return std::ranges::equal(x.span(), y.span());
+         });
+}
+
+}  // namespace
+
+TEST_CASE("npy files, in either order and either byte order") {
+  const TemporaryFolder folder;
+  const auto read = [&](const std::string& contents) {
+    return TensorFile(folder.write("a.npy", contents)).read();
+  };
+  CHECK(read(npy("|u1", "False", "(2, 3)", "\1\2\3\4\5\6")).values() ==
+        std::vector<double>{1, 2, 3, 4, 5, 6});
+  CHECK(read(npy("|u1", "True", "(2, 3)", "\1\2\3\4\5\6")).values() ==
+        std::vector<double>{1, 3, 5, 2, 4, 6});
+  CHECK(read(npy(">f2", "False", "(2,)", "\x3c\x00\xc0\x00"s)).values() ==
+        std::vector<double>{1, -2});
+  CHECK(to_string(read(npy("<f4", "False", "()", "\0\0\x80\x3f"s)).type()) == "f32[]");
+
+  const TensorFile wide(
+      folder.write("wide.npy", npy("<f8", "False", "(1,)", "\0\0\0\0\0\0\xf8\x3f"s)));
+  CHECK(wide.entry().note == "f64 is read as f32");
+  CHECK(wide.read("wide").values() == std::vector{1.5});
+  CHECK(read(npy("<i8", "False", "(1,)", std::string(8, '\xff'))).values() == std::vector{-1.0});
+  check_error([&] { read(npy("<i8", "False", "(1,)", "\0\0\0\0\1\0\0\0"s)); },
+              {"a.npy", "4294967296", "does not fit i32"});
+}
+
+// Version 1 of the convention. Files like this must always open.
+TEST_CASE("a quantised tensor in safetensors is one entry") {
+  const TemporaryFolder folder;
+  const std::string header =
+      R"({"__metadata__":{"w.type":"q4s/row/f16[1,3]"},"w":{"dtype":"U32","shape":[1,1],"data_offsets":[0,4]},)"
+      R"("w.scales":{"dtype":"F16","shape":[1,1],"data_offsets":[4,6]}})";
+  const TensorFile file(folder.write("w.safetensors", safetensors(header, "\xf1\x07\0\0\0\x38"s)));
+  CHECK(file.entries().size() == 1);
+  CHECK(file.read().values() == std::vector{0.5, -0.5, 3.5});
+}
+
+TEST_CASE("what is written reads back the same") {
+  const TemporaryFolder folder;
+  std::vector<NamedTensor> tensors;
+  for (const char* type : {"q4s/b32/f16[3,70]", "u8[3]", "f32[2,3]", "bf16[5]", "q4_0[2,64]",
+                           "bool[0,2]", "q8s[5]", "i32[]"}) {
+    tensors.push_back({"größe \""s + type, HostTensor::random(parse_type(type), 1)});
+  }
+  write_tensors(folder.path() / "all.safetensors", tensors);
+  const TensorFile file(folder.path() / "all.safetensors");
+  CHECK(file.entries().size() == tensors.size());
+  for (const NamedTensor& named : tensors) CHECK(same_bytes(file.read(named.name), named.tensor));
+  check_error([&] { file.read(); }, {"holds 8 tensors", "all.safetensors:"});
+  check_error([&] { file.read("größe \"u8[4]"); }, {"Did you mean 'größe \"u8[3]'"});
+
+  write_tensors(folder.path() / "one.npy", {tensors[2]});
+  CHECK(same_bytes(TensorFile(folder.path() / "one.npy").read(), tensors[2].tensor));
+}
+
+TEST_CASE("what a file cannot hold is an error that leaves the old file whole") {
+  const TemporaryFolder folder;
+  const auto path = folder.write("y.npy", "old");
+  const auto named = [](const char* type) {
+    return NamedTensor{"y", HostTensor::random(parse_type(type), 1)};
+  };
+  check_error([&] { write_tensors(path, {named("q4_0[32]")}); },
+              {"cannot hold q4_0", ".safetensors"});
+  check_error([&] { write_tensors(path, {named("bf16[2]")}); }, {"cannot hold bf16"});
+  check_error(
+      [&] {
+        write_tensors(path, {named("f32[1]"), named("f32[1]")});
+      },
+      {"one tensor, not 2"});
+  check_error([&] { write_tensors(folder.path() / "y.txt", {named("f32[1]")}); },
+              {".npy or .safetensors"});
+  check_error([&] { write_tensors(folder.path() / "no" / "y.npy", {named("f32[1]")}); },
+              {"No such file"});
+  CHECK(detail::read_file(path) == "old");
+  CHECK(folder.files().size() == 1);
+}
+
+TEST_CASE("a broken file is named for what it is") {
+  const TemporaryFolder folder;
+  const auto fails = [&](const std::string& contents, const std::string& cause) {
+    check_error([&] { TensorFile(folder.write("f", contents)).read(); }, {"/f: ", cause});
+  };
+  const auto entry = [](const std::string& fields) { return R"({"t":{)" + fields + "}}"; };
+  fails("", "empty");
+  fails("version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer");
+  fails("PK\3\4 and so on", "PyTorch pickle");
+  fails("just some words", "neither a .npy nor");
+  fails(npy("<f4", "False", "(1000000, 1000000)", "1234"), "truncated");
+  fails(npy("<c8", "False", "(1,)", "12345678"), "'<c8'");
+  fails(npy("<f4", "False", "(-1,)", ""), "outside 0 to");
+  fails(safetensors("{\"t\":", ""), "not a table of tensors");
+  fails(safetensors(entry(R"("dtype":"F32","shape":[2],"data_offsets":[0,8])"), "1234"),
+        "truncated");
+  fails(safetensors(entry(R"("dtype":"F32","shape":[3],"data_offsets":[0,4])"), "1234"),
+        "needs 12 bytes");
+  fails(safetensors(entry(R"("dtype":"C64","shape":[1],"data_offsets":[0,8])"), "12345678"),
+        "type C64");
+  fails(
+      safetensors(
+          R"({"__metadata__":{"t.type":"q8s[4]"},"t":{"dtype":"U32","shape":[1],"data_offsets":[0,4]}})",
+          "1234"),
+      "needs a tensor 't.scales' of f32[1]");
+  fails(safetensors(R"({"__metadata__":{"heddle.version":"2"}})", ""), "version 2");
+  check_error([&] { TensorFile(folder.path()).read(); }, {"not a regular file"});
+
+  write_tensors(folder.path() / "whole.safetensors",
+                {{"w", HostTensor::random(parse_type("q8s/row[2,4]"), 1)}});
+  for (const std::string& whole : {detail::read_file(folder.path() / "whole.safetensors"),
+                                   npy("<f4", "False", "(1,)", "1234")}) {
+    for (size_t length = 1; length < whole.size(); ++length)
+      fails(whole.substr(0, length), "truncated");
+  }
+}

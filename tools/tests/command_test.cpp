@@ -1,0 +1,205 @@
+// The heddle command, run as a user runs it.
+#include <sys/wait.h>
+
+#include <cstdlib>
+#include <nlohmann/json.hpp>
+
+#include "heddle/codegen/codegen.hpp"
+#include "heddle/ir/detail/files.hpp"
+#include "heddle/ops/ops.hpp"
+#include "heddle/tensor/files.hpp"
+#include "testing/support.hpp"
+
+using namespace heddle;
+using nlohmann::json;
+using testing::occurrences;
+
+namespace {
+
+class Shell : public testing::TemporaryFolder {
+ public:
+  struct Result {
+    int status;
+    std::string out, err;
+  };
+
+  Result heddle(const std::string& arguments, const std::string& environment = "") const {
+    const std::string command = "cd '" + path().string() + "' && " + environment +
+                                " '" HEDDLE_COMMAND "' " + arguments + " >out 2>err";
+    const int status =
+        std::system(command.c_str());  // NOLINT(bugprone-command-processor): as a user would.
+    return {WEXITSTATUS(status), detail::read_file(path() / "out"),
+            detail::read_file(path() / "err")};
+  }
+
+  std::string succeeds(const std::string& arguments, const std::string& environment = "") const {
+    const Result result = heddle(arguments, environment);
+    INFO(arguments << "\n" << result.out << result.err);
+    REQUIRE(result.status == 0);
+    return result.out;
+  }
+
+  void fails(int status, const std::string& arguments, const std::string& message,
+             const std::string& environment = "") const {
+    const Result result = heddle(arguments, environment);
+    INFO(arguments << "\n" << result.out << result.err);
+    CHECK(result.status == status);
+    CHECK(occurrences(result.err, message) > 0);
+  }
+};
+
+constexpr const char* kNoDriver =
+    "VK_DRIVER_FILES=/nonexistent VK_ICD_FILENAMES=/nonexistent VK_ADD_DRIVER_FILES=";
+
+constexpr std::string_view kScale = R"(heddle 1
+program "scale" workgroup(4) {
+  param $gain: f32
+  input @x: f32[4u]
+  output @y: f32[4u]
+  %1: f32 = load @x, local_index
+  %2: f32 = mul %1, $gain
+  store @y, local_index, %2
+}
+)";
+
+}  // namespace
+
+TEST_CASE("the lists, as text and as JSON") {
+  const Shell shell;
+  CHECK(json::parse(shell.succeeds("devices --json"))["devices"].back()["id"] == "reference");
+  CHECK(json::parse(shell.succeeds("ops --json"))["ops"].size() == builtin_ops().ops().size());
+  CHECK(
+      json::parse(shell.succeeds("formats --json"))["formats"][0] ==
+      json{{"name", "q4_0"}, {"bits_per_weight", 4.5}, {"block_length", 32}, {"is_scheme", false}});
+  CHECK(occurrences(shell.succeeds("ops nn.linear"), "nn.linear(x, w, bias?, residual?) -> y") ==
+        1);
+  CHECK(occurrences(shell.succeeds("devices"), "--for sm_90a") == 1);
+  for (const std::string command : {"devices", "ops", "formats", "emit", "run", "conform", "bench"})
+    CHECK(occurrences(shell.succeeds(command + " --help"), "heddle " + command) > 0);
+}
+
+TEST_CASE("run reads, converts, checks and writes") {
+  const Shell shell;
+  write_tensors(shell.path() / "a: model.safetensors",
+                {{"up:w", HostTensor::from_values(parse_type("bf16[2,3]"),
+                                                  std::vector<double>{127, 0, 0, 0, 254, -2})},
+                 {"other", HostTensor::random(parse_type("u8[1]"), 0)}});
+  write_tensors(
+      shell.path() / "x.npy",
+      {{"x", HostTensor::from_values(parse_type("f32[3]"), std::vector<double>{1, 2, 3})}});
+  const json report =
+      json::parse(shell.succeeds("run nn.linear --in x=x.npy --in 'w=a: model.safetensors:up:w' "
+                                 "--as w=q8s/row --out y=y.npy --check --json"));
+  CHECK(report["check"]["passed"] == true);
+  CHECK(report["dispatches"] == 1);
+  CHECK(report["peak_bytes"] == 0);
+  CHECK(report["compile_ms"] > 0);
+  CHECK(report["device"].is_string());
+  CHECK(TensorFile(shell.path() / "y.npy").read().values() == std::vector<double>{127, 502});
+}
+
+TEST_CASE("random data follows the seed, and a named dimension takes --set") {
+  const Shell shell;
+  const auto values = [&](const std::string& seed) {
+    shell.succeeds(
+        "run nn.softmax --in 'x=f32[m,3]' --set m=2 --out y=y.npy --device reference --seed " +
+        seed);
+    return TensorFile(shell.path() / "y.npy").read().values();
+  };
+  CHECK(values("1").size() == 6);
+  CHECK(values("1") == values("1"));
+  CHECK(values("1") != values("2"));
+}
+
+TEST_CASE("a .hd program is emitted, run and checked") {
+  const Shell shell;
+  shell.write("scale.hd", kScale);
+  write_tensors(
+      shell.path() / "x.npy",
+      {{"x", HostTensor::from_values(parse_type("f32[2,2]"), std::vector<double>{1, 2, 3, 4})}});
+  CHECK(occurrences(shell.succeeds("run scale.hd --in x=x.npy --set gain=1.5 --check"),
+                    "[1.5, 3, 4.5, 6]") == 1);
+  CHECK(occurrences(shell.succeeds("emit scale.hd --to cuda"),
+                    "y_[threadIdx.x] = x_[threadIdx.x] * gain_;") == 1);
+  shell.fails(2, "run scale.hd", "--set gain=N");
+
+  shell.succeeds("emit nn.linear --to ir -o linear.hd");
+  CHECK(occurrences(shell.succeeds("run linear.hd --check"), "passed") == 1);
+
+  std::string racy(kScale);
+  shell.write("racy.hd", racy.replace(racy.find("@y, local_index"), 15, "@y, 0u"));
+  shell.fails(1, "run racy.hd --set gain=1 --device reference", "race");
+}
+
+TEST_CASE("emit gives every op in every form, with no device") {
+  const Shell shell;
+  const Registry registry = builtin_ops();
+  size_t turn = 0;
+  for (const auto& [id, op] : registry.ops()) {
+    for (const std::string form : {"ir", "glsl", "spirv", "spirv-asm", "cuda", "ptx", "cubin"}) {
+      if ((form == "ptx" || form == "cubin") && !why_no_nvrtc().empty()) {
+        shell.fails(3, "emit " + op.id + " --to " + form + " -o code/", "NVRTC");
+        testing::skip(why_no_nvrtc());
+        continue;
+      }
+      const bool is_cuda = form == "cuda" || form == "ptx" || form == "cubin";
+      const Target& target = known_targets()[is_cuda ? 4 + turn++ % 6 : turn++ % 4];
+      const json report = json::parse(shell.succeeds(
+          "emit " + op.id + " --to " + form + " --for " + target.name + " -o code/ --json",
+          kNoDriver));
+      CHECK_FALSE(report["kernels"].empty());
+      for (const json& kernel : report["kernels"])
+        CHECK(std::filesystem::file_size(shell.path() / kernel["path"].get<std::string>()) > 100);
+    }
+  }
+  CHECK(occurrences(shell.succeeds("emit quant.int8_pack --to glsl"), "local_size_x = 64") == 1);
+  CHECK(occurrences(shell.succeeds("emit quant.int8_unpack --to cuda"), "__launch_bounds__(64)") ==
+        1);
+}
+
+TEST_CASE("conform and bench report in JSON and JUnit") {
+  const Shell shell;
+  const json counts = json::parse(shell.succeeds(
+      "conform 'quant.int8_*' --case golden --device reference:sm_75 --junit report.xml --json"));
+  CHECK(json{counts["passed"], counts["failed"], counts["skipped"]} == json{2, 0, 0});
+  CHECK(occurrences(detail::read_file(shell.path() / "report.xml"), "<testcase") == 2);
+  CHECK(json::parse(
+            shell.succeeds("conform quant.int8_pack --case golden --device all --json"))["devices"]
+            .back()["id"] == "reference");
+
+  const json timed =
+      json::parse(shell.succeeds("bench nn.attention --schedule tiled --seconds 0 --json"));
+  CHECK(timed["check"]["passed"] == true);
+  CHECK(timed["median_ms"].is_number());
+  CHECK(timed["kernels"].size() == 3);
+}
+
+TEST_CASE("bad input exits 2 and says what would fit") {
+  const Shell shell;
+  shell.write("broken.safetensors", "not a tensor file");
+  shell.write("typo.hd", "heddle 1\nprogram \"p\" workgroup(1) {\n  barier\n}\n");
+  shell.fails(2, "run nn.liner", "Did you mean 'nn.linear'");
+  shell.fails(2, "run nn.linear --in 'x=f32[1,5]' --in 'w=f32[3,4]'",
+              "'w' is f32[3,4], and must be [N,5]");
+  shell.fails(2, "run nn.softmax --in x=broken.safetensors",
+              "--in x: broken.safetensors: it is neither");
+  shell.fails(2, "run nn.softmax --in x=missing.npy", "'missing.npy' is neither a file nor a type");
+  shell.fails(2, "run nn.softmax --in 'x=f32[m]'", "--set m=N");
+  shell.fails(2, "run nn.softmax --in x", "NAME=VALUE");
+  shell.fails(2, "run nn.softmax --as w=q4_0", "no --in w");
+  shell.fails(2, "run nn.softmax --out z=z.npy", "no output 'z'");
+  shell.fails(2, "emit typo.hd --to ir",
+              "typo.hd:3:3: there is no instruction 'barier'. The nearest is 'barrier'");
+  shell.fails(2, "emit nn.linear --to ptx --for rdna3", "It applies to sm_75");
+  shell.fails(2, "emit nn.attention --to spirv -o one.spv", "must name a folder");
+  shell.fails(2, "conform 'conv.*'", "no op matches");
+  shell.fails(2, "run nn.linear --nonsense", "--nonsense");
+  shell.fails(2, "", "conform");
+}
+
+TEST_CASE("a missing device exits 3, and the default falls back to the interpreter") {
+  const Shell shell;
+  shell.fails(3, "run nn.linear --device vulkan", "Vulkan", kNoDriver);
+  shell.fails(3, "run nn.linear --device cuda", "no cuda device");
+  CHECK(json::parse(shell.succeeds("run nn.linear --json", kNoDriver))["device"] == "reference");
+}

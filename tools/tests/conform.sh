@@ -1,0 +1,12 @@
+#!/bin/sh
+# conform.sh HEDDLE DEVICE SHARE: conformance as a CTest test, where 77 means skipped.
+if ! reason=$("$1" run quant.int8_pack --device "$2" 2>&1 >/dev/null); then
+  case $reason in
+    *"cannot be used"* | *"lists no device"* | *"is installed"* | *"not installed"*)
+      echo "skipped conformance: $reason"
+      exit 77
+      ;;
+  esac
+fi
+# A seed for each vector width, so that the samples differ.
+exec "$1" conform --device "$2" --sample "$3" --seed "${LP_NATIVE_VECTOR_WIDTH:-0}" --jobs 1
