@@ -46,11 +46,8 @@ TEST_CASE("a bounded name is compiled at once, and any value then compiles nothi
         is_right(device, "nn.linear", linear,
                  {{"x", random_tensor(device, "f32[" + std::to_string(rows) + ",64]")}, {"w", w}}));
   CHECK(device.stats().compiles == compiles);
-  check_error(
-      [&] {
-        linear({{"x", random_tensor(device, "f32[301,64]")}, {"w", w}});
-      },
-      {"'x' is f32[301,64]", "f32[m<=300,64]"});
+  check_error([&] { linear({{"x", random_tensor(device, "f32[301,64]")}, {"w", w}}); },
+              {"'x' is f32[301,64]", "f32[m<=300,64]"});
 }
 
 TEST_CASE("bounded scratch memory is fixed when the op is compiled") {
@@ -73,21 +70,12 @@ TEST_CASE("a call is checked as inference would have checked it") {
   const auto tensor = [&](const char* type) { return random_tensor(device, type); };
   const CompiledOp matmul =
       compile(device, "linalg.matmul", {{"a", "f32[m,k]"}, {"b", "f32[4,m]"}});
-  check_error(
-      [&] {
-        matmul({{"a", tensor("f32[2,3]")}, {"b", tensor("f32[4,2]")}});
-      },
-      {"'b' is f32[4,2]", "[...,3,N]"});
-  check_error(
-      [&] {
-        matmul({{"a", tensor("f32[2,4]")}, {"b", tensor("f32[4,3]")}});
-      },
-      {"'m'", "is 2 elsewhere"});
-  check_error(
-      [&] {
-        matmul({{"a", tensor("f16[2,4]")}, {"b", tensor("f32[4,2]")}});
-      },
-      {"'a' is f16[2,4]", "compiled as f32[m,k]"});
+  check_error([&] { matmul({{"a", tensor("f32[2,3]")}, {"b", tensor("f32[4,2]")}}); },
+              {"'b' is f32[4,2]", "[...,3,N]"});
+  check_error([&] { matmul({{"a", tensor("f32[2,4]")}, {"b", tensor("f32[4,3]")}}); },
+              {"'m'", "is 2 elsewhere"});
+  check_error([&] { matmul({{"a", tensor("f16[2,4]")}, {"b", tensor("f32[4,2]")}}); },
+              {"'a' is f16[2,4]", "compiled as f32[m,k]"});
   check_error(
       [&] {
         matmul.bind({{"a", tensor("f32[2,4]")}, {"b", tensor("f32[4,2]")}}, {tensor("f32[4,1]")});
@@ -189,16 +177,10 @@ TEST_CASE("with batch_invariant a row has the same bits alone and in a batch") {
 
 TEST_CASE("offsets past 32 bits are refused, not wrapped") {
   const Device device = Device::open("reference");
-  check_error(
-      [&] {
-        compile(device, "nn.softmax", {{"x", "f16[262145,16384]"}});
-      },
-      {"'x' is f16[262145,16384]", "4 GiB"}, ErrorKind::unsupported);
-  check_error(
-      [&] {
-        compile(device, "nn.softmax", {{"x", "q2s[65536,65536]"}});
-      },
-      {"2^32 values"}, ErrorKind::unsupported);
+  check_error([&] { compile(device, "nn.softmax", {{"x", "f16[262145,16384]"}}); },
+              {"'x' is f16[262145,16384]", "4 GiB"}, ErrorKind::unsupported);
+  check_error([&] { compile(device, "nn.softmax", {{"x", "q2s[65536,65536]"}}); }, {"2^32 values"},
+              ErrorKind::unsupported);
   const std::string long_context = "f16[1,1,65536,8]";
   check_error(
       [&] {

@@ -46,9 +46,8 @@ void softmax(const Source& x, const Sink& y, const Schedule& schedule,
   const Expr length = select(wanted_row < rows, x.extent(1).value, 0).named("length");
   const Expr row = min(wanted_row, rows - 1).named("row");
   const auto each_run = [&](const std::function<void(Expr col, Expr logits)>& body) {
-    builder.loop(builder.local_index() % lanes * run, length, lanes * run, [&](Expr col) {
-      body(col, cast(f32, pack(x.load({row, col}, run))));
-    });
+    builder.loop(builder.local_index() % lanes * run, length, lanes * run,
+                 [&](Expr col) { body(col, cast(f32, pack(x.load({row, col}, run)))); });
   };
 
   const Var largest = builder.var(builder.constant(f32, -kInfinity), "largest");
@@ -66,9 +65,8 @@ void softmax(const Source& x, const Sink& y, const Schedule& schedule,
   whole.sum = reduce_add(total.get() * whole.weight(largest.get()), lanes);
   if (extra_logit) whole = whole.merge({extra_logit(row), 1});
   const Expr inverse = whole.inverse_sum().named("inverse");
-  each_run([&](Expr col, Expr logits) {
-    y.store({row, col}, unpack(whole.weight(logits) * inverse));
-  });
+  each_run(
+      [&](Expr col, Expr logits) { y.store({row, col}, unpack(whole.weight(logits) * inverse)); });
 }
 
 }  // namespace heddle
