@@ -168,3 +168,44 @@ TEST_CASE("a compiler's complaint is passed on") {
   check_error([] { compile_cuda("__global__ void k() { nonsense; }", "sm_80"); }, {"nonsense"},
               ErrorKind::toolchain);
 }
+
+TEST_CASE("an emulated subgroup operation that only some may reach is refused") {
+  const auto under = [](const std::function<Expr(Expr)>& condition) {
+    return map_program(u32, u32, [&](Expr x) {
+      const Var sum = x.builder().var(0);
+      const Var again = x.builder().var(true);
+      x.builder().while_([&] { return again.get(); },
+                         [&] {
+                           sum.set(sum.get() + reduce_add(x, 32));
+                           again.set(condition(x));
+                         });
+      return sum.get();
+    });
+  };
+  const Program divergent = under([](Expr x) { return x > 1; });
+  check_error([&] { legalise(divergent, Target{}); }, {"reduce_add", "whole workgroup"},
+              ErrorKind::unsupported);
+  CHECK_NOTHROW(legalise(divergent, find_target("rdna3")));
+  CHECK_NOTHROW(
+      legalise(under([](Expr x) { return reduce_max(x, 64) > x.builder().param("n"); }), Target{}));
+}
+
+TEST_CASE("two views of one written binding are marked as aliased") {
+  Builder b("views", Workgroup{1});
+  const Memory data = b.storage("data", Access::read_write, f32, 8).aligned(256);
+  data.store(1, 2);
+  data.store(4, data.load(0, 4));
+  CHECK(occurrences(disassemble_spirv(compile_glsl(source_for(b.finish(), "portable"))),
+                    " Aliased") >= 2);
+}
+
+TEST_CASE("a guarded index past an array, and bytes stored beside signed atomics, compile") {
+  const Program program = map_program(u32, i32, [](Expr x) {
+    Builder& b = x.builder();
+    const Memory cells = b.shared("cells", i32, 4);
+    for (uint32_t i = 0; i < 5; ++i) b.if_(i < x, [&] { cells.store(i, 1); });
+    cells.store_bytes(x, cast(u8, x), 1);
+    return cells.atomic(Atomic::min, 0, -1);
+  });
+  for (const char* target : {"portable", "sm_80"}) check_compiles(program, find_target(target));
+}

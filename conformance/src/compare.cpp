@@ -49,14 +49,16 @@ std::vector<Expected> from_reference_device(const OpEntry& op, const OpCall& cal
       continue;
     }
     const std::vector<double> values = host.values();
-    double largest = 0;
+    std::vector<double> sizes;
     for (const double value : values)
-      largest = std::max(largest, std::isfinite(value) && is_float(type) ? std::abs(value) : 0);
+      sizes.push_back(std::isfinite(value) && is_float(type) ? std::abs(value) : 0);
+    std::vector<double> sorted = sizes;
+    std::ranges::sort(sorted);
     std::vector<Estimate>& estimates = all.emplace_back().values;
-    for (const double value : values)
-      estimates.emplace_back(
-          value,
-          0x1p-11 * largest + (std::isfinite(value) ? rounding_error(type) * std::abs(value) : 0));
+    for (size_t i = 0; i < values.size(); ++i) {
+      estimates.emplace_back(values[i], 0x1p-11 * (sizes[i] + sorted[sorted.size() / 2]) +
+                                            rounding_error(type) * sizes[i]);
+    }
   }
   return all;
 }
@@ -81,8 +83,10 @@ Comparison compare(const HostTensor& actual, const Expected& expected) {
     // Conversion never reorders numbers, so these two enclose every right answer.
     const double low = stored(wanted - bound);
     const double high = stored(wanted + bound);
-    const bool right =
-        std::isnan(stored(wanted)) ? std::isnan(values[i]) : low <= values[i] && values[i] <= high;
+    const bool right = std::isnan(stored(wanted))
+                           ? std::isnan(values[i])
+                           : std::isfinite(bound) && low <= values[i] && values[i] <= high;
+    if (wanted != 0 && bound >= std::abs(wanted)) ++result.indistinct;
     if (const double error = std::abs(values[i] - (is_float(type) ? wanted : stored(wanted)));
         std::isfinite(error) && error > 0) {
       result.max_error = std::max(result.max_error, error);

@@ -13,8 +13,7 @@ Tensor place(const Device& device, const TensorType& type, bool strided) {
   std::vector<Tensor::PlaneView> planes;
   for (View view : contiguous_planes(type)) {
     const int64_t size = size_of(view.type);
-    // A format's blocks may start with an f16, so its bytes move in pairs.
-    const int64_t unit = type.element.format() != nullptr && size == 1 ? 2 : 1;
+    const int64_t unit = planes_of(type.element)[planes.size()].alignment;
     view.offset = kGuardBytes / size + (strided ? unit : 0);
     for (size_t axis = view.shape.size(); strided && axis-- > 1;)
       view.strides[axis - 1] = view.strides[axis] * view.shape[axis] + 3 * unit;

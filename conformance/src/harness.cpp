@@ -38,18 +38,17 @@ struct Job {
   CaseResult result;
 };
 
-/// An op's own code may throw anything, and that too is only one failed case.
+/// An op's own code may throw anything, and that too is only one failed case. Gives the kind.
 template <class Work>
-void record_errors(CaseResult& result, Work work) {
-  try {
-    work();
-  } catch (const Error& error) {
-    result.status = error.kind() == ErrorKind::unsupported ? Status::skipped : Status::failed;
-    result.message = error.what();
-  } catch (const std::exception& error) {
-    result.status = Status::failed;
-    result.message = error.what();
-  }
+std::optional<ErrorKind> record_errors(CaseResult& result, Work work) try {
+  work();
+  return std::nullopt;
+} catch (const std::exception& error) {
+  const auto* own = dynamic_cast<const Error*>(&error);
+  const ErrorKind kind = own != nullptr ? own->kind() : ErrorKind::internal;
+  result.status = kind == ErrorKind::unsupported ? Status::skipped : Status::failed;
+  result.message = error.what();
+  return kind;
 }
 
 class Harness {
@@ -129,13 +128,17 @@ class Harness {
     }
   }
 
-  static void run_job(Job& job) {
+  void run_job(Job& job) const {
     CaseResult& result = job.result;
     const auto start = std::chrono::steady_clock::now();
-    record_errors(result, [&] {
+    const std::optional<ErrorKind> error = record_errors(result, [&] {
       result.message = job.trial->run(*job.device, job.schedule);
       if (!result.message.empty()) result.status = Status::failed;
     });
+    if (options_.schedule && error == ErrorKind::input) throw Error(*error, result.message);
+    // An op that offers a schedule for a target has promised that it fits.
+    if (error == ErrorKind::unsupported && !options_.schedule && job.trial->op().schedules)
+      result.status = Status::failed;
     result.seconds =
         std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
     if (result.status == Status::passed && !job.trial->op().reference)

@@ -137,6 +137,7 @@ TEST_CASE("a wrong golden vector fails even though the reference agrees with the
 TEST_CASE("integers and quantised bytes must match exactly") {
   const HostTensor whole = HostTensor::from_values(parse_type("i32[2]"), std::vector{1e9, 5.0});
   CHECK(compare(whole, {{1e9, 5}}).passed());
+  CHECK_FALSE(compare(whole, {{1e9, Estimate(5, HUGE_VAL)}}).passed());
   CHECK(compare(whole, {{1e9 + 1, 5}}).first_mismatch ==
         "index [0]: expected 1000000001, actual 1000000000");
   const auto quantised = [](double second) {

@@ -67,14 +67,44 @@ std::vector<uint32_t> params_for(const Program& program, const Named<int64_t>& v
   return params;
 }
 
-Named<Dim> named_dims(const OpCall& call) {
-  Named<Dim> dims;
-  for (const auto& input : call.inputs) {
-    for (const Dim& dim : input.second.shape) {
-      if (dim.is_named()) dims.emplace(dim.name, dim);
+std::vector<Dim> named_dims(const OpCall& call) {
+  std::vector<TensorType> types = call.outputs;
+  for (const auto& input : call.inputs) types.push_back(input.second);
+  std::vector<Dim> dims;
+  for (const TensorType& type : types) {
+    for (const Dim& dim : type.shape) {
+      if (dim.is_named() && std::ranges::count(dims, dim) == 0) dims.push_back(dim);
     }
   }
   return dims;
+}
+
+/// Views with gaps may interleave without sharing an element, so only dense ones are compared.
+bool share_elements(const Tensor& a, const Tensor& b) {
+  const auto dense = [](const Tensor::PlaneView& plane) {
+    const uint64_t size = size_of(plane.view.type);
+    return plane.view.is_contiguous() && plane.view.count() > 0
+               ? plane.buffer.view(plane.view.offset * size, plane.view.count() * size)
+               : Buffer();
+  };
+  return std::ranges::any_of(a.planes(), [&](const auto& x) {
+    return std::ranges::any_of(b.planes(),
+                               [&](const auto& y) { return dense(x).overlaps(dense(y)); });
+  });
+}
+
+void check_output(const std::string& name, const Tensor& output, const TensorType& type,
+                  const Named<Tensor>& inputs) {
+  if (output.type() != type)
+    reject("output '{}' is {}, and must be {}", name, to_string(output.type()), to_string(type));
+  for (const Tensor::PlaneView& plane : output.planes()) {
+    if (plane.view.extent() < plane.view.count())
+      reject("the rows of output '{}' overlap each other", name);
+  }
+  for (const auto& [other, input] : inputs) {
+    if (other != name && share_elements(output, input))
+      reject("output '{}' overlaps input '{}'", name, other);
+  }
 }
 
 }  // namespace
@@ -163,6 +193,34 @@ struct CompiledOp::State {
     return concrete.outputs;
   }
 
+  /// Also allocates the outputs, if none are given.
+  Arguments gather(const Named<Tensor>& inputs, const std::vector<TensorType>& types,
+                   std::vector<Tensor>& outputs) const try {
+    Arguments arguments;
+    for (const auto& input : call.inputs) {
+      if (!inputs.contains(input.first))
+        reject("it was compiled with '{}', which is not given", input.first);
+    }
+    for (const auto& [name, tensor] : inputs) {
+      if (!call.has(name)) reject("it was compiled without '{}'", name);
+      arguments.add(name, call.input(name), tensor);
+    }
+    if (!outputs.empty() && outputs.size() != types.size())
+      reject("it has {} outputs, not {}", types.size(), outputs.size());
+    for (size_t i = 0; i < types.size(); ++i) {
+      const std::string& name = op.outputs[i];
+      const bool in_place = inputs.contains(name);
+      if (i == outputs.size())
+        outputs.push_back(in_place ? inputs.at(name) : Tensor::allocate(device, types[i]));
+      if (in_place) outputs[i] = inputs.at(name);
+      check_output(name, outputs[i], types[i], inputs);
+      arguments.add(name, call.outputs[i], outputs[i]);
+    }
+    return arguments;
+  } catch (const Error& error) {
+    fail(error.kind(), "{}: {}", op.id, error.what());
+  }
+
   Device device;
   OpEntry op;
   OpCall call;
@@ -176,8 +234,7 @@ struct CompiledOp::State {
 CompiledOp::CompiledOp(const Device& device, const OpEntry& op, const OpCall& call,
                        const std::optional<Schedule>& schedule)
     : state_(std::make_shared<State>(device, op, call, schedule)) {
-  std::vector<Dim> dims;
-  for (const auto& named : named_dims(call)) dims.push_back(named.second);
+  const std::vector<Dim> dims = named_dims(call);
   Named<int64_t> sizes;
   if (std::ranges::all_of(dims, [](const Dim& dim) { return dim.bound < kMaxDim; }))
     state_->prepare(dims, sizes);
@@ -187,35 +244,7 @@ const OpCall& CompiledOp::call() const { return state_->call; }
 
 BoundOp CompiledOp::bind(const Named<Tensor>& inputs, std::vector<Tensor> outputs) const {
   State& state = *state_;
-  const OpEntry& op = state.op;
-  const std::vector<TensorType> types = state.output_types(inputs);
-  Arguments arguments;
-  try {
-    for (const auto& input : state.call.inputs) {
-      if (!inputs.contains(input.first))
-        reject("it was compiled with '{}', which is not given", input.first);
-    }
-    for (const auto& [name, tensor] : inputs) {
-      if (!state.call.has(name)) reject("it was compiled without '{}'", name);
-      arguments.add(name, state.call.input(name), tensor);
-    }
-    if (!outputs.empty() && outputs.size() != types.size())
-      reject("it has {} outputs, not {}", types.size(), outputs.size());
-    for (size_t i = 0; i < types.size(); ++i) {
-      const std::string& name = op.outputs[i];
-      const bool in_place = inputs.contains(name);
-      if (i == outputs.size())
-        outputs.push_back(in_place ? inputs.at(name) : Tensor::allocate(state.device, types[i]));
-      if (outputs[i].type() != types[i])
-        reject("output '{}' is {}, and must be {}", name, to_string(outputs[i].type()),
-               to_string(types[i]));
-      if (in_place) outputs[i] = inputs.at(name);
-      arguments.add(name, state.call.outputs[i], outputs[i]);
-    }
-  } catch (const Error& error) {
-    fail(error.kind(), "{}: {}", op.id, error.what());
-  }
-
+  const Arguments arguments = state.gather(inputs, state.output_types(inputs), outputs);
   const std::scoped_lock lock(state.mutex);
   const State::Variant& variant = state.variant_for(arguments.values, arguments.layouts);
   BoundOp bound{{}, std::move(outputs), variant.schedule};

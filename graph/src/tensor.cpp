@@ -14,7 +14,8 @@ uint64_t bytes_of(const View& view, int64_t elements) {
   return uint64_t(elements) * size_of(view.type);
 }
 
-void check_plane(const TensorType& type, const View& expected, const Tensor::PlaneView& plane) {
+void check_plane(const TensorType& type, const View& expected, int64_t alignment,
+                 const Tensor::PlaneView& plane) {
   const View& view = plane.view;
   const std::string wanted =
       to_string(TensorType{expected.type, {expected.shape.begin(), expected.shape.end()}});
@@ -35,8 +36,12 @@ void check_plane(const TensorType& type, const View& expected, const Tensor::Pla
     reject("this view of {} reaches byte {:.0f} of a buffer of {}", wanted,
            end * size_of(view.type), plane.buffer.size());
   }
-  if (plane.buffer.offset() % size_of(view.type) != 0)
-    reject("a buffer of {} cannot start at byte {}", view.type, plane.buffer.offset());
+  const uint64_t row_alignment = bytes_of(view, alignment);
+  bool aligned = (plane.buffer.offset() + bytes_of(view, view.offset)) % row_alignment == 0;
+  for (size_t axis = 0; axis + 1 < view.shape.size(); ++axis)
+    aligned &= view.shape[axis] == 1 || view.strides[axis] % alignment == 0;
+  if (!aligned)
+    reject("each row of {} must start at a multiple of {} bytes", to_string(type), row_alignment);
 }
 
 /// Whether each index of `axis` has its own place in the plane, rather than sharing a block.
@@ -53,7 +58,9 @@ Tensor::Tensor(TensorType type, std::vector<PlaneView> planes)
   const std::vector<View> expected = contiguous_planes(type_);
   if (planes_.size() != expected.size())
     reject("{} has {} planes, not {}", to_string(type_), expected.size(), planes_.size());
-  for (size_t i = 0; i < expected.size(); ++i) check_plane(type_, expected[i], planes_[i]);
+  const std::vector<Plane> layouts = planes_of(type_.element);
+  for (size_t i = 0; i < expected.size(); ++i)
+    check_plane(type_, expected[i], layouts[i].alignment, planes_[i]);
 }
 
 Tensor Tensor::allocate(const Device& device, const TensorType& type) {

@@ -46,8 +46,11 @@ TEST_CASE("a bounded name is compiled at once, and any value then compiles nothi
         is_right(device, "nn.linear", linear,
                  {{"x", random_tensor(device, "f32[" + std::to_string(rows) + ",64]")}, {"w", w}}));
   CHECK(device.stats().compiles == compiles);
-  check_error([&] { linear({{"x", random_tensor(device, "f32[301,64]")}, {"w", w}}); },
-              {"'x' is f32[301,64]", "f32[m<=300,64]"});
+  check_error(
+      [&] {
+        linear({{"x", random_tensor(device, "f32[301,64]")}, {"w", w}});
+      },
+      {"'x' is f32[301,64]", "f32[m<=300,64]"});
 }
 
 TEST_CASE("bounded scratch memory is fixed when the op is compiled") {
@@ -57,10 +60,11 @@ TEST_CASE("bounded scratch memory is fixed when the op is compiled") {
               {{"q", "f32[1,1,2,4]"}, {"k", "f32[1,1,t<=50,4]"}, {"v", "f32[1,1,t,4]"}});
   const Tensor q = random_tensor(device, "f32[1,1,2,4]");
   const Tensor cache = random_tensor(device, "f32[1,1,50,4]");
+  const Tensor y = Tensor::allocate(device, q.type());
   const uint64_t allocations = device.stats().allocations;
   for (const int keys : {1, 50, 7}) {
     const Tensor part = cache.slice(2, 0, keys);
-    CHECK(attention.bind({{"q", q}, {"k", part}, {"v", part}}, {q}).scratch_bytes == 8U * keys);
+    CHECK(attention.bind({{"q", q}, {"k", part}, {"v", part}}, {y}).scratch_bytes == 8U * keys);
   }
   CHECK(device.stats().allocations == allocations);
 }
@@ -70,12 +74,21 @@ TEST_CASE("a call is checked as inference would have checked it") {
   const auto tensor = [&](const char* type) { return random_tensor(device, type); };
   const CompiledOp matmul =
       compile(device, "linalg.matmul", {{"a", "f32[m,k]"}, {"b", "f32[4,m]"}});
-  check_error([&] { matmul({{"a", tensor("f32[2,3]")}, {"b", tensor("f32[4,2]")}}); },
-              {"'b' is f32[4,2]", "[...,3,N]"});
-  check_error([&] { matmul({{"a", tensor("f32[2,4]")}, {"b", tensor("f32[4,3]")}}); },
-              {"'m'", "is 2 elsewhere"});
-  check_error([&] { matmul({{"a", tensor("f16[2,4]")}, {"b", tensor("f32[4,2]")}}); },
-              {"'a' is f16[2,4]", "compiled as f32[m,k]"});
+  check_error(
+      [&] {
+        matmul({{"a", tensor("f32[2,3]")}, {"b", tensor("f32[4,2]")}});
+      },
+      {"'b' is f32[4,2]", "[...,3,N]"});
+  check_error(
+      [&] {
+        matmul({{"a", tensor("f32[2,4]")}, {"b", tensor("f32[4,3]")}});
+      },
+      {"'m'", "is 2 elsewhere"});
+  check_error(
+      [&] {
+        matmul({{"a", tensor("f16[2,4]")}, {"b", tensor("f32[4,2]")}});
+      },
+      {"'a' is f16[2,4]", "compiled as f32[m,k]"});
   check_error(
       [&] {
         matmul.bind({{"a", tensor("f32[2,4]")}, {"b", tensor("f32[4,2]")}}, {tensor("f32[4,1]")});
@@ -86,6 +99,17 @@ TEST_CASE("a call is checked as inference would have checked it") {
         Tensor(parse_type("f32[2,4]"), {{device.allocate(28), View::contiguous(f32, {2, 4})}});
       },
       {"reaches byte 32 of a buffer of 28"});
+  check_error(
+      [&] {
+        Tensor(parse_type("q4_0[4,32]"), {{device.allocate(80), {u8, {4, 18}, {19, 1}}}});
+      },
+      {"multiple of 2 bytes"});
+  const Tensor square = tensor("f32[4,4]");
+  check_error(
+      [&] {
+        matmul.bind({{"a", square}, {"b", tensor("f32[4,4]")}}, {square});
+      },
+      {"output 'y' overlaps input 'a'"});
   check_error([&] { tensor("f32[2,4]").permute({1, 0}); }, {"stride of 1"});
   check_error([&] { tensor("q4_0[2,64]").slice(1, 0, 32); }, {"packed"});
 }
@@ -177,10 +201,16 @@ TEST_CASE("with batch_invariant a row has the same bits alone and in a batch") {
 
 TEST_CASE("offsets past 32 bits are refused, not wrapped") {
   const Device device = Device::open("reference");
-  check_error([&] { compile(device, "nn.softmax", {{"x", "f16[262145,16384]"}}); },
-              {"'x' is f16[262145,16384]", "4 GiB"}, ErrorKind::unsupported);
-  check_error([&] { compile(device, "nn.softmax", {{"x", "q2s[65536,65536]"}}); }, {"2^32 values"},
-              ErrorKind::unsupported);
+  check_error(
+      [&] {
+        compile(device, "nn.softmax", {{"x", "f16[262145,16384]"}});
+      },
+      {"'x' is f16[262145,16384]", "4 GiB"}, ErrorKind::unsupported);
+  check_error(
+      [&] {
+        compile(device, "nn.softmax", {{"x", "q2s[65536,65536]"}});
+      },
+      {"2^32 values"}, ErrorKind::unsupported);
   const std::string long_context = "f16[1,1,65536,8]";
   check_error(
       [&] {
@@ -188,4 +218,27 @@ TEST_CASE("offsets past 32 bits are refused, not wrapped") {
                 {{"q", long_context}, {"k", long_context}, {"v", long_context}});
       },
       {"scratch buffer 'scores'"}, ErrorKind::unsupported);
+}
+
+TEST_CASE("with batch_invariant, padding a cache to another row's length changes no bit") {
+  testing::on_each_device([](const Device& device) {
+    const Tensor q = random_tensor(device, "f32[1,2,3,8]");
+    const Tensor cache = random_tensor(device, "f32[1,1,41,8]");
+    const Tensor length =
+        Tensor::upload(device, HostTensor::from_values(parse_type("i32[1]"), std::vector{30.0}));
+    for (const char* id : {"nn.attention", "nn.flash_attention"}) {
+      const auto padded_to = [&](int keys) {
+        const Tensor part = cache.slice(2, 0, keys);
+        const std::string type = to_string(part.type());
+        const CompiledOp op = compile(
+            device, id, {{"q", "f32[1,2,3,8]"}, {"k", type}, {"v", type}, {"kv_len", "i32[1]"}},
+            {{"batch_invariant", "true"}});
+        return op({{"q", q}, {"k", part}, {"v", part}, {"kv_len", length}})[0]
+            .download(device)
+            .values();
+      };
+      CHECK(padded_to(30) == padded_to(32));
+      CHECK(padded_to(30) == padded_to(41));
+    }
+  });
 }

@@ -124,12 +124,12 @@ Program canonicalise(const Program& program) {
     const bool floating = info(node.op).effect == Effect::floating;
     // Launch values belong to the whole program, and a block's two ends to one region.
     if (floating || out.nodes.size() < launch_values) node.region = 0;
-    if (node.op == Op::else_ || closes_block(node.op)) node.region = opener_regions.back();
+    if (node.op == Opcode::else_ || closes_block(node.op)) node.region = opener_regions.back();
     if (closes_block(node.op)) opener_regions.pop_back();
     if (opens_block(node.op)) opener_regions.push_back(node.region);
     node.region = tables.region(node.region);
     node.name = floating || node.type == Type{} ? 0 : tables.string(node.name);
-    if (node.op == Op::print) node.immediates[0] = tables.string(node.immediates[0]);
+    if (node.op == Opcode::print) node.immediates[0] = tables.string(node.immediates[0]);
     operands.clear();
     for (const Id operand : program.operands_of(id)) operands.push_back(new_ids[operand]);
     new_ids[id] = append(out, node, operands);

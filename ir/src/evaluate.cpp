@@ -44,78 +44,78 @@ struct Batch {
 };
 
 template <class T>
-void compare(Op op, const Batch<T>& each) {
+void compare(Opcode op, const Batch<T>& each) {
   switch (op) {
-    case Op::eq: return each([](T a, T b) { return a == b; });
-    case Op::ne: return each([](T a, T b) { return a != b; });
-    case Op::lt: return each([](T a, T b) { return a < b; });
-    case Op::le: return each([](T a, T b) { return a <= b; });
+    case Opcode::eq: return each([](T a, T b) { return a == b; });
+    case Opcode::ne: return each([](T a, T b) { return a != b; });
+    case Opcode::lt: return each([](T a, T b) { return a < b; });
+    case Opcode::le: return each([](T a, T b) { return a <= b; });
     default: fail(ErrorKind::internal, "{} is not arithmetic on this type", info(op).name);
   }
 }
 
-void evaluate_float(Op op, const Batch<float>& each) {
+void evaluate_float(Opcode op, const Batch<float>& each) {
   switch (op) {
-    case Op::add: return each([](float a, float b) { return a + b; });
-    case Op::sub: return each([](float a, float b) { return a - b; });
-    case Op::mul: return each([](float a, float b) { return a * b; });
-    case Op::div: return each([](float a, float b) { return a / b; });
-    case Op::neg: return each([](float a) { return -a; });
-    case Op::abs: return each([](float a) { return std::abs(a); });
-    case Op::min: return each([](float a, float b) { return b < a || std::isnan(a) ? b : a; });
-    case Op::max: return each([](float a, float b) { return b > a || std::isnan(a) ? b : a; });
-    case Op::is_nan: return each([](float a) { return std::isnan(a); });
-    case Op::fma: return each([](float a, float b, float c) { return a * b + c; });
-    case Op::sqrt: return each([](float a) { return std::sqrt(a); });
+    case Opcode::add: return each([](float a, float b) { return a + b; });
+    case Opcode::sub: return each([](float a, float b) { return a - b; });
+    case Opcode::mul: return each([](float a, float b) { return a * b; });
+    case Opcode::div: return each([](float a, float b) { return a / b; });
+    case Opcode::neg: return each([](float a) { return -a; });
+    case Opcode::abs: return each([](float a) { return std::abs(a); });
+    case Opcode::min: return each([](float a, float b) { return b < a || std::isnan(a) ? b : a; });
+    case Opcode::max: return each([](float a, float b) { return b > a || std::isnan(a) ? b : a; });
+    case Opcode::is_nan: return each([](float a) { return std::isnan(a); });
+    case Opcode::fma: return each([](float a, float b, float c) { return a * b + c; });
+    case Opcode::sqrt: return each([](float a) { return std::sqrt(a); });
     // In double, so that the rounded result is the same with any C library.
-    case Op::rsqrt: return each([](double a) { return 1 / std::sqrt(a); });
-    case Op::exp: return each([](double a) { return std::exp(a); });
-    case Op::exp2: return each([](double a) { return std::exp2(a); });
-    case Op::log: return each([](double a) { return std::log(a); });
-    case Op::log2: return each([](double a) { return std::log2(a); });
-    case Op::tanh: return each([](double a) { return std::tanh(a); });
-    case Op::erf: return each([](double a) { return std::erf(a); });
-    case Op::sin: return each([](double a) { return std::sin(a); });
-    case Op::cos: return each([](double a) { return std::cos(a); });
-    case Op::floor: return each([](float a) { return std::floor(a); });
-    case Op::ceil: return each([](float a) { return std::ceil(a); });
-    case Op::trunc: return each([](float a) { return std::trunc(a); });
-    case Op::round: return each([](float a) { return std::nearbyint(a); });
-    case Op::pack_f16: return each([](float a) { return to_bits(f16, a); });
+    case Opcode::rsqrt: return each([](double a) { return 1 / std::sqrt(a); });
+    case Opcode::exp: return each([](double a) { return std::exp(a); });
+    case Opcode::exp2: return each([](double a) { return std::exp2(a); });
+    case Opcode::log: return each([](double a) { return std::log(a); });
+    case Opcode::log2: return each([](double a) { return std::log2(a); });
+    case Opcode::tanh: return each([](double a) { return std::tanh(a); });
+    case Opcode::erf: return each([](double a) { return std::erf(a); });
+    case Opcode::sin: return each([](double a) { return std::sin(a); });
+    case Opcode::cos: return each([](double a) { return std::cos(a); });
+    case Opcode::floor: return each([](float a) { return std::floor(a); });
+    case Opcode::ceil: return each([](float a) { return std::ceil(a); });
+    case Opcode::trunc: return each([](float a) { return std::trunc(a); });
+    case Opcode::round: return each([](float a) { return std::nearbyint(a); });
+    case Opcode::pack_f16: return each([](float a) { return to_bits(f16, a); });
     default: return compare(op, each);
   }
 }
 
 /// The ops whose result depends on the sign. 64 bits hold INT_MIN / -1, which then wraps.
 template <class T>
-void evaluate_ordered(Op op, const Batch<T>& each) {
+void evaluate_ordered(Opcode op, const Batch<T>& each) {
   switch (op) {
-    case Op::div: return each([](int64_t a, int64_t b) { return b == 0 ? -1 : a / b; });
-    case Op::rem: return each([](int64_t a, int64_t b) { return b == 0 ? 0 : a % b; });
-    case Op::abs: return each([](int64_t a) { return std::abs(a); });
-    case Op::min: return each([](T a, T b) { return std::min(a, b); });
-    case Op::max: return each([](T a, T b) { return std::max(a, b); });
-    case Op::shr: return each([](T a, T b) { return a >> (b & 31); });
+    case Opcode::div: return each([](int64_t a, int64_t b) { return b == 0 ? -1 : a / b; });
+    case Opcode::rem: return each([](int64_t a, int64_t b) { return b == 0 ? 0 : a % b; });
+    case Opcode::abs: return each([](int64_t a) { return std::abs(a); });
+    case Opcode::min: return each([](T a, T b) { return std::min(a, b); });
+    case Opcode::max: return each([](T a, T b) { return std::max(a, b); });
+    case Opcode::shr: return each([](T a, T b) { return a >> (b & 31); });
     default: return compare(op, each);
   }
 }
 
-void evaluate_bits(Op op, Scalar type, const Batch<uint32_t>& each) {
+void evaluate_bits(Opcode op, Scalar type, const Batch<uint32_t>& each) {
   using U = uint32_t;
   switch (op) {
-    case Op::add: return each([](U a, U b) { return a + b; });
-    case Op::sub: return each([](U a, U b) { return a - b; });
-    case Op::mul: return each([](U a, U b) { return a * b; });
-    case Op::mul_high: return each([](uint64_t a, uint64_t b) { return a * b >> 32; });
-    case Op::neg: return each([](U a) { return 0U - a; });
-    case Op::bit_and: return each([](U a, U b) { return a & b; });
-    case Op::bit_or: return each([](U a, U b) { return a | b; });
-    case Op::bit_xor: return each([](U a, U b) { return a ^ b; });
-    case Op::bit_not: return each([type](U a) { return type == boolean ? a ^ 1 : ~a; });
-    case Op::shl: return each([](U a, U b) { return a << (b & 31); });
-    case Op::popcount: return each([](U a) { return std::popcount(a); });
-    case Op::leading_zeros: return each([](U a) { return std::countl_zero(a); });
-    case Op::unpack_f16: return each([](U a) { return from_bits(f16, a); });
+    case Opcode::add: return each([](U a, U b) { return a + b; });
+    case Opcode::sub: return each([](U a, U b) { return a - b; });
+    case Opcode::mul: return each([](U a, U b) { return a * b; });
+    case Opcode::mul_high: return each([](uint64_t a, uint64_t b) { return a * b >> 32; });
+    case Opcode::neg: return each([](U a) { return 0U - a; });
+    case Opcode::bit_and: return each([](U a, U b) { return a & b; });
+    case Opcode::bit_or: return each([](U a, U b) { return a | b; });
+    case Opcode::bit_xor: return each([](U a, U b) { return a ^ b; });
+    case Opcode::bit_not: return each([type](U a) { return type == boolean ? a ^ 1 : ~a; });
+    case Opcode::shl: return each([](U a, U b) { return a << (b & 31); });
+    case Opcode::popcount: return each([](U a) { return std::popcount(a); });
+    case Opcode::leading_zeros: return each([](U a) { return std::countl_zero(a); });
+    case Opcode::unpack_f16: return each([](U a) { return from_bits(f16, a); });
     default:
       if (is_signed(type)) return evaluate_ordered<int32_t>(op, {each.out, each.in, each.count});
       return evaluate_ordered(op, each);
@@ -137,13 +137,15 @@ uint32_t extend(Scalar type, uint32_t bits) {
   }
 }
 
-void evaluate(Op op, Scalar result, Scalar operand, uint32_t* out, OperandArrays in, size_t count) {
+void evaluate(Opcode op, Scalar result, Scalar operand, uint32_t* out, OperandArrays in,
+              size_t count) {
   const Batch<uint32_t> each{out, in, count};
-  if (op == Op::select) return each([](uint32_t c, uint32_t a, uint32_t b) { return c ? a : b; });
-  if (op == Op::bitcast || (op == Op::cast && is_integer(result) && is_integer(operand))) {
+  if (op == Opcode::select)
+    return each([](uint32_t c, uint32_t a, uint32_t b) { return c ? a : b; });
+  if (op == Opcode::bitcast || (op == Opcode::cast && is_integer(result) && is_integer(operand))) {
     return each([result](uint32_t a) { return extend(result, a); });
   }
-  if (op == Op::cast) {
+  if (op == Opcode::cast) {
     if (result == f32 && operand == i32) return each([](uint32_t a) { return float(int32_t(a)); });
     return each([=](uint32_t a) { return to_bits(result, from_bits(operand, a)); });
   }
@@ -151,7 +153,7 @@ void evaluate(Op op, Scalar result, Scalar operand, uint32_t* out, OperandArrays
   evaluate_bits(op, operand, each);
 }
 
-uint32_t evaluate(Op op, Scalar result, Scalar operand, uint32_t a, uint32_t b, uint32_t c) {
+uint32_t evaluate(Opcode op, Scalar result, Scalar operand, uint32_t a, uint32_t b, uint32_t c) {
   uint32_t out = 0;
   evaluate(op, result, operand, &out, {&a, &b, &c}, 1);
   return out;
@@ -167,8 +169,8 @@ LaunchValues::LaunchValues(const Program& program, std::span<const uint32_t> par
     : values_(end_of_launch_values(program)) {
   for (Id id = 0; id < values_.size(); ++id) {
     const Node& node = program.nodes[id];
-    if (node.op == Op::constant) values_[id] = node.immediates[0];
-    if (node.op == Op::param) values_[id] = params[node.immediates[0]];
+    if (node.op == Opcode::constant) values_[id] = node.immediates[0];
+    if (node.op == Opcode::param) values_[id] = params[node.immediates[0]];
     if (!is_arithmetic(node.op)) continue;
     const std::span<const Id> operands = program.operands_of(id);
     OperandArrays in = {};

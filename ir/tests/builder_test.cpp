@@ -72,6 +72,9 @@ TEST_CASE("the builder refuses what has no meaning, and carries on") {
 
   Builder other("other");
   check_error([&] { i + other.local_index(); }, {"another builder"});
+  check_error([&] { b.output("foreign", u32, other.param("n")); }, {"another builder"});
+  check_error([&] { out.copy_async(0, other.input("theirs", u32, 1), 0, 1); }, {"another builder"});
+  check_error([&] { b.table("bytes", u8, std::vector{300.0}); }, {"300 does not fit u8"});
   Expr inner;
   b.if_(i == 0, [&] { inner = i + 1; });
   check_error([&] { out.store(0, inner); }, {"block that has ended"});
@@ -135,4 +138,17 @@ TEST_CASE("an inlined program keeps its meaning, under the caller's buffers and 
     CHECK(buffers[0][63] == 189);
     CHECK(buffers[1] == testing::Words(200, 1));
   });
+}
+
+TEST_CASE("inlining refuses what breaks the callee's promises") {
+  Builder callee("callee");
+  callee.output("out", u32, callee.param({"n", u32, 4, 64})).store(0, 1);
+  const Program program = callee.finish();
+  const auto inline_with = [&](uint32_t n, uint32_t room) {
+    Builder b("caller");
+    b.inline_program(program, {{"out", b.output("mine", u32, room)}}, {{"n", n}});
+  };
+  CHECK_NOTHROW(inline_with(8, 8));
+  check_error([&] { inline_with(3, 8); }, {"multiple of 4"});
+  check_error([&] { inline_with(8, 1); }, {"'out' needs 32 bytes", "'mine'"});
 }

@@ -78,9 +78,10 @@ TEST_CASE("a long chain needs no deep stack") {
 
 // The plain interpreter runs a program as it was written, and every other device as simplified.
 TEST_CASE("random integer programs keep their meaning") {
-  constexpr std::array kOps = {Op::add, Op::add, Op::sub, Op::mul,     Op::mul,    Op::div,
-                               Op::rem, Op::min, Op::max, Op::bit_and, Op::bit_or, Op::bit_xor,
-                               Op::shl, Op::shr, Op::shr, Op::lt,      Op::le,     Op::eq};
+  constexpr std::array kOps = {
+      Opcode::add, Opcode::add, Opcode::sub, Opcode::mul,     Opcode::mul,    Opcode::div,
+      Opcode::rem, Opcode::min, Opcode::max, Opcode::bit_and, Opcode::bit_or, Opcode::bit_xor,
+      Opcode::shl, Opcode::shr, Opcode::shr, Opcode::lt,      Opcode::le,     Opcode::eq};
   constexpr std::array kConstants = {
       0U,  1U,  2U,   3U,       4U,          5U,          8U,          15U,        18U,
       32U, 36U, 255U, 0x10000U, 0x7fffffffU, 0x80000000U, 0xfffffff0U, 0xffffffffU};
@@ -99,7 +100,7 @@ TEST_CASE("random integer programs keep their meaning") {
         return values[values.size() - 1 - random() % std::min<size_t>(values.size(), 6)];
       };
       for (int i = 0; i < 24; ++i) {
-        const Op op = kOps[random() % kOps.size()];
+        const Opcode op = kOps[random() % kOps.size()];
         const Scalar type = random() % 3 == 0 ? i32 : u32;
         const Expr left = bitcast(type, earlier());
         const Expr right = random() % 3 == 0

@@ -58,7 +58,7 @@ TEST_CASE("a built program prints as this text, and the text parses to that prog
 TEST_CASE("every opcode survives the text form") {
   const Program program = testing::every_op_program();
   const Program legal = legalise(program, find_target("sm_80")).program;
-  std::set<Op> seen;
+  std::set<Opcode> seen;
   for (const Program& form :
        {program, simplify(program), legal, legalise(program, Target{}).program}) {
     CHECK(parse_program(to_text(form)) == form);
@@ -68,7 +68,7 @@ TEST_CASE("every opcode survives the text form") {
   b.output("out", f16, 1).store(0, cast(f16, b.param("x", f32)));
   for (const Node& node : legalise(b.finish(), find_target("sm_80")).program.nodes)
     seen.insert(node.op);
-  for (auto op = Op{}; detail::is_valid(op); op = Op(uint8_t(op) + 1)) {
+  for (auto op = Opcode{}; detail::is_valid(op); op = Opcode(uint8_t(op) + 1)) {
     INFO(detail::info(op).name);
     CHECK(seen.contains(op));
   }

@@ -36,6 +36,9 @@ std::optional<Shape> broadcast_shapes(const Shape& a, const Shape& b) {
     if (narrow[i].is(1)) continue;
     if (!dim.is(1) && !dim.may_equal(narrow[i])) return std::nullopt;
     if (dim.is(1) || !narrow[i].is_named()) dim = narrow[i];
+    // Either name may turn out to be 1, so the result needs a name of its own.
+    if (dim.is_named() && dim != narrow[i])
+      dim = Dim::named(dim.name + "_or_" + narrow[i].name, std::max(dim.bound, narrow[i].bound));
   }
   return wide;
 }

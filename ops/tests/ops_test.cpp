@@ -29,7 +29,7 @@ void check_refused(const char* id, const std::vector<Case::Input>& inputs,
 size_t words_loaded(const Program& program, const std::string& buffer) {
   size_t words = 0;
   for (const Node& node : program.nodes) {
-    if (node.op == Op::load_bytes && program.buffers[node.immediates[0]].name == buffer)
+    if (node.op == Opcode::load_bytes && program.buffers[node.immediates[0]].name == buffer)
       words += node.type.cols;
   }
   return words;

@@ -1,6 +1,7 @@
 #include "heddle/registry/estimate.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <cfloat>
 #include <cmath>
 
@@ -63,6 +64,15 @@ Estimate rounded(double value) {
 
 double rounding_error(Scalar type) { return type == f16 ? 0x1p-11 : type == bf16 ? 0x1p-8 : 0; }
 
+double rounding_loss(Scalar type, double value) {
+  if (rounding_error(type) == 0 || !std::isfinite(value)) return 0;
+  // Adding a number this large rounds the value to the type's spacing at its size.
+  const auto binade = std::bit_cast<double>(std::bit_cast<uint64_t>(value) & 0x7ff0000000000000);
+  const double large =
+      std::max(binade, type == f16 ? 0x1p-14 : 0x1p-126) * rounding_error(type) * 0x1.8p53;
+  return std::abs(value + large - large - value);
+}
+
 Estimate dot(std::span<const double> a, std::span<const double> b, Scalar b_type) {
   double sum = 0;
   double magnitude = 0;
@@ -71,9 +81,12 @@ Estimate dot(std::span<const double> a, std::span<const double> b, Scalar b_type
     magnitude += std::abs(a[i] * b[i]);
   }
   if (!std::isfinite(sum) || magnitude == 0) return sum;
+  double narrowing = 0;
+  for (size_t i = 0; rounding_error(b_type) != 0 && i < a.size(); ++i)
+    narrowing += std::abs(a[i]) * rounding_loss(b_type, b[i]);
   // A term passes through at most n - 1 additions, its product, and the product by a scale.
   const auto roundings = double(a.size() + 1);
-  return {sum, (std::expm1(roundings * kF32Ulp) + rounding_error(b_type)) * magnitude +
+  return {sum, narrowing + std::expm1(roundings * kF32Ulp) * (magnitude + narrowing) +
                    roundings * FLT_MIN};
 }
 

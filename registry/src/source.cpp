@@ -73,7 +73,8 @@ std::vector<Expr> Source::load_padded(const Coords& coords, uint32_t count) cons
   for (uint32_t done = 0; done < count; done += length) {
     Coords at = advanced(start, done);
     const Expr inside = at.back() < extent(-1).value;
-    at.back() = select(inside, at.back(), 0);
+    // Reading the run's own start again keeps clear of what others may be writing in place.
+    at.back() = select(inside, at.back(), select(start.back() < extent(-1).value, start.back(), 0));
     for (const Expr& value : load(at, length)) values.push_back(select(inside, value, 0));
   }
   return values;

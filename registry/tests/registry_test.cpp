@@ -33,12 +33,21 @@ TEST_CASE("resolving fills in defaults, applies dtype and ties names together") 
 
   const Named<TensorType> operands = {{"x", parse_type("f32[4]")}, {"w", parse_type("f32[2,4]")}};
   check_error([&] { op.resolve({{"x", parse_type("f32[4]")}}, {}); }, {"nn.linear: operand 'w'"});
-  check_error([&] { op.resolve({{"weight", parse_type("f32[4]")}}, {}); },
-              {"no operand 'weight'", "x, w, bias, residual"});
-  check_error([&] { op.resolve(operands, {{"activaton", "relu"}}); },
-              {"Did you mean 'activation'"});
-  check_error([&] { op.resolve(operands, {{"activation", "swish"}}); },
-              {"cannot be 'swish'", "silu"});
+  check_error(
+      [&] {
+        op.resolve({{"weight", parse_type("f32[4]")}}, {});
+      },
+      {"no operand 'weight'", "x, w, bias, residual"});
+  check_error(
+      [&] {
+        op.resolve(operands, {{"activaton", "relu"}});
+      },
+      {"Did you mean 'activation'"});
+  check_error(
+      [&] {
+        op.resolve(operands, {{"activation", "swish"}});
+      },
+      {"cannot be 'swish'", "silu"});
 }
 
 TEST_CASE("attributes and schedules parse whole, or say why not") {
@@ -70,4 +79,13 @@ TEST_CASE("a bound holds f32 sums in either order, and not sums kept in f16") {
   CHECK(std::abs(forward - sum.value) <= sum.error);
   CHECK(std::abs(backward - sum.value) <= sum.error);
   CHECK(std::abs(in_f16 - sum.value) > sum.error);
+}
+
+TEST_CASE("a bound allows only the rounding that a weight would really undergo") {
+  CHECK(rounding_loss(f16, 2049) == 1);
+  CHECK(rounding_loss(f16, -0x1.4p-24) == 0x1p-26);
+  CHECK(rounding_loss(bf16, 259) == 1);
+  CHECK(rounding_loss(f32, 0.1) == 0);
+  const std::vector<double> held(100, 1.5);
+  CHECK(dot(held, held, bf16).error == dot(held, held).error);
 }

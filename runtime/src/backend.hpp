@@ -85,7 +85,7 @@ class Backend {
   virtual void read(const std::shared_ptr<Allocation>& from, uint64_t offset,
                     std::span<std::byte> bytes) = 0;
   /// Counts a compile or a disk hit in the ledger. The caller fills in the programs.
-  virtual std::shared_ptr<CompiledKernel> compile(const LegalProgram& legal,
+  virtual std::shared_ptr<CompiledKernel> compile(const Program& program, const LegalProgram& legal,
                                                   const DiskCache& cache) = 0;
   virtual std::shared_ptr<Recorded> record(Launches launches, Timing timing) = 0;
   virtual std::shared_ptr<Completion> submit(const std::shared_ptr<Recorded>& recorded) = 0;

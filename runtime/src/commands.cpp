@@ -17,11 +17,11 @@ std::vector<uint32_t> check_arguments(const Program& program,
   std::vector<uint32_t> values;
   for (size_t i = 0; i < arguments.size(); ++i) {
     const Param& param = program.params[i];
-    const auto [type, bits] = arguments[i];
-    const bool same_number = type != f32 && param.type != f32 && int32_t(bits) >= 0;
-    if (type != param.type && !same_number) {
-      reject("'{}': parameter '{}' is {}, and was given the {} {}", program.name, param.name,
-             param.type, type, from_bits(type, bits));
+    const double value = arguments[i].value;
+    const uint32_t bits = to_bits(param.type, value);
+    if (param.type != f32 && from_bits(param.type, bits) != value) {
+      reject("'{}': parameter '{}' is {}, which cannot be {}", program.name, param.name, param.type,
+             value);
     }
     if (bits > param.max || bits % param.multiple_of != 0) {
       reject("'{}': parameter '{}' is {}, and must be a multiple of {} up to {}", program.name,

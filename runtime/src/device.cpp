@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <chrono>
 #include <map>
 #include <mutex>
@@ -65,6 +66,11 @@ Buffer Buffer::view(uint64_t offset, uint64_t size) const {
   return part;
 }
 
+bool Buffer::overlaps(const Buffer& other) const {
+  return allocation_ == other.allocation_ &&
+         std::max(offset_, other.offset_) < std::min(offset_ + size_, other.offset_ + other.size_);
+}
+
 const Program& Kernel::program() const { return kernel_->program; }
 
 void Event::wait() const { completion_->wait(); }
@@ -123,7 +129,7 @@ Kernel Device::compile(const Program& program) const {
   } else {
     LegalProgram legal = legalise(program, backend.target);
     const std::shared_ptr<detail::CompiledKernel> kernel =
-        backend.compile(legal, state_->disk_cache);
+        backend.compile(program, legal, state_->disk_cache);
     kernel->owner = backend.ledger;
     kernel->program = detail::canonicalise(program);
     kernel->legal = std::move(legal);

@@ -38,15 +38,26 @@ TEST_CASE("a launch is checked against its program") {
   Commands commands;
   check_error([&] { commands.launch(kernel, {buffer}, {2}); }, {"takes 2 buffers, not 1"});
   check_error([&] { commands.launch(kernel, {buffer, buffer}); }, {"takes 1 parameters, not 0"});
-  check_error([&] { commands.launch(kernel, {buffer, buffer}, {3}); },
-              {"'n' is 3", "multiple of 2"});
-  check_error([&] { commands.launch(kernel, {buffer, buffer}, {2.0F}); }, {"'n' is u32"});
-  check_error([&] { commands.launch(kernel, {buffer, buffer}, {18}); },
-              {"'in' has 64 bytes", "needs 72"});
-  check_error([&] { commands.launch(kernel, {buffer, buffer.view(2, 8)}, {2}); },
-              {"'out' starts at byte 2"});
   check_error(
-      [&] { commands.launch(kernel, {buffer, Device::open("reference").allocate(64)}, {2}); },
+      [&] {
+        commands.launch(kernel, {buffer, buffer}, {3});
+      },
+      {"'n' is 3", "multiple of 2"});
+  check_error([&] { commands.launch(kernel, {buffer, buffer}, {2.5}); }, {"'n' is u32"});
+  check_error(
+      [&] {
+        commands.launch(kernel, {buffer, buffer}, {18});
+      },
+      {"'in' has 64 bytes", "needs 72"});
+  check_error(
+      [&] {
+        commands.launch(kernel, {buffer, buffer.view(2, 8)}, {2});
+      },
+      {"'out' starts at byte 2"});
+  check_error(
+      [&] {
+        commands.launch(kernel, {buffer, Device::open("reference").allocate(64)}, {2});
+      },
       {"not on the kernel's device"});
   check_error([&] { buffer.view(60, 5); }, {"do not lie in a buffer of 64"});
   commands.launch(kernel, {buffer, buffer}, {0});
@@ -132,16 +143,15 @@ TEST_CASE("a validation message is an error") {
   const std::optional<Device> device = try_open("vulkan");
   if (!device) return;
   if (!device->is_validated()) return skip("Vulkan's validation layers are not installed");
-  detail::driver_table(*device).CmdPipelineBarrier = [](auto...) {};
-  const Buffer buffer = device->allocate(64);
-  const std::vector<std::byte> bytes(64);
-  check_error(
-      [&] {
-        device->write(buffer, bytes);
-        device->write(buffer, bytes);
-        device->submit(Commands()).wait();
-      },
-      {"validation layers report"}, ErrorKind::check);
+  static PFN_vkCreateFence create;
+  create = std::exchange(detail::driver_table(*device).CreateFence,
+                         [](VkDevice on, const VkFenceCreateInfo*,
+                            const VkAllocationCallbacks* allocator, VkFence* made) {
+                           const VkFenceCreateInfo mislabelled{VK_STRUCTURE_TYPE_EVENT_CREATE_INFO};
+                           return create(on, &mislabelled, allocator, made);
+                         });
+  check_error([&] { device->submit(Commands()).wait(); }, {"validation layers report", "sType"},
+              ErrorKind::check);
 }
 
 TEST_CASE("kernels come from memory, then from disk, and a damaged entry is replaced") {

@@ -137,3 +137,23 @@ TEST_CASE("print goes to the caller") {
   run(device, b.finish(), {});
   CHECK(lines == std::vector<std::string>{"0: -1 and 0.1%", "1: -1 and 0.1%"});
 }
+
+TEST_CASE("a barrier does not order a write-only buffer") {
+  Builder b("twice");
+  const Memory out = b.output("out", u32, 64);
+  out.store(b.local_index(), 0);
+  b.barrier();
+  out.store(b.local_index() ^ 1, 1);
+  check_error([&] { run(Device::open("reference"), b.finish(), {Words(64)}); }, {"race"},
+              ErrorKind::check);
+}
+
+TEST_CASE("a race on f16s is seen on a target that reads them as whole words") {
+  Builder b("halves");
+  const Memory tile = b.shared("tile", f16, 64);
+  const Memory out = b.output("out", f32, 64);
+  tile.store(b.local_index(), 1);
+  out.store(b.local_index(), cast(f32, tile.load(63 - b.local_index())));
+  check_error([&] { run(Device::open("reference:rdna3"), b.finish(), {Words(64)}); },
+              {"'tile'[63] is in a race"}, ErrorKind::check);
+}

@@ -43,6 +43,7 @@ bool operator==(const Element& a, const Element& b) { return to_string(a) == to_
 bool TensorType::has_names() const { return std::ranges::any_of(shape, &Dim::is_named); }
 
 int64_t TensorType::count() const {
+  if (has_names()) reject("{} has a named dimension, so its size is not known", to_string(*this));
   int64_t product = 1;
   for (const Dim& axis : shape) product *= axis.size;
   return product;

@@ -63,6 +63,10 @@ TEST_CASE("a quantised tensor in safetensors is one entry") {
       R"("w.scales":{"dtype":"F16","shape":[1,1],"data_offsets":[4,6]}})";
   const TensorFile file(folder.write("w.safetensors", safetensors(header, "\xf1\x07\0\0\0\x38"s)));
   CHECK(file.entries().size() == 1);
+  const std::string foreign =
+      R"({"__metadata__":{"t.type":"weight"},"t":{"dtype":"U8","shape":[],"data_offsets":[0,1]}})";
+  CHECK(TensorFile(folder.write("t.safetensors", safetensors(foreign, "\7"))).read().values() ==
+        std::vector{7.0});
   CHECK(file.read().values() == std::vector{0.5, -0.5, 3.5});
 }
 
@@ -93,8 +97,11 @@ TEST_CASE("what a file cannot hold is an error that leaves the old file whole") 
   check_error([&] { write_tensors(path, {named("q4_0[32]")}); },
               {"cannot hold q4_0", ".safetensors"});
   check_error([&] { write_tensors(path, {named("bf16[2]")}); }, {"cannot hold bf16"});
-  check_error([&] { write_tensors(path, {named("f32[1]"), named("f32[1]")}); },
-              {"one tensor, not 2"});
+  check_error(
+      [&] {
+        write_tensors(path, {named("f32[1]"), named("f32[1]")});
+      },
+      {"one tensor, not 2"});
   check_error([&] { write_tensors(folder.path() / "y.txt", {named("f32[1]")}); },
               {".npy or .safetensors"});
   check_error([&] { write_tensors(folder.path() / "no" / "y.npy", {named("f32[1]")}); },

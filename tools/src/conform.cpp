@@ -112,6 +112,8 @@ int conform_command(const Options& options) {
     print_summary(report, devices);
   }
   if (!options.junit.empty()) detail::write_file(options.junit, {report.to_junit()});
+  if (report.count(failed) + report.count(passed) == 0)
+    detail::reject("no case ran, so nothing was shown");
   return report.count(failed) == 0 ? kSuccess : kCheckFailed;
 }
 

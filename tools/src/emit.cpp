@@ -77,7 +77,13 @@ std::string translate(const Program& program, const Target& target, const Form& 
 }
 
 std::vector<Program> programs_of(const Options& options, const Target& target) {
-  if (is_program_file(options.subject)) return {read_program(options.subject)};
+  if (is_program_file(options.subject)) {
+    if (!options.inputs.empty() || !options.conversions.empty() || !options.settings.empty() ||
+        !options.schedule.empty()) {
+      reject("a program is emitted as it stands, so --in, --as, --set and --schedule do not apply");
+    }
+    return {read_program(options.subject)};
+  }
   const Subject subject(options);
   return build_programs(subject.op, plan_for(subject.call, subject.sizes), target,
                         subject.schedule);
@@ -100,31 +106,30 @@ int emit_command(const Options& options) {
   const std::vector<Program> programs = programs_of(options, target);
   std::error_code ignored;
   const bool to_folder = options.path.ends_with('/') || fs::is_directory(options.path, ignored);
-  if (form.is_binary && !to_folder && programs.size() > 1)
+  if ((form.is_binary || !options.path.empty()) && !to_folder && programs.size() > 1)
     reject("{} has {} kernels here, so -o must name a folder, such as out/", options.subject,
            programs.size());
   if (form.is_binary && options.path.empty() && (options.json || isatty(STDOUT_FILENO) != 0))
     reject("--to {} is binary, so it needs -o PATH", form.name);
 
   Json kernels = Json::array();
-  std::string all;
   for (size_t i = 0; i < programs.size(); ++i) {
     const std::string code = translate(programs[i], target, form, options.legalised);
-    const fs::path path =
-        to_folder ? options.path / file_name(programs, i, form) : fs::path(options.path);
-    kernels.push_back({{"name", programs[i].name},
-                       {path.empty() ? "code" : "path", path.empty() ? code : path.string()}});
-    all += (i > 0 ? "\n" : "") + code;
-    if (!to_folder) continue;
-    fs::create_directories(options.path, ignored);
-    detail::write_file(path, {code});
+    if (!options.path.empty()) {
+      const fs::path path =
+          to_folder ? options.path / file_name(programs, i, form) : fs::path(options.path);
+      if (to_folder) fs::create_directories(options.path, ignored);
+      detail::write_file(path, {code});
+      kernels.push_back({{"name", programs[i].name}, {"path", path.string()}});
+    } else if (options.json) {
+      kernels.push_back({{"name", programs[i].name}, {"code", code}});
+    } else {
+      const std::string text = (i > 0 ? "\n" : "") + code;
+      static_cast<void>(std::fwrite(text.data(), 1, text.size(), stdout));
+    }
   }
-  if (!to_folder && !options.path.empty()) detail::write_file(options.path, {all});
-  if (options.json) {
+  if (options.json)
     print_json({{"target", target.name}, {"form", form.name}, {"kernels", kernels}});
-  } else if (options.path.empty()) {
-    static_cast<void>(std::fwrite(all.data(), 1, all.size(), stdout));
-  }
   return kSuccess;
 }
 

@@ -54,6 +54,12 @@ bool Execution::check(const std::vector<HostTensor>& outputs) {
     const Comparison result = compare(outputs[i], expected[i]);
     const std::string& name = subject.op.outputs[i];
     verdict["max_error"] = std::max(verdict["max_error"].get<double>(), result.max_error);
+    if (2 * result.indistinct > outputs[i].type().count()) {
+      note(
+          fmt::format("on this data the bound is wider than most values of '{}', so the verdict "
+                      "says little. Go by the largest error",
+                      name));
+    }
     if (result.passed()) {
       const std::string error =
           result.max_error == 0

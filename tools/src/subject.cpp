@@ -63,6 +63,12 @@ Subject::Subject(const Options& options) : schedule(schedule_of(options)), seed_
     types.emplace(name,
                   TensorType{input.convert_to.value_or(input.type.element), input.type.shape});
   call = op.resolve(types, attributes, formats_);
+  for (const auto& input : call.inputs) {
+    for (const Dim& dim : input.second.shape) {
+      if (sizes.contains(dim.name) && sizes.at(dim.name) > dim.bound)
+        reject("the dimension {} cannot be {}", to_string(dim), sizes.at(dim.name));
+    }
+  }
 }
 
 void Subject::take_golden_case(Attributes& attributes) {

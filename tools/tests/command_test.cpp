@@ -192,6 +192,12 @@ TEST_CASE("bad input exits 2 and says what would fit") {
               "typo.hd:3:3: there is no instruction 'barier'. The nearest is 'barrier'");
   shell.fails(2, "emit nn.linear --to ptx --for rdna3", "It applies to sm_75");
   shell.fails(2, "emit nn.attention --to spirv -o one.spv", "must name a folder");
+  shell.fails(2, "emit nn.attention --to ir -o one.hd", "must name a folder");
+  shell.fails(2, "emit typo.hd --to ir --set n=1", "do not apply");
+  shell.fails(2, "emit nn.softmax --to ir --in 'x=f32[m<=8]' --set m=9", "m<=8 cannot be 9");
+  shell.fails(2, "conform nn.softmax --schedule bogus", "kind 'bogus'");
+  shell.fails(2, "conform nn.softmax --schedule rows:threads=1024 --device reference:portable",
+              "no case ran");
   shell.fails(2, "conform 'conv.*'", "no op matches");
   shell.fails(2, "run nn.linear --nonsense", "--nonsense");
   shell.fails(2, "", "conform");

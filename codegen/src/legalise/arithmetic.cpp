@@ -15,13 +15,13 @@ namespace heddle::detail {
 namespace {
 
 /// Signed division works on magnitudes, because Vulkan leaves negative remainders undefined.
-Expr guarded_division(Op op, Expr a, Expr b) {
+Expr guarded_division(Opcode op, Expr a, Expr b) {
   const bool is_signed = a.type() == i32;
   const Expr dividend = bitcast(u32, is_signed ? abs(a) : a);
   const Expr divisor = bitcast(u32, is_signed ? abs(b) : b);
   Expr result = apply(op, {dividend, max(divisor, 1)});
-  if (is_signed) result = select((op == Op::div ? a ^ b : a) < 0, -result, result);
-  return bitcast(a.type().scalar, select(divisor == 0, op == Op::div ? ~0U : 0, result));
+  if (is_signed) result = select((op == Opcode::div ? a ^ b : a) < 0, -result, result);
+  return bitcast(a.type().scalar, select(divisor == 0, op == Opcode::div ? ~0U : 0, result));
 }
 
 /// Coefficients from the highest power down.
@@ -68,9 +68,10 @@ bool may_widen_what_it_narrows(const Program& program) {
                                               [&](Id operand) { return bool(narrowed[operand]); });
     const bool leaves =
         is_store(node.op) && program.buffers[node.immediates[0]].access == Access::write;
-    if (uses_one && !leaves && (node.op == Op::unpack_f16 || info(node.op).effect != Effect::pure))
+    if (uses_one && !leaves &&
+        (node.op == Opcode::unpack_f16 || info(node.op).effect != Effect::pure))
       return true;
-    narrowed[id] = uses_one || node.op == Op::pack_f16;
+    narrowed[id] = uses_one || node.op == Opcode::pack_f16;
   }
   return false;
 }
@@ -91,11 +92,11 @@ class ArithmeticLowering {
                      if (!is_arithmetic(node.op)) return std::nullopt;
                      const Expr a = operands.front();
                      const Expr b = operands.back();
-                     if (node.op == Op::shl || node.op == Op::shr)
+                     if (node.op == Opcode::shl || node.op == Opcode::shr)
                        return apply(node.op, {a, b & 31});
-                     if (node.type != f32 && (node.op == Op::div || node.op == Op::rem))
+                     if (node.type != f32 && (node.op == Opcode::div || node.op == Opcode::rem))
                        return guarded_division(node.op, a, b);
-                     if (node.op == Op::cast && node.type == boolean)
+                     if (node.op == Opcode::cast && node.type == boolean)
                        return (a.type() == f32 ? bitcast(u32, a) << 1 : a) != 0;
                      if (legal_.target.api == Api::cuda) return std::nullopt;
                      if ((node.flags & Node::kStrict) != 0) return strict(node.op, a, b);
@@ -107,18 +108,18 @@ class ArithmeticLowering {
   std::optional<Expr> for_vulkan(Id id, Expr a) {
     const Node& node = source_.nodes[id];
     switch (node.op) {
-      case Op::tanh: return bounded_tanh(a);
-      case Op::erf: return approximate_erf(a);
-      case Op::sin:
-      case Op::cos: return apply(node.op, {reduce_angle(a)});
-      case Op::is_nan: return test_nan(a);
-      case Op::unpack_f16:
-      case Op::pack_f16:
-        if (legal_.target.exact_f16 && (node.op == Op::unpack_f16 || !hides_narrowing_))
+      case Opcode::tanh: return bounded_tanh(a);
+      case Opcode::erf: return approximate_erf(a);
+      case Opcode::sin:
+      case Opcode::cos: return apply(node.op, {reduce_angle(a)});
+      case Opcode::is_nan: return test_nan(a);
+      case Opcode::unpack_f16:
+      case Opcode::pack_f16:
+        if (legal_.target.exact_f16 && (node.op == Opcode::unpack_f16 || !hides_narrowing_))
           return std::nullopt;
         note_emulated(legal_, "f16 conversions, in integer code");
-        return node.op == Op::pack_f16 ? soft_pack_f16(a) : soft_unpack_f16(a);
-      case Op::cast:
+        return node.op == Opcode::pack_f16 ? soft_pack_f16(a) : soft_unpack_f16(a);
+      case Opcode::cast:
         if (a.type() == f32) return saturate(node.type.scalar, a);
         if (node.type != f32 || legal_.target.f32_round_to_even ||
             fits_f32(source_.operands_of(id)[0]))
@@ -129,11 +130,11 @@ class ArithmeticLowering {
     }
   }
 
-  Expr strict(Op op, Expr a, Expr b) {
+  Expr strict(Opcode op, Expr a, Expr b) {
     note_emulated(legal_, "strict f32 arithmetic, in integer code");
-    if (op == Op::mul) return soft_mul(a, b);
-    if (op == Op::div) return soft_div(a, b);
-    return soft_add(a, op == Op::add ? b : bitcast(f32, bitcast(u32, b) ^ 0x80000000U));
+    if (op == Opcode::mul) return soft_mul(a, b);
+    if (op == Opcode::div) return soft_div(a, b);
+    return soft_add(a, op == Opcode::add ? b : bitcast(f32, bitcast(u32, b) ^ 0x80000000U));
   }
 
   Expr test_nan(Expr value) const {
@@ -143,7 +144,7 @@ class ArithmeticLowering {
   /// The facts hold no negative ranges, so a sign-extended field is known by its shift.
   bool fits_f32(Id integer) const {
     return facts_[integer].high <= 1U << 24 ||
-           (source_.nodes[integer].op == Op::shr &&
+           (source_.nodes[integer].op == Opcode::shr &&
             facts_[source_.operands_of(integer)[1]].is_constant() &&
             (facts_[source_.operands_of(integer)[1]].low & 31) >= 8);
   }

@@ -38,7 +38,7 @@ class FragmentLowering {
   Program run() {
     const std::vector<Id> ends = block_ends(source_);
     for (Id id = 0; id < source_.nodes.size(); ++id) {
-      if (source_.nodes[id].op == Op::each) {
+      if (source_.nodes[id].op == Opcode::each) {
         expand_each(id, ends[id]);
         id = ends[id];
       } else {
@@ -108,20 +108,20 @@ class FragmentLowering {
         first, last, [this](Id id, std::span<const Expr> operands) -> std::optional<Expr> {
           const Node& node = source_.nodes[id];
           const std::span<const Id> ids = source_.operands_of(id);
-          if (node.op == Op::coordinate) {
+          if (node.op == Opcode::coordinate) {
             const Type type = source_.nodes[ids[0]].type;
             return node.immediates[0] == 0 ? row_of(type, site_.first) : col_of(type, site_.second);
           }
-          if (node.op == Op::element) return element(ids[0], ids[1], node.immediates[0]);
-          if (node.op == Op::set && source_.nodes[ids[0]].type.is_fragment()) {
+          if (node.op == Opcode::element) return element(ids[0], ids[1], node.immediates[0]);
+          if (node.op == Opcode::set && source_.nodes[ids[0]].type.is_fragment()) {
             const std::vector<Expr>& variables = parts_[ids[0]].values;
             for (size_t i = 0; i < variables.size(); ++i)
-              emit(builder_, Op::set, {}, {variables[i], parts_[ids[1]].values[i]});
+              emit(builder_, Opcode::set, {}, {variables[i], parts_[ids[1]].values[i]});
             return Expr{};
           }
           if (!node.type.is_fragment()) return std::nullopt;
-          parts_[id] = node.op == Op::load_fragment ? load(id, operands[0], operands[1])
-                                                    : compute(node, ids);
+          parts_[id] = node.op == Opcode::load_fragment ? load(id, operands[0], operands[1])
+                                                        : compute(node, ids);
           return Expr{};
         });
   }
@@ -137,10 +137,10 @@ class FragmentLowering {
   Part compute(const Node& node, std::span<const Id> ids) {
     Part& first = parts_[ids[0]];
     switch (node.op) {
-      case Op::multiply_add: return multiply_add(first, parts_[ids[1]], parts_[ids[2]]);
-      case Op::change_role: return gather_columns(first, node.type, node.immediates[0]);
-      case Op::row_sum:
-      case Op::row_max: return reduce_rows(first, node);
+      case Opcode::multiply_add: return multiply_add(first, parts_[ids[1]], parts_[ids[2]]);
+      case Opcode::change_role: return gather_columns(first, node.type, node.immediates[0]);
+      case Opcode::row_sum:
+      case Opcode::row_max: return reduce_rows(first, node);
       default: break;
     }
     Part part = first;  // A `var` or a `get`, element by element.
@@ -208,8 +208,8 @@ class FragmentLowering {
       for (uint32_t col = 1; col < from.cols; ++col)
         total = apply(combining_op(node.op), {total, from.at(row, col)});
       if (spread_.across > 1)
-        total = node.op == Op::row_sum ? reduce_add(total, spread_.across)
-                                       : reduce_max(total, spread_.across);
+        total = node.op == Opcode::row_sum ? reduce_add(total, spread_.across)
+                                           : reduce_max(total, spread_.across);
       return std::vector{total};
     });
   }

@@ -11,7 +11,7 @@ void lower_grid(LegalProgram& legal) {
   const Program& source = legal.program;
   const std::vector<Facts> facts = analyse(source);
   const auto overflows = [&](const Node& node) {
-    return node.op == Op::group_id &&
+    return node.op == Opcode::group_id &&
            facts[source.grid[node.immediates[0]]].high > legal.target.max_grid[node.immediates[0]];
   };
   if (!has_node(source, overflows)) return;

@@ -81,7 +81,7 @@ class MemoryLowering {
   void survey() {
     for (Id id = 0; id < source_.nodes.size(); ++id) {
       const Node& node = source_.nodes[id];
-      if (node.op == Op::copy_async) {
+      if (node.op == Opcode::copy_async) {
         for (const uint32_t index : {node.immediates[0], node.immediates[1]})
           plans_[index].used = plans_[index].as_words = true;
       }
@@ -89,7 +89,7 @@ class MemoryLowering {
       Plan& plan = plans_[node.immediates[0]];
       const Type type =
           is_store(node.op) ? source_.nodes[source_.operands_of(id)[1]].type : node.type;
-      const bool by_bytes = node.op == Op::load_bytes || node.op == Op::store_bytes;
+      const bool by_bytes = node.op == Opcode::load_bytes || node.op == Opcode::store_bytes;
       plan.used = true;
       plan.as_words |= type.is_vector() || by_bytes;
       plan.has_atomics |= is_atomic(node.op);
@@ -135,7 +135,7 @@ class MemoryLowering {
     const Node& node = source_.nodes[id];
     const uint32_t index = node.immediates[0];
     const Facts& known = facts_[source_.operands_of(id)[0]];
-    if (node.op == Op::load || node.op == Op::store)
+    if (node.op == Opcode::load || node.op == Opcode::store)
       return address_of(index, position, known, size_of(source_.buffers[index].type));
     const Address address = address_of(index, position, known, 1) + node.immediates[2];
     return node.immediates[1] > address.modulus ? Address{address.offset, node.immediates[1], 0}
@@ -148,8 +148,8 @@ class MemoryLowering {
 
   std::optional<Expr> lower(Id id, std::span<const Expr> operands) {
     const Node& node = source_.nodes[id];
-    if (node.op == Op::commit_copies || node.op == Op::wait_copies) return Expr{};
-    if (node.op == Op::copy_async) return copy(id, operands);
+    if (node.op == Opcode::commit_copies || node.op == Opcode::wait_copies) return Expr{};
+    if (node.op == Opcode::copy_async) return copy(id, operands);
     if (!is_load(node.op) && !is_store(node.op) && !is_atomic(node.op)) return std::nullopt;
 
     const uint32_t index = node.immediates[0];
@@ -196,9 +196,9 @@ void fold_displacements(LegalProgram& legal) {
   Program& program = legal.program;
   const std::vector<Facts> facts = analyse(program);
   for (Node& node : program.nodes) {
-    if (node.op != Op::load_bytes && node.op != Op::store_bytes) continue;
+    if (node.op != Opcode::load_bytes && node.op != Opcode::store_bytes) continue;
     Id& offset = program.operands[node.first_operand];
-    if (program.nodes[offset].op != Op::add) continue;
+    if (program.nodes[offset].op != Opcode::add) continue;
     // The 64-bit sum equals the 32-bit one only if that cannot wrap.
     const std::span<const Id> terms = program.operands_of(offset);
     if (!facts[terms[1]].is_constant() ||

@@ -19,7 +19,7 @@ Expr wrap(Scalar type, Expr value) {
 
 /// The carried value as an f32, which holds every narrow value exactly.
 Expr widen(Scalar from, Expr value) {
-  if (from == f16) return emit(value.builder(), Op::unpack_f16, f32, {value});
+  if (from == f16) return emit(value.builder(), Opcode::unpack_f16, f32, {value});
   return from == bf16 ? bitcast(f32, value << 16) : cast(f32, value);
 }
 
@@ -44,7 +44,7 @@ Expr convert(Scalar to, Scalar from, Expr value) {
   if (to == bf16 && (from == i32 || from == u32))
     return round_to_bf16(integer_to_f32_sticky(value));
   const Expr wide = widen(from, value);
-  if (to == f16) return emit(value.builder(), Op::pack_f16, u32, {wide});
+  if (to == f16) return emit(value.builder(), Opcode::pack_f16, u32, {wide});
   if (to == bf16) return round_to_bf16(wide);
   if (!is_narrow(to)) return cast(to, wide);
   const Expr whole = cast(carrier(to), wide);
@@ -66,13 +66,13 @@ void lower_narrow_types(LegalProgram& legal) {
             operands.empty() ? Type{} : source.nodes[source.operands_of(id).back()].type;
         if (!is_narrow(node.type) && !is_narrow(last)) return std::nullopt;
         switch (node.op) {
-          case Op::cast: return convert(node.type.scalar, last.scalar, operands[0]);
-          case Op::bitcast:
+          case Opcode::cast: return convert(node.type.scalar, last.scalar, operands[0]);
+          case Opcode::bitcast:
             return is_signed(node.type.scalar) == is_signed(last.scalar)
                        ? operands[0]
                        : wrap(node.type.scalar, operands[0]);
-          case Op::load_bytes: return cast(u32, rewriter.copy(id, operands));
-          case Op::store_bytes:
+          case Opcode::load_bytes: return cast(u32, rewriter.copy(id, operands));
+          case Opcode::store_bytes:
             return rewriter.copy(id, std::array{operands[0], cast(last.scalar, operands[1])});
           default:
             node.type.scalar = carrier(node.type.scalar);

@@ -2,9 +2,11 @@
 // the same bits whatever the device's subgroup size.
 #include <algorithm>
 
+#include "heddle/ir/detail/fail.hpp"
 #include "heddle/ir/detail/op_table.hpp"
 #include "heddle/ir/detail/rewriter.hpp"
 #include "legalise/passes.hpp"
+#include "legalise/uniformity.hpp"
 
 namespace heddle::detail {
 namespace {
@@ -29,11 +31,12 @@ class SubgroupLowering {
                      if (!is_subgroup_op(node.op)) return std::nullopt;
                      const uint32_t width = node.immediates[0];
                      if (width == 1) return operands[0];
+                     if (width > native_) check_reached_by_all(id);
                      if (is_reduction(node.op))
                        return reduce(combining_op(node.op), operands[0], width);
                      if (width <= native_) return std::nullopt;
                      const Expr self = builder_.local_index();
-                     const Expr other = node.op == Op::shuffle
+                     const Expr other = node.op == Opcode::shuffle
                                             ? (self & ~(width - 1)) + operands[1] % width
                                             : self ^ node.immediates[1];
                      return exchange(operands[0], {other})[0];
@@ -41,7 +44,18 @@ class SubgroupLowering {
   }
 
  private:
-  Expr reduce(Op op, Expr value, uint32_t width) {
+  /// A barrier that only some invocations reach gives garbage, or hangs.
+  void check_reached_by_all(Id id) {
+    const Program& program = legal_.program;
+    if (by_all_.empty()) by_all_ = reached_by_all(program);
+    if (by_all_[id]) return;
+    fail(ErrorKind::unsupported,
+         "'{}': on {}, `{}` goes through workgroup memory, so the whole workgroup must reach it. "
+         "Move it out of the branch or loop that depends on the invocation",
+         program.name, legal_.target.name, describe_node(program, id));
+  }
+
+  Expr reduce(Opcode op, Expr value, uint32_t width) {
     uint32_t done = 1;
     for (; done < std::min(width, native_); done *= 2)
       value = apply(op, {value, shuffle_xor(value, done, std::min(width, native_))});
@@ -78,6 +92,7 @@ class SubgroupLowering {
   Builder builder_;
   uint32_t native_;
   std::optional<Memory> scratch_;
+  std::vector<bool> by_all_;
 };
 
 }  // namespace

@@ -44,10 +44,10 @@ std::vector<Expr> WordAccess::read_words(const Address& address, uint32_t count,
     const Address at = address + uint32_t(4 * words.size());
     const uint32_t length = words_at_once(at, count - uint32_t(words.size()));
     const Expr loaded =
-        by_offset_
-            ? emit(memory_.builder(), Op::load_bytes, Type::vector(word_, length), {at.offset},
-                   {memory_.index(), 4 * length}, flags)
-            : emit(memory_.builder(), Op::load, word_, {at.offset >> 2}, {memory_.index()}, flags);
+        by_offset_ ? emit(memory_.builder(), Opcode::load_bytes, Type::vector(word_, length),
+                          {at.offset}, {memory_.index(), 4 * length}, flags)
+                   : emit(memory_.builder(), Opcode::load, word_, {at.offset >> 2},
+                          {memory_.index()}, flags);
     for (const Expr& word : unpack(loaded)) words.push_back(bitcast(u32, word));
   }
   return words;
@@ -69,7 +69,7 @@ std::vector<Expr> WordAccess::read(const Address& address, uint32_t bytes) const
   const bool in_one_word = bytes <= address.alignment();
   // A CPU gathers words in one instruction, and anything narrower a lane at a time.
   if (in_one_word && has_narrow_access(bytes) && !legal_.target.cpu_class) {
-    return {cast(u32, emit(memory_.builder(), Op::load_bytes, bytes == 1 ? u8 : u16,
+    return {cast(u32, emit(memory_.builder(), Opcode::load_bytes, bytes == 1 ? u8 : u16,
                            {address.offset}, {memory_.index(), bytes}))};
   }
   std::vector<Expr> held = read_words(word_holding(address.offset), words_for(bytes), true);
@@ -85,7 +85,7 @@ std::vector<Expr> WordAccess::read(const Address& address, uint32_t bytes) const
 void WordAccess::write_words(const Address& address, std::span<const Expr> words) const {
   const Expr value = bitcast(word_, pack(words));
   if (by_offset_) {
-    emit(memory_.builder(), Op::store_bytes, {}, {address.offset, value},
+    emit(memory_.builder(), Opcode::store_bytes, {}, {address.offset, value},
          {memory_.index(), uint32_t(4 * words.size())});
   } else {
     memory_.store(address.offset >> 2, value);
@@ -95,7 +95,7 @@ void WordAccess::write_words(const Address& address, std::span<const Expr> words
 void WordAccess::write_narrow(const Address& address, Expr value, uint32_t bytes) const {
   Builder& builder = memory_.builder();
   if (has_narrow_access(bytes)) {
-    emit(builder, Op::store_bytes, {}, {address.offset, cast(bytes == 1 ? u8 : u16, value)},
+    emit(builder, Opcode::store_bytes, {}, {address.offset, cast(bytes == 1 ? u8 : u16, value)},
          {memory_.index(), bytes});
     return;
   }
@@ -105,14 +105,17 @@ void WordAccess::write_narrow(const Address& address, Expr value, uint32_t bytes
   const Expr own = (value & ones) << shift;
   const Address word = word_holding(address.offset);
   if (space_ == Space::local) {
-    emit(builder, Op::store, {}, {word.offset >> 2, (read_words(word, 1, true)[0] & others) | own},
-         {memory_.index()}, Node::kPartial);
+    emit(builder, Opcode::store, {},
+         {word.offset >> 2, (read_words(word, 1, true)[0] & others) | own}, {memory_.index()},
+         Node::kPartial);
     return;
   }
   // Another invocation may be writing the rest of the word.
   note_emulated(legal_, "8- and 16-bit stores, as atomics");
-  emit(builder, Op::atomic_and, u32, {word.offset, others}, {memory_.index()}, Node::kPartial);
-  emit(builder, Op::atomic_or, u32, {word.offset, own}, {memory_.index()}, Node::kPartial);
+  emit(builder, Opcode::atomic_and, word_, {word.offset, bitcast(word_, others)}, {memory_.index()},
+       Node::kPartial);
+  emit(builder, Opcode::atomic_or, word_, {word.offset, bitcast(word_, own)}, {memory_.index()},
+       Node::kPartial);
 }
 
 void WordAccess::write(const Address& address, const std::vector<Expr>& words,

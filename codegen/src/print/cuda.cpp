@@ -33,8 +33,8 @@ class Cuda final : public Dialect {
     std::string text =
         "typedef unsigned int uint;\ntypedef unsigned short ushort;\ntypedef unsigned char "
         "uchar;\n";
-    if (uses(Op::unpack_f16)) text += kUnpackF16;
-    if (uses(Op::pack_f16)) text += kPackF16;
+    if (uses(Opcode::unpack_f16)) text += kUnpackF16;
+    if (uses(Opcode::pack_f16)) text += kPackF16;
     std::vector<std::string> arguments;
     std::string arrays;
     for (size_t i = 0; i < program_.buffers.size(); ++i) {
@@ -74,13 +74,13 @@ class Cuda final : public Dialect {
   }
 
   std::string builtin(const Node& node) const override {
-    return node.op == Op::group_id ? fmt::format("blockIdx.{}", "xyz"[node.immediates[0]])
-                                   : "threadIdx.x";
+    return node.op == Opcode::group_id ? fmt::format("blockIdx.{}", "xyz"[node.immediates[0]])
+                                       : "threadIdx.x";
   }
 
   std::string place(const Node& node, Type type, const Code& position) const override {
     const BufferDecl& buffer = program_.buffers[node.immediates[0]];
-    if (node.op == Op::load || node.op == Op::store) return array_element(node, position);
+    if (node.op == Opcode::load || node.op == Opcode::store) return array_element(node, position);
     return fmt::format("*({0}{1}*)(({0}char*){2}{3})", qualifier(buffer), element_type(type),
                        names_.buffers[node.immediates[0]], byte_terms(node, position));
   }
@@ -89,9 +89,10 @@ class Cuda final : public Dialect {
     return fmt::format("{}({})", element_type(to), value);
   }
 
-  std::string atomic(Op op, const std::string& place, const std::string& values) const override {
+  std::string atomic(Opcode op, const std::string& place,
+                     const std::string& values) const override {
     constexpr std::array kNames = {"Add", "Min", "Max", "And", "Or", "Xor", "Exch", "CAS"};
-    return fmt::format("atomic{}({}, {})", kNames[size_t(op) - size_t(Op::atomic_add)],
+    return fmt::format("atomic{}({}, {})", kNames[size_t(op) - size_t(Opcode::atomic_add)],
                        place.substr(1), values);
   }
 
@@ -101,7 +102,7 @@ class Cuda final : public Dialect {
     const std::string lanes =
         width == 32 ? "0xffffffffu"
                     : fmt::format("0x{:x}u << (threadIdx.x & {}u)", (1U << width) - 1, 32 - width);
-    if (node.op == Op::shuffle_xor)
+    if (node.op == Opcode::shuffle_xor)
       return fmt::format("__shfl_xor_sync({}, {}, {})", lanes, operands[0].text,
                          node.immediates[1]);
     return fmt::format("__shfl_sync({}, {}, {}, {})", lanes, operands[0].text, operands[1].text,
@@ -115,7 +116,7 @@ class Cuda final : public Dialect {
   std::string_view print_function() const override { return "printf"; }
 
  private:
-  bool uses(Op op) const { return std::ranges::count(program_.nodes, op, &Node::op) != 0; }
+  bool uses(Opcode op) const { return std::ranges::count(program_.nodes, op, &Node::op) != 0; }
   static std::string_view qualifier(const BufferDecl& buffer) {
     return buffer.access == Access::read ? "const " : "";
   }

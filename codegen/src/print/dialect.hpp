@@ -40,7 +40,8 @@ class Dialect {
   virtual std::string place(const Node& node, Type type, const Code& position) const = 0;
   /// Converts between a narrow element in memory and the word that carries it.
   virtual std::string convert_narrow(Scalar to, const std::string& value) const = 0;
-  virtual std::string atomic(Op op, const std::string& place, const std::string& values) const = 0;
+  virtual std::string atomic(Opcode op, const std::string& place,
+                             const std::string& values) const = 0;
   virtual std::string shuffle(const Node& node, std::span<const Code> operands) const = 0;
   virtual std::string barrier() const = 0;
   /// What stands on the line before a loop with this `Unroll` hint.

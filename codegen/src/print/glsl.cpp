@@ -38,7 +38,8 @@ class Glsl final : public Dialect {
   }
 
   std::string builtin(const Node& node) const override {
-    if (node.op == Op::group_id) return fmt::format("gl_WorkGroupID.{}", "xyz"[node.immediates[0]]);
+    if (node.op == Opcode::group_id)
+      return fmt::format("gl_WorkGroupID.{}", "xyz"[node.immediates[0]]);
     // Vulkan does not promise that a subgroup's invocations have consecutive indices.
     if (!legal_.uses_subgroups) return "gl_LocalInvocationIndex";
     if (program_.workgroup.size() == legal_.target.subgroup_size) return "gl_SubgroupInvocationID";
@@ -49,7 +50,7 @@ class Glsl final : public Dialect {
   std::string place(const Node& node, Type type, const Code& position) const override {
     const uint32_t buffer = node.immediates[0];
     if (program_.buffers[buffer].space != Space::storage) return array_element(node, position);
-    const bool by_index = node.op == Op::load || node.op == Op::store;
+    const bool by_index = node.op == Opcode::load || node.op == Opcode::store;
     if (!legal_.target.device_addresses) {
       const std::string index =
           by_index ? position.text : fmt::format("{} / {}u", position.tight(), bytes_of(type));
@@ -63,14 +64,15 @@ class Glsl final : public Dialect {
     return fmt::format("{}({})", element_type(to), value);
   }
 
-  std::string atomic(Op op, const std::string& place, const std::string& values) const override {
+  std::string atomic(Opcode op, const std::string& place,
+                     const std::string& values) const override {
     constexpr std::array kNames = {"Add", "Min", "Max", "And", "Or", "Xor", "Exchange", "CompSwap"};
-    return fmt::format("atomic{}({}, {})", kNames[size_t(op) - size_t(Op::atomic_add)], place,
+    return fmt::format("atomic{}({}, {})", kNames[size_t(op) - size_t(Opcode::atomic_add)], place,
                        values);
   }
 
   std::string shuffle(const Node& node, std::span<const Code> operands) const override {
-    if (node.op == Op::shuffle_xor)
+    if (node.op == Opcode::shuffle_xor)
       return fmt::format("subgroupShuffleXor({}, {}u)", operands[0].text, node.immediates[1]);
     const uint32_t width = node.immediates[0];
     const std::string first = width == legal_.target.subgroup_size
@@ -90,8 +92,8 @@ class Glsl final : public Dialect {
 
  private:
   static uint32_t bytes_of(Type type) { return size_of(type.scalar) * type.cols; }
-  bool uses(Op op) const { return ops_.contains(op); }
-  bool converts_f16() const { return uses(Op::pack_f16) || uses(Op::unpack_f16); }
+  bool uses(Opcode op) const { return ops_.contains(op); }
+  bool converts_f16() const { return uses(Opcode::pack_f16) || uses(Opcode::unpack_f16); }
   bool accesses(Scalar type) const { return view_types_.contains(to_string(type)); }
 
   std::string element_type(Type type) const {
@@ -100,15 +102,17 @@ class Glsl final : public Dialect {
 
   /// Whether a barrier also has to order storage memory.
   bool shares_storage() const {
-    return uses(Op::barrier) && std::ranges::any_of(program_.buffers, [](const BufferDecl& buffer) {
+    return uses(Opcode::barrier) &&
+           std::ranges::any_of(program_.buffers, [](const BufferDecl& buffer) {
              return buffer.space == Space::storage && buffer.access == Access::read_write;
            });
   }
 
   void survey(Id id) {
     const Node& node = program_.nodes[id];
-    if ((node.op != Op::min && node.op != Op::max) || node.type == f32) ops_.insert(node.op);
-    if (node.op == Op::for_ && node.immediates[1] != 0) has_loop_hints_ = true;
+    if ((node.op != Opcode::min && node.op != Opcode::max) || node.type == f32)
+      ops_.insert(node.op);
+    if (node.op == Opcode::for_ && node.immediates[1] != 0) has_loop_hints_ = true;
     if (!is_load(node.op) && !is_store(node.op) && !is_atomic(node.op)) return;
     if (program_.buffers[node.immediates[0]].space != Space::storage) return;
     const Type type =
@@ -128,7 +132,7 @@ class Glsl final : public Dialect {
         {accesses(u16), "GL_EXT_shader_16bit_storage"},
         {legal_.uses_subgroups, "GL_KHR_shader_subgroup_shuffle"},
         {has_loop_hints_, "GL_EXT_control_flow_attributes"},
-        {uses(Op::print), "GL_EXT_debug_printf"},
+        {uses(Opcode::print), "GL_EXT_debug_printf"},
     };
     std::string text;
     for (const auto& [needed, name] : all) {
@@ -171,9 +175,13 @@ class Glsl final : public Dialect {
     std::string text;
     for (const auto& [index, type] : views_) {
       const BufferDecl& buffer = program_.buffers[index];
-      const std::string_view qualifier = buffer.access == Access::read ? "readonly "
-                                         : shares_storage()            ? "coherent "
-                                                                       : "";
+      std::string qualifier = buffer.access == Access::read ? "readonly "
+                              : shares_storage()            ? "coherent "
+                                                            : "";
+      // Unless they are decorated Aliased, a driver may reorder accesses through different views.
+      const bool has_other_views =
+          std::ranges::count(views_, index, [](const auto& view) { return view.first; }) > 1;
+      if (buffer.access != Access::read && has_other_views) qualifier += "spirv_decorate(20) ";
       text += fmt::format(
           "layout(std430, binding = {0}) {1}buffer {2}{3}_block {{ {4} at[]; }} {2}{3};\n",
           buffer.binding, qualifier, names_.buffers[index], type,
@@ -205,18 +213,18 @@ class Glsl final : public Dialect {
   std::string helpers() const {
     std::string text;
     // NMin and NMax, which unlike min and max are defined for NaN.
-    if (uses(Op::min))
+    if (uses(Opcode::min))
       text += "spirv_instruction(set = \"GLSL.std.450\", id = 79) float nmin(float a, float b);\n";
-    if (uses(Op::max))
+    if (uses(Opcode::max))
       text += "spirv_instruction(set = \"GLSL.std.450\", id = 80) float nmax(float a, float b);\n";
-    if (uses(Op::mul_high))
+    if (uses(Opcode::mul_high))
       text +=
           "uint mul_high(uint a, uint b) { uint high, low; umulExtended(a, b, high, low); return "
           "high; }\n";
     return text;
   }
 
-  std::set<Op> ops_;  ///< `min` and `max` count only on floats.
+  std::set<Opcode> ops_;  ///< `min` and `max` count only on floats.
   bool has_loop_hints_ = false;
   std::map<std::string, Type> view_types_;
   std::set<std::pair<uint32_t, std::string>> views_;

@@ -78,9 +78,9 @@ class Printer {
         last_use[operands[i]] = std::max(last_use[operands[i]], id);
         // A loop's end is evaluated again and again, and `?:`, `&&` and `||` would branch.
         const bool lazy =
-            node.op == Op::for_ || node.op == Op::select ||
-            (node.type == boolean && (node.op == Op::bit_and || node.op == Op::bit_or));
-        if ((lazy && i > 0) || node.op == Op::extract) stays_[operands[i]] = true;
+            node.op == Opcode::for_ || node.op == Opcode::select ||
+            (node.type == boolean && (node.op == Opcode::bit_and || node.op == Opcode::bit_or));
+        if ((lazy && i > 0) || node.op == Opcode::extract) stays_[operands[i]] = true;
       }
     }
   }
@@ -88,8 +88,22 @@ class Printer {
   std::vector<Code> operands_of(Id id) const {
     std::vector<Code> operands;
     for (const Id operand : program_.operands_of(id)) operands.push_back(codes_[operand]);
+    if (is_past_its_array(id)) operands[0] = dialect_->literal(u32, 0);
     return operands;
   }
+
+  /// GLSL refuses a constant index past an array even where a guard keeps it from running, as in
+  /// the last round of an unrolled loop.
+  bool is_past_its_array(Id id) const {
+    const Node& node = program_.nodes[id];
+    if (node.op != Opcode::load && node.op != Opcode::store && !is_atomic(node.op)) return false;
+    const BufferDecl& buffer = program_.buffers[node.immediates[0]];
+    const Node& position = program_.nodes[program_.operands_of(id)[0]];
+    return buffer.space != Space::storage && position.op == Opcode::constant &&
+           position.immediates[0] / (is_atomic(node.op) ? 4 : 1) >=
+               program_.nodes[buffer.count].immediates[0];
+  }
+
   Type operand_type(Id id, size_t index) const {
     return program_.nodes[program_.operands_of(id)[index]].type;
   }
@@ -103,17 +117,18 @@ class Printer {
   Code expression(Id id, const std::vector<Code>& operands) const {
     const Node& node = program_.nodes[id];
     switch (node.op) {
-      case Op::constant: return dialect_->literal(node.type.scalar, node.immediates[0]);
-      case Op::param: return {names_.params[node.immediates[0]]};
-      case Op::local_index:
-      case Op::group_id: return {dialect_->builtin(node)};
-      case Op::pack: return {dialect_->make_vector(node.type, list(operands))};
-      case Op::extract: return {fmt::format("{}.{}", operands[0].text, "xyzw"[node.immediates[0]])};
-      case Op::get: return operands[0];
-      case Op::shuffle:
-      case Op::shuffle_xor: return {dialect_->shuffle(node, operands)};
-      case Op::load:
-      case Op::load_bytes: {
+      case Opcode::constant: return dialect_->literal(node.type.scalar, node.immediates[0]);
+      case Opcode::param: return {names_.params[node.immediates[0]]};
+      case Opcode::local_index:
+      case Opcode::group_id: return {dialect_->builtin(node)};
+      case Opcode::pack: return {dialect_->make_vector(node.type, list(operands))};
+      case Opcode::extract:
+        return {fmt::format("{}.{}", operands[0].text, "xyzw"[node.immediates[0]])};
+      case Opcode::get: return operands[0];
+      case Opcode::shuffle:
+      case Opcode::shuffle_xor: return {dialect_->shuffle(node, operands)};
+      case Opcode::load:
+      case Opcode::load_bytes: {
         const std::string place = dialect_->place(node, node.type, operands[0]);
         return is_narrow(node.type) ? Code{dialect_->convert_narrow(u32, place)}
                                     : Code{place, place.starts_with('*')};
@@ -132,7 +147,7 @@ class Printer {
     Code code = expression(id, operands);
     for (const Code& operand : operands) code.depth = std::max(code.depth, operand.depth + 1);
     const bool trivial =
-        info(node.op).effect == Effect::floating || (node.op == Op::extract && node.name == 0);
+        info(node.op).effect == Effect::floating || (node.op == Opcode::extract && node.name == 0);
     const bool folds = uses_[id] == 1 && !stays_[id] && node.name == 0 &&
                        (node.flags & Node::kOrdered) == 0 && !is_subgroup_op(node.op) &&
                        code.depth <= kMaxDepth && code.text.size() <= kMaxLength;
@@ -170,28 +185,30 @@ class Printer {
       return uses_[id] > 0 ? define(id, call) : line(id, call + ";");
     }
     switch (node.op) {
-      case Op::var: return define(id, operands[0].text, 'v');
-      case Op::set: return line(id, fmt::format("{} = {};", operands[0].text, operands[1].text));
-      case Op::store:
-      case Op::store_bytes: {
+      case Opcode::var: return define(id, operands[0].text, 'v');
+      case Opcode::set:
+        return line(id, fmt::format("{} = {};", operands[0].text, operands[1].text));
+      case Opcode::store:
+      case Opcode::store_bytes: {
         const Type type = operand_type(id, 1);
         const std::string stored = is_narrow(type)
                                        ? dialect_->convert_narrow(type.scalar, operands[1].text)
                                        : operands[1].text;
         return line(id, fmt::format("{} = {};", dialect_->place(node, type, operands[0]), stored));
       }
-      case Op::barrier: return line(id, dialect_->barrier());
-      case Op::if_: return open(id, fmt::format("if ({})", operands[0].text));
-      case Op::else_: --depth_; return open(id, "} else");
-      case Op::for_:
+      case Opcode::barrier: return line(id, dialect_->barrier());
+      case Opcode::if_: return open(id, fmt::format("if ({})", operands[0].text));
+      case Opcode::else_: --depth_; return open(id, "} else");
+      case Opcode::for_:
         if (node.immediates[1] != 0)
           line(id, std::string(dialect_->loop_hint(Unroll(node.immediates[1]) == Unroll::always)));
         return open(id, fmt::format("for (uint {0} = {1}; {0} < {2}; {0} += {3}u)", name(id, 'i'),
                                     operands[0].text, operands[1].tight(), node.immediates[0]));
-      case Op::while_: return open(id, "while (true)");
-      case Op::break_unless: return line(id, fmt::format("if (!{}) break;", operands[0].tight()));
-      case Op::end: --depth_; return line(id, "}");
-      case Op::print: {
+      case Opcode::while_: return open(id, "while (true)");
+      case Opcode::break_unless:
+        return line(id, fmt::format("if (!{}) break;", operands[0].tight()));
+      case Opcode::end: --depth_; return line(id, "}");
+      case Opcode::print: {
         std::vector<Type> types;
         for (size_t i = 0; i < operands.size(); ++i) types.push_back(operand_type(id, i));
         return line(id, fmt::format("{}({}{}{});", dialect_->print_function(),
@@ -205,7 +222,7 @@ class Printer {
 
   void line(Id id, const std::string& text) {
     const Node& node = program_.nodes[id];
-    if (node.region != region_ && node.op != Op::end && node.op != Op::else_) {
+    if (node.region != region_ && node.op != Opcode::end && node.op != Opcode::else_) {
       region_ = node.region;
       out_.append(2 * depth_, ' ')
           .append("// ")

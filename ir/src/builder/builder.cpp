@@ -5,6 +5,7 @@
 
 #include "heddle/ir/detail/draft.hpp"
 #include "heddle/ir/detail/evaluate.hpp"
+#include "heddle/ir/detail/facts.hpp"
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/ir/detail/rewriter.hpp"
 #include "heddle/ir/fragment.hpp"
@@ -43,7 +44,9 @@ std::vector<uint32_t> map_buffers(Builder& builder, const Program& callee,
   std::vector<uint32_t> indices;
   for (BufferDecl buffer : callee.buffers) {
     if (buffer.space == Space::storage) {
-      indices.push_back(entry_for(given, buffer.name, callee).aligned(buffer.alignment).index());
+      const Memory memory = entry_for(given, buffer.name, callee);
+      detail::check_owner(builder, memory.builder());
+      indices.push_back(memory.aligned(buffer.alignment).index());
       continue;
     }
     buffer.name = Draft::of(builder).unused_buffer_name(buffer.name);
@@ -53,12 +56,44 @@ std::vector<uint32_t> map_buffers(Builder& builder, const Program& callee,
   return indices;
 }
 
+/// Refuses what certainly breaks a promise that the callee's declarations rely on.
+void check_promises(const Program& caller, const Program& callee,
+                    const std::map<std::string, Memory>& buffers, std::span<const Expr> arguments,
+                    detail::Rewriter& inlined) {
+  const std::vector<detail::Facts> facts = detail::analyse(caller);
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    const Param& param = callee.params[i];
+    const detail::Facts& given = facts[arguments[i].id()];
+    if (given.low > param.max || (given.is_constant() && given.low % param.multiple_of != 0)) {
+      reject("inlining '{}': '{}' must be a multiple of {} up to {}", callee.name, param.name,
+             param.multiple_of, param.max);
+    }
+  }
+  for (const BufferDecl& buffer : callee.buffers) {
+    if (buffer.space != Space::storage) continue;
+    const BufferDecl& given = caller.buffers[buffers.at(buffer.name).index()];
+    const uint64_t needed = uint64_t{facts[inlined[buffer.count].id()].low} * size_of(buffer.type);
+    if (uint64_t{facts[given.count].high} * size_of(given.type) < needed) {
+      reject("inlining '{}': '{}' needs {} bytes, which '{}' does not have", callee.name,
+             buffer.name, needed, given.name);
+    }
+  }
+}
+
+uint32_t literal_bits(const Program& program, Scalar type, double value) {
+  const uint32_t bits = to_bits(type, value);
+  if (!is_float(type) && from_bits(type, bits) != value) {
+    reject("program '{}': the number {} does not fit {}", program.name, value, type);
+  }
+  return bits;
+}
+
 }  // namespace
 
 Expr Var::get() const {
   std::vector<Expr> values;
   for (const Expr& element : elements_)
-    values.push_back(emit(element.builder(), Op::get, element.type(), {element}));
+    values.push_back(emit(element.builder(), Opcode::get, element.type(), {element}));
   return pack(values);
 }
 
@@ -68,7 +103,8 @@ void Var::set(Expr value) const {
   const std::vector<Expr> values = unpack(value);
   if (values.size() != elements_.size())
     reject("a variable of {} elements cannot be set to {}", elements_.size(), value.type());
-  for (size_t i = 0; i < values.size(); ++i) emit(builder, Op::set, {}, {elements_[i], values[i]});
+  for (size_t i = 0; i < values.size(); ++i)
+    emit(builder, Opcode::set, {}, {elements_[i], values[i]});
 }
 
 Builder::Builder(std::string_view name, Workgroup workgroup) : draft_(std::make_unique<Draft>()) {
@@ -99,22 +135,19 @@ Expr Builder::param(const Param& declaration) {
   if (index == params.size()) params.push_back(declaration);
   if (params[index] != declaration)
     reject("parameter '{}' is declared twice, differently", declaration.name);
-  return emit(*this, Op::param, declaration.type, {}, {index});
+  return emit(*this, Opcode::param, declaration.type, {}, {index});
 }
 
 Expr Builder::constant(Scalar type, Expr value) {
   if (!value.is_literal()) {
+    detail::check_owner(*this, value.builder());
     if (value.type() != type)
       reject("program '{}': expected {}, not {}", Draft::of(*this).program.name, type,
              value.type());
     return value;
   }
-  const uint32_t bits = to_bits(type, value.literal());
-  if (!is_float(type) && from_bits(type, bits) != value.literal()) {
-    reject("program '{}': the number {} does not fit {}", Draft::of(*this).program.name,
-           value.literal(), type);
-  }
-  return detail::constant_bits(*this, type, bits);
+  return detail::constant_bits(*this, type,
+                               literal_bits(Draft::of(*this).program, type, value.literal()));
 }
 
 Memory Builder::input(std::string_view name, Scalar type, Expr count) {
@@ -140,7 +173,8 @@ Memory Builder::local(std::string_view name, Scalar type, uint32_t count) {
 
 Memory Builder::table(std::string_view name, Scalar type, std::span<const double> values) {
   std::vector<uint32_t> bits;
-  for (const double value : values) bits.push_back(to_bits(type, value));
+  for (const double value : values)
+    bits.push_back(literal_bits(Draft::of(*this).program, type, value));
   return declare_array(*this, name, Space::table, type, uint32_t(values.size()), std::move(bits));
 }
 
@@ -167,8 +201,8 @@ void Builder::grid(Expr x, Expr y, Expr z) {
   }
 }
 
-Expr Builder::local_index() { return emit(*this, Op::local_index, u32, {}); }
-Expr Builder::group_id(uint32_t axis) { return emit(*this, Op::group_id, u32, {}, {axis}); }
+Expr Builder::local_index() { return emit(*this, Opcode::local_index, u32, {}); }
+Expr Builder::group_id(uint32_t axis) { return emit(*this, Opcode::group_id, u32, {}, {axis}); }
 
 Expr Builder::local_id(uint32_t axis) {
   const Workgroup size = workgroup();
@@ -186,30 +220,30 @@ Expr Builder::global_id(uint32_t axis) {
 Var Builder::var(Expr initial, std::string_view name) {
   std::vector<Expr> elements = unpack(initial);
   for (Expr& element : elements)
-    element = emit(*this, Op::var, element.type(), {element}).named(name);
+    element = emit(*this, Opcode::var, element.type(), {element}).named(name);
   return Var(std::move(elements));
 }
 
 void Builder::if_(Expr condition, const Body& then, const Body& otherwise) {
-  emit(*this, Op::if_, {}, {condition});
+  emit(*this, Opcode::if_, {}, {condition});
   then();
   if (otherwise) {
-    emit(*this, Op::else_, {}, {});
+    emit(*this, Opcode::else_, {}, {});
     otherwise();
   }
-  emit(*this, Op::end, {}, {});
+  emit(*this, Opcode::end, {}, {});
 }
 
 void Builder::loop(Expr start, Expr end, uint32_t step, const IndexBody& body, Unroll unroll) {
-  body(emit(*this, Op::for_, u32, {start, end}, {step, uint32_t(unroll)}));
-  emit(*this, Op::end, {}, {});
+  body(emit(*this, Opcode::for_, u32, {start, end}, {step, uint32_t(unroll)}));
+  emit(*this, Opcode::end, {}, {});
 }
 
 void Builder::while_(const std::function<Expr()>& condition, const Body& body) {
-  emit(*this, Op::while_, {}, {});
-  emit(*this, Op::break_unless, {}, {condition()});
+  emit(*this, Opcode::while_, {}, {});
+  emit(*this, Opcode::break_unless, {}, {condition()});
   body();
-  emit(*this, Op::end, {}, {});
+  emit(*this, Opcode::end, {}, {});
 }
 
 void Builder::for_each(Expr count, const IndexBody& body) {
@@ -220,12 +254,12 @@ void Builder::for_each(Expr count, const IndexBody& body) {
   if_(index < count, [&] { body(index); });
 }
 
-void Builder::barrier() { emit(*this, Op::barrier, {}, {}); }
-void Builder::commit_copies() { emit(*this, Op::commit_copies, {}, {}); }
-void Builder::wait_copies(uint32_t pending) { emit(*this, Op::wait_copies, {}, {}, {pending}); }
+void Builder::barrier() { emit(*this, Opcode::barrier, {}, {}); }
+void Builder::commit_copies() { emit(*this, Opcode::commit_copies, {}, {}); }
+void Builder::wait_copies(uint32_t pending) { emit(*this, Opcode::wait_copies, {}, {}, {pending}); }
 
 void Builder::print(std::string_view format, const std::vector<Expr>& values) {
-  emit(*this, Node{Op::print, 0, {}, {Draft::of(*this).intern(format)}}, values);
+  emit(*this, Node{Opcode::print, 0, {}, {Draft::of(*this).intern(format)}}, values);
 }
 
 void Builder::region(std::string_view name, const Body& body) {
@@ -251,6 +285,7 @@ void Builder::inline_program(const Program& program, const std::map<std::string,
     detail::Rewriter rewriter(callee, *this, map_buffers(*this, callee, buffers), arguments);
     const Id body = detail::end_of_launch_values(callee);
     rewriter.replay(0, body);
+    check_promises(draft.program, callee, buffers, arguments, rewriter);
     const std::array groups = {rewriter[callee.grid[0]], rewriter[callee.grid[1]],
                                rewriter[callee.grid[2]]};
     grid(groups[0], groups[1], groups[2]);

@@ -36,6 +36,12 @@ std::string Draft::unused_buffer_name(std::string_view name) const {
   return unused;
 }
 
+void check_owner(Builder& builder, const Builder& owner) {
+  if (&owner != &builder)
+    reject("program '{}' was given a value or a buffer from another builder",
+           Draft::of(builder).program.name);
+}
+
 Expr emit(Builder& builder, Node node, std::span<const Expr> operands) {
   Draft& draft = Draft::of(builder);
   Program& program = draft.program;
@@ -54,9 +60,7 @@ Expr emit(Builder& builder, Node node, std::span<const Expr> operands) {
       reject("program '{}': {} was given an empty Expr", program.name, info(node.op).name);
     const Expr value =
         operand.is_literal() ? builder.constant(operand.type().scalar, operand) : operand;
-    if (&value.builder() != &builder)
-      reject("program '{}': {} was given a value from another builder", program.name,
-             info(node.op).name);
+    check_owner(builder, value.builder());
     ids.push_back(value.id());
   }
   node.region = draft.region;
@@ -69,19 +73,19 @@ Expr emit(Builder& builder, Node node, std::span<const Expr> operands) {
     throw;
   }
   if (floating) draft.floating_ids.emplace(key, id);
-  if (node.op == Op::local_index || is_subgroup_op(node.op)) draft.workgroup_fixed = true;
+  if (node.op == Opcode::local_index || is_subgroup_op(node.op)) draft.workgroup_fixed = true;
   if (node.type.is_fragment()) draft.spread_fixed = true;
   return {builder, id};
 }
 
-Expr emit(Builder& builder, Op op, Type type, std::initializer_list<Expr> operands,
+Expr emit(Builder& builder, Opcode op, Type type, std::initializer_list<Expr> operands,
           Immediates immediates, uint8_t flags) {
   return emit(builder, Node{op, flags, type, immediates},
               std::span(operands.begin(), operands.size()));
 }
 
 Expr constant_bits(Builder& builder, Scalar type, uint32_t bits) {
-  return emit(builder, Op::constant, type, {}, {bits});
+  return emit(builder, Opcode::constant, type, {}, {bits});
 }
 
 Memory declare(Builder& builder, BufferDecl buffer) {

@@ -15,7 +15,7 @@ using detail::reject;
 
 namespace {
 
-Builder& builder_of(std::span<const Expr> operands, Op op) {
+Builder& builder_of(std::span<const Expr> operands, Opcode op) {
   for (const Expr& operand : operands) {
     if (!operand.is_literal()) return operand.builder();
   }
@@ -62,13 +62,14 @@ Expr elementwise(Builder& builder, const Node& node, std::span<const Expr> opera
   return pack(results);
 }
 
-Expr convert(Op op, Scalar type, Expr value) {
+Expr convert(Opcode op, Scalar type, Expr value) {
   if (value.type().scalar == type) return value;
   const std::array operands = {value};
   return elementwise(builder_of(operands, op), {op, 0, type}, operands);
 }
 
-Expr across_lanes(Op op, std::initializer_list<Expr> operands, uint32_t width, uint32_t mask = 0) {
+Expr across_lanes(Opcode op, std::initializer_list<Expr> operands, uint32_t width,
+                  uint32_t mask = 0) {
   const Expr value = *operands.begin();
   return elementwise(value.builder(), {op, 0, value.type().scalar, {width, mask}},
                      std::span(operands.begin(), operands.size()));
@@ -76,12 +77,12 @@ Expr across_lanes(Op op, std::initializer_list<Expr> operands, uint32_t width, u
 
 }  // namespace
 
-Expr detail::apply(Op op, std::initializer_list<Expr> operands, uint8_t flags) {
+Expr detail::apply(Opcode op, std::initializer_list<Expr> operands, uint8_t flags) {
   std::array<Expr, 3> storage;
   const std::span typed(storage.begin(), std::ranges::copy(operands, storage.begin()).out);
   Builder& builder = builder_of(typed, op);
   const Rule rule = info(op).rule;
-  const std::span alike = op == Op::select      ? typed.subspan(1)
+  const std::span alike = op == Opcode::select  ? typed.subspan(1)
                           : rule == Rule::shift ? typed.first(1)
                                                 : typed;
   const Scalar type = common_type(alike);
@@ -104,9 +105,9 @@ Type Expr::type() const {
 Expr Expr::operator[](uint32_t index) const {
   if (index == 0 && type().is_scalar()) return *this;
   const Program& program = Draft::of(builder()).program;
-  if (program.nodes[id_].op == Op::pack && index < type().cols)
+  if (program.nodes[id_].op == Opcode::pack && index < type().cols)
     return {*builder_, program.operands_of(id_)[index]};
-  return emit(*builder_, Op::extract, type().scalar, {*this}, {index});
+  return emit(*builder_, Opcode::extract, type().scalar, {*this}, {index});
 }
 
 Expr Expr::named(std::string_view name) const {
@@ -116,22 +117,22 @@ Expr Expr::named(std::string_view name) const {
   return *this;
 }
 
-Expr operator+(Expr a, Expr b) { return apply(Op::add, {a, b}); }
-Expr operator-(Expr a, Expr b) { return apply(Op::sub, {a, b}); }
-Expr operator*(Expr a, Expr b) { return apply(Op::mul, {a, b}); }
-Expr operator/(Expr a, Expr b) { return apply(Op::div, {a, b}); }
-Expr operator%(Expr a, Expr b) { return apply(Op::rem, {a, b}); }
-Expr operator-(Expr a) { return apply(Op::neg, {a}); }
-Expr operator&(Expr a, Expr b) { return apply(Op::bit_and, {a, b}); }
-Expr operator|(Expr a, Expr b) { return apply(Op::bit_or, {a, b}); }
-Expr operator^(Expr a, Expr b) { return apply(Op::bit_xor, {a, b}); }
-Expr operator~(Expr a) { return apply(Op::bit_not, {a}); }
-Expr operator<<(Expr a, Expr count) { return apply(Op::shl, {a, count}); }
-Expr operator>>(Expr a, Expr count) { return apply(Op::shr, {a, count}); }
-Expr operator==(Expr a, Expr b) { return apply(Op::eq, {a, b}); }
-Expr operator!=(Expr a, Expr b) { return apply(Op::ne, {a, b}); }
-Expr operator<(Expr a, Expr b) { return apply(Op::lt, {a, b}); }
-Expr operator<=(Expr a, Expr b) { return apply(Op::le, {a, b}); }
+Expr operator+(Expr a, Expr b) { return apply(Opcode::add, {a, b}); }
+Expr operator-(Expr a, Expr b) { return apply(Opcode::sub, {a, b}); }
+Expr operator*(Expr a, Expr b) { return apply(Opcode::mul, {a, b}); }
+Expr operator/(Expr a, Expr b) { return apply(Opcode::div, {a, b}); }
+Expr operator%(Expr a, Expr b) { return apply(Opcode::rem, {a, b}); }
+Expr operator-(Expr a) { return apply(Opcode::neg, {a}); }
+Expr operator&(Expr a, Expr b) { return apply(Opcode::bit_and, {a, b}); }
+Expr operator|(Expr a, Expr b) { return apply(Opcode::bit_or, {a, b}); }
+Expr operator^(Expr a, Expr b) { return apply(Opcode::bit_xor, {a, b}); }
+Expr operator~(Expr a) { return apply(Opcode::bit_not, {a}); }
+Expr operator<<(Expr a, Expr count) { return apply(Opcode::shl, {a, count}); }
+Expr operator>>(Expr a, Expr count) { return apply(Opcode::shr, {a, count}); }
+Expr operator==(Expr a, Expr b) { return apply(Opcode::eq, {a, b}); }
+Expr operator!=(Expr a, Expr b) { return apply(Opcode::ne, {a, b}); }
+Expr operator<(Expr a, Expr b) { return apply(Opcode::lt, {a, b}); }
+Expr operator<=(Expr a, Expr b) { return apply(Opcode::le, {a, b}); }
 Expr operator>(Expr a, Expr b) { return b < a; }
 Expr operator>=(Expr a, Expr b) { return b <= a; }
 Expr operator&&(Expr a, Expr b) { return cast(boolean, a) & cast(boolean, b); }
@@ -139,41 +140,41 @@ Expr operator||(Expr a, Expr b) { return cast(boolean, a) | cast(boolean, b); }
 Expr operator!(Expr a) { return ~cast(boolean, a); }
 
 Expr select(Expr condition, Expr if_true, Expr if_false) {
-  return apply(Op::select, {condition, if_true, if_false});
+  return apply(Opcode::select, {condition, if_true, if_false});
 }
-Expr min(Expr a, Expr b) { return apply(Op::min, {a, b}); }
-Expr max(Expr a, Expr b) { return apply(Op::max, {a, b}); }
+Expr min(Expr a, Expr b) { return apply(Opcode::min, {a, b}); }
+Expr max(Expr a, Expr b) { return apply(Opcode::max, {a, b}); }
 Expr clamp(Expr value, Expr low, Expr high) { return min(max(value, low), high); }
-Expr abs(Expr a) { return apply(Op::abs, {a}); }
+Expr abs(Expr a) { return apply(Opcode::abs, {a}); }
 Expr ceil_div(Expr a, Expr b) { return a / b + min(a % b, 1); }
-Expr mul_high(Expr a, Expr b) { return apply(Op::mul_high, {a, b}); }
-Expr popcount(Expr a) { return apply(Op::popcount, {a}); }
-Expr leading_zeros(Expr a) { return apply(Op::leading_zeros, {a}); }
+Expr mul_high(Expr a, Expr b) { return apply(Opcode::mul_high, {a, b}); }
+Expr popcount(Expr a) { return apply(Opcode::popcount, {a}); }
+Expr leading_zeros(Expr a) { return apply(Opcode::leading_zeros, {a}); }
 
-Expr cast(Scalar type, Expr value) { return convert(Op::cast, type, value); }
-Expr bitcast(Scalar type, Expr value) { return convert(Op::bitcast, type, value); }
+Expr cast(Scalar type, Expr value) { return convert(Opcode::cast, type, value); }
+Expr bitcast(Scalar type, Expr value) { return convert(Opcode::bitcast, type, value); }
 
-Expr fma(Expr a, Expr b, Expr c) { return apply(Op::fma, {a, b, c}); }
-Expr is_nan(Expr a) { return apply(Op::is_nan, {a}); }
-Expr sqrt(Expr a) { return apply(Op::sqrt, {a}); }
-Expr rsqrt(Expr a) { return apply(Op::rsqrt, {a}); }
-Expr exp(Expr a) { return apply(Op::exp, {a}); }
-Expr exp2(Expr a) { return apply(Op::exp2, {a}); }
-Expr log(Expr a) { return apply(Op::log, {a}); }
-Expr log2(Expr a) { return apply(Op::log2, {a}); }
-Expr tanh(Expr a) { return apply(Op::tanh, {a}); }
-Expr erf(Expr a) { return apply(Op::erf, {a}); }
-Expr sin(Expr a) { return apply(Op::sin, {a}); }
-Expr cos(Expr a) { return apply(Op::cos, {a}); }
-Expr floor(Expr a) { return apply(Op::floor, {a}); }
-Expr ceil(Expr a) { return apply(Op::ceil, {a}); }
-Expr trunc(Expr a) { return apply(Op::trunc, {a}); }
-Expr round(Expr a) { return apply(Op::round, {a}); }
+Expr fma(Expr a, Expr b, Expr c) { return apply(Opcode::fma, {a, b, c}); }
+Expr is_nan(Expr a) { return apply(Opcode::is_nan, {a}); }
+Expr sqrt(Expr a) { return apply(Opcode::sqrt, {a}); }
+Expr rsqrt(Expr a) { return apply(Opcode::rsqrt, {a}); }
+Expr exp(Expr a) { return apply(Opcode::exp, {a}); }
+Expr exp2(Expr a) { return apply(Opcode::exp2, {a}); }
+Expr log(Expr a) { return apply(Opcode::log, {a}); }
+Expr log2(Expr a) { return apply(Opcode::log2, {a}); }
+Expr tanh(Expr a) { return apply(Opcode::tanh, {a}); }
+Expr erf(Expr a) { return apply(Opcode::erf, {a}); }
+Expr sin(Expr a) { return apply(Opcode::sin, {a}); }
+Expr cos(Expr a) { return apply(Opcode::cos, {a}); }
+Expr floor(Expr a) { return apply(Opcode::floor, {a}); }
+Expr ceil(Expr a) { return apply(Opcode::ceil, {a}); }
+Expr trunc(Expr a) { return apply(Opcode::trunc, {a}); }
+Expr round(Expr a) { return apply(Opcode::round, {a}); }
 
-Expr strict_add(Expr a, Expr b) { return apply(Op::add, {a, b}, Node::kStrict); }
-Expr strict_sub(Expr a, Expr b) { return apply(Op::sub, {a, b}, Node::kStrict); }
-Expr strict_mul(Expr a, Expr b) { return apply(Op::mul, {a, b}, Node::kStrict); }
-Expr strict_div(Expr a, Expr b) { return apply(Op::div, {a, b}, Node::kStrict); }
+Expr strict_add(Expr a, Expr b) { return apply(Opcode::add, {a, b}, Node::kStrict); }
+Expr strict_sub(Expr a, Expr b) { return apply(Opcode::sub, {a, b}, Node::kStrict); }
+Expr strict_mul(Expr a, Expr b) { return apply(Opcode::mul, {a, b}, Node::kStrict); }
+Expr strict_div(Expr a, Expr b) { return apply(Opcode::div, {a, b}, Node::kStrict); }
 
 Expr in_order(Expr value) {
   if (value.is_literal()) return value;
@@ -184,11 +185,11 @@ Expr in_order(Expr value) {
 
 Expr pack(std::span<const Expr> elements) {
   if (elements.size() == 1) return elements[0];
-  Builder& builder = builder_of(elements, Op::pack);
+  Builder& builder = builder_of(elements, Opcode::pack);
   const Scalar type = common_type(elements);
   std::vector<Expr> typed(elements.begin(), elements.end());
   give_type(builder, typed, type);
-  return emit(builder, {Op::pack, 0, Type::vector(type, uint32_t(typed.size()))}, typed);
+  return emit(builder, {Opcode::pack, 0, Type::vector(type, uint32_t(typed.size()))}, typed);
 }
 
 std::vector<Expr> unpack(Expr vector) {
@@ -199,13 +200,19 @@ std::vector<Expr> unpack(Expr vector) {
 }
 
 Expr shuffle(Expr value, Expr lane, uint32_t width) {
-  return across_lanes(Op::shuffle, {value, lane}, width);
+  return across_lanes(Opcode::shuffle, {value, lane}, width);
 }
 Expr shuffle_xor(Expr value, uint32_t mask, uint32_t width) {
-  return across_lanes(Op::shuffle_xor, {value}, width, mask);
+  return across_lanes(Opcode::shuffle_xor, {value}, width, mask);
 }
-Expr reduce_add(Expr value, uint32_t width) { return across_lanes(Op::reduce_add, {value}, width); }
-Expr reduce_min(Expr value, uint32_t width) { return across_lanes(Op::reduce_min, {value}, width); }
-Expr reduce_max(Expr value, uint32_t width) { return across_lanes(Op::reduce_max, {value}, width); }
+Expr reduce_add(Expr value, uint32_t width) {
+  return across_lanes(Opcode::reduce_add, {value}, width);
+}
+Expr reduce_min(Expr value, uint32_t width) {
+  return across_lanes(Opcode::reduce_min, {value}, width);
+}
+Expr reduce_max(Expr value, uint32_t width) {
+  return across_lanes(Opcode::reduce_max, {value}, width);
+}
 
 }  // namespace heddle

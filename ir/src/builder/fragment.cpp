@@ -26,10 +26,10 @@ Memory declare_tile(Builder& builder, std::string_view name, Scalar type, uint32
 }
 
 Expr open_each(Builder& builder, Type type, Run run) {
-  return emit(builder, Op::each, type, {}, {run.length, run.down ? 1U : 0U});
+  return emit(builder, Opcode::each, type, {}, {run.length, run.down ? 1U : 0U});
 }
 
-Expr reduce_rows(Op op, Expr accumulator) {
+Expr reduce_rows(Opcode op, Expr accumulator) {
   const Type type = accumulator.type();
   return emit(accumulator.builder(), op, Type::fragment(Role::rows, type.scalar, type.rows, 1),
               {accumulator});
@@ -81,15 +81,16 @@ Expr Tile::load(Expr row, Expr col, uint32_t length) const {
 void Tile::store(Expr row, Expr col, Expr value) const { memory_.store(index(row, col), value); }
 
 Expr Tile::load_fragment(Type type, Expr row, Expr col, bool transposed) const {
-  return emit(memory_.builder(), Op::load_fragment, type, {row, col},
+  return emit(memory_.builder(), Opcode::load_fragment, type, {row, col},
               {memory_.index(), transposed ? 1U : 0U});
 }
 
-Expr Site::row() const { return emit(each_.builder(), Op::coordinate, u32, {each_}, {0}); }
-Expr Site::col() const { return emit(each_.builder(), Op::coordinate, u32, {each_}, {1}); }
+Expr Site::row() const { return emit(each_.builder(), Opcode::coordinate, u32, {each_}, {0}); }
+Expr Site::col() const { return emit(each_.builder(), Opcode::coordinate, u32, {each_}, {1}); }
 
 Expr Site::operator()(Expr fragment, uint32_t offset) const {
-  return emit(each_.builder(), Op::element, fragment.type().scalar, {each_, fragment}, {offset});
+  return emit(each_.builder(), Opcode::element, fragment.type().scalar, {each_, fragment},
+              {offset});
 }
 
 Expr generate(Builder& builder, Type type, Run run,
@@ -97,7 +98,7 @@ Expr generate(Builder& builder, Type type, Run run,
   std::vector<Expr> operands = {open_each(builder, type, run)};
   for (const Expr& value : body(Site(operands[0])))
     operands.push_back(builder.constant(type.scalar, value));
-  return emit(builder, Node{Op::yield, 0, type}, operands);
+  return emit(builder, Node{Opcode::yield, 0, type}, operands);
 }
 
 Expr generate(Builder& builder, Type type, const std::function<Expr(const Site&)>& body) {
@@ -111,20 +112,20 @@ Expr fill(Builder& builder, Type type, Expr value) {
 void visit(Builder& builder, Type type, Run run, const std::function<void(const Site&)>& body) {
   const Expr each = open_each(builder, type, run);
   body(Site(each));
-  emit(builder, Op::yield, {}, {each});
+  emit(builder, Opcode::yield, {}, {each});
 }
 
 Expr multiply_add(Expr a, Expr b, Expr accumulator) {
-  return emit(accumulator.builder(), Op::multiply_add, accumulator.type(), {a, b, accumulator});
+  return emit(accumulator.builder(), Opcode::multiply_add, accumulator.type(), {a, b, accumulator});
 }
 
 Expr as_a(Expr accumulator, uint32_t first, uint32_t count) {
   const Type type = accumulator.type();
-  return emit(accumulator.builder(), Op::change_role,
+  return emit(accumulator.builder(), Opcode::change_role,
               Type::fragment(Role::a, type.scalar, type.rows, count), {accumulator}, {first});
 }
 
-Expr row_sum(Expr accumulator) { return reduce_rows(Op::row_sum, accumulator); }
-Expr row_max(Expr accumulator) { return reduce_rows(Op::row_max, accumulator); }
+Expr row_sum(Expr accumulator) { return reduce_rows(Opcode::row_sum, accumulator); }
+Expr row_max(Expr accumulator) { return reduce_rows(Opcode::row_max, accumulator); }
 
 }  // namespace heddle

@@ -53,7 +53,7 @@ void Rewriter::replay(Id first, Id last, const Replace& replace) {
 
 Expr Rewriter::copy(Id id, std::span<const Expr> operands) {
   Node node = source_.nodes[id];
-  if (node.op == Op::param) return params_[node.immediates[0]];
+  if (node.op == Opcode::param) return params_[node.immediates[0]];
   node.name = 0;
   for (size_t i = 0; i < node.immediates.size(); ++i) {
     const std::string_view name = info(node.op).immediates[i];

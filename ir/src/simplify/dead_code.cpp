@@ -6,8 +6,8 @@ namespace heddle::detail {
 namespace {
 
 /// Whether a node matters even if nothing uses its value.
-bool is_observable(Op op) {
-  return is_store(op) || (op >= Op::atomic_add && op <= Op::barrier) || op == Op::print;
+bool is_observable(Opcode op) {
+  return is_store(op) || (op >= Opcode::atomic_add && op <= Opcode::barrier) || op == Opcode::print;
 }
 
 /// A live node keeps its operands and its block, a block its other markers, and a variable its
@@ -20,11 +20,11 @@ std::vector<bool> find_live(const Program& program) {
   std::vector<Id> work(program.grid.begin(), program.grid.end());
   for (const BufferDecl& buffer : program.buffers) work.push_back(buffer.count);
   for (Id id = 0; id < size; ++id) {
-    const Op op = program.nodes[id].op;
+    const Opcode op = program.nodes[id].op;
     if (!open.empty() && info(op).effect != Effect::floating) block[id] = open.back();
-    if (op == Op::else_ || op == Op::break_unless || closes_block(op))
+    if (op == Opcode::else_ || op == Opcode::break_unless || closes_block(op))
       dependents[open.back()].push_back(id);
-    if (op == Op::set) dependents[program.operands_of(id)[0]].push_back(id);
+    if (op == Opcode::set) dependents[program.operands_of(id)[0]].push_back(id);
     if (closes_block(op)) open.pop_back();
     if (opens_block(op)) open.push_back(id);
     if (is_observable(op)) work.push_back(id);

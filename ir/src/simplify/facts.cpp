@@ -60,54 +60,55 @@ Facts masked(const Facts& a, const Facts& b) {
 Facts truth(bool always, bool never) { return make(always ? 1 : 0, never ? 0 : 1); }
 
 /// The ops that treat signed and unsigned alike.
-Facts of_bits(Op op, const Facts& a, const Facts& b) {
+Facts of_bits(Opcode op, const Facts& a, const Facts& b) {
   const uint32_t known = std::min(a.known_bits, b.known_bits);
   const uint32_t ones = low_mask(std::bit_width(a.high | b.high));
   const bool differ = a.high < b.low || b.high < a.low || shared_bits(a, b) < known;
   constexpr uint64_t kWrap = uint64_t{1} << 32;
   switch (op) {
-    case Op::add:
+    case Opcode::add:
       return make(uint64_t{a.low} + b.low, uint64_t{a.high} + b.high, known,
                   a.remainder + b.remainder);
-    case Op::sub:
+    case Opcode::sub:
       return make(kWrap + a.low - b.high, kWrap + a.high - b.low, known, a.remainder - b.remainder);
-    case Op::mul: return product(a, b);
-    case Op::mul_high: return make(0, uint64_t{a.high} * b.high >> 32);
-    case Op::shl:
+    case Opcode::mul: return product(a, b);
+    case Opcode::mul_high: return make(0, uint64_t{a.high} * b.high >> 32);
+    case Opcode::shl:
       return b.is_constant() ? product(a, Facts::exactly(1U << (b.low & 31)))
                              : make(0, kMax, a.trailing_zeros());
-    case Op::bit_and: return masked(a, b);
-    case Op::bit_or: return make(std::max(a.low, b.low), ones, known, a.remainder | b.remainder);
-    case Op::bit_xor: return make(0, ones, known, a.remainder ^ b.remainder);
-    case Op::popcount:
-    case Op::leading_zeros: return make(0, 32);
-    case Op::eq: return truth(false, differ);
-    case Op::ne: return truth(differ, false);
+    case Opcode::bit_and: return masked(a, b);
+    case Opcode::bit_or:
+      return make(std::max(a.low, b.low), ones, known, a.remainder | b.remainder);
+    case Opcode::bit_xor: return make(0, ones, known, a.remainder ^ b.remainder);
+    case Opcode::popcount:
+    case Opcode::leading_zeros: return make(0, 32);
+    case Opcode::eq: return truth(false, differ);
+    case Opcode::ne: return truth(differ, false);
     default: return {};
   }
 }
 
 /// Sound for signed operands too, if neither is negative.
-Facts of_unsigned(Op op, const Facts& a, const Facts& b) {
+Facts of_unsigned(Opcode op, const Facts& a, const Facts& b) {
   switch (op) {
-    case Op::div: return b.low == 0 ? Facts{} : make(a.low / b.high, a.high / b.low);
-    case Op::rem:
+    case Opcode::div: return b.low == 0 ? Facts{} : make(a.low / b.high, a.high / b.low);
+    case Opcode::rem:
       return make(0, std::min(a.high, b.high == 0 ? 0 : b.high - 1),
                   std::min(a.trailing_zeros(), b.trailing_zeros()));
-    case Op::shr: return b.is_constant() ? shifted_right(a, b.low & 31) : make(0, a.high);
-    case Op::min:
+    case Opcode::shr: return b.is_constant() ? shifted_right(a, b.low & 31) : make(0, a.high);
+    case Opcode::min:
       return make(std::min(a.low, b.low), std::min(a.high, b.high), shared_bits(a, b), a.remainder);
-    case Op::max:
+    case Opcode::max:
       return make(std::max(a.low, b.low), std::max(a.high, b.high), shared_bits(a, b), a.remainder);
-    case Op::lt: return truth(a.high < b.low, a.low >= b.high);
-    case Op::le: return truth(a.high <= b.low, a.low > b.high);
+    case Opcode::lt: return truth(a.high < b.low, a.low >= b.high);
+    case Opcode::le: return truth(a.high <= b.low, a.low > b.high);
     default: return of_bits(op, a, b);
   }
 }
 
-Facts of_signed(Op op, const Facts& a, const Facts& b) {
+Facts of_signed(Opcode op, const Facts& a, const Facts& b) {
   if (a.is_non_negative() && b.is_non_negative()) return of_unsigned(op, a, b);
-  if (op == Op::max && (a.is_non_negative() || b.is_non_negative())) return make(0, 0x7fffffff);
+  if (op == Opcode::max && (a.is_non_negative() || b.is_non_negative())) return make(0, 0x7fffffff);
   return of_bits(op, a, b);
 }
 
@@ -143,22 +144,23 @@ Facts derive_facts(const Program& program, Id id, std::span<const Facts> earlier
     return earlier[operands[std::min(index, operands.size() - 1)]];
   };
   switch (node.op) {
-    case Op::constant: return Facts::exactly(node.immediates[0]);
-    case Op::param: {
+    case Opcode::constant: return Facts::exactly(node.immediates[0]);
+    case Opcode::param: {
       const Param& param = program.params[node.immediates[0]];
       return make(0, param.max, std::countr_zero(param.multiple_of));
     }
-    case Op::local_index: return make(0, program.workgroup.size() - 1);
-    case Op::group_id: {
+    case Opcode::local_index: return make(0, program.workgroup.size() - 1);
+    case Opcode::group_id: {
       // The grid is known once its nodes are, which in canonical order is before any id.
       const Id groups = program.grid[node.immediates[0]];
       return groups < id ? make(0, std::max(earlier[groups].high, 1U) - 1) : Facts{};
     }
-    case Op::for_: return of_induction(facts(0), facts(1), node.immediates[0]);
-    case Op::select: return either(facts(1), facts(2));
-    case Op::cast:
-    case Op::bitcast: return of_conversion(node.type, program.nodes[operands[0]].type, facts(0));
-    case Op::pack_f16: return make(0, 0xffff);
+    case Opcode::for_: return of_induction(facts(0), facts(1), node.immediates[0]);
+    case Opcode::select: return either(facts(1), facts(2));
+    case Opcode::cast:
+    case Opcode::bitcast:
+      return of_conversion(node.type, program.nodes[operands[0]].type, facts(0));
+    case Opcode::pack_f16: return make(0, 0xffff);
     default: break;
   }
   if (!is_arithmetic(node.op)) return of_type(node.type);

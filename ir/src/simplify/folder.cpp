@@ -21,7 +21,7 @@ void Folder::leave_scope() {
 
 bool Folder::is_mergeable(const Node& node) const {
   if (is_load(node.op)) return program_.buffers[node.immediates[0]].access == Access::read;
-  return info(node.op).effect <= Effect::pure && node.op != Op::pack;
+  return info(node.op).effect <= Effect::pure && node.op != Opcode::pack;
 }
 
 Id Folder::add(const Node& node, std::span<const Id> operands) {
@@ -53,7 +53,8 @@ Id Folder::add(const Node& node, std::span<const Id> operands) {
   std::ranges::copy(operands, key.begin() + 6);
   if (const auto found = known_.find(key); found != known_.end()) return found->second;
   Id id = append_new(node, operands);
-  if (node.op != Op::constant && facts_[id].is_constant()) id = constant(node.type, facts_[id].low);
+  if (node.op != Opcode::constant && facts_[id].is_constant())
+    id = constant(node.type, facts_[id].low);
   known_.emplace(key, id);
   if (info(node.op).effect != Effect::floating) scoped_.push_back(key);
   return id;
@@ -66,23 +67,23 @@ Id Folder::append_new(const Node& node, std::span<const Id> operands) {
 }
 
 Id Folder::constant(Type type, uint32_t bits) {
-  return add({.op = Op::constant, .type = type, .immediates = {bits}, .region = region_}, {});
+  return add({.op = Opcode::constant, .type = type, .immediates = {bits}, .region = region_}, {});
 }
 
-Id Folder::binary(Op op, Id a, Id b) {
+Id Folder::binary(Opcode op, Id a, Id b) {
   return add({.op = op, .type = program_.nodes[a].type, .region = region_}, std::array{a, b});
 }
 
-Id Folder::with_constant(Op op, Id a, uint32_t bits) {
+Id Folder::with_constant(Opcode op, Id a, uint32_t bits) {
   return binary(op, a, constant(info(op).rule == Rule::shift ? u32 : program_.nodes[a].type, bits));
 }
 
-std::optional<Folder::Match> Folder::match(Id id, Op op) const {
+std::optional<Folder::Match> Folder::match(Id id, Opcode op) const {
   if (program_.nodes[id].op != op) return std::nullopt;
   return Match{program_.operands_of(id).front(), program_.operands_of(id).back()};
 }
 
-std::optional<Folder::Match> Folder::match_constant(Id id, Op op) const {
+std::optional<Folder::Match> Folder::match_constant(Id id, Opcode op) const {
   const std::optional<Match> operands = match(id, op);
   if (!operands || !is_constant(operands->right)) return std::nullopt;
   return Match{operands->left, facts_[operands->right].low};

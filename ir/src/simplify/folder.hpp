@@ -34,23 +34,24 @@ class Folder {
   struct Match {
     Id left, right;
   };
-  std::optional<Match> match(Id id, Op op) const;
+  std::optional<Match> match(Id id, Opcode op) const;
   /// Likewise, if the right operand is a constant: then `right` is its bits.
-  std::optional<Match> match_constant(Id id, Op op) const;
-  bool is_constant(Id id) const { return program_.nodes[id].op == Op::constant; }
+  std::optional<Match> match_constant(Id id, Opcode op) const;
+  bool is_constant(Id id) const { return program_.nodes[id].op == Opcode::constant; }
   bool is_mergeable(const Node& node) const;
 
   Id constant(Type type, uint32_t bits);
-  Id binary(Op op, Id a, Id b);
-  Id with_constant(Op op, Id a, uint32_t bits);
+  Id binary(Opcode op, Id a, Id b);
+  Id with_constant(Opcode op, Id a, uint32_t bits);
   Id append_new(const Node& node, std::span<const Id> operands);
 
   // The rules, in rules.cpp. Each gives kNoId if none applies.
   Id rewrite(const Node& node, std::span<const Id> operands);
   Id rewrite_conversion(const Node& node, Id value);
-  Id rewrite_integer(Op op, Id a, Id b);
-  Id rewrite_by_constant(Op op, Id a, uint32_t bits);
-  Id rewrite_division(Op op, Id a, uint32_t divisor);
+  Id rewrite_integer(Opcode op, Id a, Id b);
+  Id rewrite_unsigned(Opcode op, Id a, Id b);
+  Id rewrite_by_constant(Opcode op, Id a, uint32_t bits);
+  Id rewrite_division(Opcode op, Id a, uint32_t divisor);
   Id rewrite_shift_right(Id a, uint32_t count);
 
   Program& program_;

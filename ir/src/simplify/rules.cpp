@@ -11,9 +11,9 @@ namespace {
 
 constexpr uint32_t kAllOnes = ~uint32_t{0};
 
-bool commutes(Op op) {
-  return op == Op::add || op == Op::mul || op == Op::min || op == Op::max || op == Op::bit_and ||
-         op == Op::bit_or || op == Op::bit_xor;
+bool commutes(Opcode op) {
+  return op == Opcode::add || op == Opcode::mul || op == Opcode::min || op == Opcode::max ||
+         op == Opcode::bit_and || op == Opcode::bit_or || op == Opcode::bit_xor;
 }
 
 }  // namespace
@@ -22,99 +22,104 @@ Id Folder::rewrite(const Node& node, std::span<const Id> operands) {
   const Id a = operands.front();
   const Id b = operands.back();
   switch (node.op) {
-    case Op::select:
+    case Opcode::select:
       if (is_constant(a)) return operands[facts_[a].low != 0 ? 1 : 2];
       return operands[1] == b ? b : kNoId;
-    case Op::extract:
-      return program_.nodes[a].op == Op::pack ? program_.operands_of(a)[node.immediates[0]] : kNoId;
-    case Op::cast:
-    case Op::bitcast:
-    case Op::unpack_f16: return rewrite_conversion(node, a);
-    case Op::bit_not:
-    case Op::neg: return program_.nodes[a].op == node.op ? program_.operands_of(a)[0] : kNoId;
-    case Op::abs: return node.type == i32 && facts_[a].is_non_negative() ? a : kNoId;
+    case Opcode::extract:
+      return program_.nodes[a].op == Opcode::pack ? program_.operands_of(a)[node.immediates[0]]
+                                                  : kNoId;
+    case Opcode::cast:
+    case Opcode::bitcast:
+    case Opcode::unpack_f16: return rewrite_conversion(node, a);
+    case Opcode::bit_not:
+    case Opcode::neg: return program_.nodes[a].op == node.op ? program_.operands_of(a)[0] : kNoId;
+    case Opcode::abs: return node.type == i32 && facts_[a].is_non_negative() ? a : kNoId;
     default: break;
   }
   if (!is_arithmetic(node.op) || operands.size() != 2 || info(node.op).rule == Rule::predicate)
     return kNoId;
   if (node.type != f32) return rewrite_integer(node.op, a, b);
   const bool by_one = is_constant(b) && facts_[b].low == std::bit_cast<uint32_t>(1.0F);
-  return by_one && (node.op == Op::mul || node.op == Op::div) ? a : kNoId;
+  return by_one && (node.op == Opcode::mul || node.op == Opcode::div) ? a : kNoId;
 }
 
 Id Folder::rewrite_conversion(const Node& node, Id value) {
   const Type from = program_.nodes[value].type;
   Node changed = node;
-  if (node.op == Op::unpack_f16) {
-    const auto masked = match_constant(value, Op::bit_and);
+  if (node.op == Opcode::unpack_f16) {
+    const auto masked = match_constant(value, Opcode::bit_and);
     return masked && masked->right == 0xffff ? add(node, std::array{masked->left}) : kNoId;
   }
   if (from == node.type) return value;
-  if (node.op == Op::bitcast) {
-    const auto inner = match(value, Op::bitcast);
+  if (node.op == Opcode::bitcast) {
+    const auto inner = match(value, Opcode::bitcast);
     return inner ? add(node, std::array{inner->left}) : kNoId;
   }
   if (is_integer(from.scalar) && is_integer(node.type.scalar) &&
       size_of(from.scalar) == size_of(node.type.scalar)) {
-    changed.op = Op::bitcast;
+    changed.op = Opcode::bitcast;
     return add(changed, std::array{value});
   }
   return kNoId;
 }
 
-Id Folder::rewrite_integer(Op op, Id a, Id b) {
+Id Folder::rewrite_integer(Opcode op, Id a, Id b) {
   if (commutes(op) && is_constant(a)) return binary(op, b, a);
   const Type type = program_.nodes[a].type;
   if (a == b) {
-    if (op == Op::sub || op == Op::bit_xor) return constant(type, 0);
-    if (op == Op::min || op == Op::max || op == Op::bit_and || op == Op::bit_or) return a;
+    if (op == Opcode::sub || op == Opcode::bit_xor) return constant(type, 0);
+    if (op == Opcode::min || op == Opcode::max || op == Opcode::bit_and || op == Opcode::bit_or)
+      return a;
   }
-  const Facts left = facts_[a];
-  const Facts right = facts_[b];
-  const bool as_unsigned = type != i32 || (left.is_non_negative() && right.is_non_negative());
-  if (as_unsigned) {
-    if (op == Op::min || op == Op::max) {
-      if (left.high <= right.low) return op == Op::min ? a : b;
-      if (right.high <= left.low) return op == Op::min ? b : a;
-    }
-    if (op == Op::rem && left.high < right.low) return a;
-    if (is_constant(b) && (op == Op::div || op == Op::rem))
-      return rewrite_division(op, a, right.low);
-    if (is_constant(b) && op == Op::shr && type == u32)
-      return rewrite_shift_right(a, right.low & 31);
+  if (type != i32 || (facts_[a].is_non_negative() && facts_[b].is_non_negative())) {
+    if (const Id rewritten = rewrite_unsigned(op, a, b); rewritten != kNoId) return rewritten;
   }
-  if (is_constant(b)) return rewrite_by_constant(op, a, right.low);
-  if (op != Op::add) return kNoId;
-  if (const auto sum = match_constant(a, Op::add))
+  if (is_constant(b)) return rewrite_by_constant(op, a, facts_[b].low);
+  if (op != Opcode::add) return kNoId;
+  if (const auto sum = match_constant(a, Opcode::add))
     return with_constant(op, binary(op, sum->left, b), sum->right);
-  if (const auto sum = match_constant(b, Op::add))
+  if (const auto sum = match_constant(b, Opcode::add))
     return with_constant(op, binary(op, a, sum->left), sum->right);
   return kNoId;
 }
 
-Id Folder::rewrite_by_constant(Op op, Id a, uint32_t bits) {
+Id Folder::rewrite_unsigned(Opcode op, Id a, Id b) {
+  const Facts left = facts_[a];
+  const Facts right = facts_[b];
+  if (op == Opcode::min || op == Opcode::max) {
+    if (left.high <= right.low) return op == Opcode::min ? a : b;
+    if (right.high <= left.low) return op == Opcode::min ? b : a;
+  }
+  if (op == Opcode::rem && left.high < right.low) return a;
+  if (!is_constant(b)) return kNoId;
+  if (op == Opcode::div || op == Opcode::rem) return rewrite_division(op, a, right.low);
+  return op == Opcode::shr && program_.nodes[a].type == u32 ? rewrite_shift_right(a, right.low & 31)
+                                                            : kNoId;
+}
+
+Id Folder::rewrite_by_constant(Opcode op, Id a, uint32_t bits) {
   const auto inner = match_constant(a, op);
   switch (op) {
-    case Op::add:
+    case Opcode::add:
       if (inner) return with_constant(op, inner->left, inner->right + bits);
       return bits == 0 ? a : kNoId;
-    case Op::sub:
-      if (const auto sum = match_constant(a, Op::add); sum && sum->right >= bits) {
-        return with_constant(Op::add, sum->left, sum->right - bits);
+    case Opcode::sub:
+      if (const auto sum = match_constant(a, Opcode::add); sum && sum->right >= bits) {
+        return with_constant(Opcode::add, sum->left, sum->right - bits);
       }
       [[fallthrough]];
-    case Op::bit_or:
-    case Op::bit_xor: return bits == 0 ? a : kNoId;
-    case Op::shl:
-    case Op::shr: return (bits & 31) == 0 ? a : kNoId;
-    case Op::mul:
+    case Opcode::bit_or:
+    case Opcode::bit_xor: return bits == 0 ? a : kNoId;
+    case Opcode::shl:
+    case Opcode::shr: return (bits & 31) == 0 ? a : kNoId;
+    case Opcode::mul:
       if (bits == 1) return a;
       if (inner) return with_constant(op, inner->left, inner->right * bits);
-      if (const auto sum = match_constant(a, Op::add)) {
-        return with_constant(Op::add, with_constant(op, sum->left, bits), sum->right * bits);
+      if (const auto sum = match_constant(a, Opcode::add)) {
+        return with_constant(Opcode::add, with_constant(op, sum->left, bits), sum->right * bits);
       }
       return kNoId;
-    case Op::bit_and: {
+    case Opcode::bit_and: {
       const Facts value = facts_[a];
       const uint64_t possible = (uint64_t{1} << std::bit_width(value.high)) - 1;
       if ((possible >> value.trailing_zeros() << value.trailing_zeros() & ~bits) == 0) return a;
@@ -124,37 +129,40 @@ Id Folder::rewrite_by_constant(Op op, Id a, uint32_t bits) {
   }
 }
 
-Id Folder::rewrite_division(Op op, Id a, uint32_t divisor) {
+Id Folder::rewrite_division(Opcode op, Id a, uint32_t divisor) {
   if (divisor == 0) return kNoId;
   if (std::has_single_bit(divisor)) {
-    return op == Op::div ? with_constant(Op::shr, a, std::countr_zero(divisor))
-                         : with_constant(Op::bit_and, a, divisor - 1);
+    return op == Opcode::div ? with_constant(Opcode::shr, a, std::countr_zero(divisor))
+                             : with_constant(Opcode::bit_and, a, divisor - 1);
   }
-  const auto product = match_constant(a, Op::mul);
+  const auto product = match_constant(a, Opcode::mul);
   if (!product || product->right % divisor != 0 ||
       uint64_t{facts_[product->left].high} * product->right > kAllOnes)
     return kNoId;
-  return with_constant(Op::mul, product->left, op == Op::div ? product->right / divisor : 0);
+  return with_constant(Opcode::mul, product->left,
+                       op == Opcode::div ? product->right / divisor : 0);
 }
 
 Id Folder::rewrite_shift_right(Id a, uint32_t count) {
   if (count == 0) return a;
-  if (const auto inner = match_constant(a, Op::shr); inner && (inner->right & 31) + count < 32) {
-    return with_constant(Op::shr, inner->left, (inner->right & 31) + count);
+  if (const auto inner = match_constant(a, Opcode::shr);
+      inner && (inner->right & 31) + count < 32) {
+    return with_constant(Opcode::shr, inner->left, (inner->right & 31) + count);
   }
-  if (const auto product = match_constant(a, Op::mul)) {
+  if (const auto product = match_constant(a, Opcode::mul)) {
     if (uint32_t(std::countr_zero(product->right)) >= count &&
         uint64_t{facts_[product->left].high} * product->right <= kAllOnes) {
-      return with_constant(Op::mul, product->left, product->right >> count);
+      return with_constant(Opcode::mul, product->left, product->right >> count);
     }
   }
-  if (const auto sum = match(a, Op::add)) {
+  if (const auto sum = match(a, Opcode::add)) {
     const Facts base = facts_[sum->left];
     const Facts added = facts_[sum->right];
     const uint32_t zeros = std::min(base.trailing_zeros(), count);
-    if (added.high >> zeros == 0) return with_constant(Op::shr, sum->left, count);
+    if (added.high >> zeros == 0) return with_constant(Opcode::shr, sum->left, count);
     if (zeros == count && is_constant(sum->right) && uint64_t{base.high} + added.high <= kAllOnes) {
-      return with_constant(Op::add, with_constant(Op::shr, sum->left, count), added.low >> count);
+      return with_constant(Opcode::add, with_constant(Opcode::shr, sum->left, count),
+                           added.low >> count);
     }
   }
   return kNoId;

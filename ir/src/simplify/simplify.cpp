@@ -27,7 +27,7 @@ class Simplifier {
             .regions = source.regions,
             .strings = source.strings};
     for (Id id = 0; id < source.nodes.size(); ++id) {
-      if (source.nodes[id].op == Op::set) assigned_[source.operands_of(id)[0]] = true;
+      if (source.nodes[id].op == Opcode::set) assigned_[source.operands_of(id)[0]] = true;
     }
   }
 
@@ -46,14 +46,14 @@ class Simplifier {
 
   void walk(Id first, Id last) {
     for (Id id = first; id < last; ++id) {
-      const Op op = source_.nodes[id].op;
-      if (op == Op::if_) {
+      const Opcode op = source_.nodes[id].op;
+      if (op == Opcode::if_) {
         id = fold_if(id);
-      } else if (op == Op::for_) {
+      } else if (op == Opcode::for_) {
         id = fold_for(id);
       } else if (opens_block(op)) {
         id = copy_block(id);
-      } else if (op >= Op::var && op <= Op::set) {
+      } else if (op >= Opcode::var && op <= Opcode::set) {
         forward_variable(id);
       } else {
         copy(id);
@@ -73,14 +73,14 @@ class Simplifier {
   /// Gives the node that closes the block.
   Id copy_block(Id opener) {
     copy(opener);
-    if (source_.nodes[opener].op != Op::if_) contents_.clear();
+    if (source_.nodes[opener].op != Opcode::if_) contents_.clear();
     for (Id start = opener;; start = ends_[start]) {
       folder_.enter_scope();
       walk(start + 1, ends_[start]);
       folder_.leave_scope();
       contents_.clear();
       copy(ends_[start]);
-      if (source_.nodes[ends_[start]].op != Op::else_) return ends_[start];
+      if (source_.nodes[ends_[start]].op != Opcode::else_) return ends_[start];
     }
   }
 
@@ -88,7 +88,7 @@ class Simplifier {
     const Facts condition = folder_.facts(operand(id, 0));
     if (!condition.is_constant()) return copy_block(id);
     const Id middle = ends_[id];
-    const Id end = source_.nodes[middle].op == Op::else_ ? ends_[middle] : middle;
+    const Id end = source_.nodes[middle].op == Opcode::else_ ? ends_[middle] : middle;
     if (condition.low != 0) {
       walk(id + 1, middle);
     } else {
@@ -111,13 +111,13 @@ class Simplifier {
   }
 
   void forward_variable(Id id) {
-    const Op op = source_.nodes[id].op;
-    const Id variable = op == Op::var ? id : source_.operands_of(id)[0];
+    const Opcode op = source_.nodes[id].op;
+    const Id variable = op == Opcode::var ? id : source_.operands_of(id)[0];
     if (!assigned_[variable]) {
       values_[id] = operand(id, 0);
-    } else if (op != Op::get) {
+    } else if (op != Opcode::get) {
       copy(id);
-      contents_[variable] = operand(id, op == Op::set ? 1 : 0);
+      contents_[variable] = operand(id, op == Opcode::set ? 1 : 0);
     } else if (const auto known = contents_.find(variable); known != contents_.end()) {
       values_[id] = known->second;
     } else {

@@ -21,7 +21,7 @@ using namespace detail;
 using Settings = std::vector<std::pair<std::string_view, uint32_t*>>;
 
 template <class Map>
-const typename Map::mapped_type& look_up(const Map& map, const std::string& name, char sigil) {
+const auto& look_up(const Map& map, const std::string& name, char sigil) {
   const auto found = map.find(name);
   if (found == map.end()) reject("{}{} is not defined", sigil, name);
   return found->second;
@@ -101,10 +101,10 @@ class Parser {
 
   void close_block() {
     if (in_.accept_word("else")) {
-      emit(builder_, Op::else_, {}, {});
+      emit(builder_, Opcode::else_, {}, {});
       return in_.expect('{');
     }
-    emit(builder_, Op::end, {}, {});
+    emit(builder_, Opcode::end, {}, {});
     --depth_;
   }
 
@@ -172,7 +172,7 @@ class Parser {
     const Expr made = emit(builder_, node, operands);
     if (has_result) values_[result.first] = made.named(result.second);
     if (opens_block(node.op)) ++depth_;
-    if (node.op == Op::yield) {
+    if (node.op == Opcode::yield) {
       in_.end_line();
       in_.expect('}');
       --depth_;
@@ -181,10 +181,10 @@ class Parser {
 
   void opcode(Node& node) {
     const std::vector<std::string_view> parts = split(in_.word("an instruction or '}'"), '.');
-    const std::optional<Op> op = find_op(parts[0]);
-    if (!op || info(*op).effect == Effect::floating || op == Op::else_ || op == Op::end) {
+    const std::optional<Opcode> op = find_op(parts[0]);
+    if (!op || info(*op).effect == Effect::floating || op == Opcode::else_ || op == Opcode::end) {
       std::vector<std::string> names;
-      for (auto known = Op::add; is_valid(known); known = Op(uint8_t(known) + 1))
+      for (auto known = Opcode::add; is_valid(known); known = Opcode(uint8_t(known) + 1))
         names.emplace_back(info(known).name);
       reject("there is no instruction '{}'. {}", parts[0], suggest(parts[0], names));
     }

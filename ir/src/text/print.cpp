@@ -114,11 +114,11 @@ class Printer {
   std::string value(Id id) const {
     const Node& node = program_.nodes[id];
     switch (node.op) {
-      case Op::constant:
+      case Opcode::constant:
         return node.type.is_scalar() ? literal(node.type.scalar, node.immediates[0]) : "?";
-      case Op::param: return declared_name('$', program_.params[node.immediates[0]].name);
-      case Op::local_index: return "local_index";
-      case Op::group_id:
+      case Opcode::param: return declared_name('$', program_.params[node.immediates[0]].name);
+      case Opcode::local_index: return "local_index";
+      case Opcode::group_id:
         return node.immediates[0] < 3 ? std::string(kGroupIdNames[node.immediates[0]]) : "?";
       default: break;
     }
@@ -146,16 +146,16 @@ class Printer {
     for (Id id = first; id < last; ++id) {
       const Node& node = program_.nodes[id];
       if (info(node.op).effect == Effect::floating) continue;
-      if (node.op == Op::else_ || node.op == Op::end) {
+      if (node.op == Opcode::else_ || node.op == Opcode::end) {
         --depth_;
-        line(node.op == Op::end ? "}" : "} else {");
-        depth_ += node.op == Op::else_ ? 1 : 0;
+        line(node.op == Opcode::end ? "}" : "} else {");
+        depth_ += node.op == Opcode::else_ ? 1 : 0;
         continue;
       }
-      if (node.op != Op::yield) enter_region(node.region);
+      if (node.op != Opcode::yield) enter_region(node.region);
       line(instruction(id) + (opens_block(node.op) ? " {" : ""));
       if (opens_block(node.op)) ++depth_;
-      if (node.op == Op::yield) {
+      if (node.op == Opcode::yield) {
         --depth_;
         line("}");
       }

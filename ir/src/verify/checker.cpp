@@ -20,35 +20,36 @@ bool is_well_formed(const Program& program, Id id) {
   }
   for (size_t i = 0; i < node.immediates.size(); ++i) {
     const std::string_view name = info(node.op).immediates[i];
-    const size_t limit = name.empty()           ? 1
-                         : names_buffer(name)   ? program.buffers.size()
-                         : name == "text"       ? program.strings.size()
-                         : node.op == Op::param ? program.params.size()
-                                                : SIZE_MAX;
+    const size_t limit = name.empty()               ? 1
+                         : names_buffer(name)       ? program.buffers.size()
+                         : name == "text"           ? program.strings.size()
+                         : node.op == Opcode::param ? program.params.size()
+                                                    : SIZE_MAX;
     if (node.immediates[i] >= limit) return false;
   }
   return std::ranges::all_of(program.operands_of(id), [id](Id operand) { return operand < id; });
 }
 
 /// The op that an operand must be, where it names a variable or an `each` rather than a value.
-std::optional<Op> handle_operand(Op op, size_t index) {
+std::optional<Opcode> handle_operand(Opcode op, size_t index) {
   if (index > 0) return std::nullopt;
-  if (op == Op::get || op == Op::set) return Op::var;
-  if (op == Op::coordinate || op == Op::element || op == Op::yield) return Op::each;
+  if (op == Opcode::get || op == Opcode::set) return Opcode::var;
+  if (op == Opcode::coordinate || op == Opcode::element || op == Opcode::yield) return Opcode::each;
   return std::nullopt;
 }
 
-bool involves_other_lanes(Op op) {
-  return op == Op::barrier || is_subgroup_op(op) || op == Op::each || op >= Op::load_fragment;
+bool involves_other_lanes(Opcode op) {
+  return op == Opcode::barrier || is_subgroup_op(op) || op == Opcode::each ||
+         op >= Opcode::load_fragment;
 }
 
 }  // namespace
 
 std::string Checker::broken_structure_rule(const Program& program, Id id) const {
-  const Op op = program.nodes[id].op;
+  const Opcode op = program.nodes[id].op;
   const std::span<const Id> operands = program.operands_of(id);
   const uint8_t arity = info(op).arity;
-  if (arity == kVariadic ? op == Op::yield && operands.empty() : operands.size() != arity) {
+  if (arity == kVariadic ? op == Opcode::yield && operands.empty() : operands.size() != arity) {
     return fmt::format("{} does not take {} operands", info(op).name, operands.size());
   }
   for (size_t i = 0; i < operands.size(); ++i) {
@@ -61,24 +62,24 @@ std::string Checker::broken_structure_rule(const Program& program, Id id) const 
     if (const auto handle = handle_operand(op, i)) {
       if (operand.op != *handle)
         return fmt::format("operand 1 must be made by {}", info(*handle).name);
-    } else if (operand.op == Op::var || operand.op == Op::each || operand.type == Type{}) {
+    } else if (operand.op == Opcode::var || operand.op == Opcode::each || operand.type == Type{}) {
       return fmt::format("operand {} is not a value", i + 1);
     }
   }
 
-  const Op inside = open_.empty() ? Op::end : program.nodes[open_.back().scope].op;
-  if (op == Op::else_ && inside != Op::if_) return "else follows the body of an if";
-  if (op == Op::break_unless && inside != Op::while_)
+  const Opcode inside = open_.empty() ? Opcode::end : program.nodes[open_.back().scope].op;
+  if (op == Opcode::else_ && inside != Opcode::if_) return "else follows the body of an if";
+  if (op == Opcode::break_unless && inside != Opcode::while_)
     return "break_unless stands directly in a while";
-  if (op == Op::end && (open_.empty() || inside == Op::each))
+  if (op == Opcode::end && (open_.empty() || inside == Opcode::each))
     return "there is no if, for or while to end";
-  if (op == Op::yield && (inside != Op::each || operands[0] != open_.back().opener)) {
+  if (op == Opcode::yield && (inside != Opcode::each || operands[0] != open_.back().opener)) {
     return "yield closes the each that it names";
   }
   if (opens_block(op) && open_.size() >= kMaxNesting)
     return fmt::format("blocks nest at most {} deep", kMaxNesting);
   const auto is_each = [&](const Block& block) {
-    return program.nodes[block.opener].op == Op::each;
+    return program.nodes[block.opener].op == Opcode::each;
   };
   if (involves_other_lanes(op) && std::ranges::any_of(open_, is_each)) {
     return "the body of an each cannot involve other invocations";
@@ -100,8 +101,8 @@ void Checker::check(const Program& program, Id id) {
     reject("program '{}'{}: `{}`: {}", program.name, region, describe_node(program, id), broken);
   }
 
-  if (node.op == Op::else_ || closes_block(node.op)) closed_[open_.back().scope] = true;
-  if (node.op == Op::else_) open_.back().scope = id;
+  if (node.op == Opcode::else_ || closes_block(node.op)) closed_[open_.back().scope] = true;
+  if (node.op == Opcode::else_) open_.back().scope = id;
   if (closes_block(node.op)) open_.pop_back();
   if (opens_block(node.op)) open_.push_back({id, id});
   const bool everywhere = open_.empty() || info(node.op).effect == Effect::floating;

@@ -23,11 +23,11 @@ class TypeRules {
     if (op.rule != Rule::own) from_table(op);
     if (node_.type.is_fragment()) fits_spread(node_.type);
     flags();
-    if (node_.op >= Op::each) {
+    if (node_.op >= Opcode::each) {
       fragments();
-    } else if (node_.op >= Op::barrier) {
+    } else if (node_.op >= Opcode::barrier) {
       control();
-    } else if (node_.op >= Op::load) {
+    } else if (node_.op >= Opcode::load) {
       memory();
     } else {
       values();
@@ -66,9 +66,10 @@ class TypeRules {
   }
 
   void flags() {
-    const Op op = node_.op;
+    const Opcode op = node_.op;
     uint8_t allowed = is_arithmetic(op) ? Node::kOrdered : 0;
-    if (node_.type == f32 && (op == Op::add || op == Op::sub || op == Op::mul || op == Op::div)) {
+    if (node_.type == f32 &&
+        (op == Opcode::add || op == Opcode::sub || op == Opcode::mul || op == Opcode::div)) {
       allowed |= Node::kStrict;
     }
     if (is_load(op) || is_store(op) || is_atomic(op)) allowed |= Node::kPartial;
@@ -79,49 +80,49 @@ class TypeRules {
   void values() {
     const Type type = node_.type;
     switch (node_.op) {
-      case Op::constant: return require(type.is_scalar(), "a constant is a scalar");
-      case Op::param: return result_is(program_.params[immediate(0)].type);
-      case Op::group_id: require(immediate(0) < 3, "an axis is 0, 1 or 2"); [[fallthrough]];
-      case Op::local_index: return result_is(u32);
-      case Op::select:
+      case Opcode::constant: return require(type.is_scalar(), "a constant is a scalar");
+      case Opcode::param: return result_is(program_.params[immediate(0)].type);
+      case Opcode::group_id: require(immediate(0) < 3, "an axis is 0, 1 or 2"); [[fallthrough]];
+      case Opcode::local_index: return result_is(u32);
+      case Opcode::select:
         require(type.is_scalar(), "it selects between scalars, not {}", type);
         operand_is(0, boolean);
         operand_is(1, type);
         return operand_is(2, type);
-      case Op::bitcast:
+      case Opcode::bitcast:
         require(size_of(type.scalar) == size_of(operand(0).scalar) && type != boolean &&
                     operand(0) != boolean,
                 "{} and {} must be numbers of one size", operand(0), type);
         [[fallthrough]];
-      case Op::cast:
+      case Opcode::cast:
         return require(type.is_scalar() && operand(0).is_scalar(), "it converts scalars");
-      case Op::unpack_f16: operand_is(0, u32); return result_is(f32);
-      case Op::pack_f16: operand_is(0, f32); return result_is(u32);
-      case Op::pack:
+      case Opcode::unpack_f16: operand_is(0, u32); return result_is(f32);
+      case Opcode::pack_f16: operand_is(0, f32); return result_is(u32);
+      case Opcode::pack:
         require(type.is_vector() && type.cols == operands_.size(), "{} is not {} scalars", type,
                 operands_.size());
         for (size_t i = 0; i < operands_.size(); ++i) operand_is(i, type.scalar);
         return;
-      case Op::extract:
+      case Opcode::extract:
         require(operand(0).is_vector() && immediate(0) < operand(0).cols, "{} has no element {}",
                 operand(0), immediate(0));
         return result_is(operand(0).scalar);
-      case Op::var:
+      case Opcode::var:
         require(type.is_scalar() || type.is_fragment(), "a variable holds a scalar or a fragment");
         [[fallthrough]];
-      case Op::get: return result_is(operand(0));
-      case Op::set: operand_is(1, operand(0)); return result_is({});
+      case Opcode::get: return result_is(operand(0));
+      case Opcode::set: operand_is(1, operand(0)); return result_is({});
       default: return;
     }
   }
 
   void memory() {
-    const Op op = node_.op;
+    const Opcode op = node_.op;
     if (!is_load(op) && !is_atomic(op)) result_is({});
-    if (op == Op::commit_copies || op == Op::wait_copies) return;
+    if (op == Opcode::commit_copies || op == Opcode::wait_copies) return;
     const BufferDecl& buffer = program_.buffers[immediate(0)];
     operand_is(0, u32);
-    if (op == Op::copy_async) return copy(buffer, program_.buffers[immediate(1)]);
+    if (op == Opcode::copy_async) return copy(buffer, program_.buffers[immediate(1)]);
 
     const Type value = is_load(op) ? node_.type : operand(1);
     require(value.is_scalar() || value.is_vector(), "memory holds scalars and vectors, not {}",
@@ -130,12 +131,12 @@ class TypeRules {
     require(is_load(op) || buffer.access != Access::read, "'{}' is read-only", buffer.name);
     require(is_store(op) || partial || buffer.access != Access::write,
             "'{}' is write-only; declare it read_write", buffer.name);
-    if (op == Op::load || op == Op::store) {
+    if (op == Opcode::load || op == Opcode::store) {
       require(value.scalar == buffer.type, "'{}' holds {}, not {}", buffer.name, buffer.type,
               value.scalar);
     } else if (is_atomic(op)) {
       require(
-          partial ? value == u32 : value == buffer.type && (value == i32 || value == u32),
+          (value == i32 || value == u32) && (partial || value == buffer.type),
           "atomics take the i32 or u32 that their buffer holds; '{}' holds {} and the value is {}",
           buffer.name, buffer.type, value);
       require(buffer.space != Space::local, "atomics need storage or workgroup memory");
@@ -166,13 +167,13 @@ class TypeRules {
               program_.workgroup.size());
       return require(immediate(1) < width, "the mask must be below the width");
     }
-    if (node_.op == Op::for_) {
+    if (node_.op == Opcode::for_) {
       require(immediate(0) > 0, "the step must be positive");
       return require(immediate(1) <= 2, "unroll is 0 (automatic), 1 (never) or 2 (always)");
     }
     result_is({});
-    if (node_.op == Op::if_ || node_.op == Op::break_unless) operand_is(0, boolean);
-    if (node_.op == Op::print) print(program_.strings[immediate(0)]);
+    if (node_.op == Opcode::if_ || node_.op == Opcode::break_unless) operand_is(0, boolean);
+    if (node_.op == Opcode::print) print(program_.strings[immediate(0)]);
   }
 
   void print(std::string_view format) {
@@ -193,6 +194,11 @@ class TypeRules {
             spread.down, type);
     require(!splits_cols || type.cols % (spread.across * spread.run) == 0,
             "{} lanes across, in runs of {}, do not divide {}", spread.across, spread.run, type);
+    constexpr uint32_t kMaxHeld = 1 << 14;
+    const uint32_t held = (type.role == Role::b ? type.rows : type.rows / spread.down) *
+                          (splits_cols ? type.cols / spread.across : type.cols);
+    require(held <= kMaxHeld, "a lane would hold {} elements of {}, and the limit is {}", held,
+            type, kMaxHeld);
     require(type.role != Role::rows || type.cols == 1, "a rows fragment has one column");
     require(type.role != Role::accumulator || type.scalar == f32 || type.scalar == i32,
             "an accumulator holds f32 or i32");
@@ -206,16 +212,18 @@ class TypeRules {
   void fragments() {
     const Type type = node_.type;
     switch (node_.op) {
-      case Op::each:
+      case Opcode::each:
         require(type.is_fragment() && immediate(1) < 2, "it walks a fragment, across or down");
         return require(
             immediate(0) > 0 &&
                 piece_length(program_.spread, type, immediate(1) != 0) % immediate(0) == 0,
             "a run of {} does not divide what a lane holds of {} in one piece", immediate(0), type);
-      case Op::coordinate: require(immediate(0) < 2, "an axis is 0 or 1"); return result_is(u32);
-      case Op::element: return element(operand(0), operand(1));
-      case Op::yield: return yield();
-      case Op::load_fragment: {
+      case Opcode::coordinate:
+        require(immediate(0) < 2, "an axis is 0 or 1");
+        return result_is(u32);
+      case Opcode::element: return element(operand(0), operand(1));
+      case Opcode::yield: return yield();
+      case Opcode::load_fragment: {
         const BufferDecl& tile = program_.buffers[immediate(0)];
         require(tile.tile.cols != 0, "'{}' is not a tile", tile.name);
         require(type.is_fragment() && type.scalar == tile.type, "it gives a fragment of {}",
@@ -223,12 +231,12 @@ class TypeRules {
         operand_is(0, u32);
         return operand_is(1, u32);
       }
-      case Op::change_role:
+      case Opcode::change_role:
         is_role(operand(0), Role::accumulator);
         require(uint64_t{immediate(0)} + type.cols <= operand(0).cols, "its columns lie outside {}",
                 operand(0));
         return result_is(Type::fragment(Role::a, operand(0).scalar, operand(0).rows, type.cols));
-      case Op::multiply_add: return multiply_add(operand(0), operand(1), operand(2));
+      case Opcode::multiply_add: return multiply_add(operand(0), operand(1), operand(2));
       default:
         is_role(operand(0), Role::accumulator);
         return result_is(Type::fragment(Role::rows, operand(0).scalar, operand(0).rows, 1));

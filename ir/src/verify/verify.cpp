@@ -96,16 +96,16 @@ void check_header(const Program& program) {
 void check_launch_values(const Program& program) {
   std::vector<bool> on_host(program.nodes.size());
   for (Id id = 0; id < program.nodes.size(); ++id) {
-    const Op op = program.nodes[id].op;
-    on_host[id] =
-        op == Op::constant || op == Op::param ||
-        (detail::is_arithmetic(op) && std::ranges::all_of(program.operands_of(id), [&](Id operand) {
-           return bool(on_host[operand]);
-         }));
+    const Opcode op = program.nodes[id].op;
+    on_host[id] = op == Opcode::constant || op == Opcode::param ||
+                  (detail::is_arithmetic(op) && op != Opcode::sin && op != Opcode::cos &&
+                   std::ranges::all_of(program.operands_of(id),
+                                       [&](Id operand) { return bool(on_host[operand]); }));
   }
   const auto check = [&](Id id, const std::string& what) {
     if (id >= on_host.size() || !on_host[id] || program.nodes[id].type != u32) {
-      reject("program '{}': {} must be a u32 made of constants and parameters", program.name, what);
+      reject("program '{}': {} must be a u32 made of constants and parameters, without sin or cos",
+             program.name, what);
     }
   };
   for (const Id groups : program.grid) check(groups, "the grid");
@@ -114,7 +114,8 @@ void check_launch_values(const Program& program) {
     if (buffer.space == Space::storage) continue;
     constexpr uint32_t kMaxCount = 1 << 20;
     const Node& count = program.nodes[buffer.count];
-    if (count.op != Op::constant || count.immediates[0] == 0 || count.immediates[0] > kMaxCount ||
+    if (count.op != Opcode::constant || count.immediates[0] == 0 ||
+        count.immediates[0] > kMaxCount ||
         (buffer.space == Space::table && count.immediates[0] != buffer.values.size())) {
       reject(
           "program '{}': the count of '{}' must be a constant from 1 to {}, and for a table that "

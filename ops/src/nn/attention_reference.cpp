@@ -74,16 +74,16 @@ class HostAttention {
   void mix(const std::vector<Estimate>& weights, int64_t length, int64_t first_slot,
            std::vector<Estimate>& out) const {
     const std::vector<double>& v = values_.at("v");
-    const double relative =
-        std::expm1(double(length + 1) * kF32Ulp) + 2 * rounding_error(activations_);
+    const double relative = std::expm1(double(length + 1) * kF32Ulp) + rounding_error(activations_);
     std::vector<Estimate> sums(width_);
     for (int64_t key = 0; key < length; ++key) {
       const Estimate& weight = weights[key];
       for (int64_t e = 0; (weight.value != 0 || weight.error != 0) && e < width_; ++e) {
         const double value = v[(first_slot + key) * width_ + e];
         sums[e].value += weight.value * value;
-        sums[e].error +=
-            (weight.error + relative * (weight.value + weight.error)) * std::abs(value);
+        const double most = weight.value + weight.error;
+        const double loss = rounding_loss(activations_, value);
+        sums[e].error += (weight.error + relative * most) * (std::abs(value) + loss) + most * loss;
       }
     }
     out.insert(out.end(), sums.begin(), sums.end());

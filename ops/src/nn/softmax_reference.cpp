@@ -5,6 +5,23 @@
 #include <cmath>
 
 namespace heddle::detail {
+namespace {
+
+/// For each term, the sum of the others. Subtracting it from the total could cancel.
+std::vector<double> sums_of_others(const std::vector<double>& terms) {
+  std::vector<double> sums(terms.size());
+  double before = 0;
+  double after = 0;
+  for (size_t i = 0, j = terms.size(); j-- > 0; ++i) {
+    sums[i] += before;
+    sums[j] += after;
+    before += terms[i];
+    after += terms[j];
+  }
+  return sums;
+}
+
+}  // namespace
 
 std::vector<Estimate> softmax_on_host(std::span<const Estimate> logits) {
   double largest = -HUGE_VAL;
@@ -13,26 +30,37 @@ std::vector<Estimate> softmax_on_host(std::span<const Estimate> logits) {
     largest = std::isnan(logit.value) ? HUGE_VAL : std::max(largest, logit.value);
     seen += logit.value == -HUGE_VAL ? 0 : 1;
   }
-  if (seen == 0) return std::vector<Estimate>(logits.size());
-  if (largest == HUGE_VAL) return std::vector<Estimate>(logits.size(), NAN);
+  std::vector<Estimate> shares(logits.size(), largest == HUGE_VAL ? NAN : 0);
+  if (seen == 0 || largest == HUGE_VAL) return shares;
 
   // A weight is a product of exponentials whose arguments add up to its distance from the largest
   // logit. Each unit of that distance costs 3 ulp, by subtraction and by exp. Each logit that
   // follows may rescale it, for 3 ulp of exp and 1 of the product.
-  std::vector<Estimate> weights;
-  Estimate total;
-  for (const Estimate& logit : logits) {
-    const double distance = largest - logit.value;
-    const double slack = logit.error + (3 * distance + 4 * (seen + 1)) * kF32Ulp;
-    const double weight = std::exp(-distance);
-    weights.emplace_back(weight,
-                         std::isinf(distance) ? 0 : std::exp(slack - distance) - weight + FLT_MIN);
-    total = {total.value + weight, total.error + weights.back().error};
+  std::vector<double> least(logits.size());
+  std::vector<double> most(logits.size());
+  double total = 0;
+  for (size_t i = 0; i < logits.size(); ++i) {
+    const double distance = largest - logits[i].value;
+    if (std::isinf(distance)) continue;
+    const double slack = logits[i].error + (3 * distance + 4 * (seen + 1)) * kF32Ulp;
+    least[i] = std::exp(-slack - distance);
+    most[i] = std::exp(std::min(slack - distance, 600.0)) + FLT_MIN;
+    total += std::exp(-distance);
   }
-  total.error += std::expm1(seen * kF32Ulp) * (total.value + total.error);
-  const Estimate inverse = 1 / total;
-  for (Estimate& weight : weights) weight = weight.error == 0 ? weight : weight * inverse;
-  return weights;
+
+  // A share is greatest when its own weight is and the others are least. Then come the roundings
+  // of the sum, of its inverse and of the product.
+  const std::vector<double> least_others = sums_of_others(least);
+  const std::vector<double> most_others = sums_of_others(most);
+  const double rounding = std::expm1((seen + 3.5) * kF32Ulp);
+  for (size_t i = 0; i < logits.size(); ++i) {
+    if (most[i] == 0) continue;
+    const double share = std::exp(logits[i].value - largest) / total;
+    const double high = most[i] / (most[i] + least_others[i]);
+    const double low = least[i] == 0 ? 0 : least[i] / (least[i] + most_others[i]);
+    shares[i] = {share, std::max(high - share, share - low) + rounding * high + FLT_MIN};
+  }
+  return shares;
 }
 
 }  // namespace heddle::detail

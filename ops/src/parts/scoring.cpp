@@ -15,7 +15,8 @@ AttentionOptions::AttentionOptions(const OpCall& call) : softcap(call.attributes
   if (alignment != "none" && alignment != "false")
     causal = alignment == "bottom_right" ? Causal::bottom_right : Causal::top_left;
   if (call.attributes.has("scale")) scale = call.attributes.real("scale");
-  if (softcap < 0) reject("softcap is {}, and must be positive, or 0 for none", softcap);
+  if (softcap != 0 && (softcap < 1e-9 || softcap > 1e9))
+    reject("softcap is {}, and must be from 1e-9 to 1e9, or 0 for none", softcap);
   const int64_t width = call.attributes.integer("window");
   if (width < 0 || width > kMaxDim)
     reject("window is {}, and must be from 1 to {}, or 0 for none", width, kMaxDim);

@@ -36,7 +36,8 @@ void softmax(const Source& x, const Sink& y, const Schedule& schedule,
   Builder& builder = x.builder();
   const uint32_t threads = power_of_two(schedule, "threads", 1024);
   const uint32_t lanes = power_of_two(schedule, "lanes", threads);
-  const uint32_t run = x.extent(1).common_run(4);
+  // The same for any length, so that hidden logits after a row do not change its order of sums.
+  constexpr uint32_t kRun = 4;
   const Expr rows = x.extent(0).value;
   builder.set_workgroup({threads});
   builder.grid(ceil_div(rows, threads / lanes));
@@ -46,8 +47,12 @@ void softmax(const Source& x, const Sink& y, const Schedule& schedule,
   const Expr length = select(wanted_row < rows, x.extent(1).value, 0).named("length");
   const Expr row = min(wanted_row, rows - 1).named("row");
   const auto each_run = [&](const std::function<void(Expr col, Expr logits)>& body) {
-    builder.loop(builder.local_index() % lanes * run, length, lanes * run,
-                 [&](Expr col) { body(col, cast(f32, pack(x.load({row, col}, run)))); });
+    builder.loop(builder.local_index() % lanes * kRun, length, lanes * kRun, [&](Expr col) {
+      std::vector<Expr> logits = x.load_padded({row, col}, kRun);
+      for (uint32_t i = 0; i < kRun; ++i)
+        logits[i] = select(col + i < x.extent(1).value, cast(f32, logits[i]), -kInfinity);
+      body(col, pack(logits));
+    });
   };
 
   const Var largest = builder.var(builder.constant(f32, -kInfinity), "largest");
@@ -65,8 +70,9 @@ void softmax(const Source& x, const Sink& y, const Schedule& schedule,
   whole.sum = reduce_add(total.get() * whole.weight(largest.get()), lanes);
   if (extra_logit) whole = whole.merge({extra_logit(row), 1});
   const Expr inverse = whole.inverse_sum().named("inverse");
-  each_run(
-      [&](Expr col, Expr logits) { y.store({row, col}, unpack(whole.weight(logits) * inverse)); });
+  each_run([&](Expr col, Expr logits) {
+    y.store_clipped({row, col}, unpack(whole.weight(logits) * inverse));
+  });
 }
 
 }  // namespace heddle

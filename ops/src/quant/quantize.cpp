@@ -56,7 +56,7 @@ std::vector<Expected> quantize_on_host(const OpCall& call, const Named<HostTenso
   };
   const TensorType& type = call.outputs[0];
   return {
-      {{}, HostTensor(type, type.element.format()->encode(type, floats("x"), floats("scales")))}};
+      {{}, HostTensor(type, type.element.format()->encode(type, floats("x"), {floats("scales")}))}};
 }
 
 /// Each row of 32 is a block with something that a quantiser can get wrong.

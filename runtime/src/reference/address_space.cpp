@@ -17,9 +17,9 @@ std::vector<uint32_t> access_grains(const Program& program) {
   for (const BufferDecl& buffer : program.buffers) grains.push_back(size_of(buffer.type));
   for (Id id = 0; id < program.nodes.size(); ++id) {
     const Node& node = program.nodes[id];
-    if (node.op != Op::load_bytes && node.op != Op::store_bytes) continue;
+    if (node.op != Opcode::load_bytes && node.op != Opcode::store_bytes) continue;
     const Type type =
-        node.op == Op::load_bytes ? node.type : program.nodes[program.operands_of(id)[1]].type;
+        node.op == Opcode::load_bytes ? node.type : program.nodes[program.operands_of(id)[1]].type;
     grains[node.immediates[0]] =
         std::min({grains[node.immediates[0]], size_of(type.scalar), node.immediates[1]});
   }
@@ -124,8 +124,11 @@ std::byte* AddressSpace::resolve(const Request& request, const Actor& actor) {
     fault(request, "finds uninitialised memory");
   }
   if (window.races != nullptr && !(request.partial && request.touch == Touch::read)) {
+    // A barrier does not order a write-only buffer, which spares devices from making it coherent.
+    const bool fenced = program_.buffers[request.buffer].access == Access::read_write;
     if (const auto conflict =
-            window.races->touch(first, uint32_t(end - first), request.touch, actor)) {
+            window.races->touch(first, uint32_t(end - first), request.touch,
+                                {actor.group, actor.lane, fenced ? actor.epoch : 0})) {
       const std::string other =
           conflict->actor.group != actor.group ? "another workgroup"
           : conflict->actor.lane == Actor::kSeveral

@@ -11,7 +11,8 @@
 namespace heddle::detail {
 
 struct HostMemory {
-  explicit HostMemory(size_t size = 0) : bytes(size), initialised(size) {}
+  /// A partial access may reach three bytes past the end.
+  explicit HostMemory(size_t size = 0) : bytes(size + 3), initialised(size + 3) {}
   std::vector<std::byte> bytes;
   std::vector<uint8_t> initialised;  ///< 1 or 0 for each byte.
 };

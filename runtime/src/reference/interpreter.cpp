@@ -88,9 +88,9 @@ class Interpreter {
                                   value(operands.back())};
         evaluate(node.op, node.type.scalar, program_.nodes[operands[0]].type.scalar, value(id), in,
                  size_);
-      } else if (node.op < Op::load) {
+      } else if (node.op < Opcode::load) {
         move(id, active);
-      } else if (node.op < Op::barrier) {
+      } else if (node.op < Opcode::barrier) {
         access(id, active);
       } else if (is_subgroup_op(node.op)) {
         exchange(id, active);
@@ -105,11 +105,11 @@ class Interpreter {
     const std::span<const Id> operands = program_.operands_of(id);
     const uint32_t immediate = node.immediates[0];
     switch (node.op) {
-      case Op::constant: std::fill_n(value(id), size_, immediate); break;
-      case Op::param: std::fill_n(value(id), size_, params_[immediate]); break;
-      case Op::group_id: std::fill_n(value(id), size_, group_[immediate]); break;
-      case Op::local_index: std::iota(value(id), value(id) + size_, 0); break;
-      case Op::set:
+      case Opcode::constant: std::fill_n(value(id), size_, immediate); break;
+      case Opcode::param: std::fill_n(value(id), size_, params_[immediate]); break;
+      case Opcode::group_id: std::fill_n(value(id), size_, group_[immediate]); break;
+      case Opcode::local_index: std::iota(value(id), value(id) + size_, 0); break;
+      case Opcode::set:
         for (const uint32_t lane : active) value(operands[0])[lane] = value(operands[1])[lane];
         break;
       default:  // pack, extract, var and get
@@ -125,38 +125,38 @@ class Interpreter {
     };
     const auto condition = [&](uint32_t lane) { return operand(id, 0)[lane] != 0; };
     switch (node.op) {
-      case Op::barrier:
+      case Opcode::barrier:
         if (active.size() != size_)
           report(id, active[0],
                  fmt::format("a divergent barrier: {} of {} invocations reach it", active.size(),
                              size_));
         ++actor_.epoch;
         return id;
-      case Op::break_unless: drop_unless(active, condition); return id;
-      case Op::print:
+      case Opcode::break_unless: drop_unless(active, condition); return id;
+      case Opcode::print:
         for (const uint32_t lane : active) print(id, lane);
         return id;
-      case Op::if_: {
+      case Opcode::if_: {
         Lanes taken;
         Lanes others;
         for (const uint32_t lane : active) (condition(lane) ? taken : others).push_back(lane);
         const Id middle = ends_[id];
         run(id + 1, middle, taken);
-        if (program_.nodes[middle].op != Op::else_) return middle;
+        if (program_.nodes[middle].op != Opcode::else_) return middle;
         run(middle + 1, ends_[middle], others);
         return ends_[middle];
       }
       default: break;
     }
     Lanes looping = active;
-    if (node.op == Op::for_) std::copy_n(operand(id, 0), size_, value(id));
+    if (node.op == Opcode::for_) std::copy_n(operand(id, 0), size_, value(id));
     for (uint32_t round = 0; !looping.empty(); ++round) {
       if (round == kMaxIterations)
         report(id, looping[0], fmt::format("a loop has gone round {} times", round));
-      if (node.op == Op::for_)
+      if (node.op == Opcode::for_)
         drop_unless(looping, [&](uint32_t lane) { return value(id)[lane] < operand(id, 1)[lane]; });
       run(id + 1, ends_[id], looping);
-      if (node.op != Op::for_) continue;
+      if (node.op != Opcode::for_) continue;
       for (const uint32_t lane : looping) value(id)[lane] += node.immediates[0];
     }
     return ends_[id];
@@ -193,8 +193,9 @@ class Interpreter {
     uint32_t* out = value(id);
     if (!is_reduction(node.op)) {
       for (const uint32_t lane : active)
-        out[lane] = in[node.op == Op::shuffle ? lane - lane % width + operand(id, 1)[lane] % width
-                                              : lane ^ node.immediates[1]];
+        out[lane] =
+            in[node.op == Opcode::shuffle ? lane - lane % width + operand(id, 1)[lane] % width
+                                          : lane ^ node.immediates[1]];
       return;
     }
     std::copy_n(in, size_, out);
@@ -207,7 +208,7 @@ class Interpreter {
   }
 
   void access(Id id, const Lanes& active) {
-    const Op op = program_.nodes[id].op;
+    const Opcode op = program_.nodes[id].op;
     try {
       if (is_load(op) || is_store(op)) return load_or_store(id, active);
       for (const uint32_t lane : active) {
@@ -229,7 +230,7 @@ class Interpreter {
     const Id data = stores ? program_.operands_of(id)[1] : id;
     const Type type = program_.nodes[data].type;
     const uint32_t size = size_of(type.scalar);
-    const bool by_index = node.op == Op::load || node.op == Op::store;
+    const bool by_index = node.op == Opcode::load || node.op == Opcode::store;
     Request request{node.immediates[0],
                     0,
                     size * type.cols,
@@ -263,9 +264,9 @@ class Interpreter {
     uint32_t& old = value(id)[lane];
     std::memcpy(&old, bytes, 4);
     uint32_t updated = operand(id, 1)[lane];
-    if (node.op == Op::atomic_compare_exchange) {
+    if (node.op == Opcode::atomic_compare_exchange) {
       updated = old == updated ? operand(id, 2)[lane] : old;
-    } else if (node.op != Op::atomic_exchange) {
+    } else if (node.op != Opcode::atomic_exchange) {
       updated = evaluate(combining_op(node.op), node.type.scalar, node.type.scalar, old, updated);
     }
     std::memcpy(bytes, &updated, 4);
@@ -275,9 +276,9 @@ class Interpreter {
   void copy(Id id, uint32_t lane) {
     const Node& node = program_.nodes[id];
     std::vector<Copy>& pending = copies_[lane];
-    if (node.op == Op::commit_copies) {
+    if (node.op == Opcode::commit_copies) {
       ++committed_[lane];
-    } else if (node.op == Op::wait_copies) {
+    } else if (node.op == Opcode::wait_copies) {
       std::erase_if(pending, [&](const Copy& waiting) {
         if (committed_[lane] - waiting.group <= node.immediates[0]) return false;
         std::ranges::copy(waiting.bytes, memory_.resolve(waiting.to, actor_));

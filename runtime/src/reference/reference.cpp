@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <chrono>
+#include <map>
 #include <mutex>
 #include <new>
 
 #include "heddle/ir/detail/fail.hpp"
+#include "heddle/ir/detail/op_table.hpp"
 #include "reference/checked_memory.hpp"
 #include "reference/interpreter.hpp"
 
@@ -26,6 +28,19 @@ Target interpreter_target() {
   return target;
 }
 
+struct ReferenceKernel final : CompiledKernel {
+  /// Set if legalising turned reads of shared bytes into reads of whole words, which cannot be
+  /// checked for races or for being initialised. The program as written can.
+  std::shared_ptr<CompiledKernel> as_written;
+};
+
+bool hides_reads(const Program& program) {
+  return std::ranges::any_of(program.nodes, [&](const Node& node) {
+    return is_load(node.op) && (node.flags & Node::kPartial) != 0 &&
+           program.buffers[node.immediates[0]].access != Access::read;
+  });
+}
+
 struct LaunchList final : Recorded {
   std::vector<std::shared_ptr<const Launch>> launches;
   Timing timing = Timing::off;
@@ -42,6 +57,25 @@ HostMemory& memory_of(const std::shared_ptr<Allocation>& allocation) {
   return static_cast<HostAllocation&>(*allocation).memory;
 }
 
+/// Runs the launch's program as it was written, for its checks alone, and undoes its writes.
+void rehearse(const Launch& launch, const std::shared_ptr<CompiledKernel>& as_written) {
+  Launch plain = launch;
+  plain.kernel = Internals::kernel(as_written);
+  std::map<Allocation*, std::shared_ptr<Allocation>> copies;
+  for (const Binding& binding : launch.bindings) {
+    if (!binding.written) continue;
+    const auto copy = std::make_shared<HostAllocation>(0);
+    copy->memory = memory_of(binding.allocation);
+    copies[binding.allocation.get()] = copy;
+  }
+  for (Binding& binding : plain.bindings) {
+    binding.lead = 0;
+    if (const auto copy = copies.find(binding.allocation.get()); copy != copies.end())
+      binding.allocation = copy->second;
+  }
+  interpret(plain, {});
+}
+
 class ReferenceBackend final : public Backend {
  public:
   ReferenceBackend(const Target* imitated, const DeviceOptions& options)
@@ -55,7 +89,7 @@ class ReferenceBackend final : public Backend {
     constexpr uint64_t kMaxBytes = uint64_t{1} << 32;
     if (bytes <= kMaxBytes) {
       try {
-        return std::make_shared<HostAllocation>((bytes + 3) / 4 * 4);
+        return std::make_shared<HostAllocation>(bytes);
       } catch (const std::bad_alloc&) {
         fail(ErrorKind::out_of_memory, "the host has no room for a buffer of {} bytes", bytes);
       }
@@ -77,9 +111,15 @@ class ReferenceBackend final : public Backend {
     std::copy_n(&memory_of(from).bytes[offset], bytes.size(), bytes.begin());
   }
 
-  std::shared_ptr<CompiledKernel> compile(const LegalProgram&, const DiskCache&) override {
+  std::shared_ptr<CompiledKernel> compile(const Program& program, const LegalProgram& legal,
+                                          const DiskCache&) override {
     ++ledger->compiles;
-    return std::make_shared<CompiledKernel>();
+    auto kernel = std::make_shared<ReferenceKernel>();
+    if (target.api != Api::reference && hides_reads(legal.program)) {
+      kernel->as_written = std::make_shared<CompiledKernel>();
+      kernel->as_written->legal = legalise(program, interpreter_target());
+    }
+    return kernel;
   }
 
   std::shared_ptr<Recorded> record(Launches launches, Timing timing) override {
@@ -94,6 +134,8 @@ class ReferenceBackend final : public Backend {
     auto finished = std::make_shared<Finished>();
     const std::scoped_lock lock(mutex_);
     for (const auto& launch : list.launches) {
+      const auto& kernel = static_cast<const ReferenceKernel&>(Internals::of(launch->kernel));
+      if (kernel.as_written) rehearse(*launch, kernel.as_written);
       const auto start = std::chrono::steady_clock::now();
       interpret(*launch, on_print_);
       const std::chrono::duration<double, std::milli> elapsed =

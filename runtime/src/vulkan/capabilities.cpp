@@ -88,16 +88,15 @@ void take_subgroups(Target& target, const Features& features, const Properties& 
 
 void take_float_controls(Target& target, const VkPhysicalDeviceFloatControlsProperties& floats,
                          bool has_float16) {
-  // Kernels set a mode for f16 and f32 separately, so the device must allow that.
+  // Kernels set a mode for f16 and f32 separately, so the device must allow that. It may tie f16 to
+  // f64, as AMD's do, because no kernel has an f64.
   const bool own_rounding =
       floats.roundingModeIndependence != VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_NONE;
   target.f32_round_to_even = own_rounding && floats.shaderRoundingModeRTEFloat32;
   target.f32_keeps_specials = floats.shaderSignedZeroInfNanPreserveFloat32;
-  target.f16_round_to_even =
-      floats.roundingModeIndependence == VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_ALL &&
-      floats.shaderRoundingModeRTEFloat16;
+  target.f16_round_to_even = own_rounding && floats.shaderRoundingModeRTEFloat16;
   target.f16_keeps_subnormals =
-      floats.denormBehaviorIndependence == VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_ALL &&
+      floats.denormBehaviorIndependence != VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_NONE &&
       floats.shaderDenormPreserveFloat16;
   target.exact_f16 = has_float16 && target.f16_round_to_even && target.f16_keeps_subnormals;
 }

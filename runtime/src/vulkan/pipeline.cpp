@@ -31,7 +31,7 @@ Pipeline::Pipeline(const std::shared_ptr<Context>& context, const LegalProgram& 
   const VulkanApi& api = context->api;
   const Program& code = source.program;
   if (!context->capabilities.can_print &&
-      std::ranges::count(code.nodes, Op::print, &Node::op) != 0) {
+      std::ranges::count(code.nodes, Opcode::print, &Node::op) != 0) {
     fail(ErrorKind::unsupported, "'{}' prints, which {} cannot. Run it on the reference device",
          code.name, source.target.name);
   }

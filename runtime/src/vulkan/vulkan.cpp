@@ -50,7 +50,7 @@ class VulkanBackend final : public Backend {
     }
   }
 
-  std::shared_ptr<CompiledKernel> compile(const LegalProgram& legal,
+  std::shared_ptr<CompiledKernel> compile(const Program&, const LegalProgram& legal,
                                           const DiskCache& cache) override {
     return std::make_shared<Pipeline>(context, legal, cache, *ledger);
   }

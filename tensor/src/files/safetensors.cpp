@@ -93,6 +93,11 @@ std::vector<TensorFile::Entry> list_entries(const Json& table, const Bytes& data
     reject("its quantised tensors have version {}, and this heddle reads version {}", version,
            kVersion);
   }
+  // Other programs may use the same key, for something that is no type.
+  const auto type_of = [&](const std::string& name) {
+    const std::string type = metadata.value(name + ".type", "");
+    return type.ends_with(']') ? type : "";
+  };
   const auto parts = std::make_shared<std::map<std::string, Stored>>();
   for (const auto& [name, entry] : table.items()) {
     if (name != kMetadata) parts->emplace(name, parse_entry(name, entry, data));
@@ -102,10 +107,10 @@ std::vector<TensorFile::Entry> list_entries(const Json& table, const Bytes& data
   for (const auto& [name, stored] : *parts) {
     if (name.ends_with(".scales") || name.ends_with(".zeros")) {
       if (const std::string owner = name.substr(0, name.rfind('.'));
-          parts->contains(owner) && metadata.contains(owner + ".type"))
+          parts->contains(owner) && !type_of(owner).empty())
         continue;
     }
-    const std::string type = metadata.value(name + ".type", "");
+    const std::string type = type_of(name);
     found.emplace_back(
         stored.start,
         TensorFile::Entry{name, stored.note, [parts, type, formats, key = name] {

@@ -34,7 +34,7 @@ Expr PlaneMemory::index(const Coords& coords, Expr column) const {
 }
 
 std::vector<Bytes> Format::encode(const TensorType&, std::span<const float>,
-                                  std::span<const float>) const {
+                                  const GivenParts&) const {
   detail::reject("{} can be read but not written", name());
 }
 

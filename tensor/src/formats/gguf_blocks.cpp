@@ -16,7 +16,9 @@ class GgufBlocks : public Format {
  public:
   explicit GgufBlocks(uint32_t code_bytes) : block_bytes_(2 + code_bytes) {}
 
-  std::vector<Plane> planes() const final { return {{"", u8, {kBlock}, block_bytes_}}; }
+  std::vector<Plane> planes() const final {
+    return {{.type = u8, .block = {kBlock}, .elements_per_block = block_bytes_, .alignment = 2}};
+  }
   uint32_t block_length() const final { return kBlock; }
   uint32_t longest_run() const final { return kBlock; }
 
@@ -46,8 +48,8 @@ class GgufBlocks : public Format {
   }
 
   std::vector<Bytes> encode(const TensorType&, std::span<const float> values,
-                            std::span<const float> scales) const final {
-    if (!scales.empty()) reject("{} computes its own scales", name());
+                            const GivenParts& given) const final {
+    if (!given.scales.empty()) reject("{} computes its own scales", name());
     std::vector<std::byte> bytes;
     for (size_t first = 0; first < values.size(); first += kBlock) {
       const std::span<const float> block = values.subspan(first, kBlock);

@@ -68,11 +68,11 @@ class SchemeFormat final : public Format {
   }
 
   std::vector<Bytes> encode(const TensorType& type, std::span<const float> values,
-                            std::span<const float> given) const override {
+                            const GivenParts& given) const override {
     const std::vector<View> views = contiguous_planes(type);
     const auto cols = size_t(type.dim(-1).size);
-    std::vector<float> scales(given.begin(), given.end());
-    if (given.empty()) scales = compute_scales(values, cols, views[1].count());
+    std::vector<float> scales(given.scales.begin(), given.scales.end());
+    if (scales.empty()) scales = compute_scales(values, cols, views[1].count());
     if (int64_t(scales.size()) != views[1].count())
       reject("{} has {} scales, not {}", to_string(type), views[1].count(), scales.size());
     std::vector<std::byte> scale_bytes;

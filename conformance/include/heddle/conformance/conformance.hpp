@@ -18,6 +18,9 @@ struct Comparison {
   /// The largest share of its bound that any error took, the output's own rounding included.
   double bound_used = 0;
 
+  /// Values that are not zero, but whose bound is so wide that zero would pass for them.
+  int64_t indistinct = 0;
+
   bool passed() const { return mismatches == 0; }
 };
 
@@ -25,7 +28,8 @@ struct Comparison {
 Comparison compare(const HostTensor& actual, const Expected& expected);
 
 /// What the op's host reference gives. If it has none, the reference device stands in: integers
-/// must then match, and floats lie within the IR's loosest bound, 2⁻¹¹ of the largest value.
+/// must then match, and floats lie within the IR's loosest bound, 2⁻¹¹ of their own size plus the
+/// median size.
 std::vector<Expected> expected_outputs(const OpEntry& op, const OpCall& call,
                                        const Named<HostTensor>& inputs);
 

@@ -43,7 +43,8 @@ class CompiledOp {
 
   const OpCall& call() const;
 
-  /// Checks the tensors. If no outputs are given, they are allocated. The calls of one `CompiledOp`
+  /// Checks the tensors. If no outputs are given, they are allocated. One may not share elements
+  /// with another operand. The calls of one `CompiledOp`
   /// share its scratch memory, which is safe because a device runs them in order.
   BoundOp bind(const Named<Tensor>& inputs, std::vector<Tensor> outputs = {}) const;
   /// Binds and submits, without waiting.

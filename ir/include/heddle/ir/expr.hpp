@@ -120,7 +120,8 @@ Expr pack(std::span<const Expr> elements);
 std::vector<Expr> unpack(Expr vector);
 
 // A subgroup here is `width` consecutive invocations: a power of two that divides the workgroup.
-// Results do not depend on the device's own subgroup size.
+// Results do not depend on the device's own subgroup size. But where that is below `width`, the
+// whole workgroup must reach the operation, and a program is refused unless that is certain.
 Expr shuffle(Expr value, Expr lane, uint32_t width);
 Expr shuffle_xor(Expr value, uint32_t mask, uint32_t width);
 Expr reduce_add(Expr value, uint32_t width);

@@ -17,8 +17,9 @@ namespace heddle {
 using Id = uint32_t;
 inline constexpr Id kNoId = ~Id{0};
 
+/// Later releases add opcodes anywhere in this list, so rely on the names and not the numbers.
 // clang-format off
-enum class Op : uint8_t {
+enum class Opcode : uint8_t {
   // Values that are in scope everywhere.
   constant, param, local_index, group_id,
   // Scalar arithmetic.
@@ -50,7 +51,7 @@ struct Node {
   /// A whole-word access on behalf of some of its bytes. The others may hold anything.
   static constexpr uint8_t kPartial = 4;
 
-  Op op = Op::constant;
+  Opcode op = Opcode::constant;
   uint8_t flags = 0;
   Type type;
   std::array<uint32_t, 3> immediates = {};  ///< What they mean depends on `op`.
@@ -159,7 +160,7 @@ std::string to_text(const Program& program);
 /// Errors start with `source_name:line:column`.
 Program parse_program(std::string_view text, std::string_view source_name = "<text>");
 
-/// 32 hexadecimal digits, the same on every machine and with every compiler.
+/// 32 hexadecimal digits, the same on every machine and compiler, but not in every release.
 std::string hash(const Program& program);
 
 }  // namespace heddle

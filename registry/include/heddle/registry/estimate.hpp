@@ -36,6 +36,8 @@ Estimate rounded(double value);
 Estimate dot(std::span<const double> a, std::span<const double> b, Scalar b_type = f32);
 /// The largest relative error of rounding to a float type.
 double rounding_error(Scalar type);
+/// How far rounding this value to a float type moves it.
+double rounding_loss(Scalar type, double value);
 
 /// What one output should hold.
 struct Expected {

@@ -1,7 +1,7 @@
-// Devices, and what runs on them. Every class here is a shared handle, and any thread may use one.
+// Devices, and what runs on them. `Commands` is a plain value. The other classes are shared
+// handles, which any thread may use.
 #pragma once
 
-#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
@@ -11,6 +11,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <type_traits>
 #include <vector>
 
 #include "heddle/ir/program.hpp"
@@ -37,6 +38,7 @@ class Buffer {
   /// From the start of the allocation, which is aligned to 256 bytes.
   uint64_t offset() const { return offset_; }
   Buffer view(uint64_t offset, uint64_t size) const;
+  bool overlaps(const Buffer& other) const;
 
  private:
   friend struct detail::Internals;
@@ -57,13 +59,11 @@ class Kernel {
   std::shared_ptr<const detail::CompiledKernel> kernel_;
 };
 
-/// The value of a scalar parameter.
+/// The value of a scalar parameter. The launch checks that the parameter's type can hold it.
 struct Argument {
-  Argument(uint32_t value) : type(u32), bits(value) {}
-  Argument(int32_t value) : type(i32), bits(uint32_t(value)) {}
-  Argument(float value) : type(f32), bits(std::bit_cast<uint32_t>(value)) {}
-  Scalar type;
-  uint32_t bits;
+  template <class Number, std::enable_if_t<std::is_arithmetic_v<Number>, int> = 0>
+  Argument(Number number) : value(static_cast<double>(number)) {}
+  double value;
 };
 
 /// Launches that take effect in order. Those that share no written bytes may overlap in time.
@@ -75,6 +75,7 @@ class Commands {
               const std::vector<Argument>& arguments = {});
   void append(const Commands& more);
 
+  /// These count only the launches that were added, as `Event::launch_ms` does.
   size_t size() const { return launches_.size(); }
   const Kernel& kernel(size_t index) const;
 
@@ -97,6 +98,7 @@ class Event {
   /// Blocks until the work is done. A failure in it is thrown here, if not by the submit.
   void wait() const;
   /// Waits, and gives each launch's time on the device. Empty unless it was recorded with timing.
+  /// A recording has one set of timestamps, so call this before it is submitted again.
   std::vector<double> launch_ms() const;
 
  private:

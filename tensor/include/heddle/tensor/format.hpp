@@ -24,6 +24,7 @@ struct Plane {
   std::vector<uint32_t> block;
   uint32_t elements_per_block = 1;  ///< They lie along the last axis.
   bool single = false;              ///< One element for the whole tensor: its shape is [1].
+  uint32_t alignment = 1;           ///< Each row starts at a multiple of this many elements.
 };
 
 /// A plain element has one plane.
@@ -39,7 +40,8 @@ struct PlaneMemory {
   Memory memory;
   std::vector<Expr> strides;
 
-  /// The element at `column` of the plane's row for `coords`, whose last entry is ignored.
+  /// The element at `column` of the plane's row for `coords`, whose last entry is ignored. On
+  /// an axis that the plane has in blocks, give the block's index.
   Expr index(const Coords& coords, Expr column) const;
 };
 
@@ -65,6 +67,11 @@ struct Scheme {
   int32_t lowest_code() const { return -highest_code() - (full_range ? 1 : 0); }
 };
 
+/// What a caller fixes when quantising. What is empty is computed from the values.
+struct GivenParts {
+  std::span<const float> scales;
+};
+
 class Format {
  public:
   Format() = default;
@@ -86,9 +93,9 @@ class Format {
   /// On the host. It is the reference for `load`, so the two should share no code.
   virtual std::vector<float> decode(const HostTensor& tensor) const = 0;
 
-  /// Quantises on the host, with the given scales if there are any. By default it fails.
+  /// Quantises on the host. By default it fails.
   virtual std::vector<Bytes> encode(const TensorType& type, std::span<const float> values,
-                                    std::span<const float> scales) const;
+                                    const GivenParts& given) const;
   /// Quantises and stores the `block_length()` values at `coords`. By default it fails.
   virtual void store_block(std::span<const PlaneMemory> planes, const Coords& coords,
                            std::span<const Expr> values) const;

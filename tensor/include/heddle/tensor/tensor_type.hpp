@@ -65,7 +65,7 @@ struct TensorType {
   /// An axis counted from the first, or if negative from the last.
   const Dim& dim(int axis) const { return shape.at(axis < 0 ? shape.size() + axis : axis); }
   bool has_names() const;
-  /// The product of the sizes.
+  /// The product of the sizes. Fails if one is a name.
   int64_t count() const;
   friend bool operator==(const TensorType&, const TensorType&) = default;
 };

@@ -37,13 +37,15 @@ struct Draft {
   std::unordered_map<uint64_t, Id> floating_ids;
 };
 
+/// Fails unless a handle's `owner` is `builder`.
+void check_owner(Builder& builder, const Builder& owner);
 /// Checks a node and appends it. The node's operand range and region are filled in.
 Expr emit(Builder& builder, Node node, std::span<const Expr> operands);
-Expr emit(Builder& builder, Op op, Type type, std::initializer_list<Expr> operands,
+Expr emit(Builder& builder, Opcode op, Type type, std::initializer_list<Expr> operands,
           Immediates immediates = {}, uint8_t flags = 0);
 Expr constant_bits(Builder& builder, Scalar type, uint32_t bits);
 /// An arithmetic op whose result has its operands' type, or is a bool.
-Expr apply(Op op, std::initializer_list<Expr> operands, uint8_t flags = 0);
+Expr apply(Opcode op, std::initializer_list<Expr> operands, uint8_t flags = 0);
 Memory declare(Builder& builder, BufferDecl buffer);
 
 /// Where (row, col) lies in a tile.

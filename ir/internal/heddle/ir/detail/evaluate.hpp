@@ -15,8 +15,10 @@ using OperandArrays = std::array<const uint32_t*, 3>;
 
 /// Applies an arithmetic op to `count` sets of operands, held as `to_bits` holds them.
 /// `operand` is the type of the first.
-void evaluate(Op op, Scalar result, Scalar operand, uint32_t* out, OperandArrays in, size_t count);
-uint32_t evaluate(Op op, Scalar result, Scalar operand, uint32_t a, uint32_t b = 0, uint32_t c = 0);
+void evaluate(Opcode op, Scalar result, Scalar operand, uint32_t* out, OperandArrays in,
+              size_t count);
+uint32_t evaluate(Opcode op, Scalar result, Scalar operand, uint32_t a, uint32_t b = 0,
+                  uint32_t c = 0);
 
 /// Extends the low bytes of `bits` as a value of `type` is held.
 uint32_t extend(Scalar type, uint32_t bits);

@@ -33,7 +33,7 @@ constexpr ScalarSet only(Scalar type) { return ScalarSet(1U << static_cast<unsig
 inline constexpr uint8_t kVariadic = 255;
 
 struct OpInfo {
-  Op op;
+  Opcode op;
   std::string_view name;
   Effect effect;
   uint8_t arity;
@@ -43,28 +43,32 @@ struct OpInfo {
   std::array<std::string_view, 3> immediates = {};
 };
 
-const OpInfo& info(Op op);
-std::optional<Op> find_op(std::string_view name);
-bool is_valid(Op op);
+const OpInfo& info(Opcode op);
+std::optional<Opcode> find_op(std::string_view name);
+bool is_valid(Opcode op);
 
-constexpr bool is_arithmetic(Op op) { return op >= Op::add && op <= Op::round; }
-constexpr bool is_atomic(Op op) {
-  return op >= Op::atomic_add && op <= Op::atomic_compare_exchange;
+constexpr bool is_arithmetic(Opcode op) { return op >= Opcode::add && op <= Opcode::round; }
+constexpr bool is_atomic(Opcode op) {
+  return op >= Opcode::atomic_add && op <= Opcode::atomic_compare_exchange;
 }
-constexpr bool is_load(Op op) { return op == Op::load || op == Op::load_bytes; }
-constexpr bool is_store(Op op) { return op == Op::store || op == Op::store_bytes; }
-constexpr bool is_reduction(Op op) { return op >= Op::reduce_add && op <= Op::reduce_max; }
-constexpr bool is_subgroup_op(Op op) { return op >= Op::shuffle && op <= Op::reduce_max; }
-constexpr bool opens_block(Op op) {
-  return op == Op::if_ || op == Op::for_ || op == Op::while_ || op == Op::each;
+constexpr bool is_load(Opcode op) { return op == Opcode::load || op == Opcode::load_bytes; }
+constexpr bool is_store(Opcode op) { return op == Opcode::store || op == Opcode::store_bytes; }
+constexpr bool is_reduction(Opcode op) {
+  return op >= Opcode::reduce_add && op <= Opcode::reduce_max;
 }
-constexpr bool closes_block(Op op) { return op == Op::end || op == Op::yield; }
+constexpr bool is_subgroup_op(Opcode op) {
+  return op >= Opcode::shuffle && op <= Opcode::reduce_max;
+}
+constexpr bool opens_block(Opcode op) {
+  return op == Opcode::if_ || op == Opcode::for_ || op == Opcode::while_ || op == Opcode::each;
+}
+constexpr bool closes_block(Opcode op) { return op == Opcode::end || op == Opcode::yield; }
 constexpr bool names_buffer(std::string_view immediate) {
   return immediate == "buffer" || immediate == "from";
 }
 
 /// The arithmetic that an atomic or a reduction applies.
-Op combining_op(Op op);
+Opcode combining_op(Opcode op);
 
 /// For each node that opens a block, and each `else_`, the `else_`, `end` or `yield` that follows.
 std::vector<Id> block_ends(const Program& program);

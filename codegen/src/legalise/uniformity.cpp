@@ -1,0 +1,45 @@
+#include "legalise/uniformity.hpp"
+
+#include <algorithm>
+
+#include "heddle/ir/detail/op_table.hpp"
+
+namespace heddle::detail {
+namespace {
+
+/// Whether a value may differ between invocations, given which earlier ones may.
+bool may_vary(const Program& program, Id id, const std::vector<bool>& varies) {
+  const Node& node = program.nodes[id];
+  if (node.op == Opcode::local_index || is_atomic(node.op)) return true;
+  if (is_load(node.op) && program.buffers[node.immediates[0]].space == Space::local) return true;
+  if (is_reduction(node.op) && node.immediates[0] == program.workgroup.size()) return false;
+  return std::ranges::any_of(program.operands_of(id), [&](Id operand) { return varies[operand]; });
+}
+
+}  // namespace
+
+std::vector<bool> reached_by_all(const Program& program) {
+  std::vector<bool> varies(program.nodes.size());  // For a block: who enters it, or how often.
+  std::vector<bool> by_all(program.nodes.size());
+  // An assignment or a break makes earlier nodes vary, so go round until nothing changes.
+  for (bool changed = true; changed;) {
+    changed = false;
+    const auto mark = [&](Id id) {
+      changed |= !varies[id];
+      varies[id] = true;
+    };
+    std::vector<Id> open;
+    for (Id id = 0; id < program.nodes.size(); ++id) {
+      const Opcode op = program.nodes[id].op;
+      by_all[id] = std::ranges::none_of(open, [&](Id block) { return bool(varies[block]); });
+      if (may_vary(program, id, varies)) mark(id);
+      if (op == Opcode::set && (varies[id] || !by_all[id])) mark(program.operands_of(id)[0]);
+      if (op == Opcode::break_unless && varies[id]) mark(open.back());
+      if (closes_block(op)) open.pop_back();
+      if (opens_block(op)) open.push_back(id);
+    }
+  }
+  return by_all;
+}
+
+}  // namespace heddle::detail

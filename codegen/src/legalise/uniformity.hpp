@@ -1,0 +1,12 @@
+#pragma once
+
+#include <vector>
+
+#include "heddle/ir/program.hpp"
+
+namespace heddle::detail {
+
+/// For each node, whether all of a workgroup certainly reaches it together. There are no fragments.
+std::vector<bool> reached_by_all(const Program& program);
+
+}  // namespace heddle::detail
