@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstring>
 #include <numeric>
 
@@ -103,6 +104,16 @@ TEST_CASE("tables, local arrays, vectors and bools") {
                                     {200, uint32_t(-256), 18},
                                     {bits(0.5F), bits(-8), bits(3)},
                                     {0, 1, 0}});
+  });
+}
+
+TEST_CASE("a table holds floats that have no literal") {
+  on_each_device([](const Device& device) {
+    const auto out = map_words(device, {{0, 1, 2}}, [](const std::vector<Expr>& in) {
+      return std::vector{
+          in[0].builder().table("edges", f32, std::array{-0.0, -HUGE_VAL, 0x1p-149}).load(in[0])};
+    });
+    CHECK(out[0] == Words{0x80000000, 0xff800000, 1});
   });
 }
 

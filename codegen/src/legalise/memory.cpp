@@ -2,6 +2,7 @@
 // one becomes words, so that neither dialect has to view one array as two types.
 #include <algorithm>
 #include <bit>
+#include <cmath>
 
 #include "heddle/ir/detail/facts.hpp"
 #include "heddle/ir/detail/op_table.hpp"
@@ -102,7 +103,13 @@ class MemoryLowering {
     Plan& plan = plans_[index];
     BufferDecl& buffer = Draft::of(builder_).program.buffers[index];
     const uint32_t size = size_of(buffer.type);
-    plan.as_words |= size < 4;
+    // An initialiser cannot spell infinity, NaN or a subnormal in every compiler, but can its bits.
+    const auto has_no_literal = [](uint32_t bits) {
+      return bits != 0 && !std::isnormal(std::bit_cast<float>(bits));
+    };
+    plan.has_other_types |=
+        buffer.type == f32 && std::ranges::any_of(buffer.values, has_no_literal);
+    plan.as_words |= size < 4 || plan.has_other_types;
     if (size == 4 && (!plan.has_other_types || plan.has_atomics)) plan.word = buffer.type;
     if (buffer.space == Space::storage) {
       const uint32_t required = legal_.target.binding_alignment;

@@ -51,7 +51,7 @@ class Cuda final : public Dialect {
           break;
         case Space::local: arrays += fmt::format("  {}\n", array_declaration(i)); break;
         case Space::table:
-          text += fmt::format("\nstatic __device__ const {}\n", table_declaration(i));
+          text += fmt::format("\nstatic __device__ const {}\n", array_declaration(i));
           break;
       }
     }
@@ -124,15 +124,6 @@ class Cuda final : public Dialect {
   std::string element_type(Type type) const {
     const uint32_t size = size_of(type.scalar);
     return size == 1 ? "uchar" : size == 2 ? "ushort" : type_name(type);
-  }
-
-  /// An initialiser must be a constant expression, which `__uint_as_float` is not.
-  std::string table_declaration(size_t buffer) const {
-    std::string text = array_declaration(buffer);
-    constexpr std::string_view kCall = "__uint_as_float(";
-    for (size_t at = text.find(kCall); at != std::string::npos; at = text.find(kCall, at))
-      text.replace(at, kCall.size(), "__builtin_bit_cast(float, ");
-    return text;
   }
 };
 
