@@ -2,7 +2,9 @@ find_package(CLI11 REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS src/*.cpp)
 heddle_executable(heddle_command ${sources})
-set_target_properties(heddle_command PROPERTIES OUTPUT_NAME heddle)
+# CMake leaves folders inside the source tree, such as .deps, out of an installed search path.
+set_target_properties(heddle_command PROPERTIES
+  OUTPUT_NAME heddle INSTALL_RPATH "${heddle_shaderc_LIBRARY_DIRS}")
 target_link_libraries(heddle_command PRIVATE heddle::heddle CLI11::CLI11 nlohmann_json::nlohmann_json)
 target_compile_definitions(heddle_command PRIVATE HEDDLE_VERSION="${PROJECT_VERSION}")
 install(TARGETS heddle_command)
