@@ -34,15 +34,11 @@ inline Program every_op_program() {
   const Var total = b.var(select(is_nan(x) || (s == 1) != (s <= 2), x, cast(f32, s)), "total");
 
   b.region("control", [&] {
-    b.loop(
-        0, n, 2, [&](Expr k) { own.store(k % 6, cast(u8, total.get())); }, Unroll::never);
+    b.loop(0, n, 2, [&](Expr k) { own.store(k % 6, cast(u8, total.get())); }, Unroll::never);
     b.while_([&] { return total.get() < 10; },
              [&] { b.region("inner", [&] { total.set(total.get() * 2); }); });
     b.if_(
-        i == 0,
-        [&] {
-          b.print("100% \"sure\" {} {} {}\n", {i, s, x});
-        },
+        i == 0, [&] { b.print("100% \"sure\" {} {} {}\n", {i, s, x}); },
         [&] { out.store_bytes(i * 2, cast(bf16, own.load(0)), 2); });
   });
   for (const Atomic operation : {Atomic::add, Atomic::min, Atomic::max, Atomic::bit_and,

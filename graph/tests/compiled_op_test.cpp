@@ -46,11 +46,8 @@ TEST_CASE("a bounded name is compiled at once, and any value then compiles nothi
         is_right(device, "nn.linear", linear,
                  {{"x", random_tensor(device, "f32[" + std::to_string(rows) + ",64]")}, {"w", w}}));
   CHECK(device.stats().compiles == compiles);
-  check_error(
-      [&] {
-        linear({{"x", random_tensor(device, "f32[301,64]")}, {"w", w}});
-      },
-      {"'x' is f32[301,64]", "f32[m<=300,64]"});
+  check_error([&] { linear({{"x", random_tensor(device, "f32[301,64]")}, {"w", w}}); },
+              {"'x' is f32[301,64]", "f32[m<=300,64]"});
 }
 
 TEST_CASE("bounded scratch memory is fixed when the op is compiled") {
@@ -74,21 +71,12 @@ TEST_CASE("a call is checked as inference would have checked it") {
   const auto tensor = [&](const char* type) { return random_tensor(device, type); };
   const CompiledOp matmul =
       compile(device, "linalg.matmul", {{"a", "f32[m,k]"}, {"b", "f32[4,m]"}});
-  check_error(
-      [&] {
-        matmul({{"a", tensor("f32[2,3]")}, {"b", tensor("f32[4,2]")}});
-      },
-      {"'b' is f32[4,2]", "[...,3,N]"});
-  check_error(
-      [&] {
-        matmul({{"a", tensor("f32[2,4]")}, {"b", tensor("f32[4,3]")}});
-      },
-      {"'m'", "is 2 elsewhere"});
-  check_error(
-      [&] {
-        matmul({{"a", tensor("f16[2,4]")}, {"b", tensor("f32[4,2]")}});
-      },
-      {"'a' is f16[2,4]", "compiled as f32[m,k]"});
+  check_error([&] { matmul({{"a", tensor("f32[2,3]")}, {"b", tensor("f32[4,2]")}}); },
+              {"'b' is f32[4,2]", "[...,3,N]"});
+  check_error([&] { matmul({{"a", tensor("f32[2,4]")}, {"b", tensor("f32[4,3]")}}); },
+              {"'m'", "is 2 elsewhere"});
+  check_error([&] { matmul({{"a", tensor("f16[2,4]")}, {"b", tensor("f32[4,2]")}}); },
+              {"'a' is f16[2,4]", "compiled as f32[m,k]"});
   check_error(
       [&] {
         matmul.bind({{"a", tensor("f32[2,4]")}, {"b", tensor("f32[4,2]")}}, {tensor("f32[4,1]")});
@@ -100,16 +88,11 @@ TEST_CASE("a call is checked as inference would have checked it") {
       },
       {"reaches byte 32 of a buffer of 28"});
   check_error(
-      [&] {
-        Tensor(parse_type("q4_0[4,32]"), {{device.allocate(80), {u8, {4, 18}, {19, 1}}}});
-      },
+      [&] { Tensor(parse_type("q4_0[4,32]"), {{device.allocate(80), {u8, {4, 18}, {19, 1}}}}); },
       {"multiple of 2 bytes"});
   const Tensor square = tensor("f32[4,4]");
-  check_error(
-      [&] {
-        matmul.bind({{"a", square}, {"b", tensor("f32[4,4]")}}, {square});
-      },
-      {"output 'y' overlaps input 'a'"});
+  check_error([&] { matmul.bind({{"a", square}, {"b", tensor("f32[4,4]")}}, {square}); },
+              {"output 'y' overlaps input 'a'"});
   check_error([&] { tensor("f32[2,4]").permute({1, 0}); }, {"stride of 1"});
   check_error([&] { tensor("q4_0[2,64]").slice(1, 0, 32); }, {"packed"});
 }
@@ -201,16 +184,10 @@ TEST_CASE("with batch_invariant a row has the same bits alone and in a batch") {
 
 TEST_CASE("offsets past 32 bits are refused, not wrapped") {
   const Device device = Device::open("reference");
-  check_error(
-      [&] {
-        compile(device, "nn.softmax", {{"x", "f16[262145,16384]"}});
-      },
-      {"'x' is f16[262145,16384]", "4 GiB"}, ErrorKind::unsupported);
-  check_error(
-      [&] {
-        compile(device, "nn.softmax", {{"x", "q2s[65536,65536]"}});
-      },
-      {"2^32 values"}, ErrorKind::unsupported);
+  check_error([&] { compile(device, "nn.softmax", {{"x", "f16[262145,16384]"}}); },
+              {"'x' is f16[262145,16384]", "4 GiB"}, ErrorKind::unsupported);
+  check_error([&] { compile(device, "nn.softmax", {{"x", "q2s[65536,65536]"}}); }, {"2^32 values"},
+              ErrorKind::unsupported);
   const std::string long_context = "f16[1,1,65536,8]";
   check_error(
       [&] {

@@ -20,13 +20,12 @@ TEST_CASE("invocations take their own ways through branches and loops") {
         sum.set(sum.get() + i);
         limit.set(0);
       });
-      b.while_([&] { return n.get() != 1; },
-               [&] {
-                 b.if_(
-                     n.get() % 2 == 0, [&] { n.set(n.get() / 2); },
-                     [&] { n.set(n.get() * 3 + 1); });
-                 steps.set(steps.get() + 1);
-               });
+      b.while_(
+          [&] { return n.get() != 1; },
+          [&] {
+            b.if_(n.get() % 2 == 0, [&] { n.set(n.get() / 2); }, [&] { n.set(n.get() * 3 + 1); });
+            steps.set(steps.get() + 1);
+          });
       return std::vector{steps.get(), sum.get()};
     });
     CHECK(out == std::vector<Words>{{0, 1, 7, 8, 16, 111}, {0, 1, 1, 9, 9, 169}});

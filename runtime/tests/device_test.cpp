@@ -38,26 +38,15 @@ TEST_CASE("a launch is checked against its program") {
   Commands commands;
   check_error([&] { commands.launch(kernel, {buffer}, {2}); }, {"takes 2 buffers, not 1"});
   check_error([&] { commands.launch(kernel, {buffer, buffer}); }, {"takes 1 parameters, not 0"});
-  check_error(
-      [&] {
-        commands.launch(kernel, {buffer, buffer}, {3});
-      },
-      {"'n' is 3", "multiple of 2"});
+  check_error([&] { commands.launch(kernel, {buffer, buffer}, {3}); },
+              {"'n' is 3", "multiple of 2"});
   check_error([&] { commands.launch(kernel, {buffer, buffer}, {2.5}); }, {"'n' is u32"});
+  check_error([&] { commands.launch(kernel, {buffer, buffer}, {18}); },
+              {"'in' has 64 bytes", "needs 72"});
+  check_error([&] { commands.launch(kernel, {buffer, buffer.view(2, 8)}, {2}); },
+              {"'out' starts at byte 2"});
   check_error(
-      [&] {
-        commands.launch(kernel, {buffer, buffer}, {18});
-      },
-      {"'in' has 64 bytes", "needs 72"});
-  check_error(
-      [&] {
-        commands.launch(kernel, {buffer, buffer.view(2, 8)}, {2});
-      },
-      {"'out' starts at byte 2"});
-  check_error(
-      [&] {
-        commands.launch(kernel, {buffer, Device::open("reference").allocate(64)}, {2});
-      },
+      [&] { commands.launch(kernel, {buffer, Device::open("reference").allocate(64)}, {2}); },
       {"not on the kernel's device"});
   check_error([&] { buffer.view(60, 5); }, {"do not lie in a buffer of 64"});
   commands.launch(kernel, {buffer, buffer}, {0});

@@ -91,8 +91,7 @@ TEST_CASE("tables, local arrays, vectors and bools") {
     const auto out = map_words(device, {{0, 1, 2}}, [](const std::vector<Expr>& in) {
       Builder& b = in[0].builder();
       const Memory flags = b.local("flags", boolean, 3);
-      b.loop(
-          0, 3, 1, [&](Expr i) { flags.store(i, i == in[0]); }, Unroll::always);
+      b.loop(0, 3, 1, [&](Expr i) { flags.store(i, i == in[0]); }, Unroll::always);
       const Var pair = b.var(
           cast(i32, b.table("small", i8, std::array{-3.0, 100.0, -128.0, 9.0}).load(in[0], 2)));
       pair.set(pair.get() * 2);
@@ -174,11 +173,8 @@ TEST_CASE("a buffer past the binding range runs by address, or is refused") {
     if (device->target().max_buffer_bytes >= 4ULL * kCount) {
       CHECK(run(*device, program, {weight, {0}})[1] == Words{42});
     } else {
-      check_error(
-          [&] {
-            run(*device, program, {weight, {0}});
-          },
-          {"'weight' spans 134217732 bytes", "134217728"}, ErrorKind::unsupported);
+      check_error([&] { run(*device, program, {weight, {0}}); },
+                  {"'weight' spans 134217732 bytes", "134217728"}, ErrorKind::unsupported);
     }
   }
 }

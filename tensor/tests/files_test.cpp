@@ -97,11 +97,8 @@ TEST_CASE("what a file cannot hold is an error that leaves the old file whole") 
   check_error([&] { write_tensors(path, {named("q4_0[32]")}); },
               {"cannot hold q4_0", ".safetensors"});
   check_error([&] { write_tensors(path, {named("bf16[2]")}); }, {"cannot hold bf16"});
-  check_error(
-      [&] {
-        write_tensors(path, {named("f32[1]"), named("f32[1]")});
-      },
-      {"one tensor, not 2"});
+  check_error([&] { write_tensors(path, {named("f32[1]"), named("f32[1]")}); },
+              {"one tensor, not 2"});
   check_error([&] { write_tensors(folder.path() / "y.txt", {named("f32[1]")}); },
               {".npy or .safetensors"});
   check_error([&] { write_tensors(folder.path() / "no" / "y.npy", {named("f32[1]")}); },

@@ -125,9 +125,7 @@ class FlashLoop {
   Source query_rows() const {
     return q_.view(
         {{row_count_}, q_.extent(3)},
-        [this](const Coords& at) {
-          return Coords{batch_, head_of(at[0]), query_of(at[0]), at[1]};
-        },
+        [this](const Coords& at) { return Coords{batch_, head_of(at[0]), query_of(at[0]), at[1]}; },
         true);
   }
 
@@ -135,10 +133,7 @@ class FlashLoop {
   Source live_keys(const Source& cache) const {
     return cache.view(
         {{key_count_}, cache.extent(3)},
-        [this](const Coords& at) {
-          return Coords{batch_, kv_head_, at[0], at[1]};
-        },
-        true);
+        [this](const Coords& at) { return Coords{batch_, kv_head_, at[0], at[1]}; }, true);
   }
 
   /// Tiles that no row of the workgroup sees are skipped, and the rest are shared among the splits.
