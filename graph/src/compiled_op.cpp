@@ -13,6 +13,13 @@ namespace {
 
 using namespace detail;
 
+/// The bytes from a plane's first element to its last.
+Buffer spanned_by(const Tensor::PlaneView& plane) {
+  const View& view = plane.view;
+  const uint64_t size = size_of(view.type);
+  return view.count() == 0 ? Buffer() : plane.buffer.view(view.offset * size, view.extent() * size);
+}
+
 /// What one call's tensors give its kernels.
 struct Arguments {
   Named<int64_t> values;  ///< Named dimensions and strides.
@@ -42,12 +49,10 @@ struct Arguments {
 
   void add_plane(const std::string& name, const Tensor::PlaneView& plane) {
     const View& view = plane.view;
-    const uint64_t size = size_of(view.type);
-    if (view.extent() * size > UINT32_MAX)
+    const uint64_t bytes = (buffers[name] = spanned_by(plane)).size();
+    if (bytes > UINT32_MAX)
       fail(ErrorKind::unsupported, "'{}' spans {} bytes, and an operand spans less than 4 GiB",
-           name, view.extent() * size);
-    buffers[name] =
-        view.count() == 0 ? Buffer() : plane.buffer.view(view.offset * size, view.extent() * size);
+           name, bytes);
     if (const PlaneLayout layout = PlaneLayout::of(plane); layout != PlaneLayout{})
       layouts[name] = layout;
     for (size_t axis = 0; axis < view.shape.size(); ++axis)
@@ -82,10 +87,7 @@ std::vector<Dim> named_dims(const OpCall& call) {
 /// Views with gaps may interleave without sharing an element, so only dense ones are compared.
 bool share_elements(const Tensor& a, const Tensor& b) {
   const auto dense = [](const Tensor::PlaneView& plane) {
-    const uint64_t size = size_of(plane.view.type);
-    return plane.view.is_contiguous() && plane.view.count() > 0
-               ? plane.buffer.view(plane.view.offset * size, plane.view.count() * size)
-               : Buffer();
+    return plane.view.is_contiguous() ? spanned_by(plane) : Buffer();
   };
   return std::ranges::any_of(a.planes(), [&](const auto& x) {
     return std::ranges::any_of(b.planes(),

@@ -87,15 +87,15 @@ class ReferenceBackend final : public Backend {
 
   std::shared_ptr<Allocation> allocate(uint64_t bytes) override {
     constexpr uint64_t kMaxBytes = uint64_t{1} << 32;
-    if (bytes <= kMaxBytes) {
-      try {
-        return std::make_shared<HostAllocation>(bytes);
-      } catch (const std::bad_alloc&) {
-        fail(ErrorKind::out_of_memory, "the host has no room for a buffer of {} bytes", bytes);
-      }
+    if (bytes > kMaxBytes) {
+      fail(ErrorKind::out_of_memory, "the reference device holds buffers of up to {} bytes, not {}",
+           kMaxBytes, bytes);
     }
-    fail(ErrorKind::out_of_memory, "the reference device holds buffers of up to {} bytes, not {}",
-         kMaxBytes, bytes);
+    try {
+      return std::make_shared<HostAllocation>(bytes);
+    } catch (const std::bad_alloc&) {
+      fail(ErrorKind::out_of_memory, "the host has no room for a buffer of {} bytes", bytes);
+    }
   }
 
   void write(const std::shared_ptr<Allocation>& to, uint64_t offset,

@@ -9,7 +9,7 @@
 
 // clang-format off
 #define HEDDLE_VULKAN_GLOBAL_FUNCTIONS(X) \
-  X(CreateInstance) X(EnumerateInstanceLayerProperties) X(EnumerateInstanceExtensionProperties)
+  X(CreateInstance) X(EnumerateInstanceLayerProperties)
 
 #define HEDDLE_VULKAN_INSTANCE_FUNCTIONS(X) \
   X(DestroyInstance) X(EnumeratePhysicalDevices) X(GetPhysicalDeviceProperties) \
