@@ -21,3 +21,7 @@ dependencies:
   - mesa-lavapipe=26.2
   # Older drivers and tools refuse the PTX of a newer NVRTC.
   - cuda-nvrtc=13.0
+  - cuda-nvdisasm=13.0
+  # Tests only: NVIDIA's own header to check the driver's declarations against, and its stub.
+  - cuda-cudart-dev=13.0
+  - cuda-driver-dev=13.0

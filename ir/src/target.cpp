@@ -24,9 +24,8 @@ Target discrete(std::string_view name, uint32_t compute_units, uint32_t workgrou
   return target;
 }
 
-/// 48 KiB is the shared memory that a kernel gets without asking the driver for more.
-Target cuda(std::string_view arch, uint32_t compute_units) {
-  Target target = discrete(arch, compute_units, 48 << 10);
+Target cuda(std::string_view arch, uint32_t compute_units, uint32_t workgroup_kib) {
+  Target target = discrete(arch, compute_units, workgroup_kib << 10);
   target.api = Api::cuda;
   target.cuda_arch = arch;
   target.max_grid[0] = 0x7fffffff;
@@ -43,12 +42,12 @@ std::span<const Target> known_targets() {
       discrete("rdna2", 72, 64 << 10),
       discrete("rdna3", 96, 64 << 10),
       discrete("nvidia-vulkan", 82, 48 << 10),
-      cuda("sm_75", 40),
-      cuda("sm_80", 108),
-      cuda("sm_86", 82),
-      cuda("sm_89", 128),
-      cuda("sm_90a", 132),
-      cuda("sm_120", 170),
+      cuda("sm_75", 40, 64),
+      cuda("sm_80", 108, 163),
+      cuda("sm_86", 82, 99),
+      cuda("sm_89", 128, 99),
+      cuda("sm_90a", 132, 227),
+      cuda("sm_120", 170, 99),
   };
   return targets;
 }

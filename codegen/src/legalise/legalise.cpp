@@ -48,6 +48,9 @@ void check_limits(LegalProgram& legal) {
   check((target.device_addresses ? 8 * buffers : 0) + 4 * program.params.size(),
         target.max_parameter_bytes, "bytes of parameters");
   legal.workgroup_bytes = uint32_t(workgroup_bytes);
+  constexpr uint32_t kMostStatic = 48 << 10;
+  if (target.api == Api::cuda && workgroup_bytes > kMostStatic)
+    legal.dynamic_workgroup_bytes = legal.workgroup_bytes;
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 // The code includes no header, because NVRTC cannot find the toolkit's by itself.
 #include <algorithm>
+#include <utility>
 
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/ir/detail/op_table.hpp"
@@ -36,7 +37,9 @@ class Cuda final : public Dialect {
     if (uses(Opcode::unpack_f16)) text += kUnpackF16;
     if (uses(Opcode::pack_f16)) text += kPackF16;
     std::vector<std::string> arguments;
-    std::string arrays;
+    std::string arrays =
+        is_dynamic() ? "  extern __shared__ __align__(16) uchar workgroup_memory[];\n" : "";
+    uint32_t workgroup_offset = 0;
     for (size_t i = 0; i < program_.buffers.size(); ++i) {
       const BufferDecl& buffer = program_.buffers[i];
       switch (buffer.space) {
@@ -46,9 +49,7 @@ class Cuda final : public Dialect {
               "{}{}* {}{}", qualifier(buffer), element_type(buffer.type),
               buffer.access == Access::read_write ? "" : "__restrict__ ", names_.buffers[i]));
           break;
-        case Space::workgroup:
-          arrays += fmt::format("  __shared__ __align__(16) {}\n", array_declaration(i));
-          break;
+        case Space::workgroup: arrays += workgroup_array(i, workgroup_offset); break;
         case Space::local: arrays += fmt::format("  {}\n", array_declaration(i)); break;
         case Space::table:
           text += fmt::format("\nstatic __device__ const {}\n", array_declaration(i));
@@ -116,6 +117,19 @@ class Cuda final : public Dialect {
   std::string_view print_function() const override { return "printf"; }
 
  private:
+  bool is_dynamic() const { return legal_.dynamic_workgroup_bytes != 0; }
+
+  /// Also moves `offset` past the array.
+  std::string workgroup_array(size_t index, uint32_t& offset) const {
+    if (!is_dynamic())
+      return fmt::format("  __shared__ __align__(16) {}\n", array_declaration(index));
+    const BufferDecl& buffer = program_.buffers[index];
+    const uint32_t bytes = program_.nodes[buffer.count].immediates[0] * size_of(buffer.type);
+    return fmt::format("  {0}* const {1} = ({0}*)(workgroup_memory + {2});\n",
+                       type_name(buffer.type), names_.buffers[index],
+                       std::exchange(offset, offset + (bytes + 15) / 16 * 16));
+  }
+
   bool uses(Opcode op) const { return std::ranges::count(program_.nodes, op, &Node::op) != 0; }
   static std::string_view qualifier(const BufferDecl& buffer) {
     return buffer.access == Access::read ? "const " : "";

@@ -30,6 +30,8 @@ struct LegalProgram {
   Target target;
   std::vector<ImplicitParam> implicit_params;
   uint32_t workgroup_bytes = 0;
+  /// What a CUDA launch must ask for: all of that once it passes 48 KiB, and otherwise 0.
+  uint32_t dynamic_workgroup_bytes = 0;
   /// It must run with full subgroups of `target.subgroup_size`.
   bool uses_subgroups = false;
   /// What the target lacks and the program had to spell out, in words.
