@@ -1,0 +1,11 @@
+#pragma once
+
+#include "heddle/runtime/detail/cuda_driver.hpp"
+#include "heddle/runtime/device.hpp"
+
+namespace heddle::detail {
+
+/// Waits for a `cuda-sim` device, and gives what its kernels have done since the last call.
+HeddleSimCounters take_simulator_counts(const Device& device);
+
+}  // namespace heddle::detail
