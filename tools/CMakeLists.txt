@@ -1,6 +1,6 @@
 find_package(CLI11 REQUIRED)
 
-file(GLOB sources CONFIGURE_DEPENDS src/*.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
 heddle_executable(heddle_command ${sources})
 # CMake leaves folders inside the source tree, such as .deps, out of an installed search path.
 set_target_properties(heddle_command PROPERTIES

@@ -37,6 +37,7 @@ int devices_command(const Options& options);
 int ops_command(const Options& options);
 int formats_command(const Options& options);
 int emit_command(const Options& options);
+int inspect_command(const Options& options);
 int run_command(const Options& options);
 int conform_command(const Options& options);
 int bench_command(const Options& options);

@@ -43,13 +43,10 @@ const Form& find_form(std::string_view name) {
 }
 
 Target choose_target(const std::string& name, const Form& form) {
-  const std::string_view kind = detail::split(name, ':')[0];
-  const bool is_device =
-      kind == "vulkan" || kind == "reference" || kind == "cuda" || kind == "cuda-sim";
-  Target target = is_device ? Device::open(name).target()
-                            : find_target(!name.empty()           ? name
-                                          : form.api == Api::cuda ? "sm_80"
-                                                                  : "portable");
+  Target target = is_device_id(name) ? Device::open(name).target()
+                                     : find_target(!name.empty()           ? name
+                                                   : form.api == Api::cuda ? "sm_80"
+                                                                           : "portable");
   if (form.api && form.api != target.api) {
     std::vector<std::string> fitting;
     for (const Target& known : known_targets()) {
@@ -78,8 +75,7 @@ std::string translate(const Program& program, const Target& target, const Form& 
 
 std::vector<Program> programs_of(const Options& options, const Target& target) {
   if (is_program_file(options.subject)) {
-    if (!options.inputs.empty() || !options.conversions.empty() || !options.settings.empty() ||
-        !options.schedule.empty()) {
+    if (has_operand_options(options)) {
       reject("a program is emitted as it stands, so --in, --as, --set and --schedule do not apply");
     }
     return {read_program(options.subject)};

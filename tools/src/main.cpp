@@ -40,6 +40,13 @@ class CommandLine {
     emit.add_flag("--legalised", options_.legalised,
                   "With --to ir: the program as lowered for the target");
 
+    CLI::App& inspect =
+        add("inspect", inspect_command,
+            "Show a subject's schedule, registers, spills, occupancy and instructions",
+            "heddle inspect nn.linear --in 'x=f16[512,8192]' --in 'w=q4_0[8192,8192]' --for sm_80");
+    add_subject(inspect);
+    inspect.add_option("--for", options_.target, "A target or a device. By default portable");
+
     CLI::App& run = add("run", run_command, "Run a subject",
                         "heddle run nn.linear --in 'x=f32[1,576]' --in w=w.npy --as w=q4_0 "
                         "--check\nheddle run nn.softmax --in x=logits.npy --out y=weights.npy");

@@ -39,6 +39,16 @@ std::optional<Schedule> schedule_of(const Options& options) {
   return options.schedule.empty() ? std::nullopt : std::optional(parse_schedule(options.schedule));
 }
 
+bool has_operand_options(const Options& options) {
+  return !options.inputs.empty() || !options.conversions.empty() || !options.settings.empty() ||
+         !options.schedule.empty();
+}
+
+bool is_device_id(std::string_view name) {
+  const std::string_view kind = detail::split(name, ':')[0];
+  return kind == "vulkan" || kind == "reference" || kind == "cuda" || kind == "cuda-sim";
+}
+
 Subject::Subject(const Options& options) : schedule(schedule_of(options)), seed_(options.seed) {
   std::optional<Program> program;
   if (is_program_file(options.subject)) program = read_program(options.subject);

@@ -50,5 +50,9 @@ Named<TensorType> declared_inputs(const Program& program, const Attributes& attr
 std::pair<std::string, std::string> split_assignment(std::string_view option,
                                                      std::string_view argument);
 std::optional<Schedule> schedule_of(const Options& options);
+/// Whether any of `--in`, `--as`, `--set` and `--schedule` is given.
+bool has_operand_options(const Options& options);
+/// Whether the value of `--for` names a device, and not a target.
+bool is_device_id(std::string_view name);
 
 }  // namespace heddle::tools

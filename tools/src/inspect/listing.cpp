@@ -1,0 +1,166 @@
+#include "listing.hpp"
+
+#include <algorithm>
+#include <array>
+#include <map>
+
+#include "heddle/ir/detail/strings.hpp"
+
+namespace heddle::tools {
+namespace {
+
+using detail::trim;
+using Prefixes = std::vector<std::string_view>;
+constexpr size_t kNone = std::string_view::npos;
+
+/// How the forms of each sort of instruction begin.
+struct Vocabulary {
+  std::string_view name;
+  Prefixes matrix, arithmetic, global_loads, branches, ends;
+};
+
+const Vocabulary& vocabulary(Isa isa) {
+  static const std::array<Vocabulary, 4> all = {{
+      {"SASS",
+       {"HMMA", "IMMA", "QMMA", "HGMMA", "IGMMA", "QGMMA"},
+       {"FFMA", "FMUL", "FADD", "FMNMX", "HFMA2", "HMUL2", "HADD2", "MUFU", "IDP", "IMAD"},
+       {"LDG.", "LDGSTS", "UTMALDG", "UBLKCP"},
+       {"BRA", "BRX", "CALL"},
+       {"EXIT", "RET"}},
+      {"PTX",
+       {"mma.", "wgmma.mma_async"},
+       {"fma.", "mul.", "mad.", "add.f", "sub.f", "max.f", "ex2.", "dp4a."},
+       {"ld.global", "cp.async.c", "cp.async.bulk"},
+       {"bra"},
+       {"ret", "exit"}},
+      {"RDNA",
+       {"v_wmma"},
+       {"v_fma", "v_mul", "v_mad", "v_add_f", "v_sub_f", "v_max_f", "v_exp", "v_pk_", "v_dot",
+        "v_dual"},
+       {"global_load", "buffer_load"},
+       {"s_branch", "s_cbranch"},
+       {"s_endpgm"}},
+      {"SPIR-V",
+       {"OpCooperativeMatrixMulAdd"},
+       {"OpExtInst", "OpFMul", "OpFAdd", "OpFSub", "OpIMul", "OpSDot", "OpUDot", "OpSUDot"},
+       {"OpConvertUToPtr"},
+       {"OpBranch", "OpSwitch"},
+       {"OpReturn", "OpUnreachable"}},
+  }};
+  return all[size_t(isa)];
+}
+
+bool begins_with_any(std::string_view form, const Prefixes& prefixes) {
+  return std::ranges::any_of(prefixes, [&](auto prefix) { return form.starts_with(prefix); });
+}
+
+std::string_view take_word(std::string_view& text) {
+  const std::string_view word = text.substr(0, text.find_first_of(" \t"));
+  text = trim(text.substr(word.size()));
+  return word;
+}
+
+/// One line: a label, an instruction, or neither.
+struct Line {
+  std::string_view label, form, operands;
+  bool may_go_on = false;  ///< To the next instruction, even if it is a branch or an end.
+};
+
+Line read_nvidia(std::string_view text) {
+  if (text.ends_with(':')) return {.label = text.substr(0, text.size() - 1)};
+  const size_t end = text.find(';');
+  if (end == kNone) return {};
+  text = trim(text.substr(0, end));
+  // SASS starts with an address in a comment, and inline PTX may open a scope.
+  if (text.starts_with("/*")) take_word(text);
+  if (text.starts_with('{')) text = trim(text.substr(1));
+  const bool is_guarded = text.starts_with('@');
+  if (is_guarded) take_word(text);
+  const std::string_view form = take_word(text);
+  if (form.empty() || !detail::is_identifier_character(form[0])) return {};
+  // This one leads to a copy of the code for a warp that has diverged, which is not the usual way.
+  if (form.starts_with("BRA.DIV")) return {.form = form, .may_go_on = true};
+  const bool has_predicate = form.starts_with("BRA") && text.find(',') != kNone;
+  // ptxas also leaves loops by a call, to a local label, which never returns.
+  const bool returns = form.starts_with("CALL") && text.find("(.L") == kNone;
+  return {.form = form, .operands = text, .may_go_on = is_guarded || has_predicate || returns};
+}
+
+Line read_rdna(std::string_view text) {
+  text = trim(text.substr(0, text.find(';')));
+  if (text.ends_with(':')) return {.label = text.substr(0, text.size() - 1)};
+  const std::string_view form = take_word(text);
+  if (form.find('_') == kNone || form == "s_code_end") return {};
+  return {.form = form, .operands = text, .may_go_on = form.starts_with("s_cbranch")};
+}
+
+Line read_spirv(std::string_view text) {
+  std::string_view result;
+  if (text.starts_with('%')) {
+    result = take_word(text);
+    take_word(text);
+  }
+  const std::string_view form = take_word(text);
+  if (form == "OpLabel") return {.label = result};
+  if (form.ends_with("Merge") || form == "OpFunction" || form == "OpFunctionEnd") return {};
+  return {.form = form, .operands = text};
+}
+
+/// The part of the text that holds code, where declarations could be taken for it.
+std::string_view code_of(Isa isa, std::string_view text) {
+  const size_t start = isa == Isa::spirv ? text.find("OpFunction ")
+                       : isa == Isa::ptx ? text.find(".entry ")
+                                         : 0;
+  return start == kNone ? std::string_view() : text.substr(start);
+}
+
+Instruction::Kind kind_of(std::string_view form, const Vocabulary& words) {
+  using enum Instruction::Kind;
+  if (begins_with_any(form, words.matrix)) return matrix;
+  if (begins_with_any(form, words.arithmetic)) return arithmetic;
+  return begins_with_any(form, words.global_loads) ? global_load : other;
+}
+
+using Labels = std::map<std::string_view, size_t>;
+
+std::vector<size_t> places_named(std::string_view operands, const Labels& labels) {
+  std::vector<size_t> places;
+  while (!operands.empty()) {
+    const std::string_view word = operands.substr(0, operands.find_first_of(" \t,()\""));
+    if (labels.contains(word)) places.push_back(labels.at(word));
+    operands.remove_prefix(std::min(word.size() + 1, operands.size()));
+  }
+  return places;
+}
+
+}  // namespace
+
+std::string_view to_string(Isa isa) { return vocabulary(isa).name; }
+
+Listing parse_listing(Isa isa, std::string_view text) {
+  const auto read = isa == Isa::spirv ? read_spirv : isa == Isa::rdna ? read_rdna : read_nvidia;
+  std::vector<Line> lines;
+  Labels labels;
+  for (const std::string_view raw : detail::split(code_of(isa, text), '\n')) {
+    const Line line = read(trim(raw.substr(0, raw.find("//"))));
+    if (!line.label.empty()) labels[line.label] = lines.size();
+    if (!line.form.empty()) lines.push_back(line);
+  }
+  while (!lines.empty() && lines.back().form == "NOP") lines.pop_back();  // Padding.
+
+  const Vocabulary& words = vocabulary(isa);
+  Listing listing{isa};
+  for (const Line& line : lines) {
+    const bool branches = begins_with_any(line.form, words.branches);
+    std::vector<size_t> successors;
+    if (branches) successors = places_named(line.operands, labels);
+    if (line.may_go_on || !(branches || begins_with_any(line.form, words.ends)))
+      successors.push_back(listing.instructions.size() + 1);
+    std::erase_if(successors, [&](size_t place) { return place >= lines.size(); });
+    listing.instructions.push_back(
+        {std::string(line.form), kind_of(line.form, words), std::move(successors)});
+  }
+  return listing;
+}
+
+}  // namespace heddle::tools

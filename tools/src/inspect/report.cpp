@@ -1,0 +1,188 @@
+#include "report.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <map>
+#include <numeric>
+
+#include "heddle/ir/detail/strings.hpp"
+#include "loops.hpp"
+
+namespace heddle::tools {
+namespace {
+
+using Rows = std::vector<std::vector<std::string>>;
+
+template <class Value>
+Json or_null(const std::optional<Value>& value) {
+  return value ? Json(*value) : Json();
+}
+
+/// The most frequent first.
+Json histogram(const Listing& listing, const Places& places, bool with_modifiers) {
+  std::map<std::string, size_t> counts;
+  for (const size_t place : places) {
+    const Instruction& instruction = listing.instructions[place];
+    ++counts[with_modifiers ? instruction.form : instruction.opcode()];
+  }
+  std::multimap<size_t, std::string, std::greater<>> ranked;
+  for (const auto& [name, times] : counts) ranked.emplace(times, name);
+  Json mix = Json::object();
+  for (const auto& [times, name] : ranked) mix[name] = times;
+  return mix;
+}
+
+Json totals(const Listing& listing, const Places& places) {
+  return {{"instructions", places.size()},
+          {"matrix_instructions", count(listing, places, Instruction::Kind::matrix)}};
+}
+
+Json mix(const Listing& listing, const Places& places) {
+  Json all = totals(listing, places);
+  all["opcodes"] = histogram(listing, places, false);
+  all["forms"] = histogram(listing, places, true);
+  return all;
+}
+
+Json describe_code(const Listing& listing) {
+  Places everything(listing.instructions.size());
+  std::iota(everything.begin(), everything.end(), 0);
+  Json code = {{"isa", to_string(listing.isa)}};
+  code.update(mix(listing, everything));
+
+  const std::vector<Loop> loops = find_loops(listing);
+  const std::optional<size_t> main = find_main_loop(listing, loops);
+  code["loops"] = Json::array();
+  for (size_t i = 0; i < loops.size(); ++i) {
+    Json loop = totals(listing, loops[i].body);
+    loop["depth"] = loops[i].depth;
+    loop["is_main"] = i == main;
+    code["loops"].push_back(loop);
+  }
+  code["main_loop"] = nullptr;
+  if (!main) return code;
+  const Places& body = loops[*main].body;
+  const size_t matrix = count(listing, body, Instruction::Kind::matrix);
+  Json loop = mix(listing, body);
+  loop["instructions_per_matrix_instruction"] =
+      matrix == 0 ? Json() : Json(double(body.size()) / double(matrix));
+  loop["inner_loops"] = std::ranges::count(loops, main, &Loop::parent);
+  code["main_loop"] = loop;
+  return code;
+}
+
+Json describe(const Occupancy& occupancy) {
+  return {{"fraction", double(occupancy.subgroups) / occupancy.max_subgroups},
+          {"unit", occupancy.unit},
+          {"subgroups", occupancy.subgroups},
+          {"max_subgroups", occupancy.max_subgroups},
+          {"workgroups", or_null(occupancy.workgroups)},
+          {"limited_by", occupancy.limited_by}};
+}
+
+std::string text(const Json& value, std::string_view unit = "") {
+  if (value.is_null()) return "not known";
+  return (value.is_string() ? value.get<std::string>() : value.dump()).append(unit);
+}
+
+/// Adds `NAME VALUE, …` in as many rows as it takes.
+void add_figures(Rows& rows, std::string heading, const Json& figures) {
+  constexpr size_t kWidth = 80;
+  std::string line;
+  for (const auto& figure : figures.items()) {
+    const std::string item = fmt::format("{} {}", figure.key(), text(figure.value()));
+    if (!line.empty() && line.size() + item.size() > kWidth)
+      rows.push_back({std::exchange(heading, ""), std::exchange(line, "") + ","});
+    line += (line.empty() ? "" : ", ") + item;
+  }
+  if (!line.empty()) rows.push_back({heading, line});
+}
+
+std::string occupancy_text(const Json& occupancy) {
+  if (occupancy.is_null()) return text(occupancy);
+  std::string line = fmt::format(
+      "{:.0f}%: {} of {} subgroups on one {}", 100 * occupancy["fraction"].get<double>(),
+      text(occupancy["subgroups"]), text(occupancy["max_subgroups"]), text(occupancy["unit"]));
+  if (const Json& groups = occupancy["workgroups"]; !groups.is_null())
+    line += ", in " + text(groups, groups == 1 ? " workgroup" : " workgroups");
+  if (!occupancy["limited_by"].empty())
+    line += ", limited by " + detail::join(occupancy["limited_by"], " and ");
+  std::ranges::replace(line, '_', ' ');
+  return line;
+}
+
+std::string totals_text(const Json& code) {
+  const size_t all = code["instructions"];
+  const size_t matrix = code["matrix_instructions"];
+  if (matrix == 0) return fmt::format("{} instructions", all);
+  return fmt::format("{} instructions, {:.2f} for each of {} matrix instructions", all,
+                     double(all) / double(matrix), matrix);
+}
+
+void add_code(Rows& rows, const Json& kernel) {
+  rows.push_back({"  " + text(kernel["isa"]), totals_text(kernel)});
+  add_figures(rows, "", kernel["opcodes"]);
+  if (const Json& main = kernel["main_loop"]; !main.is_null()) {
+    rows.push_back(
+        {"  main loop",
+         totals_text(main) + (main["inner_loops"] == 0 ? "" : ", with inner loops counted once")});
+    add_figures(rows, "", main["forms"]);
+  }
+  if (kernel["loops"].size() == 1 && !kernel["main_loop"].is_null()) return;
+  std::string heading = "  loops";
+  for (const Json& loop : kernel["loops"]) {
+    rows.push_back({std::exchange(heading, ""), std::string(2 * loop["depth"].get<size_t>(), ' ') +
+                                                    totals_text(loop) +
+                                                    (loop["is_main"] == true ? " (main)" : "")});
+  }
+}
+
+void print_kernel(const Json& kernel) {
+  fmt::print("\n{}\n", text(kernel["name"]));
+  Rows rows = {{"  workgroup", text(kernel["invocations"], " invocations")},
+               {"  registers", text(kernel["registers"])},
+               {"  spills", text(kernel["spill_bytes"], " bytes")},
+               {"  local", text(kernel["local_bytes"], " bytes")},
+               {"  shared", text(kernel["shared_bytes"], " bytes")},
+               {"  occupancy", occupancy_text(kernel["occupancy"])},
+               {"  emulated",
+                kernel["emulated"].empty() ? "nothing" : detail::join(kernel["emulated"], "; ")}};
+  // What ptxas says is all in the rows above.
+  if (kernel["isa"] != "SASS" && kernel["isa"] != "PTX")
+    add_figures(rows, "  driver", kernel["statistics"]);
+  add_code(rows, kernel);
+  print_table(rows);
+}
+
+}  // namespace
+
+Json describe_kernel(const LegalProgram& legal, const KernelFacts& facts) {
+  Json kernel = {{"name", legal.program.name},
+                 {"invocations", legal.program.workgroup.size()},
+                 {"registers", or_null(facts.registers)},
+                 {"spill_bytes", or_null(facts.spill_bytes)},
+                 {"local_bytes", or_null(facts.local_bytes)},
+                 {"shared_bytes", facts.shared_bytes},
+                 {"occupancy", facts.occupancy ? describe(*facts.occupancy) : Json()},
+                 {"emulated", legal.emulated},
+                 {"statistics", Json::object()}};
+  for (const auto& [name, value] : facts.statistics) {
+    const bool is_whole = value >= 0 && value < 0x1p53 && value == double(uint64_t(value));
+    kernel["statistics"][name] = is_whole ? Json(uint64_t(value)) : Json(value);
+  }
+  kernel.update(describe_code(facts.listing));
+  return kernel;
+}
+
+void print_report(const Json& report) {
+  fmt::print("{}\n", text(report["signature"]));
+  Rows rows = {{"  target", text(report["target"])},
+               {"  compiler", text(report["compiler"])},
+               {"  schedule", text(report["schedule"])}};
+  for (const Json& note : report["notes"]) rows.push_back({"  note", text(note)});
+  print_table(rows);
+  for (const Json& kernel : report["kernels"]) print_kernel(kernel);
+}
+
+}  // namespace heddle::tools
