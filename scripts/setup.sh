@@ -17,6 +17,7 @@ environment() {
     prepend VK_ADD_DRIVER_FILES "$prefix/share/vulkan/icd.d/lvp_icd.$(uname -m).json"
     prepend VK_ADD_LAYER_PATH "$prefix/share/vulkan/explicit_layer.d"
   fi
+  printf 'export HEDDLE_RADV_DIR=%q\n' "$root/.deps/radv"
   prepend PATH "$root/build/bin"
 }
 
@@ -53,10 +54,23 @@ install_system() {
     apt-get install -qq --yes --no-install-recommends "${missing[@]}" >&2
 }
 
+# Only `heddle inspect` wants RADV, so this is tried once and may fail.
+setup_radv() {
+  local folder=$root/.deps/radv
+  [[ ! -f $folder/.tried ]] && command -v apt-get >/dev/null || return 0
+  echo "Unpacking RADV into .deps/radv" >&2
+  mkdir -p "$folder"
+  scripts/unpack_radv.sh "$folder" >"$folder/.log" 2>&1 ||
+    echo "That failed (see .deps/radv/.log), so heddle inspect may lack AMD's figures." \
+      "Remove the folder to try again." >&2
+  touch "$folder/.tried"
+}
+
 setup() {
   command -v "${CXX:-c++}" >/dev/null || install_system g++
   if [[ -n $conda ]]; then
     install_conda environment.yml .deps/env
+    setup_radv
   elif [[ ! -d .deps/env ]]; then
     install_system cmake ninja-build pkg-config ccache catch2 libcli11-dev libfmt-dev \
       nlohmann-json3-dev libxxhash-dev libshaderc-dev spirv-tools libvulkan-dev \

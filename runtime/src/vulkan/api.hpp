@@ -31,7 +31,8 @@
   X(CreateCommandPool) X(DestroyCommandPool) X(AllocateCommandBuffers) X(FreeCommandBuffers) \
   X(BeginCommandBuffer) X(EndCommandBuffer) X(CmdBindPipeline) X(CmdBindDescriptorSets) \
   X(CmdPushConstants) X(CmdDispatch) X(CmdPipelineBarrier) X(CmdCopyBuffer) \
-  X(CmdResetQueryPool) X(CmdWriteTimestamp)
+  X(CmdResetQueryPool) X(CmdWriteTimestamp) X(GetPipelineExecutablePropertiesKHR) \
+  X(GetPipelineExecutableStatisticsKHR) X(GetPipelineExecutableInternalRepresentationsKHR)
 // clang-format on
 
 namespace heddle::detail {

@@ -2,10 +2,10 @@
 
 namespace heddle::detail {
 
-Context::Context(std::shared_ptr<Instance> owner, Capabilities offered)
+Context::Context(std::shared_ptr<Instance> owner, Capabilities offered, const VulkanApi& functions)
     : instance(std::move(owner)),
       capabilities(std::move(offered)),
-      api(instance->api()),
+      api(functions),
       device(capabilities.create_device(api)) {
 #define HEDDLE_LOAD(name) \
   api.name = reinterpret_cast<PFN_vk##name>(api.GetDeviceProcAddr(device, "vk" #name));

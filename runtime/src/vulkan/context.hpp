@@ -11,7 +11,9 @@ namespace heddle::detail {
 
 /// A logical device. Every object made on it holds it, so it is the last to go.
 struct Context {
-  Context(std::shared_ptr<Instance> instance, Capabilities capabilities);
+  /// `functions` is the instance's table, or one that wraps it.
+  Context(std::shared_ptr<Instance> instance, Capabilities capabilities,
+          const VulkanApi& functions);
   Context(const Context&) = delete;
   Context& operator=(const Context&) = delete;
   ~Context() { api.DestroyDevice(device, nullptr); }

@@ -105,7 +105,8 @@ Device open_one(const std::shared_ptr<Instance>& instance, size_t index, bool po
     fail(ErrorKind::device, "{} ({}) cannot be used: {}", info.id, info.description, why);
   };
   if (!info.problem.empty()) refuse(info.problem);
-  auto backend = std::make_unique<VulkanBackend>(std::make_shared<Context>(instance, capabilities));
+  auto backend = std::make_unique<VulkanBackend>(
+      std::make_shared<Context>(instance, capabilities, instance->api()));
   backend->info = info;
   Target& target = backend->target;
   Device device = Internals::device(std::move(backend), options);

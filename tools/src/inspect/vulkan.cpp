@@ -1,14 +1,102 @@
+// Figures from a Vulkan driver where there is one that gives them, and otherwise from the SPIR-V.
+#include <fmt/format.h>
+
+#include <algorithm>
+
 #include "compiler.hpp"
+#include "heddle/ir/detail/strings.hpp"
+#include "radv.hpp"
 
 namespace heddle::tools {
+namespace {
 
-Compiler vulkan_compiler(const Target& target, const std::string&, Notes& notes) {
-  notes.emplace_back("registers, spills and occupancy are for a driver to decide");
+using detail::DriverCompiler;
+using detail::PipelineFacts;
+
+Listing spirv_of(const LegalProgram& legal) {
+  return parse_listing(Isa::spirv, disassemble_spirv(compile_glsl(to_source(legal))));
+}
+
+Compiler without_driver(const Target& target) {
   return {"shaderc", target, [](const LegalProgram& legal, Notes&) {
-            const std::string text = disassemble_spirv(compile_glsl(to_source(legal)));
-            return KernelFacts{.shared_bytes = legal.workgroup_bytes,
-                               .listing = parse_listing(Isa::spirv, text)};
+            return KernelFacts{.shared_bytes = legal.workgroup_bytes, .listing = spirv_of(legal)};
           }};
+}
+
+std::optional<uint32_t> statistic(const PipelineFacts& pipeline, std::string_view name) {
+  for (const auto& [key, value] : pipeline.statistics) {
+    if (key == name) return uint32_t(value);
+  }
+  return std::nullopt;
+}
+
+void take_radv_figures(const PipelineFacts& pipeline, KernelFacts& facts) {
+  facts.registers = statistic(pipeline, "VGPRs");
+  facts.shared_bytes = statistic(pipeline, "LDS size").value_or(facts.shared_bytes);
+  const auto vector_spills = statistic(pipeline, "Spilled VGPRs");
+  const auto scalar_spills = statistic(pipeline, "Spilled SGPRs");
+  if (vector_spills && scalar_spills) facts.spill_bytes = 4 * (*vector_spills + *scalar_spills);
+  if (const auto scratch = statistic(pipeline, "Scratch size");
+      scratch && pipeline.subgroup_size != 0)
+    facts.local_bytes = *scratch / pipeline.subgroup_size;
+}
+
+KernelFacts examine(const DriverCompiler& driver, const LegalProgram& legal, Notes& notes) {
+  const PipelineFacts pipeline = driver.examine(legal);
+  KernelFacts facts{.shared_bytes = legal.workgroup_bytes, .statistics = pipeline.statistics};
+  facts.statistics.emplace_back("Subgroup size", pipeline.subgroup_size);
+  if (driver.description.find("RADV") != std::string::npos) {
+    take_radv_figures(pipeline, facts);
+    for (const auto& [name, text] : pipeline.texts) {
+      if (name == "Assembly") facts.listing = parse_listing(Isa::rdna, text);
+    }
+  } else {
+    facts.registers = statistic(pipeline, "Register Count");
+    notes.emplace_back("drivers name their figures differently, so look among this one's own");
+  }
+  if (facts.listing.instructions.empty()) {
+    notes.emplace_back("the driver shows no machine code, so the instructions are the SPIR-V's");
+    facts.listing = spirv_of(legal);
+  }
+  return facts;
+}
+
+Compiler with_driver(const Target& target, const DriverCompiler& driver) {
+  return {driver.description, target, [driver](const LegalProgram& legal, Notes& notes) {
+            return examine(driver, legal, notes);
+          }};
+}
+
+Compiler device_compiler(const Target& target, const std::string& device, Notes& notes) {
+  const auto index = size_t(detail::parse_integer(detail::split(device, ':').at(1)).value());
+  const DriverCompiler driver = detail::driver_compilers().at(index);
+  if (driver.examine) return with_driver(target, driver);
+  notes.push_back(fmt::format(
+      "{} lacks VK_KHR_pipeline_executable_properties, so only the SPIR-V is known", device));
+  return without_driver(target);
+}
+
+Compiler radv_compiler(Target target, Notes& notes) {
+  const std::optional<DriverCompiler> radv = open_radv(target.name);
+  if (!radv) {
+    notes.push_back(fmt::format(
+        "RADV is not installed, or cannot stand in for {}, so only the SPIR-V is known. It is in "
+        "mesa-vulkan-drivers, which ./dev unpacks for HEDDLE_RADV_DIR",
+        target.name));
+    return without_driver(target);
+  }
+  return with_driver(target, *radv);
+}
+
+}  // namespace
+
+Compiler vulkan_compiler(const Target& target, const std::string& device, Notes& notes) {
+  if (!device.empty()) return device_compiler(target, device, notes);
+  if (target.name == "rdna2" || target.name == "rdna3") return radv_compiler(target, notes);
+  notes.push_back(fmt::format(
+      "no driver stands in for {}, so only the SPIR-V is known. --for vulkan asks a device's",
+      target.name));
+  return without_driver(target);
 }
 
 }  // namespace heddle::tools
