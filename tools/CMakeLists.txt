@@ -1,7 +1,15 @@
 find_package(CLI11 REQUIRED)
 
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} src/*.cpp)
+# The tests also call these directly.
+set(analysis src/inspect/listing.cpp src/inspect/loops.cpp src/inspect/occupancy.cpp)
+list(REMOVE_ITEM sources ${analysis})
+add_library(heddle_analysis STATIC ${analysis})
+heddle_compile_options(heddle_analysis)
+target_link_libraries(heddle_analysis PRIVATE heddle::ir)
+
 heddle_executable(heddle_command ${sources})
+target_link_libraries(heddle_command PRIVATE heddle_analysis)
 # CMake leaves folders inside the source tree, such as .deps, out of an installed search path.
 set_target_properties(heddle_command PROPERTIES
   OUTPUT_NAME heddle INSTALL_RPATH "${heddle_shaderc_LIBRARY_DIRS}")
@@ -12,7 +20,13 @@ install(TARGETS heddle_command)
 heddle_tests(tools)
 if(TARGET test_tools)
   add_dependencies(test_tools heddle_command)
-  target_link_libraries(test_tools PRIVATE nlohmann_json::nlohmann_json)
+  target_link_libraries(test_tools PRIVATE heddle_analysis nlohmann_json::nlohmann_json)
+  find_path(HEDDLE_CUDA_OCCUPANCY_DIR cuda_occupancy.h PATHS /usr/local/cuda
+            PATH_SUFFIXES include targets/${CMAKE_SYSTEM_PROCESSOR}-linux/include)
+  if(HEDDLE_CUDA_OCCUPANCY_DIR)
+    set_source_files_properties(tests/analysis_test.cpp PROPERTIES
+      COMPILE_OPTIONS "-idirafter;${HEDDLE_CUDA_OCCUPANCY_DIR}")
+  endif()
   target_compile_definitions(test_tools PRIVATE HEDDLE_COMMAND="$<TARGET_FILE:heddle_command>")
 endif()
 

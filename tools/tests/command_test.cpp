@@ -1,55 +1,19 @@
 // The heddle command, run as a user runs it.
-#include <sys/wait.h>
-
-#include <cstdlib>
 #include <nlohmann/json.hpp>
 
 #include "heddle/codegen/codegen.hpp"
 #include "heddle/ir/detail/files.hpp"
 #include "heddle/ops/ops.hpp"
 #include "heddle/tensor/files.hpp"
-#include "testing/support.hpp"
+#include "shell.hpp"
 
 using namespace heddle;
 using nlohmann::json;
+using testing::kNoDriver;
 using testing::occurrences;
+using testing::Shell;
 
 namespace {
-
-class Shell : public testing::TemporaryFolder {
- public:
-  struct Result {
-    int status;
-    std::string out, err;
-  };
-
-  Result heddle(const std::string& arguments, const std::string& environment = "") const {
-    const std::string command = "cd '" + path().string() + "' && " + environment +
-                                " '" HEDDLE_COMMAND "' " + arguments + " >out 2>err";
-    const int status =
-        std::system(command.c_str());  // NOLINT(bugprone-command-processor): as a user would.
-    return {WEXITSTATUS(status), detail::read_file(path() / "out"),
-            detail::read_file(path() / "err")};
-  }
-
-  std::string succeeds(const std::string& arguments, const std::string& environment = "") const {
-    const Result result = heddle(arguments, environment);
-    INFO(arguments << "\n" << result.out << result.err);
-    REQUIRE(result.status == 0);
-    return result.out;
-  }
-
-  void fails(int status, const std::string& arguments, const std::string& message,
-             const std::string& environment = "") const {
-    const Result result = heddle(arguments, environment);
-    INFO(arguments << "\n" << result.out << result.err);
-    CHECK(result.status == status);
-    CHECK(occurrences(result.err, message) > 0);
-  }
-};
-
-constexpr const char* kNoDriver =
-    "VK_DRIVER_FILES=/nonexistent VK_ICD_FILENAMES=/nonexistent VK_ADD_DRIVER_FILES=";
 
 constexpr std::string_view kScale = R"(heddle 1
 program "scale" workgroup(4) {
@@ -74,7 +38,8 @@ TEST_CASE("the lists, as text and as JSON") {
   CHECK(occurrences(shell.succeeds("ops nn.linear"), "nn.linear(x, w, bias?, residual?) -> y") ==
         1);
   CHECK(occurrences(shell.succeeds("devices"), "--for sm_90a") == 1);
-  for (const std::string command : {"devices", "ops", "formats", "emit", "run", "conform", "bench"})
+  for (const std::string command :
+       {"devices", "ops", "formats", "emit", "inspect", "run", "conform", "bench"})
     CHECK(occurrences(shell.succeeds(command + " --help"), "heddle " + command) > 0);
 }
 

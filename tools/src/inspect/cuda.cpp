@@ -91,8 +91,8 @@ KernelFacts examine(const LegalProgram& legal, Notes& notes) {
   if (!facts.registers || !facts.spill_bytes)
     fail(ErrorKind::toolchain, "ptxas did not report registers and spills:\n{}", binary.log);
   facts.shared_bytes = figure("bytes smem").value_or(0) + legal.dynamic_workgroup_bytes;
-  facts.occupancy = cuda_occupancy(legal.target.cuda_arch, legal.program.workgroup.size(),
-                                   *facts.registers, facts.shared_bytes);
+  facts.occupancy = occupancy_on(legal.target.cuda_arch, {legal.program.workgroup.size(),
+                                                          *facts.registers, facts.shared_bytes});
   if (!facts.occupancy)
     notes.push_back(fmt::format("the limits of an {} SM are not known, so neither is occupancy",
                                 legal.target.cuda_arch));

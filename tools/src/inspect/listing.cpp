@@ -68,16 +68,13 @@ struct Line {
 
 Line read_nvidia(std::string_view text) {
   if (text.ends_with(':')) return {.label = text.substr(0, text.size() - 1)};
-  const size_t end = text.find(';');
-  if (end == kNone) return {};
-  text = trim(text.substr(0, end));
   // SASS starts with an address in a comment, and inline PTX may open a scope.
   if (text.starts_with("/*")) take_word(text);
   if (text.starts_with('{')) text = trim(text.substr(1));
   const bool is_guarded = text.starts_with('@');
   if (is_guarded) take_word(text);
   const std::string_view form = take_word(text);
-  if (form.empty() || !detail::is_identifier_character(form[0])) return {};
+  if (form.empty() || !detail::is_identifier_character(form[0]) || form.ends_with(',')) return {};
   // This one leads to a copy of the code for a warp that has diverged, which is not the usual way.
   if (form.starts_with("BRA.DIV")) return {.form = form, .may_go_on = true};
   const bool has_predicate = form.starts_with("BRA") && text.find(',') != kNone;
@@ -87,7 +84,6 @@ Line read_nvidia(std::string_view text) {
 }
 
 Line read_rdna(std::string_view text) {
-  text = trim(text.substr(0, text.find(';')));
   if (text.ends_with(':')) return {.label = text.substr(0, text.size() - 1)};
   const std::string_view form = take_word(text);
   if (form.find('_') == kNone || form == "s_code_end") return {};
@@ -106,12 +102,19 @@ Line read_spirv(std::string_view text) {
   return {.form = form, .operands = text};
 }
 
-/// The part of the text that holds code, where declarations could be taken for it.
-std::string_view code_of(Isa isa, std::string_view text) {
+/// Without comments, or the declarations that come before the code.
+std::vector<std::string_view> statements_of(Isa isa, std::string_view text) {
   const size_t start = isa == Isa::spirv ? text.find("OpFunction ")
                        : isa == Isa::ptx ? text.find(".entry ")
                                          : 0;
-  return start == kNone ? std::string_view() : text.substr(start);
+  std::vector<std::string_view> statements;
+  for (const std::string_view line :
+       detail::split(text.substr(std::min(start, text.size())), '\n')) {
+    const std::vector<std::string_view> parts = detail::split(line.substr(0, line.find("//")), ';');
+    statements.insert(statements.end(), parts.begin(),
+                      isa == Isa::ptx ? parts.end() : parts.begin() + 1);
+  }
+  return statements;
 }
 
 Instruction::Kind kind_of(std::string_view form, const Vocabulary& words) {
@@ -141,8 +144,8 @@ Listing parse_listing(Isa isa, std::string_view text) {
   const auto read = isa == Isa::spirv ? read_spirv : isa == Isa::rdna ? read_rdna : read_nvidia;
   std::vector<Line> lines;
   Labels labels;
-  for (const std::string_view raw : detail::split(code_of(isa, text), '\n')) {
-    const Line line = read(trim(raw.substr(0, raw.find("//"))));
+  for (const std::string_view statement : statements_of(isa, text)) {
+    const Line line = read(trim(statement));
     if (!line.label.empty()) labels[line.label] = lines.size();
     if (!line.form.empty()) lines.push_back(line);
   }

@@ -8,18 +8,25 @@
 
 namespace heddle::tools {
 
+/// What one workgroup takes.
+struct Footprint {
+  uint32_t invocations = 0;
+  uint32_t registers = 0;  ///< Of each invocation.
+  uint32_t shared_bytes = 0;
+  uint32_t subgroup_size = 32;
+};
+
 /// How much of a kernel one unit of a card can hold at once.
 struct Occupancy {
-  std::string unit;  ///< NVIDIA's `SM` or AMD's `SIMD`.
+  std::string unit;  ///< NVIDIA's `SM` or AMD's `WGP`.
+  uint32_t workgroups = 0;
   uint32_t subgroups = 0;
   uint32_t max_subgroups = 0;
-  std::optional<uint32_t> workgroups;
-  /// Each of `warps`, `workgroups`, `registers` and `shared_memory` that allows no more.
+  /// Each of `subgroups`, `workgroups`, `registers` and `shared_memory` that allows no more.
   std::vector<std::string> limited_by;
 };
 
-/// Nothing for an architecture whose limits are not known.
-std::optional<Occupancy> cuda_occupancy(std::string_view arch, uint32_t threads, uint32_t registers,
-                                        uint32_t shared_bytes);
+/// For `sm_*`, `rdna2` or `rdna3`. Nothing for an architecture whose limits are not known.
+std::optional<Occupancy> occupancy_on(std::string_view arch, const Footprint& footprint);
 
 }  // namespace heddle::tools

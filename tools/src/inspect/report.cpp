@@ -77,7 +77,7 @@ Json describe(const Occupancy& occupancy) {
           {"unit", occupancy.unit},
           {"subgroups", occupancy.subgroups},
           {"max_subgroups", occupancy.max_subgroups},
-          {"workgroups", or_null(occupancy.workgroups)},
+          {"workgroups", occupancy.workgroups},
           {"limited_by", occupancy.limited_by}};
 }
 
@@ -101,13 +101,13 @@ void add_figures(Rows& rows, std::string heading, const Json& figures) {
 
 std::string occupancy_text(const Json& occupancy) {
   if (occupancy.is_null()) return text(occupancy);
-  std::string line = fmt::format(
-      "{:.0f}%: {} of {} subgroups on one {}", 100 * occupancy["fraction"].get<double>(),
-      text(occupancy["subgroups"]), text(occupancy["max_subgroups"]), text(occupancy["unit"]));
-  if (const Json& groups = occupancy["workgroups"]; !groups.is_null())
-    line += ", in " + text(groups, groups == 1 ? " workgroup" : " workgroups");
-  if (!occupancy["limited_by"].empty())
-    line += ", limited by " + detail::join(occupancy["limited_by"], " and ");
+  const Json& groups = occupancy["workgroups"];
+  std::string line =
+      fmt::format("{:.0f}%: {} of one {}'s {} subgroups, in {}; limited by {}",
+                  100 * occupancy["fraction"].get<double>(), text(occupancy["subgroups"]),
+                  text(occupancy["unit"]), text(occupancy["max_subgroups"]),
+                  text(groups, groups == 1 ? " workgroup" : " workgroups"),
+                  detail::join(occupancy["limited_by"]));
   std::ranges::replace(line, '_', ' ');
   return line;
 }
@@ -155,6 +155,32 @@ void print_kernel(const Json& kernel) {
   print_table(rows);
 }
 
+std::string share_text(const Json& share) {
+  return fmt::format("{:.1f}%", 100 * share.get<double>());
+}
+
+void print_simulation(const Json& run) {
+  fmt::print("\nOne run on {}, all kernels together\n", text(run["device"]));
+  Rows rows = {{"  warps ran", totals_text(run)}};
+  if (!run["sector_use"].is_null()) {
+    rows.push_back(
+        {"  loads", fmt::format("{} of the bytes of {} sectors used; {} in the worst workgroup",
+                                share_text(run["sector_use"]), text(run["global_sectors"]),
+                                share_text(run["worst_workgroup_sector_use"]))});
+  }
+  if (!run["stored_sector_use"].is_null()) {
+    rows.push_back({"  stores", fmt::format("{} of the bytes of {} sectors written",
+                                            share_text(run["stored_sector_use"]),
+                                            text(run["stored_sectors"]))});
+  }
+  if (!run["shared_pass_ratio"].is_null()) {
+    rows.push_back({"  shared", fmt::format("{} passes, {:.2f} times the conflict-free number",
+                                            text(run["shared_passes"]),
+                                            run["shared_pass_ratio"].get<double>())});
+  }
+  print_table(rows);
+}
+
 }  // namespace
 
 Json describe_kernel(const LegalProgram& legal, const KernelFacts& facts) {
@@ -183,6 +209,7 @@ void print_report(const Json& report) {
   for (const Json& note : report["notes"]) rows.push_back({"  note", text(note)});
   print_table(rows);
   for (const Json& kernel : report["kernels"]) print_kernel(kernel);
+  if (report.contains("simulation")) print_simulation(report["simulation"]);
 }
 
 }  // namespace heddle::tools

@@ -30,23 +30,34 @@ std::optional<uint32_t> statistic(const PipelineFacts& pipeline, std::string_vie
   return std::nullopt;
 }
 
-void take_radv_figures(const PipelineFacts& pipeline, KernelFacts& facts) {
+void take_radv_figures(const PipelineFacts& pipeline, const LegalProgram& legal,
+                       KernelFacts& facts) {
   facts.registers = statistic(pipeline, "VGPRs");
   facts.shared_bytes = statistic(pipeline, "LDS size").value_or(facts.shared_bytes);
   const auto vector_spills = statistic(pipeline, "Spilled VGPRs");
   const auto scalar_spills = statistic(pipeline, "Spilled SGPRs");
   if (vector_spills && scalar_spills) facts.spill_bytes = 4 * (*vector_spills + *scalar_spills);
-  if (const auto scratch = statistic(pipeline, "Scratch size");
-      scratch && pipeline.subgroup_size != 0)
-    facts.local_bytes = *scratch / pipeline.subgroup_size;
+  const uint32_t lanes = pipeline.subgroup_size;
+  if (lanes == 0) return;
+  if (const auto scratch = statistic(pipeline, "Scratch size"))
+    facts.local_bytes = *scratch / lanes;
+  // RADV's own figure counts a subgroup of 64 twice, and can pass the 16 that a SIMD holds.
+  if (facts.registers) {
+    facts.occupancy =
+        occupancy_on(legal.target.name,
+                     {legal.program.workgroup.size(), *facts.registers, facts.shared_bytes, lanes});
+  }
 }
 
 KernelFacts examine(const DriverCompiler& driver, const LegalProgram& legal, Notes& notes) {
   const PipelineFacts pipeline = driver.examine(legal);
   KernelFacts facts{.shared_bytes = legal.workgroup_bytes, .statistics = pipeline.statistics};
+  std::erase_if(facts.statistics, [](const auto& figure) {
+    return figure.first.ends_with("hash") || figure.first.ends_with("Hash");
+  });
   facts.statistics.emplace_back("Subgroup size", pipeline.subgroup_size);
   if (driver.description.find("RADV") != std::string::npos) {
-    take_radv_figures(pipeline, facts);
+    take_radv_figures(pipeline, legal, facts);
     for (const auto& [name, text] : pipeline.texts) {
       if (name == "Assembly") facts.listing = parse_listing(Isa::rdna, text);
     }
