@@ -4,4 +4,10 @@ heddle_library(runtime USES codegen LINKS Threads::Threads)
 target_include_directories(heddle_runtime SYSTEM PRIVATE ${HEDDLE_VULKAN_INCLUDE_DIR})
 if(TARGET test_runtime)
   target_include_directories(test_runtime SYSTEM PRIVATE ${HEDDLE_VULKAN_INCLUDE_DIR})
+  find_path(HEDDLE_CUDA_INCLUDE_DIR cudaTypedefs.h PATHS /usr/local/cuda
+            PATH_SUFFIXES include targets/${CMAKE_SYSTEM_PROCESSOR}-linux/include)
+  if(HEDDLE_CUDA_INCLUDE_DIR)
+    set_source_files_properties(tests/cuda_header_test.cpp PROPERTIES
+      COMPILE_OPTIONS "-idirafter;${HEDDLE_CUDA_INCLUDE_DIR}")
+  endif()
 endif()

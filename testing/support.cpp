@@ -34,9 +34,15 @@ std::optional<Device> try_open(const std::string& id, DeviceOptions options) try
   return std::nullopt;
 }
 
+std::optional<std::filesystem::path> cuda_stub() {
+  if (std::filesystem::exists(HEDDLE_CUDA_STUB)) return HEDDLE_CUDA_STUB;
+  skip("CUDA's stub library is not installed");
+  return std::nullopt;
+}
+
 void on_each_device(const std::function<void(const Device&)>& test) {
-  for (const char* id :
-       {"reference", "reference:portable", "reference:sm_80", "vulkan", "vulkan:portable"}) {
+  for (const char* id : {"reference", "reference:portable", "reference:sm_80", "vulkan",
+                         "vulkan:portable", "cuda-sim"}) {
     INFO("on " << id);
     if (const std::optional<Device> device = try_open(id)) test(*device);
   }

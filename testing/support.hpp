@@ -28,7 +28,10 @@ void print_skips();
 
 /// A validated device, or nothing after a `skip`.
 std::optional<Device> try_open(const std::string& id, DeviceOptions options = {});
-/// The interpreter, plain and on two targets, and Vulkan with and without optional features.
+/// The CUDA toolkit's stub of libcuda, or nothing after a `skip`.
+std::optional<std::filesystem::path> cuda_stub();
+/// The interpreter, plain and on two targets; Vulkan with and without optional features; and the
+/// CUDA simulator.
 void on_each_device(const std::function<void(const Device&)>& test);
 
 /// Runs a program on buffers that start with these words, and gives what they hold afterwards.

@@ -31,9 +31,14 @@ if(TARGET test_tools)
 endif()
 
 # heddle_conformance(name device share [environment...]) adds the whole sweep, which
-# `./dev test --full` runs, and a sample of it. Both are skipped if the device is missing.
+# `./dev test --full` runs, and a sample of it unless the share is 0. Both are skipped if the device
+# is missing.
 function(heddle_conformance name device share)
-  foreach(label sweep sample)
+  set(labels sweep)
+  if(share GREATER 0)
+    list(APPEND labels sample)
+  endif()
+  foreach(label ${labels})
     set(test conform.${name}.${label})
     heddle_add_test(${test} ${CMAKE_COMMAND} -E env ${ARGN} sh ${CMAKE_CURRENT_SOURCE_DIR}/tests/conform.sh
                     $<TARGET_FILE:heddle_command> ${device} $<IF:$<STREQUAL:${label},sweep>,1,${share}>)
@@ -45,6 +50,11 @@ if(HEDDLE_BUILD_TESTS)
   heddle_conformance(reference reference 1)
   foreach(target portable rdna3 sm_80)
     heddle_conformance(reference.${target} reference:${target} 0.5)
+  endforeach()
+  heddle_conformance(reference.nvidia-vulkan reference:nvidia-vulkan 0)
+  heddle_conformance(cuda-sim.sm_80 cuda-sim:sm_80 0.1)
+  foreach(target sm_75 sm_90a)
+    heddle_conformance(cuda-sim.${target} cuda-sim:${target} 0)
   endforeach()
   heddle_conformance(vulkan.portable vulkan:portable 0.1)
   # lavapipe's subgroups have 4, 8 or 16 lanes at these vector widths.

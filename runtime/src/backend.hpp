@@ -96,6 +96,9 @@ class Backend {
   std::shared_ptr<Ledger> ledger = std::make_shared<Ledger>();
 };
 
+/// Tries `open` on 0, 1, ... up to `count`. If none opens, the error gives every reason.
+Device first_that_opens(size_t count, const std::function<Device(size_t)>& open);
+
 /// The way into the public handles.
 struct Internals {
   static Buffer buffer(std::shared_ptr<Allocation> allocation);

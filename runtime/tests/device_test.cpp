@@ -56,7 +56,8 @@ TEST_CASE("a launch is checked against its program") {
 TEST_CASE("device ids") {
   check_error([] { Device::open("metal"); }, {"no device 'metal'", "reference[:TARGET]"});
   check_error([] { Device::open("reference:sm_70"); }, {"no target 'sm_70'", "sm_75"});
-  check_error([] { Device::open("cuda"); }, {"no cuda device"}, ErrorKind::device);
+  check_error([] { Device::open("cuda:sm_80"); }, {"no device 'cuda:sm_80'", "cuda-sim[:sm_XX]"});
+  check_error([] { Device::open("cuda-sim:rdna3"); }, {"reference:rdna3"});
   CHECK(list_devices().back().id == "reference");
 }
 
@@ -83,14 +84,16 @@ TEST_CASE("launches take effect in order, with barriers only between those that 
 }
 
 TEST_CASE("handles outlive their device") {
-  std::optional<Device> device = try_open("vulkan");
-  if (!device) return;
-  const Buffer buffer = device->upload(std::vector<std::byte>(8));
-  Commands commands;
-  commands.launch(device->compile(adder(1)), {buffer, buffer}, {2});
-  const Event event = device->submit(commands);
-  device.reset();
-  CHECK_NOTHROW(event.wait());
+  for (const char* id : {"vulkan", "cuda-sim"}) {
+    std::optional<Device> device = try_open(id);
+    if (!device) continue;
+    const Buffer buffer = device->upload(std::vector<std::byte>(8));
+    Commands commands;
+    commands.launch(device->compile(adder(1)), {buffer, buffer}, {2});
+    const Event event = device->submit(commands);
+    device.reset();
+    CHECK_NOTHROW(event.wait());
+  }
 }
 
 TEST_CASE("a lost device stays lost, and a new one works") {
@@ -144,22 +147,24 @@ TEST_CASE("a validation message is an error") {
 }
 
 TEST_CASE("kernels come from memory, then from disk, and a damaged entry is replaced") {
-  const TemporaryFolder folder;
-  const auto counts = [&] {
-    const Device device = Device::open("vulkan", {.cache_dir = folder.path()});
-    CHECK(adds(device, 7));
-    CHECK(adds(device, 7));
-    return std::vector{device.stats().compiles, device.stats().disk_hits,
-                       device.stats().memory_hits};
-  };
-  if (!try_open("vulkan")) return;
-  CHECK(counts() == std::vector<uint64_t>{1, 0, 1});
-  CHECK(counts() == std::vector<uint64_t>{0, 1, 1});
-  for (const auto& file : folder.files())
-    std::filesystem::resize_file(file, std::filesystem::file_size(file) / 2);
-  CHECK(counts() == std::vector<uint64_t>{1, 0, 1});
-  CHECK(counts() == std::vector<uint64_t>{0, 1, 1});
-  CHECK(adds(Device::open("vulkan", {.cache_dir = folder.write("a file, not a folder", "")}), 7));
+  for (const char* id : {"vulkan", "cuda-sim"}) {
+    const TemporaryFolder folder;
+    const auto counts = [&] {
+      const Device device = Device::open(id, {.cache_dir = folder.path()});
+      CHECK(adds(device, 7));
+      CHECK(adds(device, 7));
+      return std::vector{device.stats().compiles, device.stats().disk_hits,
+                         device.stats().memory_hits};
+    };
+    if (!try_open(id)) continue;
+    CHECK(counts() == std::vector<uint64_t>{1, 0, 1});
+    CHECK(counts() == std::vector<uint64_t>{0, 1, 1});
+    for (const auto& file : folder.files())
+      std::filesystem::resize_file(file, std::filesystem::file_size(file) / 2);
+    CHECK(counts() == std::vector<uint64_t>{1, 0, 1});
+    CHECK(counts() == std::vector<uint64_t>{0, 1, 1});
+    CHECK(adds(Device::open(id, {.cache_dir = folder.write("a file, not a folder", "")}), 7));
+  }
 }
 
 TEST_CASE("one writer of a shared cache", "[.writer]") { CHECK(adds(Device::open("vulkan"), 99)); }
@@ -188,7 +193,7 @@ TEST_CASE("eight processes compile one kernel into an empty cache") {
 }
 
 TEST_CASE("eight threads first call the same and different kernels", "[threads]") {
-  for (const char* id : {"reference", "vulkan"}) {
+  for (const char* id : {"reference", "vulkan", "cuda-sim"}) {
     const std::optional<Device> device = try_open(id, {.cache_dir = ""});
     if (!device) continue;
     std::vector<std::future<bool>> threads;

@@ -34,13 +34,19 @@ void print_problem(const CaseResult& result) {
     fmt::print("  repeat it: {}\n", result.command);
 }
 
+std::string_view validation_of(const Device& device) {
+  if (device.is_validated()) return "validated";
+  return device.target().api == Api::cuda ? "not validated: CUDA has no layers"
+                                          : "NOT validated: the layers are not installed";
+}
+
 void print_summary(const ConformanceReport& report, const std::vector<Device>& devices) {
   std::vector<std::vector<std::string>> rows = {{"passed of run"}};
   for (const Device& device : devices) {
     const uint32_t subgroup = device.target().subgroup_size;
     fmt::print("{}: {}; {}, {}\n", device.info().id, device.info().description,
                subgroup == 0 ? "subgroups emulated" : fmt::format("subgroups of {}", subgroup),
-               device.is_validated() ? "validated" : "NOT validated: the layers are not installed");
+               validation_of(device));
     rows[0].push_back(device.info().id);
   }
   std::map<std::string, std::map<std::string, std::pair<size_t, size_t>>> counts;

@@ -121,9 +121,9 @@ class CommandLine {
   }
 
   void add_device(CLI::App& command, const std::string& more = "") {
-    command.add_option(
-        "--device", options_.device,
-        "vulkan[:N][:portable] or reference[:TARGET]" + more + ". By default the fastest");
+    command.add_option("--device", options_.device,
+                       "cuda[:N], vulkan[:N][:portable], cuda-sim[:sm_XX] or reference[:TARGET]" +
+                           more + ". By default the fastest");
   }
 
   CLI::App app_{"Generates, compiles, runs and proves GPU kernels.", "heddle"};

@@ -171,6 +171,35 @@ TEST_CASE("bad input exits 2 and says what would fit") {
 TEST_CASE("a missing device exits 3, and the default falls back to the interpreter") {
   const Shell shell;
   shell.fails(3, "run nn.linear --device vulkan", "Vulkan", kNoDriver);
-  shell.fails(3, "run nn.linear --device cuda", "no cuda device");
+  shell.fails(3, "run nn.linear --device cuda", "NVIDIA's driver", kNoDriver);
+  shell.fails(3, "run nn.linear --device cuda-sim", "simulator is not installed",
+              "HEDDLE_CUDA_SIM=/nonexistent");
+  shell.fails(3, "run nn.linear --device cuda-sim", "not heddle's CUDA simulator",
+              "HEDDLE_CUDA_SIM=libm.so.6");
   CHECK(json::parse(shell.succeeds("run nn.linear --json", kNoDriver))["device"] == "reference");
+}
+
+TEST_CASE("with the toolkit's stub for a driver, cuda exits 3 and the rest works") {
+  const std::optional<std::filesystem::path> stub = testing::cuda_stub();
+  if (!stub) return;
+  const Shell shell;
+  std::filesystem::create_symlink(*stub, shell.path() / "libcuda.so.1");
+  const std::string environment = "LD_LIBRARY_PATH=" + shell.path().string();
+  shell.fails(3, "run nn.linear --device cuda", "the toolkit's stub", environment);
+  CHECK(occurrences(shell.succeeds("devices", environment), "cuda:") == 0);
+  CHECK(occurrences(shell.succeeds("run nn.linear --check", environment), "passed") == 1);
+}
+
+TEST_CASE("a driver's cards are listed first, and the first is the default") {
+  if (!testing::try_open("cuda-sim")) return;
+  const Shell shell;
+  std::filesystem::create_symlink(
+      std::filesystem::path(HEDDLE_COMMAND).parent_path() / "../lib/libheddle-cuda-sim.so",
+      shell.path() / "libcuda.so.1");
+  const std::string environment = "LD_LIBRARY_PATH=" + shell.path().string();
+  CHECK(json::parse(shell.succeeds("devices --json", environment))["devices"][4]["target"] ==
+        "sm_90a");
+  CHECK(json::parse(shell.succeeds("run nn.linear --check --json", environment))["device"] ==
+        "cuda:0");
+  shell.fails(3, "run nn.linear --device cuda:6", "lists 6 devices", environment);
 }

@@ -71,6 +71,7 @@ class Shell : public TemporaryFolder {
 };
 
 inline constexpr const char* kNoDriver =
-    "VK_DRIVER_FILES=/nonexistent VK_ICD_FILENAMES=/nonexistent VK_ADD_DRIVER_FILES=";
+    "VK_DRIVER_FILES=/nonexistent VK_ICD_FILENAMES=/nonexistent VK_ADD_DRIVER_FILES= "
+    "CUDA_VISIBLE_DEVICES=";
 
 }  // namespace heddle::testing

@@ -144,16 +144,9 @@ Device open_vulkan(const VulkanChoice& choice, const DeviceOptions& options) {
            count);
     return open_one(instance, size_t(*choice.index), choice.portable, options);
   }
-  std::string reasons;
-  for (size_t index = 0; index < count; ++index) {
-    try {
-      return open_one(instance, index, choice.portable, options);
-    } catch (const Error& error) {
-      if (error.kind() != ErrorKind::device) throw;
-      reasons.append(index > 0 ? "; " : "").append(error.what());
-    }
-  }
-  fail(ErrorKind::device, "{}", count == 0 ? "Vulkan lists no device" : reasons);
+  if (count == 0) fail(ErrorKind::device, "Vulkan lists no device");
+  return first_that_opens(
+      count, [&](size_t index) { return open_one(instance, index, choice.portable, options); });
 }
 
 VulkanApi& driver_table(const Device& device) {

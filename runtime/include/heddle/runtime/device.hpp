@@ -141,13 +141,14 @@ enum class Timing : uint8_t { off, each_launch };
 
 class Device {
  public:
-  /// `vulkan[:N][:portable]` or `reference[:TARGET]`. With no id, the fastest device that works.
+  /// `cuda[:N]`, `vulkan[:N][:portable]`, `cuda-sim[:sm_XX]` or `reference[:TARGET]`. With no id,
+  /// the fastest device that works, and never `cuda-sim`.
   /// `:portable` keeps a Vulkan device to the features and limits of that target.
   static Device open(std::string_view id = {}, const DeviceOptions& options = {});
 
   const DeviceInfo& info() const;
   const Target& target() const;
-  /// Whether validation layers, or the interpreter's own checks, watch what runs.
+  /// Whether validation layers, or an interpreter's own checks, watch what runs.
   bool is_validated() const;
   DeviceStats stats() const;
 

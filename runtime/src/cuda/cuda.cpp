@@ -1,0 +1,162 @@
+#include "cuda/cuda.hpp"
+
+#include "cuda/memory.hpp"
+#include "cuda/module.hpp"
+#include "cuda/recording.hpp"
+#include "heddle/ir/detail/fail.hpp"
+#include "heddle/runtime/detail/simulator.hpp"
+
+namespace heddle::detail {
+namespace {
+
+class CudaCompletion final : public Completion {
+ public:
+  CudaCompletion(const std::shared_ptr<CudaContext>& context,
+                 std::shared_ptr<const CudaRecording> timed)
+      : context_(context),
+        timed_(std::move(timed)),
+        end_(make_event(context, CU_EVENT_DISABLE_TIMING)) {
+    context->api.check(context->api.cuEventRecord(end_.handle, context->stream), "submit work");
+  }
+
+  void wait() override {
+    const CudaContext::Current current(*context_);
+    context_->api.check(context_->api.cuEventSynchronize(end_.handle), "finish the submitted work");
+  }
+
+  std::vector<double> launch_ms() override {
+    return timed_ ? timed_->launch_ms() : std::vector<double>();
+  }
+
+ private:
+  std::shared_ptr<CudaContext> context_;
+  std::shared_ptr<const CudaRecording> timed_;
+  CudaEvent end_;
+};
+
+class CudaBackend final : public Backend {
+ public:
+  explicit CudaBackend(std::shared_ptr<CudaContext> opened)
+      : context(std::move(opened)), staging_(context) {
+    target = context->card->target;
+    validated = context->api.is_simulator();
+  }
+
+  std::shared_ptr<Allocation> allocate(uint64_t bytes) override {
+    return std::make_shared<CudaAllocation>(context, bytes);
+  }
+
+  void write(const std::shared_ptr<Allocation>& to, uint64_t offset,
+             std::span<const std::byte> bytes) override {
+    staging_.write(CudaAllocation::address_of(*to) + offset, bytes);
+  }
+
+  void read(const std::shared_ptr<Allocation>& from, uint64_t offset,
+            std::span<std::byte> bytes) override {
+    staging_.read(CudaAllocation::address_of(*from) + offset, bytes);
+  }
+
+  std::shared_ptr<CompiledKernel> compile(const Program&, const LegalProgram& legal,
+                                          const DiskCache& cache) override {
+    return std::make_shared<CudaKernel>(context, legal, cache, *ledger);
+  }
+
+  std::shared_ptr<Recorded> record(Launches launches, Timing timing) override {
+    return std::make_shared<CudaRecording>(context, launches, timing);
+  }
+
+  std::shared_ptr<Completion> submit(const std::shared_ptr<Recorded>& recorded) override {
+    const auto recording = std::static_pointer_cast<CudaRecording>(recorded);
+    const CudaContext::Current current(*context);
+    const std::scoped_lock lock(submitting_);
+    recording->enqueue();
+    return std::make_shared<CudaCompletion>(context, recording->is_timed() ? recording : nullptr);
+  }
+
+  std::shared_ptr<CudaContext> context;
+
+ private:
+  Staging staging_;
+  std::mutex submitting_;  ///< Keeps one submit's launches together.
+};
+
+DeviceInfo describe(const CudaDriver& driver, size_t index) {
+  const Card& card = *driver.cards[index];
+  return {
+      driver.api.is_simulator() ? "cuda-sim:" + card.target.name : fmt::format("cuda:{}", index),
+      fmt::format("{}, compute capability {}.{}, CUDA {}", card.name, card.capability / 10,
+                  card.capability % 10, cuda_version_text(card.driver_version)),
+      why_no_kernels(card)};
+}
+
+Device open_one(const CudaDriver& driver, size_t index, const DeviceOptions& options) {
+  const DeviceInfo info = describe(driver, index);
+  if (!info.problem.empty())
+    fail(ErrorKind::device, "{} ({}) cannot be used: {}", info.id, info.description, info.problem);
+  auto backend =
+      std::make_unique<CudaBackend>(std::make_shared<CudaContext>(driver.api, driver.cards[index]));
+  backend->info = info;
+  return Internals::device(std::move(backend), options);
+}
+
+size_t simulated_card(const Target* target) {
+  const std::string_view name = target == nullptr ? std::string_view("sm_80") : target->name;
+  const CudaDriver& driver = simulated_driver();
+  for (size_t index = 0; index < driver.cards.size(); ++index) {
+    if (driver.cards[index]->target.name == name) return index;
+  }
+  fail(ErrorKind::device, "the CUDA simulator has no card for {}", name);
+}
+
+}  // namespace
+
+std::vector<DeviceInfo> list_cuda_devices() try {
+  const CudaDriver& driver = nvidia_driver();
+  std::vector<DeviceInfo> infos;
+  for (size_t index = 0; index < driver.cards.size(); ++index)
+    infos.push_back(describe(driver, index));
+  return infos;
+} catch (const Error&) {
+  return {};
+}
+
+std::vector<DeviceInfo> list_cuda_simulator() try {
+  return {describe(simulated_driver(), simulated_card(nullptr))};
+} catch (const Error&) {
+  return {};
+}
+
+Device open_cuda(std::optional<int64_t> index, const DeviceOptions& options) {
+  const CudaDriver& driver = nvidia_driver();
+  const size_t count = driver.cards.size();
+  if (!index)
+    return first_that_opens(count, [&](size_t i) { return open_one(driver, i, options); });
+  if (*index < 0 || size_t(*index) >= count)
+    fail(ErrorKind::device, "there is no cuda:{}: the driver lists {} devices", *index, count);
+  return open_one(driver, size_t(*index), options);
+}
+
+Device open_cuda_simulator(const Target* target, const DeviceOptions& options) {
+  if (target != nullptr && target->api != Api::cuda)
+    reject("cuda-sim runs the sm_ targets, not {0}. reference:{0} runs that", target->name);
+  return open_one(simulated_driver(), simulated_card(target), options);
+}
+
+CudaContext& cuda_context(const Device& device) {
+  const auto* backend = dynamic_cast<const CudaBackend*>(&Internals::of(device));
+  if (backend == nullptr) reject("{} is not a CUDA device", device.info().id);
+  return *backend->context;
+}
+
+HeddleSimCounters take_simulator_counts(const Device& device) {
+  const CudaContext& context = cuda_context(device);
+  const CudaApi& api = context.api;
+  if (!api.is_simulator()) reject("{} is not the CUDA simulator", device.info().id);
+  const CudaContext::Current current(context);
+  api.check(api.cuStreamSynchronize(context.stream), "finish the submitted work");
+  HeddleSimCounters counts;
+  api.check(api.simulator_counters(context.stream, &counts), "read the simulator's counts");
+  return counts;
+}
+
+}  // namespace heddle::detail

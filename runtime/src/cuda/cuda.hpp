@@ -1,0 +1,24 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "backend.hpp"
+
+namespace heddle::detail {
+
+class CudaContext;
+
+/// These are empty if the library is missing.
+std::vector<DeviceInfo> list_cuda_devices();
+std::vector<DeviceInfo> list_cuda_simulator();
+
+/// With no index, the first card that works.
+Device open_cuda(std::optional<int64_t> index, const DeviceOptions& options);
+/// With no target, sm_80.
+Device open_cuda_simulator(const Target* target, const DeviceOptions& options);
+
+/// A CUDA device's context, with its own table of driver functions, where tests inject faults.
+CudaContext& cuda_context(const Device& device);
+
+}  // namespace heddle::detail

@@ -1,0 +1,175 @@
+#include "cuda/driver.hpp"
+
+#include <array>
+#include <cstdlib>
+#include <filesystem>
+
+#include "heddle/codegen/detail/toolchain.hpp"
+#include "heddle/ir/detail/fail.hpp"
+#include "heddle/ir/detail/strings.hpp"
+
+namespace heddle::detail {
+namespace {
+
+constexpr const char* kSimulatorFile = "libheddle-cuda-sim.so";
+
+/// The errors after which, by NVIDIA's manual, the process can do no more work on the card.
+bool is_fatal(CUresult result) {
+  switch (result) {
+    case CUDA_ERROR_ECC_UNCORRECTABLE:
+    case CUDA_ERROR_CONTAINED:
+    case CUDA_ERROR_ILLEGAL_ADDRESS:
+    case CUDA_ERROR_LAUNCH_TIMEOUT:
+    case CUDA_ERROR_ASSERT:
+    case CUDA_ERROR_HARDWARE_STACK_ERROR:
+    case CUDA_ERROR_ILLEGAL_INSTRUCTION:
+    case CUDA_ERROR_MISALIGNED_ADDRESS:
+    case CUDA_ERROR_INVALID_ADDRESS_SPACE:
+    case CUDA_ERROR_INVALID_PC:
+    case CUDA_ERROR_LAUNCH_FAILED:
+    case CUDA_ERROR_MPS_CLIENT_TERMINATED: return true;
+    default: return false;
+  }
+}
+
+ErrorKind kind_of(CUresult result, bool is_simulator) {
+  if (is_fatal(result)) return is_simulator ? ErrorKind::check : ErrorKind::device_lost;
+  switch (result) {
+    case CUDA_ERROR_OUT_OF_MEMORY: return ErrorKind::out_of_memory;
+    case CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES: return ErrorKind::unsupported;
+    case CUDA_ERROR_INVALID_PTX:
+    case CUDA_ERROR_UNSUPPORTED_PTX_VERSION: return ErrorKind::toolchain;
+    default: return ErrorKind::device;
+  }
+}
+
+SharedLibrary open_nvidia_library() try {
+  return {{"libcuda.so.1"}, true};
+} catch (const Error& error) {
+  fail(ErrorKind::device, "NVIDIA's driver is not installed ({})", error.what());
+}
+
+SharedLibrary open_simulator_library() try {
+  const char* chosen = std::getenv("HEDDLE_CUDA_SIM");
+  if (chosen != nullptr && *chosen != '\0') return {{chosen}, true};
+  std::error_code error;
+  const std::filesystem::path beside =
+      std::filesystem::read_symlink("/proc/self/exe", error).parent_path().parent_path() / "lib" /
+      kSimulatorFile;
+  if (!error && std::filesystem::exists(beside, error)) return {{beside.c_str()}, true};
+  return {{kSimulatorFile}, true};
+} catch (const Error& error) {
+  fail(ErrorKind::device, "the CUDA simulator is not installed ({}). HEDDLE_CUDA_SIM can name it",
+       error.what());
+}
+
+CudaApi bind_functions(const SharedLibrary& library, bool is_simulator) try {
+  CudaApi api;
+#define HEDDLE_BIND(name, parameters) library.bind(api.name, #name);
+  HEDDLE_CUDA_FUNCTIONS(HEDDLE_BIND)
+#undef HEDDLE_BIND
+  if (is_simulator) {
+    library.bind(api.simulator_fault, "heddleSimFault");
+    library.bind(api.simulator_counters, "heddleSimCounters");
+  }
+  return api;
+} catch (const Error& error) {
+  fail(ErrorKind::device, "{} ({})",
+       is_simulator ? "this library is not heddle's CUDA simulator"
+                    : "NVIDIA's driver is too old: one for CUDA 12.0 or later is needed",
+       error.what());
+}
+
+CudaDriver start(const SharedLibrary& library, bool is_simulator) {
+  CudaDriver driver{bind_functions(library, is_simulator)};
+  const CudaApi& api = driver.api;
+  const CUresult started = api.cuInit(0);
+  if (started == CUDA_ERROR_STUB_LIBRARY)
+    fail(ErrorKind::device, "NVIDIA's driver is not installed: libcuda.so.1 is the toolkit's stub");
+  int count = 0;
+  if (started != CUDA_ERROR_NO_DEVICE) {
+    api.check(started, "start CUDA");
+    api.check(api.cuDeviceGetCount(&count), "count the CUDA devices");
+  }
+  if (count == 0) fail(ErrorKind::device, "NVIDIA's driver lists no device");
+  for (int ordinal = 0; ordinal < count; ++ordinal)
+    driver.cards.push_back(examine_card(api, ordinal));
+  return driver;
+}
+
+/// PTX runs on every later architecture, unless its own ends in a letter, as sm_90a does.
+void choose_target(Card& card) {
+  int64_t best = 0;
+  for (const Target& target : known_targets()) {
+    if (target.api != Api::cuda) continue;
+    std::string_view digits = std::string_view(target.cuda_arch).substr(3);
+    const bool is_specific = digits.ends_with('a');
+    if (is_specific) digits.remove_suffix(1);
+    const int64_t capability = parse_integer(digits).value_or(0);
+    const bool runs = is_specific ? capability == card.capability : capability <= card.capability;
+    if (!runs || capability <= best) continue;
+    best = capability;
+    card.target = target;
+  }
+  card.takes_cubins = best == card.capability;
+}
+
+}  // namespace
+
+void CudaApi::check(CUresult result, std::string_view doing, std::string_view more) const {
+  if (result == CUDA_SUCCESS) return;
+  std::string reason = is_simulator() ? simulator_fault() : "";
+  const char* text = nullptr;
+  if (reason.empty()) reason = cuGetErrorString(result, &text) == CUDA_SUCCESS ? text : "an error";
+  const std::string name = cuGetErrorName(result, &text) == CUDA_SUCCESS
+                               ? text
+                               : fmt::format("CUDA error {}", unsigned{result});
+  const ErrorKind kind = kind_of(result, is_simulator());
+  fail(kind, "could not {}: {} ({}){}{}", doing, reason, name,
+       kind == ErrorKind::device_lost ? ". The CUDA device is lost until the process ends" : "",
+       more);
+}
+
+const CudaDriver& nvidia_driver() {
+  static const CudaDriver driver = start(open_nvidia_library(), false);
+  return driver;
+}
+
+const CudaDriver& simulated_driver() {
+  static const CudaDriver driver = start(open_simulator_library(), true);
+  return driver;
+}
+
+std::shared_ptr<Card> examine_card(const CudaApi& api, int ordinal) {
+  const std::string doing = fmt::format("examine CUDA device {}", ordinal);
+  auto card = std::make_shared<Card>();
+  api.check(api.cuDeviceGet(&card->device, ordinal), doing);
+  api.check(api.cuDriverGetVersion(&card->driver_version), doing);
+  std::array<char, 256> name = {};
+  api.check(api.cuDeviceGetName(name.data(), int(name.size()) - 1, card->device), doing);
+  card->name = name.data();
+  const auto attribute = [&](CUdevice_attribute which) {
+    int value = 0;
+    api.check(api.cuDeviceGetAttribute(&value, which, card->device), doing);
+    return value;
+  };
+  card->capability = 10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
+                     attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+  card->has_pools = attribute(CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED) != 0;
+
+  choose_target(*card);
+  Target& target = card->target;
+  target.compute_units = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+  target.max_invocations = attribute(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK);
+  target.max_workgroup_bytes = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
+  target.max_grid[0] = attribute(CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X);
+  target.max_grid[1] = attribute(CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Y);
+  target.max_grid[2] = attribute(CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Z);
+  return card;
+}
+
+std::string cuda_version_text(int version) {
+  return fmt::format("{}.{}", version / 1000, version % 1000 / 10);
+}
+
+}  // namespace heddle::detail

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "heddle/ir/target.hpp"
+#include "heddle/runtime/detail/cuda_driver.hpp"
+
+namespace heddle::detail {
+
+/// The functions of NVIDIA's driver, or of the simulator.
+struct CudaApi {
+  // NOLINTNEXTLINE(bugprone-macro-parentheses): the arguments are a name and a parameter list.
+#define HEDDLE_POINTER(name, parameters) CUresult(*name) parameters = nullptr;
+  HEDDLE_CUDA_FUNCTIONS(HEDDLE_POINTER)
+#undef HEDDLE_POINTER
+  decltype(&heddleSimFault) simulator_fault = nullptr;
+  decltype(&heddleSimCounters) simulator_counters = nullptr;
+
+  bool is_simulator() const { return simulator_fault != nullptr; }
+  /// Unless the call succeeded, fails with "could not `doing`", the reason, and then `more`.
+  void check(CUresult result, std::string_view doing, std::string_view more = {}) const;
+};
+
+/// A device that a driver lists.
+struct Card {
+  CUdevice device = 0;
+  std::string name;
+  int capability = 0;      ///< 86 for 8.6.
+  int driver_version = 0;  ///< 13000 for 13.0.
+  bool has_pools = false;
+  /// That of its architecture, or else of the newest older one whose PTX it can run. Without a
+  /// `cuda_arch` if there is none.
+  Target target;
+  /// Cleared for good by the first refusal, so that later kernels do not pay for ptxas.
+  std::atomic<bool> takes_cubins = false;
+};
+
+struct CudaDriver {
+  CudaApi api;
+  std::vector<std::shared_ptr<Card>> cards;
+};
+
+/// Each is opened once. They fail as `device`, and say what is missing.
+const CudaDriver& nvidia_driver();
+const CudaDriver& simulated_driver();
+
+/// Reads a card's properties and chooses its target.
+std::shared_ptr<Card> examine_card(const CudaApi& api, int ordinal);
+/// "13.0" for 13000.
+std::string cuda_version_text(int version);
+
+}  // namespace heddle::detail
