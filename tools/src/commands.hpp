@@ -23,6 +23,7 @@ struct Options {
 
   std::string form, target, path;
   bool legalised = false;
+  bool simulate = false;
 
   bool check = false;
   double seconds = 1;

@@ -45,7 +45,10 @@ class CommandLine {
             "Show a subject's schedule, registers, spills, occupancy and instructions",
             "heddle inspect nn.linear --in 'x=f16[512,8192]' --in 'w=q4_0[8192,8192]' --for sm_80");
     add_subject(inspect);
-    inspect.add_option("--for", options_.target, "A target or a device. By default portable");
+    inspect.add_option("--for", options_.target,
+                       "A target or a device. By default portable, or sm_80 to simulate");
+    inspect.add_flag("--simulate", options_.simulate,
+                     "Also run it on cuda-sim, and count its memory accesses");
 
     CLI::App& run = add("run", run_command, "Run a subject",
                         "heddle run nn.linear --in 'x=f32[1,576]' --in w=w.npy --as w=q4_0 "

@@ -34,6 +34,19 @@ Program carry(uint32_t values, uint32_t shared_words = 256) {
   return builder.finish();
 }
 
+/// One warp reads global words `stride` apart, and passes them through shared words as far apart.
+Program strided(uint32_t stride) {
+  Builder builder("strided", {32});
+  const Memory x = builder.input("x", f32, 32 * stride);
+  const Memory y = builder.output("y", f32, 32);
+  const Memory tile = builder.shared("tile", f32, 32 * stride);
+  const Expr lane = builder.local_index();
+  tile.store(lane * stride, x.load(lane * stride));
+  builder.barrier();
+  y.store(lane, tile.load((lane ^ 1) * stride));
+  return builder.finish();
+}
+
 size_t total(const json& counts, std::string_view prefix = "") {
   size_t sum = 0;
   for (const auto& item : counts.items())
@@ -147,4 +160,24 @@ TEST_CASE("inspect takes a device, and refuses what has no machine code", "[insp
   shell.fails(3, "inspect nn.softmax --for vulkan", "Vulkan", testing::kNoDriver);
   if (const std::optional<Device> device = testing::try_open("vulkan"))
     CHECK(shell.inspect("nn.softmax --for vulkan").at("target") == device->target().name);
+}
+
+TEST_CASE("--simulate counts wasted sectors and bank conflicts", "[inspect]") {
+  const Shell shell;
+  shell.fails(2, "inspect nn.softmax --for portable --simulate", "CUDA target");
+  if (!testing::try_open("cuda-sim:sm_80")) return;
+  // A sector holds 8 words, and there are 32 banks of one word.
+  for (const uint32_t stride : {1, 4}) {
+    shell.write("strided.hd", to_text(strided(stride)));
+    const json run = shell.inspect("strided.hd --for sm_80 --simulate").at("simulation");
+    CHECK(run.at("global_sectors") == 4 * stride);
+    CHECK(run.at("sector_use") == 1.0 / stride);
+    CHECK(run.at("worst_workgroup_sector_use") == 1.0 / stride);
+    CHECK(run.at("stored_sector_use") == 1);
+    CHECK(run.at("shared_ideal_passes") == 2);
+    CHECK(run.at("shared_pass_ratio") == stride);
+  }
+  const std::string text = shell.succeeds("inspect strided.hd --simulate");
+  CHECK(occurrences(text, "25.0% of the bytes of 16 sectors") == 1);
+  CHECK(occurrences(text, "8 passes, 4.00 times") == 1);
 }

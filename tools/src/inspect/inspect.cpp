@@ -37,7 +37,7 @@ Built build(const Options& options, const Target& target) {
 Compiler choose_compiler(const std::string& name, Notes& notes) {
   std::optional<Device> device;
   if (is_device_id(name)) device = Device::open(name);
-  const Target target = device ? device->target() : find_target(name.empty() ? "portable" : name);
+  const Target target = device ? device->target() : find_target(name);
   if (target.api == Api::reference)
     detail::reject("--for {} is the interpreter, which has no machine code to inspect", name);
   if (target.api == Api::cuda) return cuda_compiler(target);
@@ -48,7 +48,13 @@ Compiler choose_compiler(const std::string& name, Notes& notes) {
 
 int inspect_command(const Options& options) {
   Notes notes;
-  const Compiler compiler = choose_compiler(options.target, notes);
+  const Compiler compiler = choose_compiler(!options.target.empty() ? options.target
+                                            : options.simulate      ? "sm_80"
+                                                                    : "portable",
+                                            notes);
+  if (options.simulate && compiler.target.api != Api::cuda)
+    detail::reject("--simulate runs PTX, so it needs --for sm_80 or another CUDA target, not {}",
+                   compiler.target.name);
   const Built built = build(options, compiler.target);
   Json kernels = Json::array();
   for (const Program& program : built.programs) {
@@ -59,13 +65,14 @@ int inspect_command(const Options& options) {
   for (const std::string& note : notes) {
     if (std::ranges::count(distinct, note) == 0) distinct.push_back(note);
   }
-  const Json report = {{"subject", built.id},
-                       {"signature", built.signature},
-                       {"target", compiler.target.name},
-                       {"compiler", compiler.name},
-                       {"schedule", to_string(built.schedule)},
-                       {"notes", distinct},
-                       {"kernels", kernels}};
+  Json report = {{"subject", built.id},
+                 {"signature", built.signature},
+                 {"target", compiler.target.name},
+                 {"compiler", compiler.name},
+                 {"schedule", to_string(built.schedule)},
+                 {"notes", distinct},
+                 {"kernels", kernels}};
+  if (options.simulate) report["simulation"] = simulate(options, compiler.target);
   if (options.json) {
     print_json(report);
   } else {

@@ -1,12 +1,15 @@
 // The report is made as JSON, and its text is written from that, so the two cannot disagree.
 #pragma once
 
+#include "../commands.hpp"
 #include "../output.hpp"
 #include "compiler.hpp"
 
 namespace heddle::tools {
 
 Json describe_kernel(const LegalProgram& legal, const KernelFacts& facts);
+/// Runs the subject once on the simulator of a CUDA target, and gives its counts.
+Json simulate(Options options, const Target& target);
 void print_report(const Json& report);
 
 }  // namespace heddle::tools
