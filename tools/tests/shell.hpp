@@ -48,7 +48,7 @@ class Shell : public TemporaryFolder {
       skip(why);
       return std::nullopt;
     }
-    const nlohmann::json report = inspect(arguments + " --for " + target);
+    nlohmann::json report = inspect(arguments + " --for " + target);
     for (const std::string note : report.at("notes")) {
       if (!note.starts_with("nvdisasm is not on PATH") && !note.starts_with("RADV is not"))
         continue;
