@@ -1,0 +1,133 @@
+#include <algorithm>
+#include <cfenv>
+
+#include "machine/warp.hpp"
+
+namespace heddle::sim {
+namespace {
+
+constexpr uint64_t kMaxWorkgroupInstructions = uint64_t{1} << 27;
+
+/// A kernel's arithmetic must not depend on the caller's rounding mode, nor change it.
+class DefaultFloatEnvironment {
+ public:
+  DefaultFloatEnvironment() {
+    std::fegetenv(&callers_);
+    std::fesetenv(FE_DFL_ENV);
+  }
+  DefaultFloatEnvironment(const DefaultFloatEnvironment&) = delete;
+  DefaultFloatEnvironment& operator=(const DefaultFloatEnvironment&) = delete;
+  ~DefaultFloatEnvironment() { std::fesetenv(&callers_); }
+
+ private:
+  std::fenv_t callers_{};
+};
+
+Extent coordinates(uint32_t index, const Extent& extent) {
+  return {index % extent[0], index / extent[0] % extent[1], index / extent[0] / extent[1]};
+}
+
+Warp make_warp(Workgroup& group, const Launch& launch, uint32_t index, uint32_t threads) {
+  Warp warp{.group = group,
+            .index = index,
+            .present = kAllLanes >> (kLanes - std::min(kLanes, threads - index * kLanes))};
+  warp.slots.resize(group.kernel.slot_count);
+  warp.local.assign(size_t{group.kernel.layout.local_bytes} * kLanes, 0xff);
+  for (const Constant& constant : group.kernel.constants)
+    warp.slots[constant.slot].fill(constant.value);
+  const auto& [grid, block] = std::tie(launch.grid, launch.block);
+  for (uint32_t lane = 0; lane < kLanes; ++lane) {
+    const auto [x, y, z] = coordinates(index * kLanes + lane, block);
+    const Mask own = 1U << lane;
+    const Mask below = own - 1;
+    const std::array<uint32_t, kSpecialRegisters.size()> values = {
+        0,       0,       0,    x,     y,   z,     block[0],    block[1],       block[2], grid[0],
+        grid[1], grid[2], lane, index, own, below, below | own, ~(below | own), ~below};
+    for (size_t slot = 0; slot < values.size(); ++slot) warp.slots[slot][lane] = values[slot];
+  }
+  return warp;
+}
+
+class Runner {
+ public:
+  Runner(Workgroup& group, const Launch& launch, uint32_t threads)
+      : group_(group), launch_(launch) {
+    for (uint32_t index = 0; index * kLanes < threads; ++index)
+      warps_.push_back(make_warp(group, launch, index, threads));
+  }
+
+  void run(const Extent& id) {
+    start(id);
+    try {
+      while (run_to_barrier()) group_.shared.barrier();
+    } catch (const Fault& fault) {
+      const Extent thread = coordinates(running_->index * kLanes + fault.lane, launch_.block);
+      fail(fault.code, "kernel {}, {}, block ({}, {}, {}), thread ({}, {}, {}): {}",
+           group_.kernel.name, quote_line(*group_.kernel.text, running_->current->line), id[0],
+           id[1], id[2], thread[0], thread[1], thread[2], fault.what());
+    }
+    add_sectors();
+  }
+
+ private:
+  void start(const Extent& id) {
+    group_.shared.start_workgroup();
+    group_.instruction_limit = group_.counters.instructions + kMaxWorkgroupInstructions;
+    for (Warp& warp : warps_) {
+      for (size_t axis = 0; axis < id.size(); ++axis) warp.slots[axis].fill(id[axis]);
+      warp.live = warp.present;
+      warp.paths = {{0, warp.present}};
+      warp.copies.clear();
+      warp.committed_groups.fill(0);
+    }
+  }
+
+  /// False when the workgroup has ended instead.
+  bool run_to_barrier() {
+    for (Warp& warp : warps_) advance(*(running_ = &warp));
+    const auto waiting = std::ranges::find_if(warps_, &Warp::live);
+    if (waiting == warps_.end()) return false;
+    running_ = &*waiting;
+    for (const Warp& warp : warps_)
+      if (warp.current != waiting->current)
+        fail(CUDA_ERROR_ILLEGAL_INSTRUCTION, "divergent barrier: warp {} {} at line {}", warp.index,
+             warp.live == 0 ? "has exited" : "waits at another,", warp.current->line);
+    return true;
+  }
+
+  void add_sectors() {
+    HeddleSimCounters& counters = group_.counters;
+    const SectorSet::Totals loaded = group_.loaded.take();
+    const SectorSet::Totals stored = group_.stored.take();
+    counters.global_sectors += loaded.sectors;
+    counters.global_bytes_used += loaded.bytes;
+    counters.stored_sectors += stored.sectors;
+    counters.stored_bytes += stored.bytes;
+    if (loaded.sectors != 0)
+      counters.worst_workgroup_sector_use =
+          std::min(counters.worst_workgroup_sector_use,
+                   double(loaded.bytes) / double(loaded.sectors * SectorSet::kBytes));
+  }
+
+  Workgroup& group_;
+  const Launch& launch_;
+  std::vector<Warp> warps_;
+  Warp* running_ = nullptr;
+};
+
+}  // namespace
+
+void run(const Kernel& kernel, const Launch& launch, GlobalMemory& memory,
+         HeddleSimCounters& counters) {
+  const DefaultFloatEnvironment environment;
+  const uint32_t threads = launch.block[0] * launch.block[1] * launch.block[2];
+  Workgroup group{kernel, memory, counters, launch.parameters,
+                  SharedMemory(kernel.layout.shared_bytes + launch.dynamic_shared_bytes,
+                               kernel.shared_granule, (threads + kLanes - 1) / kLanes)};
+  Runner runner(group, launch, threads);
+  for (uint32_t z = 0; z < launch.grid[2]; ++z)
+    for (uint32_t y = 0; y < launch.grid[1]; ++y)
+      for (uint32_t x = 0; x < launch.grid[0]; ++x) runner.run({x, y, z});
+}
+
+}  // namespace heddle::sim
