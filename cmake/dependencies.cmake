@@ -20,3 +20,18 @@ if(NOT HEDDLE_SHADERC_LINKS_ALONE)
   set_property(TARGET PkgConfig::heddle_shaderc PROPERTY INTERFACE_LINK_LIBRARIES
                ${heddle_shaderc_static_LINK_LIBRARIES})
 endif()
+
+# Asking at run time would cost every start the 160 ms of shaderc's first compile.
+include(CheckCXXSourceRuns)
+cmake_push_check_state(RESET)
+set(CMAKE_REQUIRED_LIBRARIES PkgConfig::heddle_shaderc)
+set(CMAKE_REQUIRED_LINK_OPTIONS LINKER:--disable-new-dtags LINKER:--allow-shlib-undefined)
+check_cxx_source_runs([[#include <shaderc/shaderc.hpp>
+  int main() {
+    const std::string source =
+        R"(#version 450
+           #extension GL_KHR_cooperative_matrix : require
+           void main() {})";
+    return shaderc::Compiler().CompileGlslToSpv(source, shaderc_compute_shader, "").GetNumErrors();
+  }]] HEDDLE_SHADERC_HAS_MATRICES)
+cmake_pop_check_state()

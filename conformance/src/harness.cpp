@@ -64,6 +64,8 @@ class Harness {
       plan_op(op);
     }
     if (!any_op) reject("no op matches '{}'. {}", options.ops, suggest(options.ops, ids));
+    if (options.schedule && !any_of_the_kind_ && !trials_.empty())
+      reject("no case has a schedule of the kind '{}' here", options.schedule->kind);
     if (jobs_.empty() && report_.not_sampled == 0)
       reject("no case matches '{}'. {}", options.cases, suggest(options.cases, case_names_));
   }
@@ -100,8 +102,16 @@ class Harness {
   }
 
   void plan_runs(Trial& trial, const Device& device) {
-    const std::vector<Schedule> schedules =
-        options_.schedule ? std::vector{*options_.schedule} : trial.schedules(device.target());
+    std::vector<Schedule> schedules = trial.schedules(device.target());
+    if (options_.schedule) {
+      // A kind may suit only some cases, as matrix units suit only some types.
+      if (std::ranges::count(schedules, options_.schedule->kind, &Schedule::kind) == 0) {
+        fail(ErrorKind::unsupported, "it has no schedule of the kind '{}'",
+             options_.schedule->kind);
+      }
+      any_of_the_kind_ = true;
+      schedules = {*options_.schedule};
+    }
     for (const Schedule& schedule : schedules) {
       CaseResult result{trial.op().id, trial.definition().name, device.info().id,
                         to_string(schedule)};
@@ -155,6 +165,7 @@ class Harness {
   std::atomic<size_t> next_ = 0;
   std::mutex mutex_;
   size_t done_ = 0;
+  bool any_of_the_kind_ = false;
 };
 
 }  // namespace

@@ -82,8 +82,34 @@ void evaluate_float(Opcode op, const Batch<float>& each) {
     case Opcode::trunc: return each([](float a) { return std::trunc(a); });
     case Opcode::round: return each([](float a) { return std::nearbyint(a); });
     case Opcode::pack_f16: return each([](float a) { return to_bits(f16, a); });
+    case Opcode::pack_f16x2:
+    case Opcode::pack_bf16x2:
+      return each([type = op == Opcode::pack_f16x2 ? f16 : bf16](float a, float b) {
+        return to_bits(type, a) | to_bits(type, b) << 16;
+      });
     default: return compare(op, each);
   }
+}
+
+uint32_t dot_bytes(uint32_t a, Scalar a_type, uint32_t b, Scalar b_type) {
+  uint32_t sum = 0;
+  for (uint32_t at = 0; at < 32; at += 8) sum += extend(a_type, a >> at) * extend(b_type, b >> at);
+  return sum;
+}
+
+uint32_t fma_halves(uint32_t a, uint32_t b, uint32_t c) {
+  const auto half = [&](uint32_t at) {
+    return to_bits(f16,
+                   from_bits(f16, a >> at) * from_bits(f16, b >> at) + from_bits(f16, c >> at));
+  };
+  return half(0) | half(16) << 16;
+}
+
+uint32_t permute_bytes(uint32_t low, uint32_t high, uint32_t picks) {
+  uint32_t word = 0;
+  for (uint32_t i = 0; i < 4; ++i)
+    word |= uint32_t((uint64_t{high} << 32 | low) >> (picks >> (4 * i) & 7) * 8 & 0xff) << (8 * i);
+  return word;
 }
 
 /// The ops whose result depends on the sign. 64 bits hold INT_MIN / -1, which then wraps.
@@ -116,6 +142,15 @@ void evaluate_bits(Opcode op, Scalar type, const Batch<uint32_t>& each) {
     case Opcode::popcount: return each([](U a) { return std::popcount(a); });
     case Opcode::leading_zeros: return each([](U a) { return std::countl_zero(a); });
     case Opcode::unpack_f16: return each([](U a) { return from_bits(f16, a); });
+    case Opcode::dot4:
+      return each([byte = is_signed(type) ? i8 : u8](U a, U b, U sum) {
+        return sum + dot_bytes(a, byte, b, byte);
+      });
+    case Opcode::dot4_mixed:
+      return each([](U a, U b, U sum) { return sum + dot_bytes(a, i8, b, u8); });
+    case Opcode::fma_f16x2: return each(fma_halves);
+    case Opcode::mask_and_flip: return each([](U a, U b, U c) { return (a & b) ^ c; });
+    case Opcode::permute_bytes: return each(permute_bytes);
     default:
       if (is_signed(type)) return evaluate_ordered<int32_t>(op, {each.out, each.in, each.count});
       return evaluate_ordered(op, each);

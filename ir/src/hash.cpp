@@ -20,8 +20,8 @@ std::string hash(const Program& program) {
 
   put_text(program.name);
   put({program.workgroup.x, program.workgroup.y, program.workgroup.z, program.spread.down,
-       program.spread.across, program.spread.run, program.grid[0], program.grid[1],
-       program.grid[2]});
+       program.spread.across, program.spread.run, program.spread.depth, program.grid[0],
+       program.grid[1], program.grid[2]});
   put_count(program.params);
   for (const Param& param : program.params) {
     put_text(param.name);

@@ -48,6 +48,16 @@ constexpr std::array kOps = {
     OpInfo{Opcode::bitcast, "bitcast", pure, 1},
     OpInfo{Opcode::unpack_f16, "unpack_f16", pure, 1},
     OpInfo{Opcode::pack_f16, "pack_f16", pure, 1},
+    // Each word holds four bytes, which are signed if it is.
+    OpInfo{Opcode::dot4, "dot4", pure, 3},
+    OpInfo{Opcode::dot4_mixed, "dot4_mixed", pure, 3},
+    OpInfo{Opcode::pack_f16x2, "pack_f16x2", pure, 2},
+    OpInfo{Opcode::pack_bf16x2, "pack_bf16x2", pure, 2},
+    OpInfo{Opcode::fma_f16x2, "fma_f16x2", pure, 3, same, only(u32)},
+    // (a & b) ^ c, which ptxas does not make one instruction of by itself.
+    OpInfo{Opcode::mask_and_flip, "mask_and_flip", pure, 3, same, only(u32)},
+    // Each nibble of the third operand picks one of the eight bytes of the first two.
+    OpInfo{Opcode::permute_bytes, "permute_bytes", pure, 3, same, only(u32)},
     OpInfo{Opcode::fma, "fma", pure, 3, same, kFloat},
     OpInfo{Opcode::sqrt, "sqrt", pure, 1, same, kFloat},
     OpInfo{Opcode::rsqrt, "rsqrt", pure, 1, same, kFloat},
@@ -83,7 +93,7 @@ constexpr std::array kOps = {
     OpInfo{Opcode::atomic_exchange, "atomic_exchange", writes, 2, own, 0, {"buffer"}},
     OpInfo{
         Opcode::atomic_compare_exchange, "atomic_compare_exchange", writes, 3, own, 0, {"buffer"}},
-    OpInfo{Opcode::copy_async, "copy_async", writes, 2, own, 0, {"buffer", "from", "length"}},
+    OpInfo{Opcode::copy_async, "copy_async", writes, 3, own, 0, {"buffer", "from", "length"}},
     OpInfo{Opcode::commit_copies, "commit_copies", writes, 0},
     OpInfo{Opcode::wait_copies, "wait_copies", writes, 0, own, 0, {"pending"}},
 
@@ -96,7 +106,7 @@ constexpr std::array kOps = {
 
     OpInfo{Opcode::if_, "if", writes, 1},
     OpInfo{Opcode::else_, "else", writes, 0},
-    OpInfo{Opcode::for_, "for", writes, 2, same, only(u32), {"step", "unroll"}},
+    OpInfo{Opcode::for_, "for", writes, 2, same, only(u32), {"step", "unroll", "prefetch"}},
     OpInfo{Opcode::while_, "while", writes, 0},
     OpInfo{Opcode::break_unless, "break_unless", writes, 1},
     OpInfo{Opcode::end, "end", writes, 0},
@@ -108,9 +118,29 @@ constexpr std::array kOps = {
     OpInfo{Opcode::yield, "yield", writes, kVariadic},
     OpInfo{Opcode::load_fragment, "load_fragment", reads, 2, own, 0, {"buffer", "transposed"}},
     OpInfo{Opcode::change_role, "change_role", reads, 1, own, 0, {"first"}},
-    OpInfo{Opcode::multiply_add, "multiply_add", reads, 3},
+    OpInfo{Opcode::multiply_add, "multiply_add", reads, 3, own, 0, {"fast"}},
     OpInfo{Opcode::row_sum, "row_sum", reads, 1},
     OpInfo{Opcode::row_max, "row_max", reads, 1},
+
+    // Offsets and strides count bytes.
+    OpInfo{Opcode::copy_bytes_async,
+           "copy_bytes_async",
+           writes,
+           3,
+           own,
+           0,
+           {"buffer", "from", "size"}},
+    OpInfo{Opcode::subgroup_barrier, "subgroup_barrier", writes, 0},
+    // PTX's ldmatrix.
+    OpInfo{Opcode::load_matrices, "load_matrices", reads, 1, own, 0, {"buffer", "transposed"}},
+    // On cooperative matrices, which have fragments' types.
+    OpInfo{
+        Opcode::matrix_load, "matrix_load", reads, 1, own, 0, {"buffer", "stride", "transposed"}},
+    OpInfo{Opcode::matrix_store, "matrix_store", writes, 2, own, 0, {"buffer", "stride"}},
+    OpInfo{Opcode::matrix_fill, "matrix_fill", reads, 1},
+    OpInfo{Opcode::matrix_scale, "matrix_scale", reads, 2},
+    // On those, or on the words that PTX's mma takes. `a` and `b` are the elements' types.
+    OpInfo{Opcode::mma, "mma", reads, 3, own, 0, {"a", "b"}},
 };
 
 constexpr bool rows_follow_the_enum() {

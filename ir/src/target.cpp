@@ -7,8 +7,11 @@
 namespace heddle {
 namespace {
 
+using Shapes = std::vector<MatrixShape>;
+
 /// What every discrete card of the last several years offers.
-Target discrete(std::string_view name, uint32_t compute_units, uint32_t workgroup_bytes) {
+Target discrete(std::string_view name, uint32_t compute_units, uint32_t workgroup_bytes,
+                Shapes shapes = {}) {
   Target target;
   target.name = name;
   target.compute_units = compute_units;
@@ -20,12 +23,25 @@ Target discrete(std::string_view name, uint32_t compute_units, uint32_t workgrou
   target.binding_alignment = 4;
   target.device_addresses = target.storage_8bit = target.storage_16bit = target.exact_f16 = true;
   target.f32_round_to_even = target.f32_keeps_specials = true;
-  target.f16_round_to_even = target.f16_keeps_subnormals = true;
+  target.f16_round_to_even = target.f16_keeps_subnormals = target.int8_dot = true;
+  target.matrix_shapes = std::move(shapes);
   return target;
 }
 
+/// These, and one shape for every pairing of i8 and u8.
+Shapes with_bytes(Shapes shapes, uint32_t m, uint32_t n, uint32_t k) {
+  for (const Scalar a : {i8, u8}) {
+    for (const Scalar b : {i8, u8}) shapes.push_back({a, b, m, n, k});
+  }
+  return shapes;
+}
+
 Target cuda(std::string_view arch, uint32_t compute_units, uint32_t workgroup_kib) {
-  Target target = discrete(arch, compute_units, workgroup_kib << 10);
+  Target target =
+      discrete(arch, compute_units, workgroup_kib << 10,
+               with_bytes({{f16, f16, 16, 8, 16}, {bf16, bf16, 16, 8, 16}, {f32, f32, 16, 8, 8}},
+                          16, 8, 32));
+  target.async_copies = true;
   target.api = Api::cuda;
   target.cuda_arch = arch;
   target.max_grid[0] = 0x7fffffff;
@@ -33,16 +49,30 @@ Target cuda(std::string_view arch, uint32_t compute_units, uint32_t workgroup_ki
   return target;
 }
 
+Target turing() {
+  Target target = cuda("sm_75", 40, 64);
+  target.async_copies = false;
+  target.matrix_shapes = with_bytes({{f16, f16, 16, 8, 8}}, 8, 8, 16);
+  return target;
+}
+
 }  // namespace
+
+const MatrixShape* Target::matrix_shape(Scalar a, Scalar b) const {
+  for (const MatrixShape& shape : matrix_shapes) {
+    if (shape.a == a && shape.b == b) return &shape;
+  }
+  return nullptr;
+}
 
 std::span<const Target> known_targets() {
   // Compute units are those of one common card of each family.
   static const std::vector<Target> targets = {
       Target{},
       discrete("rdna2", 72, 64 << 10),
-      discrete("rdna3", 96, 64 << 10),
-      discrete("nvidia-vulkan", 82, 48 << 10),
-      cuda("sm_75", 40, 64),
+      discrete("rdna3", 96, 64 << 10, with_bytes({{f16, f16, 16, 16, 16}}, 16, 16, 16)),
+      discrete("nvidia-vulkan", 82, 48 << 10, {{f16, f16, 16, 16, 16}, {i8, i8, 16, 16, 32}}),
+      turing(),
       cuda("sm_80", 108, 163),
       cuda("sm_86", 82, 99),
       cuda("sm_89", 128, 99),

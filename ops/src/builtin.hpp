@@ -30,6 +30,7 @@ void require_floats(const OpCall& call, std::string_view operand);
 std::optional<Shape> broadcast_shapes(const Shape& a, const Shape& b);
 /// Whether `from` broadcasts to `to` without changing it.
 bool broadcasts_to(const Shape& from, const Shape& to);
+inline bool is_fast(const OpCall& call) { return call.attributes.text("precision") == "fast"; }
 /// The product of the sizes that schedules plan for.
 int64_t planned_count(std::span<const Dim> dims);
 

@@ -73,7 +73,7 @@ double rounding_loss(Scalar type, double value) {
   return std::abs(value + large - large - value);
 }
 
-Estimate dot(std::span<const double> a, std::span<const double> b, Scalar b_type) {
+Estimate dot(std::span<const double> a, std::span<const double> b, Scalar b_type, bool as_tf32) {
   double sum = 0;
   double magnitude = 0;
   for (size_t i = 0; i < a.size(); ++i) {
@@ -81,7 +81,8 @@ Estimate dot(std::span<const double> a, std::span<const double> b, Scalar b_type
     magnitude += std::abs(a[i] * b[i]);
   }
   if (!std::isfinite(sum) || magnitude == 0) return sum;
-  double narrowing = 0;
+  // tf32 has the digits of f16.
+  double narrowing = as_tf32 && b_type == f32 ? magnitude * std::expm1(2 * rounding_error(f16)) : 0;
   for (size_t i = 0; rounding_error(b_type) != 0 && i < a.size(); ++i)
     narrowing += std::abs(a[i]) * rounding_loss(b_type, b[i]);
   // A term passes through at most n - 1 additions, its product, and the product by a scale.

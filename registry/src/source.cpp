@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "heddle/ir/detail/draft.hpp"
 #include "runs.hpp"
 
 namespace heddle {
@@ -34,11 +35,23 @@ Source Source::stored(const Element& element, Extents shape, std::vector<PlaneMe
               return element.format()->load(planes, coords, count);
             }};
   }
-  return {builder, element.scalar(), std::move(shape), 16 / size_of(element.scalar()),
-          [plane = planes[0]](const Coords& coords, uint32_t count) {
-            return Codes{unpack(
-                plane.memory.load(plane.index(coords, coords.empty() ? 0 : coords.back()), count))};
-          }};
+  const Plain plain{planes[0].memory, [plane = planes[0]](const Coords& coords) {
+                      return plane.index(coords, coords.empty() ? 0 : coords.back());
+                    }};
+  Source source(builder, element.scalar(), std::move(shape), 16 / size_of(element.scalar()),
+                [plain](const Coords& coords, uint32_t count) {
+                  return Codes{unpack(plain.memory.load(plain.index(coords), count))};
+                });
+  if (detail::Draft::of(builder).program.buffers[plain.memory.index()].access == Access::read)
+    source.plain_ = plain;
+  return source;
+}
+
+void Source::copy_async(const Coords& coords, uint32_t count, Memory to, Expr index,
+                        Expr keep) const {
+  if (!plain_) detail::reject("only a plain source can be copied asynchronously");
+  to.copy_async(index, plain_->memory,
+                plain_->index(detail::checked_run(*builder_, shape_, coords, count)), count, keep);
 }
 
 std::vector<Codes> Source::load_codes(const Coords& coords, uint32_t count) const {
@@ -91,10 +104,17 @@ Source Source::map(Scalar type, std::function<Expr(Expr, const Coords&)> functio
 }
 
 Source Source::view(Extents shape, IndexMap map, bool keeps_runs) const {
-  return {*builder_, type_, std::move(shape), keeps_runs ? longest_run_ : 1,
-          [inner = *this, map = std::move(map)](const Coords& coords, uint32_t count) {
-            return inner.load_codes(map(coords), count)[0];
-          }};
+  Source viewed(*builder_, type_, std::move(shape), keeps_runs ? longest_run_ : 1,
+                [inner = *this, map](const Coords& coords, uint32_t count) {
+                  return inner.load_codes(map(coords), count)[0];
+                });
+  if (plain_ && keeps_runs) {
+    viewed.plain_ = {plain_->memory, [inner = *this, map = std::move(map)](const Coords& coords) {
+                       return inner.plain_->index(
+                           detail::checked_run(inner.builder(), inner.shape_, map(coords), 1));
+                     }};
+  }
+  return viewed;
 }
 
 Source Source::broadcast(const Extents& shape) const {

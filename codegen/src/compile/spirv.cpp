@@ -56,6 +56,8 @@ std::vector<uint32_t> optimise(const std::vector<uint32_t>& spirv) {
 
 }  // namespace
 
+bool detail::glsl_has_matrices() { return HEDDLE_SHADERC_HAS_MATRICES != 0; }
+
 std::string detail::glsl_compiler_identity() {
   return fmt::format("shaderc {}, {}, recipe {}", HEDDLE_SHADERC_VERSION,
                      spvSoftwareVersionDetailsString(), kRecipeVersion);

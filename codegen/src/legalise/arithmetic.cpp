@@ -24,6 +24,12 @@ Expr guarded_division(Opcode op, Expr a, Expr b) {
   return bitcast(a.type().scalar, select(divisor == 0, op == Opcode::div ? ~0U : 0, result));
 }
 
+Expr dot_by_bytes(Expr a, Expr b, Expr sum) {
+  for (uint32_t above = 0; above < 32; above += 8)
+    sum = bitcast(i32, a << above >> 24) * bitcast(i32, b << above >> 24) + sum;
+  return sum;
+}
+
 /// Coefficients from the highest power down.
 Expr polynomial(Expr x, std::initializer_list<double> coefficients) {
   Expr sum;
@@ -58,17 +64,36 @@ Expr approximate_erf(Expr x) {
       x, 0.5, {-kSlope / 1320, kSlope / 216, -kSlope / 42, kSlope / 10, -kSlope / 3, kSlope}, far);
 }
 
+/// The stores that no load can take its value from: the buffer has none, or a barrier comes first.
+std::vector<bool> stores_not_read_back(const Program& program) {
+  std::vector<bool> is_read(program.buffers.size());
+  for (const Node& node : program.nodes) {
+    if (is_load(node.op) || is_atomic(node.op)) is_read[node.immediates[0]] = true;
+  }
+  std::vector<bool> leaving(program.nodes.size());
+  bool fenced = false;
+  for (auto id = Id(program.nodes.size()); id-- > 0;) {
+    const Node& node = program.nodes[id];
+    if (is_store(node.op)) {
+      leaving[id] = !is_read[node.immediates[0]] ||
+                    (fenced && program.buffers[node.immediates[0]].space == Space::workgroup);
+    } else if (info(node.op).effect > Effect::pure) {
+      fenced = node.op == Opcode::barrier || node.op == Opcode::subgroup_barrier;
+    }
+  }
+  return leaving;
+}
+
 /// Whether a driver could follow a narrowed value to where it is widened again. Mesa then drops
 /// both conversions, and the rounding with them.
 bool may_widen_what_it_narrows(const Program& program) {
+  const std::vector<bool> leaving = stores_not_read_back(program);
   std::vector<bool> narrowed(program.nodes.size());
   for (Id id = 0; id < program.nodes.size(); ++id) {
     const Node& node = program.nodes[id];
     const bool uses_one = std::ranges::any_of(program.operands_of(id),
                                               [&](Id operand) { return bool(narrowed[operand]); });
-    const bool leaves =
-        is_store(node.op) && program.buffers[node.immediates[0]].access == Access::write;
-    if (uses_one && !leaves &&
+    if (uses_one && !leaving[id] &&
         (node.op == Opcode::unpack_f16 || info(node.op).effect != Effect::pure))
       return true;
     narrowed[id] = uses_one || node.op == Opcode::pack_f16;
@@ -98,6 +123,11 @@ class ArithmeticLowering {
                        return guarded_division(node.op, a, b);
                      if (node.op == Opcode::cast && node.type == boolean)
                        return (a.type() == f32 ? bitcast(u32, a) << 1 : a) != 0;
+                     if ((node.op == Opcode::dot4 || node.op == Opcode::dot4_mixed) &&
+                         !legal_.target.int8_dot) {
+                       note_emulated(legal_, "packed dot products, byte by byte");
+                       return dot_by_bytes(a, operands[1], b);
+                     }
                      if (legal_.target.api == Api::cuda) return std::nullopt;
                      if ((node.flags & Node::kStrict) != 0) return strict(node.op, a, b);
                      return for_vulkan(id, a);

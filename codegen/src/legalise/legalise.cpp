@@ -56,6 +56,12 @@ void check_limits(LegalProgram& legal) {
 }  // namespace
 
 LegalProgram legalise(const Program& program, const Target& target) {
+  for (const Node& node : program.nodes) {
+    if (is_valid(node.op) && is_native(node.op)) {
+      reject("'{}' uses {}, which is one target's own instruction. Only legalisation may choose it",
+             program.name, info(node.op).name);
+    }
+  }
   LegalProgram legal{program, target};
   // The interpreter runs what was written, so that it can also catch the simplifier out.
   if (target.api == Api::reference) {
@@ -73,12 +79,15 @@ LegalProgram legalise(const Program& program, const Target& target) {
   lower_memory(legal);
   lower_narrow_types(legal);
   legal.program = simplify(legal.program);
+  pair_halves(legal);
+  prefetch_loads(legal);
   lower_arithmetic(legal);
   lower_grid(legal);
   legal.program = simplify(legal.program);
   fold_displacements(legal);
-  legal.uses_subgroups =
-      has_node(legal.program, [](const Node& node) { return is_subgroup_op(node.op); });
+  legal.uses_subgroups = has_node(legal.program, [](const Node& node) {
+    return is_subgroup_op(node.op) || is_matrix_op(node.op);
+  });
   check_limits(legal);
   return legal;
 }

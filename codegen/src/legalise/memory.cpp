@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <numeric>
 
 #include "heddle/ir/detail/facts.hpp"
 #include "heddle/ir/detail/op_table.hpp"
@@ -27,17 +28,11 @@ Expr from_words(const std::vector<Expr>& words, Type type) {
 
 std::vector<Expr> to_words(Expr value) {
   const Scalar type = value.type().scalar;
+  const std::vector<Expr> elements = unpack(type == boolean ? cast(u8, value) : value);
   std::vector<Expr> words;
-  uint32_t at = 0;
-  for (const Expr& element : unpack(value)) {
-    const Expr bits =
-        cast(u32, type == boolean ? element : bitcast(unsigned_of_size(size_of(type)), element));
-    if (at % 4 == 0) {
-      words.push_back(bits);
-    } else {
-      words.back() = words.back() | bits << (at % 4 * 8);
-    }
-    at += size_of(type);
+  for (size_t first = 0; first < elements.size(); first += 4 / size_of(type)) {
+    words.push_back(join_word(std::span(elements).subspan(
+        first, std::min<size_t>(4 / size_of(type), elements.size() - first))));
   }
   return words;
 }
@@ -86,6 +81,8 @@ class MemoryLowering {
         for (const uint32_t index : {node.immediates[0], node.immediates[1]})
           plans_[index].used = plans_[index].as_words = true;
       }
+      if (is_native(node.op) && info(node.op).immediates[0] == "buffer")
+        plans_[node.immediates[0]].has_other_types = true;
       if (!is_load(node.op) && !is_store(node.op) && !is_atomic(node.op)) continue;
       Plan& plan = plans_[node.immediates[0]];
       const Type type =
@@ -155,7 +152,8 @@ class MemoryLowering {
 
   std::optional<Expr> lower(Id id, std::span<const Expr> operands) {
     const Node& node = source_.nodes[id];
-    if (node.op == Opcode::commit_copies || node.op == Opcode::wait_copies) return Expr{};
+    if (node.op == Opcode::commit_copies || node.op == Opcode::wait_copies)
+      return legal_.target.async_copies ? std::nullopt : std::optional(Expr{});
     if (node.op == Opcode::copy_async) return copy(id, operands);
     if (!is_load(node.op) && !is_store(node.op) && !is_atomic(node.op)) return std::nullopt;
 
@@ -176,13 +174,24 @@ class MemoryLowering {
   }
 
   Expr copy(Id id, std::span<const Expr> operands) {
-    note_emulated(legal_, "asynchronous copies, as loads and stores");
     const auto [to, from, length] = source_.nodes[id].immediates;
     const uint32_t size = size_of(source_.buffers[to].type);
     const std::span<const Id> ids = source_.operands_of(id);
-    const std::vector<Expr> words =
-        access(from).read(address_of(from, operands[1], facts_[ids[1]], size), length * size);
-    access(to).write(address_of(to, operands[0], facts_[ids[0]], size), words, length * size);
+    const Address target = address_of(to, operands[0], facts_[ids[0]], size);
+    const Address origin = address_of(from, operands[1], facts_[ids[1]], size);
+    const uint32_t bytes = length * size;
+    const uint32_t piece = std::gcd(std::min({target.alignment(), origin.alignment(), 16U}), bytes);
+    if (legal_.target.async_copies && piece >= 4) {
+      for (uint32_t done = 0; done < bytes; done += piece) {
+        emit(builder_, Opcode::copy_bytes_async, {},
+             {target.offset + done, origin.offset + done, operands[2]}, {to, from, piece});
+      }
+      return {};
+    }
+    note_emulated(legal_, "asynchronous copies, as loads and stores");
+    std::vector<Expr> words = access(from).read(origin, bytes);
+    for (Expr& word : words) word = select(operands[2], word, 0);
+    access(to).write(target, words, bytes);
     return {};
   }
 

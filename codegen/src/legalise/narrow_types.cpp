@@ -7,7 +7,9 @@
 namespace heddle::detail {
 namespace {
 
-bool is_narrow(Type type) { return type.scalar != boolean && size_of(type.scalar) % 4 != 0; }
+bool is_narrow(Type type) {
+  return !type.is_fragment() && type.scalar != boolean && size_of(type.scalar) % 4 != 0;
+}
 Scalar carrier(Scalar type) { return !is_narrow(type) ? type : is_signed(type) ? i32 : u32; }
 
 /// The low bits of a carried integer, as `type` is carried.

@@ -9,14 +9,18 @@
 
 namespace heddle::detail {
 
-/// Fragments become each lane's own scalars, and their products FMAs.
+/// Fragments become the operands of matrix instructions, or each lane's own scalars and FMAs.
 void lower_fragments(LegalProgram& legal);
 /// Reductions become shuffles, and shuffles wider than the device's go through workgroup memory.
 void lower_subgroups(LegalProgram& legal);
-/// Loads and stores become ones of words and aligned vectors, and copies become synchronous.
+/// Loads and stores become ones of words and aligned vectors, and copies synchronous if need be.
 void lower_memory(LegalProgram& legal);
 /// Values narrower than 32 bits are carried in words.
 void lower_narrow_types(LegalProgram& legal);
+/// Makes f16s two at a time, on CUDA.
+void pair_halves(LegalProgram& legal);
+/// Moves loads a round earlier in the loops that ask for it.
+void prefetch_loads(LegalProgram& legal);
 /// Spells out the arithmetic that the target lacks or leaves undefined.
 void lower_arithmetic(LegalProgram& legal);
 /// Lets a grid that may pass the target's limit be launched in pieces.

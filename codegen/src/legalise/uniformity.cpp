@@ -10,7 +10,7 @@ namespace {
 /// Whether a value may differ between invocations, given which earlier ones may.
 bool may_vary(const Program& program, Id id, const std::vector<bool>& varies) {
   const Node& node = program.nodes[id];
-  if (node.op == Opcode::local_index || is_atomic(node.op)) return true;
+  if (node.op == Opcode::local_index || is_atomic(node.op) || is_matrix_op(node.op)) return true;
   if (is_load(node.op) && program.buffers[node.immediates[0]].space == Space::local) return true;
   if (is_reduction(node.op) && node.immediates[0] == program.workgroup.size()) return false;
   return std::ranges::any_of(program.operands_of(id), [&](Id operand) { return varies[operand]; });

@@ -1,30 +1,15 @@
 // The code includes no header, because NVRTC cannot find the toolkit's by itself.
-#include <algorithm>
+#include <set>
 #include <utility>
 
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/ir/detail/op_table.hpp"
 #include "heddle/ir/detail/strings.hpp"
 #include "print/dialect.hpp"
+#include "print/ptx.hpp"
 
 namespace heddle::detail {
 namespace {
-
-constexpr std::string_view kUnpackF16 = R"(
-static __device__ __forceinline__ float unpack_f16(uint bits) {
-  float value;
-  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(ushort(bits)));
-  return value;
-}
-)";
-
-constexpr std::string_view kPackF16 = R"(
-static __device__ __forceinline__ uint pack_f16(float value) {
-  ushort bits;
-  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
-  return bits;
-}
-)";
 
 class Cuda final : public Dialect {
  public:
@@ -34,8 +19,11 @@ class Cuda final : public Dialect {
     std::string text =
         "typedef unsigned int uint;\ntypedef unsigned short ushort;\ntypedef unsigned char "
         "uchar;\n";
-    if (uses(Opcode::unpack_f16)) text += kUnpackF16;
-    if (uses(Opcode::pack_f16)) text += kPackF16;
+    std::set<std::string> defined;
+    for (Id id = 0; id < program_.nodes.size(); ++id) {
+      const std::optional<PtxFunction> function = ptx_function(program_, id);
+      if (function && defined.insert(function->name).second) text += function->definition;
+    }
     std::vector<std::string> arguments;
     std::string arrays =
         is_dynamic() ? "  extern __shared__ __align__(16) uchar workgroup_memory[];\n" : "";
@@ -110,6 +98,22 @@ class Cuda final : public Dialect {
                        width);
   }
 
+  std::string instruction(Id id, std::span<const Code> operands) const override {
+    const Node& node = program_.nodes[id];
+    if (node.op == Opcode::commit_copies)
+      return R"(asm volatile("cp.async.commit_group;" ::: "memory"))";
+    if (node.op == Opcode::wait_copies)
+      return fmt::format(R"(asm volatile("cp.async.wait_group {};" ::: "memory"))",
+                         node.immediates[0]);
+    std::vector<Code> arguments(operands.begin(), operands.end());
+    if (node.op == Opcode::copy_bytes_async)
+      arguments.insert(arguments.begin() + 1, {names_.buffers[node.immediates[1]]});
+    if (node.op != Opcode::mma)
+      arguments.insert(arguments.begin(), {names_.buffers[node.immediates[0]]});
+    return fmt::format("{}({})", ptx_function(program_, id).value_or(PtxFunction{}).name,
+                       list(arguments));
+  }
+
   std::string barrier() const override { return "__syncthreads();"; }
   std::string_view loop_hint(bool unroll) const override {
     return unroll ? "#pragma unroll" : "#pragma unroll 1";
@@ -130,7 +134,6 @@ class Cuda final : public Dialect {
                        std::exchange(offset, offset + (bytes + 15) / 16 * 16));
   }
 
-  bool uses(Opcode op) const { return std::ranges::count(program_.nodes, op, &Node::op) != 0; }
   static std::string_view qualifier(const BufferDecl& buffer) {
     return buffer.access == Access::read ? "const " : "";
   }

@@ -9,8 +9,14 @@
 
 namespace heddle::detail {
 
+std::string list(std::span<const Code> codes) {
+  std::string text;
+  for (const Code& code : codes) text += (text.empty() ? "" : ", ") + code.text;
+  return text;
+}
+
 std::string Dialect::type_name(Type type) const {
-  if (type.is_vector()) return vector_type(type);
+  if (type.is_vector() || type.is_fragment()) return vector_type(type);
   return type == boolean ? "bool" : type == f32 ? "float" : type == i32 ? "int" : "uint";
 }
 

@@ -31,6 +31,7 @@ class Dialect {
 
   /// All that stands before the first statement.
   virtual std::string prologue() const = 0;
+  /// Of a vector or a cooperative matrix.
   virtual std::string vector_type(Type type) const = 0;
   virtual std::string make_vector(Type type, const std::string& elements) const = 0;
   virtual std::string float_from_bits(uint32_t bits) const = 0;
@@ -44,6 +45,9 @@ class Dialect {
                              const std::string& values) const = 0;
   virtual std::string shuffle(const Node& node, std::span<const Code> operands) const = 0;
   virtual std::string barrier() const = 0;
+  /// A matrix or copy instruction, without its semicolon. A `matrix_load` has one more operand: the
+  /// variable that it fills.
+  virtual std::string instruction(Id id, std::span<const Code> operands) const = 0;
   /// What stands on the line before a loop with this `Unroll` hint.
   virtual std::string_view loop_hint(bool unroll) const = 0;
   virtual std::string_view print_function() const = 0;
@@ -67,6 +71,9 @@ class Dialect {
 
 std::unique_ptr<Dialect> glsl_dialect(const LegalProgram& legal, const Names& names);
 std::unique_ptr<Dialect> cuda_dialect(const LegalProgram& legal, const Names& names);
+
+/// With commas between.
+std::string list(std::span<const Code> codes);
 
 /// An arithmetic node whose first operand is an `operand`.
 Code spell(Api api, const Node& node, Scalar operand, std::span<const Code> operands);

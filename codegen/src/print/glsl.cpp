@@ -16,7 +16,9 @@ class Glsl final : public Dialect {
   }
 
   std::string prologue() const override {
-    std::string text = "#version 450\n" + extensions() + "\n" + float_controls();
+    std::string text = "#version 450\n" + extensions();
+    if (has_matrices()) text += "#pragma use_vulkan_memory_model\n";
+    text += "\n" + float_controls();
     text += fmt::format("layout(local_size_x = {}) in;\n\n", program_.workgroup.size());
     text += (legal_.target.device_addresses ? reference_types() : descriptors()) + push_constants();
     text += arrays(Space::workgroup, "shared ") + arrays(Space::table, "const ") + helpers();
@@ -24,6 +26,16 @@ class Glsl final : public Dialect {
   }
 
   std::string vector_type(Type type) const override {
+    if (type.is_fragment()) {
+      const std::string element = type.scalar == f16  ? "float16_t"
+                                  : type.scalar == i8 ? "int8_t"
+                                                      : element_type(type.scalar);
+      return fmt::format("coopmat<{}, gl_ScopeSubgroup, {}, {}, gl_MatrixUse{}>", element,
+                         type.rows, type.cols,
+                         type.role == Role::a   ? "A"
+                         : type.role == Role::b ? "B"
+                                                : "Accumulator");
+    }
     return fmt::format("{}vec{}",
                        type.scalar == f32   ? ""
                        : type.scalar == i32 ? "i"
@@ -82,6 +94,23 @@ class Glsl final : public Dialect {
                        operands[1].tight(), width - 1);
   }
 
+  std::string instruction(Id id, std::span<const Code> operands) const override {
+    const Node& node = program_.nodes[id];
+    switch (node.op) {
+      case Opcode::mma: return fmt::format("coopMatMulAdd({})", list(operands));
+      case Opcode::matrix_fill: return make_vector(node.type, operands[0].text);
+      case Opcode::matrix_scale: return fmt::format("{} * {}", operands[0].text, operands[1].text);
+      case Opcode::subgroup_barrier:
+        return "controlBarrier(gl_ScopeSubgroup, gl_ScopeSubgroup, gl_StorageSemanticsShared, "
+               "gl_SemanticsAcquireRelease)";
+      default:
+        return fmt::format("coopMat{}({}, {}, {} >> 2, {}u, gl_CooperativeMatrixLayout{}Major)",
+                           node.op == Opcode::matrix_load ? "Load" : "Store", operands[1].text,
+                           names_.buffers[node.immediates[0]], operands[0].tight(),
+                           node.immediates[1] / 4, node.immediates[2] != 0 ? "Column" : "Row");
+    }
+  }
+
   std::string barrier() const override {
     return shares_storage() ? "memoryBarrierBuffer(); barrier();" : "barrier();";
   }
@@ -94,6 +123,7 @@ class Glsl final : public Dialect {
   static uint32_t bytes_of(Type type) { return size_of(type.scalar) * type.cols; }
   bool uses(Opcode op) const { return ops_.contains(op); }
   bool converts_f16() const { return uses(Opcode::pack_f16) || uses(Opcode::unpack_f16); }
+  bool has_matrices() const { return !matrix_elements_.empty(); }
   bool accesses(Scalar type) const { return view_types_.contains(to_string(type)); }
 
   std::string element_type(Type type) const {
@@ -112,6 +142,7 @@ class Glsl final : public Dialect {
     const Node& node = program_.nodes[id];
     if ((node.op != Opcode::min && node.op != Opcode::max) || node.type == f32)
       ops_.insert(node.op);
+    if (node.type.is_fragment()) matrix_elements_.insert(node.type.scalar);
     if (node.op == Opcode::for_ && node.immediates[1] != 0) has_loop_hints_ = true;
     if (!is_load(node.op) && !is_store(node.op) && !is_atomic(node.op)) return;
     if (program_.buffers[node.immediates[0]].space != Space::storage) return;
@@ -127,7 +158,11 @@ class Glsl final : public Dialect {
         {true, "GL_EXT_spirv_intrinsics"},
         {addresses, "GL_EXT_buffer_reference"},
         {addresses, "GL_EXT_shader_explicit_arithmetic_types_int64"},
-        {converts_f16(), "GL_EXT_shader_explicit_arithmetic_types_float16"},
+        {converts_f16() || matrix_elements_.contains(f16),
+         "GL_EXT_shader_explicit_arithmetic_types_float16"},
+        {matrix_elements_.contains(i32), "GL_EXT_shader_explicit_arithmetic_types_int8"},
+        {has_matrices(), "GL_KHR_memory_scope_semantics"},
+        {has_matrices(), "GL_KHR_cooperative_matrix"},
         {accesses(u8), "GL_EXT_shader_8bit_storage"},
         {accesses(u16), "GL_EXT_shader_16bit_storage"},
         {legal_.uses_subgroups, "GL_KHR_shader_subgroup_shuffle"},
@@ -153,9 +188,10 @@ class Glsl final : public Dialect {
     const Target& target = legal_.target;
     ask(target.f32_keeps_specials, "SignedZeroInfNanPreserve", 4466, 4461, 32);
     ask(target.f32_round_to_even, "RoundingModeRTE", 4467, 4462, 32);
-    ask(converts_f16() && target.f32_keeps_specials, "SignedZeroInfNanPreserve", 4466, 4461, 16);
-    ask(converts_f16() && target.f16_round_to_even, "RoundingModeRTE", 4467, 4462, 16);
-    ask(converts_f16() && target.f16_keeps_subnormals, "DenormPreserve", 4464, 4459, 16);
+    const bool halves = converts_f16() || matrix_elements_.contains(f16);
+    ask(halves && target.f32_keeps_specials, "SignedZeroInfNanPreserve", 4466, 4461, 16);
+    ask(halves && target.f16_round_to_even, "RoundingModeRTE", 4467, 4462, 16);
+    ask(halves && target.f16_keeps_subnormals, "DenormPreserve", 4464, 4459, 16);
     return text;
   }
 
@@ -221,11 +257,23 @@ class Glsl final : public Dialect {
       text +=
           "uint mul_high(uint a, uint b) { uint high, low; umulExtended(a, b, high, low); return "
           "high; }\n";
+    // Older compilers lack GLSL's own names for these. The last argument, 0, says four bytes a
+    // word.
+    const auto dot = [&](int opcode, std::string_view signature) {
+      text += fmt::format(
+          "spirv_instruction(extensions = [\"SPV_KHR_integer_dot_product\"], capabilities = [6018, "
+          "6019], id = {})\n{}, spirv_literal int format);\n",
+          opcode, signature);
+    };
+    if (uses(Opcode::dot4)) dot(4450, "int dot4_signed(int a, int b");
+    if (uses(Opcode::dot4)) dot(4451, "uint dot4_unsigned(uint a, uint b");
+    if (uses(Opcode::dot4_mixed)) dot(4452, "int dot4_mixed(int a, uint b");
     return text;
   }
 
   std::set<Opcode> ops_;  ///< `min` and `max` count only on floats.
   bool has_loop_hints_ = false;
+  std::set<Scalar> matrix_elements_;
   std::map<std::string, Type> view_types_;
   std::set<std::pair<uint32_t, std::string>> views_;
 };

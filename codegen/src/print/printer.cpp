@@ -108,12 +108,6 @@ class Printer {
     return program_.nodes[program_.operands_of(id)[index]].type;
   }
 
-  static std::string list(std::span<const Code> codes) {
-    std::string text;
-    for (const Code& code : codes) text += (text.empty() ? "" : ", ") + code.text;
-    return text;
-  }
-
   Code expression(Id id, const std::vector<Code>& operands) const {
     const Node& node = program_.nodes[id];
     switch (node.op) {
@@ -143,7 +137,13 @@ class Printer {
     constexpr uint32_t kMaxDepth = 4;
     constexpr size_t kMaxLength = 60;
     const Node& node = program_.nodes[id];
-    const std::vector<Code> operands = operands_of(id);
+    std::vector<Code> operands = operands_of(id);
+    if (node.op == Opcode::matrix_load) {
+      operands.push_back({name(id, 't')});
+      return line(id, fmt::format("{} {}; {};", dialect_->type_name(node.type),
+                                  operands.back().text, dialect_->instruction(id, operands)));
+    }
+    if (is_matrix_op(node.op)) return define(id, dialect_->instruction(id, operands));
     Code code = expression(id, operands);
     for (const Code& operand : operands) code.depth = std::max(code.depth, operand.depth + 1);
     const bool trivial =
@@ -196,6 +196,11 @@ class Printer {
                                        : operands[1].text;
         return line(id, fmt::format("{} = {};", dialect_->place(node, type, operands[0]), stored));
       }
+      case Opcode::commit_copies:
+      case Opcode::wait_copies:
+      case Opcode::copy_bytes_async:
+      case Opcode::subgroup_barrier:
+      case Opcode::matrix_store: return line(id, dialect_->instruction(id, operands) + ";");
       case Opcode::barrier: return line(id, dialect_->barrier());
       case Opcode::if_: return open(id, fmt::format("if ({})", operands[0].text));
       case Opcode::else_: --depth_; return open(id, "} else");

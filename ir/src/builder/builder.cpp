@@ -234,8 +234,9 @@ void Builder::if_(Expr condition, const Body& then, const Body& otherwise) {
   emit(*this, Opcode::end, {}, {});
 }
 
-void Builder::loop(Expr start, Expr end, uint32_t step, const IndexBody& body, Unroll unroll) {
-  body(emit(*this, Opcode::for_, u32, {start, end}, {step, uint32_t(unroll)}));
+void Builder::loop(Expr start, Expr end, uint32_t step, const IndexBody& body, Unroll unroll,
+                   Prefetch prefetch) {
+  body(emit(*this, Opcode::for_, u32, {start, end}, {step, uint32_t(unroll), uint32_t(prefetch)}));
   emit(*this, Opcode::end, {}, {});
 }
 

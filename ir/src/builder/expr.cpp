@@ -151,6 +151,31 @@ Expr mul_high(Expr a, Expr b) { return apply(Opcode::mul_high, {a, b}); }
 Expr popcount(Expr a) { return apply(Opcode::popcount, {a}); }
 Expr leading_zeros(Expr a) { return apply(Opcode::leading_zeros, {a}); }
 
+Expr detail::join_word(std::span<const Expr> parts) {
+  Expr word;
+  uint32_t at = 0;
+  for (const Expr& part : parts) {
+    const uint32_t size = size_of(part.type().scalar);
+    const Expr bits = cast(u32, bitcast(size == 1 ? u8 : size == 2 ? u16 : u32, part));
+    word = at == 0 ? bits : word | bits << (8 * at);
+    at += size;
+  }
+  return word;
+}
+
+Expr dot4(Expr a, Expr b, Expr sum) {
+  for (const Expr& bytes : {a, b}) {
+    if (bytes.type() != Type::vector(i8, 4) && bytes.type() != Type::vector(u8, 4))
+      detail::reject("dot4 takes i8x4 or u8x4, not {}", bytes.type());
+  }
+  if (b.type().scalar == i8) std::swap(a, b);
+  const auto word = [](Expr bytes) {
+    return bitcast(bytes.type().scalar == i8 ? i32 : u32, detail::join_word(unpack(bytes)));
+  };
+  return emit(a.builder(), a.type() == b.type() ? Opcode::dot4 : Opcode::dot4_mixed, i32,
+              {word(a), word(b), a.builder().constant(i32, sum)});
+}
+
 Expr cast(Scalar type, Expr value) { return convert(Opcode::cast, type, value); }
 Expr bitcast(Scalar type, Expr value) { return convert(Opcode::bitcast, type, value); }
 

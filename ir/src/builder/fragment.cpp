@@ -1,6 +1,8 @@
 #include "heddle/ir/fragment.hpp"
 
+#include <algorithm>
 #include <bit>
+#include <numeric>
 
 #include "heddle/ir/detail/draft.hpp"
 #include "heddle/ir/detail/fail.hpp"
@@ -38,18 +40,29 @@ Expr reduce_rows(Opcode op, Expr accumulator) {
 }  // namespace
 
 Expr detail::tile_index(const TileLayout& layout, Expr row, Expr col) {
-  if (layout.swizzle != 0) col = col ^ (row % (layout.cols / layout.swizzle) * layout.swizzle);
+  if (layout.swizzle != 0) {
+    // Eight chunks span the banks. Short rows share a span, and a long row's spans differ too.
+    const uint32_t chunks = layout.cols / layout.swizzle;
+    Expr turn = row % kSwizzleRows / std::max(kSwizzleRows / chunks, 1U);
+    if (chunks > kSwizzleRows) turn = turn ^ (col / (layout.swizzle * kSwizzleRows) % 2 * 2);
+    col = col ^ (turn * layout.swizzle);
+  }
   return row * (layout.cols + layout.padding) + col;
 }
 
 uint32_t detail::piece_length(const Spread& spread, Type fragment, bool down) {
+  if (spread.depth != 0 && fragment.role == Role::a)
+    return down ? 1 : std::gcd(spread.depth, uint32_t{fragment.cols});
+  if (spread.depth != 0 && fragment.role == Role::b)
+    return down ? std::gcd(spread.depth, uint32_t{fragment.rows}) : 1;
   if (down) return fragment.role == Role::b ? fragment.rows : 1;
   return fragment.role == Role::a || fragment.role == Role::rows ? fragment.cols : spread.run;
 }
 
 void set_spread(Builder& builder, Spread spread) {
   Draft& draft = Draft::of(builder);
-  for (const uint32_t count : {spread.down, spread.across, spread.run}) {
+  for (const uint32_t count :
+       {spread.down, spread.across, spread.run, std::max(spread.depth, 1U)}) {
     if (!std::has_single_bit(count) || count > 1024)
       detail::reject("a spread is made of powers of two up to 1024, not {}", count);
   }
@@ -115,8 +128,9 @@ void visit(Builder& builder, Type type, Run run, const std::function<void(const 
   emit(builder, Opcode::yield, {}, {each});
 }
 
-Expr multiply_add(Expr a, Expr b, Expr accumulator) {
-  return emit(accumulator.builder(), Opcode::multiply_add, accumulator.type(), {a, b, accumulator});
+Expr multiply_add(Expr a, Expr b, Expr accumulator, Precision precision) {
+  return emit(accumulator.builder(), Opcode::multiply_add, accumulator.type(), {a, b, accumulator},
+              {uint32_t(precision)});
 }
 
 Expr as_a(Expr accumulator, uint32_t first, uint32_t count) {

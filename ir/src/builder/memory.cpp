@@ -54,9 +54,11 @@ Expr Memory::compare_exchange(Expr index, Expr expected, Expr value) const {
               {index_});
 }
 
-void Memory::copy_async(Expr index, Memory from, Expr from_index, uint32_t length) const {
+void Memory::copy_async(Expr index, Memory from, Expr from_index, uint32_t length,
+                        Expr keep) const {
   detail::check_owner(*builder_, from.builder());
-  emit(*builder_, Opcode::copy_async, {}, {index, from_index}, {index_, from.index_, length});
+  emit(*builder_, Opcode::copy_async, {}, {index, from_index, typed(*builder_, boolean, keep)},
+       {index_, from.index_, length});
 }
 
 Memory Memory::aligned(uint32_t bytes) const {

@@ -7,7 +7,8 @@ namespace {
 
 /// Whether a node matters even if nothing uses its value.
 bool is_observable(Opcode op) {
-  return is_store(op) || (op >= Opcode::atomic_add && op <= Opcode::barrier) || op == Opcode::print;
+  return is_store(op) || (op >= Opcode::atomic_add && op <= Opcode::barrier) ||
+         op == Opcode::print || (is_native(op) && info(op).effect == Effect::writes);
 }
 
 /// A live node keeps its operands and its block, a block its other markers, and a variable its

@@ -163,7 +163,7 @@ Facts derive_facts(const Program& program, Id id, std::span<const Facts> earlier
     case Opcode::pack_f16: return make(0, 0xffff);
     default: break;
   }
-  if (!is_arithmetic(node.op)) return of_type(node.type);
+  if (!is_arithmetic(node.op) || is_native(node.op)) return of_type(node.type);
   const Type operand = program.nodes[operands[0]].type;
   if (operand == f32) return of_type(node.type);
   const Facts derived = operand == i32 ? of_signed(node.op, facts(0), facts(1))

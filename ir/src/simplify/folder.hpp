@@ -49,6 +49,7 @@ class Folder {
   Id rewrite(const Node& node, std::span<const Id> operands);
   Id rewrite_conversion(const Node& node, Id value);
   Id rewrite_integer(Opcode op, Id a, Id b);
+  Id rejoin_fields(Id a, Id b);
   Id rewrite_unsigned(Opcode op, Id a, Id b);
   Id rewrite_by_constant(Opcode op, Id a, uint32_t bits);
   Id rewrite_division(Opcode op, Id a, uint32_t divisor);

@@ -3,6 +3,7 @@
 // shift count, a divisor kept from zero) unless the ranges prove it idle.
 #include <bit>
 
+#include "heddle/ir/detail/field.hpp"
 #include "heddle/ir/detail/op_table.hpp"
 #include "simplify/folder.hpp"
 
@@ -36,7 +37,8 @@ Id Folder::rewrite(const Node& node, std::span<const Id> operands) {
     case Opcode::abs: return node.type == i32 && facts_[a].is_non_negative() ? a : kNoId;
     default: break;
   }
-  if (!is_arithmetic(node.op) || operands.size() != 2 || info(node.op).rule == Rule::predicate)
+  if (!is_arithmetic(node.op) || is_native(node.op) || operands.size() != 2 ||
+      info(node.op).rule == Rule::predicate)
     return kNoId;
   if (node.type != f32) return rewrite_integer(node.op, a, b);
   const bool by_one = is_constant(b) && facts_[b].low == std::bit_cast<uint32_t>(1.0F);
@@ -75,12 +77,26 @@ Id Folder::rewrite_integer(Opcode op, Id a, Id b) {
     if (const Id rewritten = rewrite_unsigned(op, a, b); rewritten != kNoId) return rewritten;
   }
   if (is_constant(b)) return rewrite_by_constant(op, a, facts_[b].low);
+  if (op == Opcode::bit_or && type == u32) return rejoin_fields(a, b);
   if (op != Opcode::add) return kNoId;
   if (const auto sum = match_constant(a, Opcode::add))
     return with_constant(op, binary(op, sum->left, b), sum->right);
   if (const auto sum = match_constant(b, Opcode::add))
     return with_constant(op, binary(op, a, sum->left), sum->right);
   return kNoId;
+}
+
+/// Narrow values that were taken out of one word and are put back side by side are that word.
+Id Folder::rejoin_fields(Id a, Id b) {
+  const Field low = field_of(program_, a);
+  const Field high = field_of(program_, b);
+  const auto is_exact = [](const Field& field) { return (field.kept | field.zeros) == kAllOnes; };
+  if (low.word != high.word || low.shift != 0 || high.shift != 0 || !is_exact(low) ||
+      !is_exact(high))
+    return kNoId;
+  const Id word =
+      add({.op = Opcode::bitcast, .type = u32, .region = region_}, std::array{low.word});
+  return with_constant(Opcode::bit_and, word, low.kept | high.kept);
 }
 
 Id Folder::rewrite_unsigned(Opcode op, Id a, Id b) {
@@ -123,6 +139,12 @@ Id Folder::rewrite_by_constant(Opcode op, Id a, uint32_t bits) {
       const Facts value = facts_[a];
       const uint64_t possible = (uint64_t{1} << std::bit_width(value.high)) - 1;
       if ((possible >> value.trailing_zeros() << value.trailing_zeros() & ~bits) == 0) return a;
+      if (const auto sum = match(a, Opcode::add)) {
+        // A term that is zero under the mask and below it cannot matter.
+        const auto width = uint32_t(std::bit_width(bits));
+        if (facts_[sum->right].trailing_zeros() >= width) return with_constant(op, sum->left, bits);
+        if (facts_[sum->left].trailing_zeros() >= width) return with_constant(op, sum->right, bits);
+      }
       return inner ? with_constant(op, inner->left, inner->right & bits) : kNoId;
     }
     default: return kNoId;

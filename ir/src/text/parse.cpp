@@ -72,7 +72,13 @@ class Parser {
     draft().program.name = in_.string();
     if (!in_.accept_word("workgroup")) in_.unexpected("'workgroup'");
     builder_.set_workgroup(triple<Workgroup>());
-    if (in_.accept_word("spread")) set_spread(builder_, triple<Spread>());
+    Spread spread = in_.accept_word("spread") ? triple<Spread>() : Spread{};
+    if (in_.accept_word("depth")) {
+      in_.expect('(');
+      spread.depth = in_.number();
+      in_.expect(')');
+    }
+    set_spread(builder_, spread);
     in_.expect('{');
   }
 

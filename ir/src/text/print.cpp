@@ -57,6 +57,7 @@ class Printer {
                        quoted(program_.name), size.x, size.y, size.z);
     if (spread != Spread{})
       out_ += fmt::format(" spread({}, {}, {})", spread.down, spread.across, spread.run);
+    if (spread.depth != 0) out_ += fmt::format(" depth({})", spread.depth);
     out_ += " {\n";
     for (const Param& param : program_.params) {
       line(fmt::format("param {}: {}{}{}", declared_name('$', param.name), param.type,

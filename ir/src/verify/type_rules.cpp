@@ -23,7 +23,9 @@ class TypeRules {
     if (op.rule != Rule::own) from_table(op);
     if (node_.type.is_fragment()) fits_spread(node_.type);
     flags();
-    if (node_.op >= Opcode::each) {
+    if (node_.op >= Opcode::copy_bytes_async) {
+      native();
+    } else if (node_.op >= Opcode::each) {
       fragments();
     } else if (node_.op >= Opcode::barrier) {
       control();
@@ -67,7 +69,7 @@ class TypeRules {
 
   void flags() {
     const Opcode op = node_.op;
-    uint8_t allowed = is_arithmetic(op) ? Node::kOrdered : 0;
+    uint8_t allowed = is_arithmetic(op) || op == Opcode::mma ? Node::kOrdered : 0;
     if (node_.type == f32 &&
         (op == Opcode::add || op == Opcode::sub || op == Opcode::mul || op == Opcode::div)) {
       allowed |= Node::kStrict;
@@ -98,6 +100,17 @@ class TypeRules {
         return require(type.is_scalar() && operand(0).is_scalar(), "it converts scalars");
       case Opcode::unpack_f16: operand_is(0, u32); return result_is(f32);
       case Opcode::pack_f16: operand_is(0, f32); return result_is(u32);
+      case Opcode::pack_f16x2:
+      case Opcode::pack_bf16x2:
+        operand_is(0, f32);
+        operand_is(1, f32);
+        return result_is(u32);
+      case Opcode::dot4:
+      case Opcode::dot4_mixed:
+        operand_is(0, node_.op == Opcode::dot4 && operand(0) == u32 ? u32 : i32);
+        operand_is(1, node_.op == Opcode::dot4 ? operand(0) : u32);
+        operand_is(2, i32);
+        return result_is(i32);
       case Opcode::pack:
         require(type.is_vector() && type.cols == operands_.size(), "{} is not {} scalars", type,
                 operands_.size());
@@ -151,6 +164,7 @@ class TypeRules {
 
   void copy(const BufferDecl& to, const BufferDecl& from) {
     operand_is(1, u32);
+    operand_is(2, boolean);
     require(
         to.space == Space::workgroup && from.space == Space::storage && from.access == Access::read,
         "it copies from a read-only storage buffer to workgroup memory");
@@ -169,6 +183,7 @@ class TypeRules {
     }
     if (node_.op == Opcode::for_) {
       require(immediate(0) > 0, "the step must be positive");
+      require(immediate(2) <= 1, "prefetch is 0 or 1");
       return require(immediate(1) <= 2, "unroll is 0 (automatic), 1 (never) or 2 (always)");
     }
     result_is({});
@@ -271,9 +286,26 @@ class TypeRules {
     is_role(accumulator, Role::accumulator);
     require(a.cols == b.rows && a.rows == accumulator.rows && b.cols == accumulator.cols,
             "{} times {} is not {}", a, b, accumulator);
-    require(a.scalar == b.scalar && is_float(a.scalar) == is_float(accumulator.scalar),
+    const auto is_byte = [](Type type) { return type.scalar == i8 || type.scalar == u8; };
+    require(immediate(0) <= 1 || node_.op == Opcode::mma, "fast is 0 or 1");
+    require((a.scalar == b.scalar || (is_byte(a) && is_byte(b))) &&
+                is_float(a.scalar) == is_float(accumulator.scalar),
             "{} times {} does not add to {}", a.scalar, b.scalar, accumulator.scalar);
     result_is(accumulator);
+  }
+
+  /// Legalisation makes these and no user's program runs with them, so the rules are few.
+  void native() {
+    const Opcode op = node_.op;
+    if (info(op).effect == Effect::writes) result_is({});
+    if (info(op).immediates[0] == "buffer") {
+      require(program_.buffers[immediate(0)].space == Space::workgroup,
+              "it takes workgroup memory");
+      operand_is(0, u32);
+    }
+    if (op == Opcode::mma || op == Opcode::matrix_scale) result_is(operand(operands_.size() - 1));
+    if (op == Opcode::mma && node_.type.is_fragment())
+      multiply_add(operand(0), operand(1), operand(2));
   }
 
   const Program& program_;

@@ -59,7 +59,8 @@ using detail::reject;
 void check_header(const Program& program) {
   detail::check_declaration(program.workgroup);
   const Spread& spread = program.spread;
-  for (const uint32_t count : {spread.down, spread.across, spread.run}) {
+  for (const uint32_t count :
+       {spread.down, spread.across, spread.run, std::max(spread.depth, 1U)}) {
     if (!std::has_single_bit(count) || count > 1024)
       reject("program '{}': a spread is made of powers of two up to 1024", program.name);
   }

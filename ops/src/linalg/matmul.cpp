@@ -35,12 +35,12 @@ std::vector<Schedule> schedules(const OpCall& call, const Target& target) {
   const TensorType& y = call.outputs[0];
   return matmul_schedules(
       {planned_count(batch_of(y)), y.dim(-2).size, y.dim(-1).size, call.input("a").dim(-1).size,
-       call.attributes.flag("transpose_b"), call.attributes.flag("batch_invariant")},
+       call.attributes.flag("transpose_b"), call.input("a").element, call.input("b").element,
+       call.attributes.flag("batch_invariant"), is_fast(call)},
       target);
 }
 
-std::vector<Program> build(const BuildContext& context) {
-  Builder builder("linalg.matmul");
+MatmulOperands operands(const BuildContext& context, Builder& builder) {
   const Source a = context.source(builder, "a");
   const Source b = context.source(builder, "b");
   const Sink y = context.sink(builder);
@@ -49,8 +49,13 @@ std::vector<Program> build(const BuildContext& context) {
     shape.insert(shape.end(), {operand.extent(-2), operand.extent(-1)});
     return operand.broadcast(shape);
   };
-  matmul(batched(a), batched(b), context.call.attributes.flag("transpose_b"), y, context.schedule);
-  return {builder.finish()};
+  return {batched(a), batched(b), context.call.attributes.flag("transpose_b"), y};
+}
+
+std::vector<Program> build(const BuildContext& context) {
+  return matmul(
+      "linalg.matmul", [&](Builder& builder) { return operands(context, builder); },
+      context.schedule);
 }
 
 std::vector<Expected> reference(const OpCall& call, const Named<HostTensor>& inputs) {
@@ -74,7 +79,7 @@ std::vector<Expected> reference(const OpCall& call, const Named<HostTensor>& inp
         column[k] = b[b_start + (transposed ? j * depth + k : k * cols + j)];
       for (int64_t i = 0; i < rows; ++i) {
         const Estimate sum = dot(std::span(a).subspan(a_start + i * depth, depth), column,
-                                 call.input("a").element.scalar());
+                                 call.input("a").element.scalar(), is_fast(call));
         expected.values[(batch * rows + i) * cols + j] =
             exact ? Estimate(int32_t(int64_t(sum.value))) : sum;
       }
@@ -148,6 +153,17 @@ std::vector<Case> cases() {
       {"infinities stay in their column",
        {{"a", "f32[2,5]", data::uniform(1, 2)},
         {"b", "f32[5,3]", data::by_index([](int64_t i) { return i == 12 ? kInfinity : 1; })}}},
+      {"f16 in whole chunks", {{"a", "f16[70,328]"}, {"b", "f16[328,88]"}}},
+      {"bf16 in whole chunks", {{"a", "bf16[2,33,200]"}, {"b", "bf16[2,70,200]"}}, transposed},
+      {"a long f16 sum", {{"a", "f16[17,2120]"}, {"b", "f16[24,2120]"}}, transposed},
+      {"tf32", {{"a", "f32[20,100]"}, {"b", "f32[100,36]"}}, {{"precision", "fast"}}},
+      {"i8 in whole chunks",
+       {{"a", "i8[40,400]", data::uniform(-128, 127)},
+        {"b", "i8[400,80]", data::uniform(-128, 127)}}},
+      {"u8 by i8",
+       {{"a", "u8[9,144]", data::uniform(0, 255)}, {"b", "i8[20,144]", data::uniform(-128, 127)}},
+       transposed},
+      {"f16 by q4_0 along N", {{"a", "f16[18,40]"}, {"b", "q4_0[40,96]"}}},
       {"large tiles",
        {{"a", "f16[512,24]"}, {"b", "f16[260,24]"}},
        {{"transpose_b", "true"}, {"dtype", "f32"}}},

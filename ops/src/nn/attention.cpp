@@ -74,17 +74,14 @@ class ThreeSteps {
  public:
   explicit ThreeSteps(const BuildContext& context) : context_(context), call_(context.call) {}
 
-  Program score() const {
-    Builder builder("nn.attention.scores");
+  MatmulOperands score(Builder& builder) const {
     const Source q = context_.source(builder, "q");
     const Source k = for_each_head(context_.source(builder, "k"));
     const Scoring scoring(context_, builder);
-    const Sink logits =
-        scores(builder, Access::write).sink().map([&](Expr product, const Coords& at) {
-          return scoring.logit(product, {at[0], at[1], at[2], at[3]}, scoring.key_count(at[0]));
-        });
-    matmul(q, k, true, logits, context_.schedule);
-    return builder.finish();
+    return {q, k, true,
+            scores(builder, Access::write).sink().map([scoring](Expr product, const Coords& at) {
+              return scoring.logit(product, {at[0], at[1], at[2], at[3]}, scoring.key_count(at[0]));
+            })};
   }
 
   Program normalise() const {
@@ -105,8 +102,7 @@ class ThreeSteps {
     return builder.finish();
   }
 
-  Program mix() const {
-    Builder builder("nn.attention");
+  MatmulOperands mix(Builder& builder) const {
     const Source weights = scores(builder, Access::read).source();
     Source v = context_.source(builder, "v");
     if (call_.has("kv_len")) {
@@ -116,8 +112,13 @@ class ThreeSteps {
                   return select(bitcast(i32, at[2]) < kv_len.at({at[0]}), value, 0);
                 });
     }
-    matmul(weights, for_each_head(v), false, context_.sink(builder), context_.schedule);
-    return builder.finish();
+    const Sink y = context_.sink(builder);
+    if (context_.schedule.kind != "matrix") return {weights, for_each_head(v), false, y};
+    const Scalar type = call_.input("q").element.scalar();
+    return {weights.map(type, [type](Expr weight,
+                                     const Coords&) { return cast(type, weight * kWeightBoost); }),
+            for_each_head(v), false,
+            y.map([](Expr sum, const Coords&) { return sum * (1 / kWeightBoost); })};
   }
 
  private:
@@ -146,15 +147,24 @@ OpEntry attention_op() {
   OpEntry op = attention_entry("nn.attention", "Attention that writes its scores to memory");
   op.build = [](const BuildContext& context) {
     const ThreeSteps steps(context);
-    return std::vector{steps.score(), steps.normalise(), steps.mix()};
+    std::vector<Program> programs = matmul(
+        "nn.attention.scores", [&](Builder& builder) { return steps.score(builder); },
+        context.schedule);
+    programs.push_back(steps.normalise());
+    for (Program& program : matmul(
+             "nn.attention", [&](Builder& builder) { return steps.mix(builder); },
+             context.schedule))
+      programs.push_back(std::move(program));
+    return programs;
   };
   op.schedules = [](const OpCall& call, const Target& target) {
     const Shape& q = call.input("q").shape;
     const bool invariant = call.attributes.flag("batch_invariant");
+    const Scalar type = call.input("q").element.scalar();
     // One schedule serves both products, so K is planned short enough for either layout.
     return matmul_schedules({planned_count(std::span(q).first(2)), q[2].size,
                              invariant ? 64 : call.input("k").dim(2).size,
-                             std::min<int64_t>(q[3].size, 16), true, invariant},
+                             std::min<int64_t>(q[3].size, 16), true, type, type, invariant},
                             target);
   };
   return op;

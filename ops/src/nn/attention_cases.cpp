@@ -84,6 +84,9 @@ std::vector<Case> attention_cases() {
   const Attributes bottom_right = {{"causal", "bottom_right"}};
   const CaseData some_hidden =
       data::by_index([](int64_t i) { return i % 5 == 1 ? -kInfinity : double(i % 7) - 3; });
+  const auto stale_after = [](int64_t slots, int64_t width) {
+    return data::by_index([=](int64_t i) { return i < slots * width ? std::sin(double(i)) : NAN; });
+  };
   cases.insert(
       cases.end(),
       {
@@ -134,6 +137,22 @@ std::vector<Case> attention_cases() {
            {},
            {},
            true},
+          {"f16 prefill",
+           random_operands("f16[1,4,70,32]", "f16[1,2,150,32]", "f16[1,2,150,32]"),
+           {{"causal", "bottom_right"}, {"window", "130"}}},
+          {"f16 decode, with stale slots",
+           {{"q", "f16[2,4,1,64]", data::uniform(-4, 4)},
+            {"k", "f16[2,1,300,64]", stale_after(290 + 300, 64)},
+            {"v", "f16[2,1,300,48]", stale_after(290 + 300, 48)},
+            {"kv_len", "i32[2]", data::values({33, 290})}}},
+          {"f16 weights far below one",
+           {{"q", "f16[1,1,1,8]", data::by_index([](int64_t) { return 0; })},
+            {"k", "f16[1,1,40,8]"},
+            {"v", "f16[1,1,40,8]", data::by_index([](int64_t i) { return i < 8 ? 0 : 1000; })},
+            {"mask", "f32[40]", data::by_index([](int64_t i) { return i == 0 ? 0 : -17; })}}},
+          {"bf16, quantised, head size 160",
+           random_operands("bf16[1,2,9,160]", "q8_0[1,1,35,160]", "q4_0[1,1,35,32]",
+                           {{"sinks", "f32[2]"}})},
           {"no queries", random_operands("f32[1,2,0,8]", "f32[1,2,5,8]", "f32[1,2,5,8]")},
       });
   return cases;

@@ -27,9 +27,10 @@ std::vector<TensorType> infer(const OpCall& call) {
 std::vector<Schedule> schedules(const OpCall& call, const Target& target) {
   const TensorType& x = call.input("x");
   const int64_t rows = planned_count(std::span(x.shape).first(x.rank() - 1));
-  return matmul_schedules({1, rows, call.input("w").dim(0).size, x.dim(-1).size, true,
-                           call.attributes.flag("batch_invariant")},
-                          target);
+  return matmul_schedules(
+      {1, rows, call.input("w").dim(0).size, x.dim(-1).size, true, x.element,
+       call.input("w").element, call.attributes.flag("batch_invariant"), is_fast(call)},
+      target);
 }
 
 Expr activate(std::string_view activation, Expr x) {
@@ -43,8 +44,7 @@ Expr activate(std::string_view activation, Expr x) {
   return select(x < 0, x * decay, x) / (decay + 1);
 }
 
-std::vector<Program> build(const BuildContext& context) {
-  Builder builder("nn.linear");
+MatmulOperands operands(const BuildContext& context, Builder& builder) {
   const Source x = context.source(builder, "x");
   const Source w = context.source(builder, "w");
   const auto addend = [&](std::string_view operand) {
@@ -55,13 +55,18 @@ std::vector<Program> build(const BuildContext& context) {
   };
   const std::optional<Source> bias = addend("bias");
   const std::optional<Source> residual = addend("residual");
-  const Sink y = context.sink(builder).map([&](Expr value, const Coords& at) {
-    if (bias) value = value + cast(f32, bias->at(at));
-    value = activate(context.call.attributes.text("activation"), value);
-    return residual ? value + cast(f32, residual->at(at)) : value;
-  });
-  matmul(x.rows(), w, true, y.rows(), context.schedule);
-  return {builder.finish()};
+  const Sink y =
+      context.sink(builder).map([bias, residual, &context](Expr value, const Coords& at) {
+        if (bias) value = value + cast(f32, bias->at(at));
+        value = activate(context.call.attributes.text("activation"), value);
+        return residual ? value + cast(f32, residual->at(at)) : value;
+      });
+  return {x.rows(), w, true, y.rows()};
+}
+
+std::vector<Program> build(const BuildContext& context) {
+  return matmul(
+      "nn.linear", [&](Builder& builder) { return operands(context, builder); }, context.schedule);
 }
 
 Estimate activate_on_host(std::string_view activation, Estimate x) {
@@ -86,7 +91,7 @@ std::vector<Expected> reference(const OpCall& call, const Named<HostTensor>& inp
   Expected expected;
   for (int64_t i = 0; i < y.count(); ++i) {
     Estimate value = dot(x.subspan(i / cols * depth, depth), w.subspan(i % cols * depth, depth),
-                         call.input("x").element.scalar());
+                         call.input("x").element.scalar(), is_fast(call));
     if (call.has("bias")) value = value + values["bias"][i % cols];
     value = activate_on_host(call.attributes.text("activation"), value);
     if (call.has("residual"))
@@ -125,6 +130,15 @@ std::vector<Case> cases() {
        {{"x", "f32[2,72]"}, {"w", "bf16[10,72]"}},
        {{"batch_invariant", "true"}}},
       {"a long row", {{"x", "f32[1,2112]"}, {"w", "q4_0[9,2112]"}}, {{"precision", "fast"}}},
+      {"f16 by q4_0", {{"x", "f16[19,384]"}, {"w", "q4_0[70,384]"}, {"bias", "f16[70]"}}},
+      {"f16 by q8_0, a short last step", {{"x", "f16[5,160]"}, {"w", "q8_0[33,160]"}}},
+      {"f16 by a scheme, a long sum",
+       {{"x", "f16[m<=16,2048]"}, {"w", "q4s/b128/f16[20,2048]"}, {"residual", "f16[20]"}},
+       {{"activation", "relu"}},
+       {},
+       {{"m", 10}}},
+      {"f16 by two bits", {{"x", "f16[3,128]"}, {"w", "q2f/b16/f16[17,128]"}}},
+      {"bf16 by a scheme", {{"x", "bf16[9,136]"}, {"w", "q8s/row[18,136]"}}},
       {"an empty sum", {{"x", "f32[2,0]"}, {"w", "q8s/row[3,0]"}, {"bias", "f32[3]"}}},
   };
   // With one term in each sum the bound is tight, and the inputs run from tiny to saturating.

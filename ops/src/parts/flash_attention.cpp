@@ -1,5 +1,6 @@
 // Attention as one pass over the keys with a running softmax, so no score reaches memory. When the
 // keys are split among workgroups, a second kernel merges their states.
+#include <numbers>
 #include <numeric>
 
 #include "builtin.hpp"
@@ -11,8 +12,6 @@ namespace heddle {
 namespace {
 
 using namespace detail;
-
-constexpr uint32_t kDepth = FlashSchedule::kDepth;
 
 /// Each split's running state and its output before normalising, as [B,H,S,split,…].
 struct Partials {
@@ -51,9 +50,9 @@ class FlashLoop {
         k_(context.source(builder_, "k")),
         v_(context.source(builder_, "v")),
         scoring_(context, builder_, hook),
-        spread_{schedule.down, schedule.across,
-                std::gcd(std::gcd(schedule.keys, schedule.values) / schedule.across,
-                         schedule.staged ? 4U : 8U)},
+        type_(schedule.matrix ? q_.type() : f32),
+        boost_(type_ == f16 ? kWeightBoost : 1),
+        spread_(spread_of(schedule)),
         scores_type_(Type::fragment(Role::accumulator, f32, schedule.rows, schedule.keys)),
         output_type_(Type::fragment(Role::accumulator, f32, schedule.rows, schedule.values)),
         rows_type_(Type::fragment(Role::rows, f32, schedule.rows, 1)) {
@@ -62,43 +61,48 @@ class FlashLoop {
   }
 
   Program run() {
-    const uint32_t depth = schedule_.staged || schedule_.hold
-                               ? uint32_t(q_.extent(3).constant + kDepth - 1) / kDepth * kDepth
-                               : 0;
-    const bool staged = schedule_.staged && depth > 0;
-    Panel q(query_rows(), "q_tile", f32, {schedule_.rows * schedule_.teams, depth, staged},
-            spread_);
-    Panel k(live_keys(k_), "k_tile", f32, {schedule_.keys, depth, staged}, spread_);
-    Panel v(live_keys(v_), "v_tile", f32, {schedule_.keys, schedule_.values, staged}, spread_);
-    builder_.region("load q", [&] { q.move_to(first_row_, 0); });
-    if (staged) builder_.barrier();
-    for (uint32_t d = 0; schedule_.hold && d < depth; d += kDepth)
-      held_.push_back(q.fragment(Role::a, schedule_.rows, kDepth, team_row_, d));
+    const FlashSchedule::Windows windows = schedule_.windows(q_.extent(3).constant);
+    Panel q(query_rows(), "q_tile", type_, windows.q, spread_);
+    Panel k(live_keys(k_), "k_tile", type_, windows.k, spread_);
+    Panel v(live_keys(v_), "v_tile", type_, windows.v, spread_);
+    builder_.region("load q", [&] { q.fill(first_row_, 0, 0); });
+    q.look_at(first_row_, 0, 0);
+    for (uint32_t d = 0; schedule_.hold && d < windows.q.cols; d += schedule_.depth())
+      held_.push_back(q.fragment(Role::a, schedule_.rows, schedule_.depth(), team_row_, d));
 
     const Var largest = builder_.var(fill(builder_, rows_type_, -kInfinity), "largest");
     const Var total = builder_.var(fill(builder_, rows_type_, 0), "total");
     const Var output = builder_.var(fill(builder_, output_type_, 0), "output");
     const auto [first_key, end_key] = keys_of_this_split();
-    builder_.loop(
-        first_key, end_key, schedule_.keys,
-        [&](Expr key) {
-          builder_.region("load k", [&] { k.move_to(key.named("key"), 0); });
-          builder_.region("load v", [&] { v.move_to(key, first_value_); });
-          if (staged) builder_.barrier();
+    const Pipeline pipeline{first_key, end_key, schedule_.keys, windows.k.stages,
+                            schedule_.matrix ? Prefetch::next_round : Prefetch::none};
+    pipeline.run(
+        [&](Expr key, Expr stage) {
+          builder_.region("load k", [&] { k.fill(key, 0, stage); });
+          builder_.region("load v", [&] { v.fill(key, first_value_, stage); });
+        },
+        [&](Expr key, Expr stage) {
+          k.look_at(key.named("key"), 0, stage);
+          v.look_at(key, first_value_, stage);
           Expr weights;
-          builder_.region("scores", [&] { weights = logits(products(q, k), key); });
+          builder_.region("scores", [&] { weights = logits(products(q, k, windows.k.cols), key); });
           builder_.region("softmax",
                           [&] { weights = advance_softmax(weights, largest, total, output); });
           builder_.region("values", [&] { output.set(add_values(weights, v, output.get())); });
-          if (staged) builder_.barrier();
-        },
-        Unroll::never);
+        });
 
     builder_.region("store", [&] { store(largest.get(), total.get(), output.get()); });
     return builder_.finish();
   }
 
  private:
+  static Spread spread_of(const FlashSchedule& schedule) {
+    if (schedule.matrix) return {schedule.down, schedule.across, 2, 2};
+    return {schedule.down, schedule.across,
+            std::gcd(std::gcd(schedule.keys, schedule.values) / schedule.across,
+                     schedule.stages != 0 ? 4U : 8U)};
+  }
+
   void place_workgroup() {
     const Expr kv_heads = k_.extent(1).value;
     const uint32_t rows = schedule_.rows * schedule_.teams;
@@ -121,6 +125,9 @@ class FlashLoop {
   Expr query_of(Expr row) const { return row / group_; }
   Expr row_at(const Site& at) const { return first_row_ + team_row_ + at.row(); }
   Expr nearest_row(Expr row) const { return min(row, row_count_ - 1); }
+  Expr last_query() const {
+    return query_of(nearest_row(first_row_ + (schedule_.rows * schedule_.teams - 1)));
+  }
 
   Source query_rows() const {
     return q_.view(
@@ -138,8 +145,7 @@ class FlashLoop {
 
   /// Tiles that no row of the workgroup sees are skipped, and the rest are shared among the splits.
   std::pair<Expr, Expr> keys_of_this_split() const {
-    const Expr last_row = nearest_row(first_row_ + (schedule_.rows * schedule_.teams - 1));
-    const Expr end = scoring_.visible(query_of(last_row), key_count_).second;
+    const Expr end = scoring_.visible(last_query(), key_count_).second;
     const Expr first = min(scoring_.visible(query_of(first_row_), key_count_).first, end) /
                        schedule_.keys * schedule_.keys;
     if (schedule_.splits == 1) return {first, end};
@@ -148,29 +154,51 @@ class FlashLoop {
     return {start, min(start + share, end)};
   }
 
-  Expr products(const Panel& q, const Panel& k) {
+  Expr products(const Panel& q, const Panel& k, uint32_t padded_head) {
     const Var sums = builder_.var(fill(builder_, scores_type_, 0), "score");
     const auto add = [&](Expr queries, Expr d) {
       const Expr keys = k.fragment(Role::b, queries.type().cols, schedule_.keys, 0, d, true);
       sums.set(multiply_add(queries, keys, sums.get()));
     };
-    for (size_t i = 0; i < held_.size(); ++i) add(held_[i], i * kDepth);
-    if (!schedule_.hold) {
+    const uint32_t depth = schedule_.depth();
+    const auto add_from_panel = [&](Expr d, uint32_t step) {
+      add(q.fragment(Role::a, schedule_.rows, step, team_row_, d), d);
+    };
+    if (schedule_.hold) {
+      for (size_t i = 0; i < held_.size(); ++i) add(held_[i], i * depth);
+    } else if (schedule_.matrix && padded_head != 0) {
+      add_from_panel(0, padded_head);
+    } else {
       const uint32_t step =
-          schedule_.staged ? kDepth : std::max(q_.extent(3).common_run(32), kDepth);
-      builder_.loop(0, q_.extent(3).value, step, [&](Expr d) {
-        add(q.fragment(Role::a, schedule_.rows, step, team_row_, d.named("d")), d);
-      });
+          schedule_.stages != 0 ? depth : std::max(q_.extent(3).common_run(32), depth);
+      builder_.loop(0, q_.extent(3).value, step,
+                    [&](Expr d) { add_from_panel(d.named("d"), step); });
     }
     return sums.get();
   }
 
   Expr logits(Expr products, Expr first_key) {
-    return generate(builder_, scores_type_, [&](const Site& at) {
+    const auto site = [&](const Site& at) {
       const Expr row = nearest_row(row_at(at));
-      return scoring_.logit(
-          at(products), {batch_, head_of(row), query_of(row), first_key + at.col()}, key_count_);
+      return ScoreSite{batch_, head_of(row), query_of(row), first_key + at.col()};
+    };
+    const Var logits =
+        builder_.var(generate(builder_, scores_type_,
+                              [&](const Site& at) {
+                                return scoring_.visible_logit(at(products), site(at), key_count_);
+                              }),
+                     "logit");
+    // Only a tile on the edge of what its queries see pays for comparing each key.
+    const Expr on_edge =
+        first_key < scoring_.visible(last_query(), key_count_).first ||
+        scoring_.visible(query_of(first_row_), key_count_).second < first_key + schedule_.keys;
+    builder_.if_(on_edge, [&] {
+      const Expr all = logits.get();
+      logits.set(generate(builder_, scores_type_, [&](const Site& at) {
+        return scoring_.hide_invisible(at(all), site(at), key_count_);
+      }));
     });
+    return logits.get();
   }
 
   /// Takes a tile of logits into the running state, and gives their weights under its new maximum.
@@ -181,12 +209,15 @@ class FlashLoop {
     const Expr tile_max = row_max(logits);
     const Expr new_max = generate(builder_, rows_type_,
                                   [&](const Site& at) { return max(at(old_max), at(tile_max)); });
-    const auto weigh = [&](Type type, Expr values) {
-      return generate(builder_, type,
-                      [&](const Site& at) { return SoftmaxState{at(new_max)}.weight(at(values)); });
-    };
-    const Expr decay = weigh(rows_type_, old_max);
-    const Expr weights = weigh(scores_type_, logits);
+    const Expr decay = generate(builder_, rows_type_, [&](const Site& at) {
+      return SoftmaxState{at(new_max)}.weight(at(old_max));
+    });
+    const Expr weights = generate(builder_, scores_type_, [&](const Site& at) {
+      if (boost_ == 1) return SoftmaxState{at(new_max)}.weight(at(logits));
+      // In the exponent the boost costs no instruction.
+      const Expr below = at(logits) - select(at(new_max) == -kInfinity, 0.0F, at(new_max));
+      return exp2(fma(below, std::numbers::log2e, std::log2(boost_)));
+    });
     const Expr tile_total = row_sum(weights);
     largest.set(new_max);
     total.set(generate(builder_, rows_type_, [&](const Site& at) {
@@ -197,16 +228,22 @@ class FlashLoop {
     return weights;
   }
 
-  Expr add_values(Expr weights, const Panel& v, Expr sums) const {
-    const uint32_t step = std::min(schedule_.keys, kDepth);
+  Expr add_values(Expr weights, const Panel& v, Expr sums) {
+    const uint32_t step = std::min(schedule_.keys, schedule_.depth());
     for (uint32_t key = 0; key < schedule_.keys; key += step) {
       const Expr values = v.fragment(Role::b, step, schedule_.values, key, 0);
-      sums = multiply_add(as_a(weights, key, step), values, sums);
+      const Expr wide = as_a(weights, key, step);
+      const Expr narrow = generate(builder_, Type::fragment(Role::a, type_, schedule_.rows, step),
+                                   [&](const Site& at) { return cast(type_, at(wide)); });
+      sums = multiply_add(narrow, values, sums);
     }
     return sums;
   }
 
   void store(Expr largest, Expr total, Expr output) {
+    for (Expr* sums : {&total, &output})
+      *sums = generate(builder_, sums->type(),
+                       [&](const Site& at) { return at(*sums) * (1 / boost_); });
     if (schedule_.splits == 1) {
       const std::optional<Source> sinks = sinks_of(context_, builder_);
       const Expr factors = generate(builder_, rows_type_, [&](const Site& at) {
@@ -246,6 +283,8 @@ class FlashLoop {
   Builder builder_;
   Source q_, k_, v_;
   Scoring scoring_;
+  Scalar type_;  ///< Of the products' operands.
+  double boost_;
   Spread spread_;
   Type scores_type_, output_type_, rows_type_;
   Expr group_, row_count_, batch_, kv_head_, split_, first_value_, first_row_, team_row_,

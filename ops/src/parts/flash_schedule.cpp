@@ -1,7 +1,7 @@
 #include "parts/flash_schedule.hpp"
 
 #include "builtin.hpp"
-#include "parts/panel.hpp"
+#include "heddle/ir/detail/matrix_units.hpp"
 #include "parts/settings.hpp"
 
 namespace heddle::detail {
@@ -14,6 +14,7 @@ class FlashRule {
  public:
   FlashRule(const OpCall& call, const Target& target)
       : target_(target),
+        type_(call.input("q").element.scalar()),
         head_(call.input("q").dim(3)),
         value_size_(call.input("v").dim(3).is_named() ? 64 : call.input("v").dim(3).size) {
     // These sizes put a row's keys in the same order whatever the batch is.
@@ -32,7 +33,7 @@ class FlashRule {
     const uint32_t lanes = lanes_of(target_);
     const bool hold = !head_.is_named() && head_.size <= kLargestHeldHead;
     const bool small = hold && head_.size <= 64 && value_size_ <= 64 && rows_ > lanes;
-    return split({small ? 2 * lanes : lanes, 1, 8, values(8, 128), lanes, 1, false, hold});
+    return split({small ? 2 * lanes : lanes, 1, 8, values(8, 128), lanes, 1, 0, hold});
   }
 
   /// Too few rows to go round, so lanes take keys for the scores and columns for the output.
@@ -49,14 +50,56 @@ class FlashRule {
     for (const uint32_t rows : {16, 8, 4}) {
       for (const uint32_t keys : {32, 16}) {
         const FlashSchedule schedule = staged_if_it_fits({rows, 4, keys, values(8, 128), 4, 8});
-        if (schedule.staged && (rows == 4 || 2 * rows < rows_) && rows * schedule.values <= 1024)
+        if (schedule.stages != 0 && (rows == 4 || 2 * rows < rows_) &&
+            rows * schedule.values <= 1024)
           return split(schedule);
       }
     }
     return split({4, 4, 16, values(8, 128), 4, 8});
   }
 
+  /// Each team has 16 rows. With one team, as in decoding, a workgroup is a single subgroup.
+  std::optional<FlashSchedule> on_matrix_units() const {
+    const MatrixShape* shape = type_ == f32 ? nullptr : target_.matrix_shape(type_, type_);
+    if (shape == nullptr || std::max({shape->m, shape->n, shape->k}) > 16 || !can_stage())
+      return std::nullopt;
+    const std::optional<Spread> spread = matrix_spread(*shape, target_);
+    if (!spread) return std::nullopt;
+    const bool is_cuda = target_.api == Api::cuda;
+    const uint32_t teams = covering(divide_up(rows_, 16), 1, is_cuda ? 8 : 4);
+    // Without asynchronous copies, the next keys wait in registers.
+    for (uint32_t keys = std::min((target_.async_copies ? 32 : 16) * teams, 64U); keys >= 16;
+         keys /= 2) {
+      const FlashSchedule schedule{16,
+                                   teams,
+                                   keys,
+                                   values(16, 128),
+                                   spread->down,
+                                   spread->across,
+                                   target_.async_copies ? 2U : 1U,
+                                   head_.size <= kLargestHeldHead,
+                                   1,
+                                   true,
+                                   is_cuda};
+      if (schedule.threads() <= target_.max_invocations &&
+          tile_bytes(schedule) + (is_cuda ? 0 : teams * scratch_bytes(*shape)) <=
+              target_.max_workgroup_bytes)
+        return split(schedule);
+    }
+    return std::nullopt;
+  }
+
  private:
+  bool can_stage() const {
+    return !head_.is_named() && head_.size > 0 && head_.size <= kLargestStagedHead;
+  }
+
+  uint64_t tile_bytes(const FlashSchedule& schedule) const {
+    const Scalar type = schedule.matrix ? type_ : f32;
+    const auto [q, k, v] = schedule.windows(head_.size);
+    return q.bytes(type) + k.bytes(type) + v.bytes(type);
+  }
+
   /// The head's values in the fewest equal pieces of at most `most`, each a multiple of `unit`.
   uint32_t values(uint32_t unit, uint32_t most) const {
     const int64_t size = std::max<int64_t>(value_size_, 1);
@@ -64,13 +107,11 @@ class FlashRule {
   }
 
   FlashSchedule staged_if_it_fits(FlashSchedule schedule) const {
-    const int64_t depth = divide_up(head_.size, FlashSchedule::kDepth) * FlashSchedule::kDepth;
-    const uint64_t bytes =
-        Panel::staged_bytes(schedule.rows * schedule.teams + schedule.keys, depth) +
-        Panel::staged_bytes(schedule.keys, schedule.values);
+    schedule.stages = 1;
     // Emulated shuffles take a word for each invocation.
-    schedule.staged = !head_.is_named() && head_.size > 0 && head_.size <= kLargestStagedHead &&
-                      bytes + uint64_t{4} * schedule.threads() <= target_.max_workgroup_bytes;
+    if (!can_stage() ||
+        tile_bytes(schedule) + uint64_t{4} * schedule.threads() > target_.max_workgroup_bytes)
+      schedule.stages = 0;
     return schedule;
   }
 
@@ -84,6 +125,7 @@ class FlashRule {
   }
 
   const Target& target_;
+  Scalar type_;
   Dim head_;
   int64_t value_size_;
   int64_t rows_ = 64, matrices_ = 1, keys_ = 0;
@@ -92,44 +134,65 @@ class FlashRule {
 }  // namespace
 
 FlashSchedule FlashSchedule::from(const Schedule& schedule, const OpCall& call) {
-  const FlashSchedule flash{
-      power_of_two(schedule, "rows", 128),    power_of_two(schedule, "teams", 32),
-      power_of_two(schedule, "keys", 256),    setting(schedule, "values", 1, 1024),
-      power_of_two(schedule, "down", 128),    power_of_two(schedule, "across", 128),
-      setting(schedule, "staged", 0, 1) != 0, setting(schedule, "hold", 0, 1) != 0,
-      setting(schedule, "splits", 1, 256)};
+  const FlashSchedule flash{power_of_two(schedule, "rows", 128),
+                            power_of_two(schedule, "teams", 32),
+                            power_of_two(schedule, "keys", 256),
+                            setting(schedule, "values", 1, 1024),
+                            power_of_two(schedule, "down", 128),
+                            power_of_two(schedule, "across", 128),
+                            setting(schedule, "stages", 0, 8),
+                            setting(schedule, "hold", 0, 1) != 0,
+                            setting(schedule, "splits", 1, 256),
+                            schedule.kind == "matrix",
+                            schedule.kind == "matrix" && setting(schedule, "swizzle", 0, 1) != 0};
   if (flash.rows < flash.down || flash.keys < flash.across || flash.values % flash.across != 0)
     reject("down must divide rows, and across must divide keys and values");
   const Dim& head = call.input("q").dim(3);
-  if ((flash.hold || flash.staged) && (head.is_named() || head.size > kLargestStagedHead))
-    reject("hold and staged need a constant head size of at most {}", kLargestStagedHead);
+  if ((flash.hold || flash.stages != 0) && (head.is_named() || head.size > kLargestStagedHead))
+    reject("hold and stages need a constant head size of at most {}", kLargestStagedHead);
   limit_unrolling(uint64_t{flash.rows} * flash.keys *
                   (flash.values + (flash.hold ? head.size : 0)) / flash.down / flash.across);
   return flash;
 }
 
 Schedule FlashSchedule::to_schedule() const {
-  return {"flash",
-          {{"rows", rows},
-           {"teams", teams},
-           {"keys", keys},
-           {"values", values},
-           {"down", down},
-           {"across", across},
-           {"staged", staged ? 1 : 0},
-           {"hold", hold ? 1 : 0},
-           {"splits", splits}}};
+  Schedule schedule{matrix ? "matrix" : "flash",
+                    {{"rows", rows},
+                     {"teams", teams},
+                     {"keys", keys},
+                     {"values", values},
+                     {"down", down},
+                     {"across", across},
+                     {"stages", stages},
+                     {"hold", hold ? 1 : 0},
+                     {"splits", splits}}};
+  if (matrix) schedule.settings.emplace_back("swizzle", swizzle ? 1 : 0);
+  return schedule;
+}
+
+FlashSchedule::Windows FlashSchedule::windows(int64_t head) const {
+  const uint32_t cols = stages != 0 || hold ? uint32_t(divide_up(head, depth())) * depth() : 0;
+  const uint32_t count = cols == 0 ? 0 : stages;
+  return {{rows * teams, cols, hold ? 0 : std::min(count, 1U), swizzle},
+          {keys, cols, count, swizzle},
+          {keys, values, count, swizzle}};
 }
 
 std::vector<Schedule> flash_schedules(const OpCall& call, const Target& target) {
   const FlashRule rule(call, target);
+  const std::optional<FlashSchedule> matrix = rule.on_matrix_units();
   FlashSchedule best = rule.is_decoding() ? rule.lanes_on_keys()
                        : target.cpu_class ? rule.lanes_on_rows()
                                           : rule.tiles();
+  // Decoding is bound by memory, and a lone subgroup keeps that busy only by asynchronous copies.
+  if (matrix && !target.cpu_class && (target.async_copies || !rule.is_decoding())) best = *matrix;
   FlashSchedule resplit = best;
   resplit.splits = best.splits == 1 ? 3 : 1;
-  return {best.to_schedule(), rule.lanes_on_rows().to_schedule(),
-          rule.lanes_on_keys().to_schedule(), rule.tiles().to_schedule(), resplit.to_schedule()};
+  std::vector<Schedule> all = {best.to_schedule(), rule.lanes_on_rows().to_schedule(),
+                               rule.lanes_on_keys().to_schedule(), rule.tiles().to_schedule(),
+                               resplit.to_schedule()};
+  if (matrix) all.push_back(matrix->to_schedule());
+  return all;
 }
 
 }  // namespace heddle::detail

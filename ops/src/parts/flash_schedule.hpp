@@ -1,6 +1,7 @@
 #pragma once
 
 #include "heddle/registry/op.hpp"
+#include "parts/panel.hpp"
 
 namespace heddle::detail {
 
@@ -12,16 +13,23 @@ struct FlashSchedule {
   uint32_t keys;    ///< Taken at a time.
   uint32_t values;  ///< Output columns a workgroup makes. More of them take more workgroups.
   uint32_t down, across;
-  bool staged;      ///< Operands go through workgroup memory.
-  bool hold;        ///< Queries stay in registers.
-  uint32_t splits;  ///< Workgroups that share the keys of one row.
-
-  /// How deep each multiply-add goes, along D or along the keys.
-  static constexpr uint32_t kDepth = 8;
+  uint32_t stages;      ///< Of keys and values in workgroup memory. 0: there are no tiles.
+  bool hold;            ///< Queries stay in registers.
+  uint32_t splits;      ///< Workgroups that share the keys of one row.
+  bool matrix = false;  ///< The kind: operands have q's type, and go to matrix units.
+  bool swizzle = false;
 
   static FlashSchedule from(const Schedule& schedule, const OpCall& call);
   Schedule to_schedule() const;
   uint32_t threads() const { return teams * down * across; }
+  /// How deep each multiply-add goes, along D or along the keys.
+  uint32_t depth() const { return matrix ? 16 : 8; }
+
+  struct Windows {
+    Panel::Window q, k, v;
+  };
+  /// With neither tiles nor held queries, the head's size does not matter.
+  Windows windows(int64_t head) const;
 };
 
 std::vector<Schedule> flash_schedules(const OpCall& call, const Target& target);

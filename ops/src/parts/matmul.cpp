@@ -1,99 +1,89 @@
-// The rule that picks a matmul's schedule, and the batches around its two loops.
-#include <algorithm>
-
+// The batches and the splits of K around a matmul's two loops.
+#include "heddle/ir/detail/fail.hpp"
 #include "heddle/ops/parts.hpp"
 #include "parts/matmul_loops.hpp"
-#include "parts/panel.hpp"
-#include "parts/settings.hpp"
 
 namespace heddle {
 namespace {
 
 using namespace detail;
 
-/// A CPU reads memory quickly only where all lanes read one address. So each lane owns whole
-/// outputs, and all of them read the same activations.
-RowsSchedule cpu_rows(const MatmulSizes& sizes, const Target& target) {
-  const auto m = uint32_t(std::clamp<int64_t>(sizes.m, 1, 8));
-  if (!sizes.transpose_b) return {lanes_of(target), 1, m, 4, 4};
-  // Two blocks of 32 weights are a whole number of words in every GGUF format.
-  return {lanes_of(target), 1, m, m <= 2 ? 4U : 2U, covering(sizes.k, 4, 64)};
-}
-
-TiledSchedule cpu_tiles(const MatmulSizes& sizes, const Target& target) {
-  const uint32_t lanes = lanes_of(target);
-  return {covering(sizes.m, 2, 16),
-          covering(sizes.n, lanes, 4 * lanes),
-          sizes.transpose_b ? covering(sizes.k, 4, 32) : 8,
-          1,
-          1,
-          1,
-          lanes,
-          false};
-}
-
-/// A GPU wants neighbouring lanes on neighbouring bytes, so they split K where b runs along it.
-RowsSchedule gpu_rows(const MatmulSizes& sizes) {
-  const auto m = uint32_t(std::clamp<int64_t>(sizes.m, 1, 8));
-  if (!sizes.transpose_b) return {128, covering(sizes.k / 16, 1, 16), m, 4, 4};
-  const uint32_t step = covering(sizes.k / 32, 8, m <= 2 ? 32 : 16);
-  return {128, covering(sizes.k / step, 4, 32), m, 2, step};
-}
-
-TiledSchedule gpu_tiles(const MatmulSizes& sizes, const Target& target) {
-  const auto fits = [&](const TiledSchedule& tiles) {
-    const uint64_t b =
-        std::max(Panel::staged_bytes(tiles.n, tiles.k), Panel::staged_bytes(tiles.k, tiles.n));
-    return tiles.threads() <= target.max_invocations &&
-           Panel::staged_bytes(tiles.m, tiles.k) + b <= target.max_workgroup_bytes;
-  };
-  const auto fills_device = [&](const TiledSchedule& tiles) {
-    return sizes.m >= tiles.m && double(sizes.batch) * double(divide_up(sizes.m, tiles.m) *
-                                                              divide_up(sizes.n, tiles.n)) >=
-                                     target.compute_units;
-  };
-  for (const TiledSchedule& tiles : {TiledSchedule{128, 128, 16, 4, 2, 4, 8, true},
-                                     TiledSchedule{64, 64, 16, 2, 2, 4, 8, true}}) {
-    if (fits(tiles) && fills_device(tiles)) return tiles;
+/// A matmul within one program.
+struct Batches {
+  explicit Batches(MatmulOperands given)
+      : operands(std::move(given)),
+        builder(operands.a.builder()),
+        sum_type(is_integer(operands.a.type()) && is_integer(operands.b.type()) ? i32 : f32) {
+    const Extents& y = operands.y.shape();
+    if (y.size() < 2 || operands.a.shape().size() != y.size() ||
+        operands.b.shape().size() != y.size())
+      reject("a matmul's operands need the same number of axes, at least two");
+    shape.assign(y.begin(), y.end() - 2);
   }
-  return {32, 32, 32, 2, 2, 4, 8, true};
-}
+
+  /// Each split's sums, as [split,…,M,N].
+  Scratch partials(uint32_t splits, Access access) const {
+    Extents all = operands.y.shape();
+    all.insert(all.begin(), Extent::of(builder, splits));
+    return {builder, "partial_sums", access, sum_type, all};
+  }
+
+  /// This workgroup's matrices and its split. The grid's z runs over both.
+  std::pair<Product, Expr> own(uint32_t splits) const {
+    builder.grid(0, 0, product(builder, shape).value * splits);
+    const Expr split = (builder.group_id(2) % splits).named("split");
+    const Coords batch = unflatten(builder.group_id(2) / splits, shape);
+    Coords share = batch;
+    share.insert(share.begin(), split);
+    return {{matrix_at(operands.a, batch), matrix_at(operands.b, batch), operands.transpose_b,
+             splits == 1 ? matrix_at(operands.y, batch)
+                         : matrix_at(partials(splits, Access::write).sink(), share),
+             sum_type},
+            split};
+  }
+
+  /// Adds the splits in order, so that a run gives the same bits every time.
+  void merge(uint32_t splits) const {
+    const Source shares = partials(splits, Access::read).source();
+    const auto total = [&](Coords at, uint32_t count) {
+      at.insert(at.begin(), 0);
+      Expr sums = pack(shares.load(at, count));
+      for (uint32_t split = 1; split < splits; ++split) {
+        at[0] = split;
+        sums = sums + pack(shares.load(at, count));
+      }
+      return Codes{unpack(sums)};
+    };
+    copy(Source(builder, sum_type, operands.y.shape(), 4, total), operands.y);
+  }
+
+  MatmulOperands operands;
+  Builder& builder;
+  Scalar sum_type;
+  Extents shape;
+};
 
 }  // namespace
 
-std::vector<Schedule> matmul_schedules(const MatmulSizes& given, const Target& target) {
-  MatmulSizes sizes = given;
-  if (sizes.batch_invariant) {
-    sizes.batch = 1;
-    sizes.m = 32;
+std::vector<Program> matmul(std::string_view name,
+                            const std::function<MatmulOperands(Builder&)>& operands,
+                            const Schedule& schedule) {
+  Builder builder(name);
+  const Batches batches(operands(builder));
+  if (schedule.kind == "rows") {
+    multiply_rows(batches.own(1).first, RowsSchedule::from(schedule));
+    return {builder.finish()};
   }
-  std::vector<Schedule> cpu = {cpu_rows(sizes, target).to_schedule(),
-                               cpu_tiles(sizes, target).to_schedule()};
-  std::vector<Schedule> gpu = {gpu_rows(sizes).to_schedule(),
-                               gpu_tiles(sizes, target).to_schedule()};
-  if (sizes.m > 8) {
-    std::swap(cpu[0], cpu[1]);
-    std::swap(gpu[0], gpu[1]);
-  }
-  if (target.cpu_class) return {cpu[0], cpu[1], gpu[0], gpu[1]};
-  return {gpu[0], gpu[1], cpu[0], cpu[1]};
-}
+  if (schedule.kind != "tiled" && schedule.kind != "matrix")
+    reject("a matmul's schedule is of the kind rows, tiled or matrix, not '{}'", schedule.kind);
+  const TiledSchedule tiled = TiledSchedule::from(schedule);
+  const auto [own, split] = batches.own(tiled.splits);
+  multiply_tiles(own, tiled, split);
+  if (tiled.splits == 1) return {builder.finish()};
 
-void matmul(const Source& a, const Source& b, bool transpose_b, const Sink& y,
-            const Schedule& schedule) {
-  if (a.shape().size() < 2 || a.shape().size() != b.shape().size() ||
-      a.shape().size() != y.shape().size()) {
-    reject("a matmul's operands need the same number of axes, at least two");
-  }
-  Builder& builder = a.builder();
-  const std::span batch_shape(y.shape().begin(), y.shape().end() - 2);
-  builder.grid(0, 0, product(builder, batch_shape).value);
-  const Coords batch = unflatten(builder.group_id(2), batch_shape);
-  const Product matrices{matrix_at(a, batch), matrix_at(b, batch), transpose_b, matrix_at(y, batch),
-                         is_integer(a.type()) && is_integer(b.type()) ? i32 : f32};
-  if (schedule.kind == "rows") return multiply_rows(matrices, RowsSchedule::from(schedule));
-  if (schedule.kind == "tiled") return multiply_tiles(matrices, TiledSchedule::from(schedule));
-  reject("a matmul's schedule is of the kind rows or tiled, not '{}'", schedule.kind);
+  Builder merger(std::string(name) + ".merge");
+  Batches(operands(merger)).merge(tiled.splits);
+  return {builder.finish(), merger.finish()};
 }
 
 }  // namespace heddle

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "heddle/registry/op.hpp"
+#include "parts/panel.hpp"
 
 namespace heddle::detail {
 
@@ -25,14 +26,28 @@ struct RowsSchedule {
 /// each have `down` × `across` lanes.
 struct TiledSchedule {
   uint32_t m, n, k, teams_m, teams_n, down, across;
-  bool staged;
+  uint32_t stages;      ///< Of the tiles in workgroup memory. 0: there are none.
+  uint32_t splits = 1;  ///< Workgroups that share the K of one tile.
+
+  // The kind `matrix` has these too.
+  uint32_t run = 0, depth = 0;  ///< As in `Spread`.
+  bool swizzle = false;
+  /// `b` is not staged: each lane decodes its own weights, and the product is made transposed.
+  bool direct = false;
 
   static TiledSchedule from(const Schedule& schedule);
   Schedule to_schedule() const;
   uint32_t threads() const { return teams_m * teams_n * down * across; }
+  bool uses_matrix_units() const { return depth != 0; }
+
+  /// What tiles and fragments hold, given the type of the operand and of `a`.
+  Scalar held_type(Scalar operand, Scalar a) const;
+  Panel::Window a_window() const { return {m, k, stages, swizzle}; }
+  Panel::Window b_window(bool transpose_b) const;
 };
 
 void multiply_rows(const Product& product, const RowsSchedule& schedule);
-void multiply_tiles(const Product& product, const TiledSchedule& schedule);
+/// Sums over the `split`-th share of K.
+void multiply_tiles(const Product& product, const TiledSchedule& schedule, Expr split);
 
 }  // namespace heddle::detail

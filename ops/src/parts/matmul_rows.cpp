@@ -45,13 +45,15 @@ class RowsLoop {
         [&](Expr k) { accumulate(k.named("k"), step); }, Unroll::never);
   }
 
+  Expr weight_row(uint32_t col) const {
+    return min(first_col_ + col * col_step_, product_.b.extent(0).value - 1);
+  }
+
   /// For each of the lane's columns, its `step` weights from `k` on.
   std::vector<std::vector<Codes>> load_weights(Expr k, uint32_t step) const {
     std::vector<std::vector<Codes>> weights(schedule_.n, std::vector<Codes>(1));
-    for (uint32_t j = 0; product_.transpose_b && j < schedule_.n; ++j) {
-      weights[j] = product_.b.load_codes(
-          {min(first_col_ + j * col_step_, product_.b.extent(0).value - 1), k}, step);
-    }
+    for (uint32_t j = 0; product_.transpose_b && j < schedule_.n; ++j)
+      weights[j] = product_.b.load_codes({weight_row(j), k}, step);
     for (uint32_t i = 0; !product_.transpose_b && i < step; ++i) {
       const std::vector<Expr> across = product_.b.load_padded({k + i, first_col_}, schedule_.n);
       for (uint32_t j = 0; j < schedule_.n; ++j) weights[j][0].codes.push_back(across[j]);
@@ -62,12 +64,15 @@ class RowsLoop {
   void accumulate(Expr k, uint32_t step) {
     const Scalar type = product_.sum_type;
     const uint32_t n = schedule_.n;
+    const bool packed =
+        step % 4 == 0 && product_.transpose_b && is_bytes(product_.a) && is_bytes(product_.b);
     std::vector<Expr> rows;
     for (uint32_t i = 0; i < schedule_.m; ++i) {
-      rows.push_back(cast(
-          type,
-          pack(product_.a.load({min(first_row_ + i, product_.a.extent(0).value - 1), k}, step))));
+      const Expr row =
+          pack(product_.a.load({min(first_row_ + i, product_.a.extent(0).value - 1), k}, step));
+      rows.push_back(packed ? row : cast(type, row));
     }
+    if (packed) return accumulate_bytes(rows, k, step);
     const std::vector<std::vector<Codes>> weights = load_weights(k, step);
     std::vector<Expr> sums;
     for (const Var& sum : sums_) sums.push_back(sum.get());
@@ -92,6 +97,20 @@ class RowsLoop {
       done += length;
     }
     for (size_t s = 0; s < sums.size(); ++s) sums_[s].set(sums[s]);
+  }
+
+  static bool is_bytes(const Source& source) { return source.type() == i8 || source.type() == u8; }
+
+  void accumulate_bytes(const std::vector<Expr>& rows, Expr k, uint32_t step) {
+    for (uint32_t s = 0; s < sums_.size(); ++s) {
+      const std::vector<Expr> row = unpack(rows[s / schedule_.n]);
+      const std::vector<Expr> column = product_.b.load({weight_row(s % schedule_.n), k}, step);
+      Expr sum = sums_[s].get();
+      for (uint32_t at = 0; at < step; at += 4)
+        sum =
+            dot4(pack(std::span(row).subspan(at, 4)), pack(std::span(column).subspan(at, 4)), sum);
+      sums_[s].set(sum);
+    }
   }
 
   static Expr total(Expr values, uint32_t first, uint32_t count) {

@@ -1,89 +1,168 @@
 #include <numeric>
 
 #include "parts/matmul_loops.hpp"
-#include "parts/panel.hpp"
 #include "parts/settings.hpp"
 
 namespace heddle::detail {
+namespace {
+
+class TiledLoop {
+ public:
+  TiledLoop(const Product& product, const TiledSchedule& schedule)
+      : product_(product),
+        schedule_(schedule),
+        builder_(product.a.builder()),
+        rows_(schedule.m / schedule.teams_m),
+        cols_(schedule.n / schedule.teams_n),
+        spread_(choose_spread()),
+        a_(product.a, "a_tile", schedule.held_type(product.a.type(), product.a.type()),
+           schedule.a_window(), spread_),
+        b_(product.b, "b_tile", schedule.held_type(product.b.type(), product.a.type()),
+           schedule.b_window(product.transpose_b), spread_),
+        accumulator_(Type::fragment(Role::accumulator, product.sum_type,
+                                    schedule.direct ? cols_ : rows_,
+                                    schedule.direct ? rows_ : cols_)) {
+    if (schedule.direct && !product.transpose_b) reject("direct needs b as [N,K]");
+    builder_.set_workgroup({schedule.threads()});
+    set_spread(builder_, spread_);
+    builder_.grid(ceil_div(product.y.extent(1).value, schedule.n),
+                  ceil_div(product.y.extent(0).value, schedule.m), 0);
+    first_row_ = (builder_.group_id(1) * schedule.m).named("first_row");
+    first_col_ = (builder_.group_id(0) * schedule.n).named("first_col");
+    team_row_ = (team_index(builder_) / schedule.teams_n * rows_).named("team_row");
+    team_col_ = (team_index(builder_) % schedule.teams_n * cols_).named("team_col");
+  }
+
+  void run(Expr split) {
+    const bool transposed = product_.transpose_b;
+    const Expr depth = product_.a.extent(1).value;
+    const Expr share = ceil_div(depth, schedule_.k * schedule_.splits) * schedule_.k;
+    const Expr start = split * share;
+    const Var sums = builder_.var(fill(builder_, accumulator_, 0), "sum");
+    const Pipeline pipeline{start, schedule_.splits == 1 ? depth : min(start + share, depth),
+                            schedule_.k, schedule_.stages,
+                            schedule_.stages == 0 ? Prefetch::none : Prefetch::next_round};
+    pipeline.run(
+        [&](Expr k, Expr stage) {
+          builder_.region("load a", [&] { a_.fill(first_row_, k, stage); });
+          builder_.region("load b", [&] {
+            b_.fill(transposed ? first_col_ : k, transposed ? k : first_col_, stage);
+          });
+        },
+        [&](Expr k, Expr stage) {
+          a_.look_at(first_row_, k.named("k"), stage);
+          b_.look_at(transposed ? first_col_ : k, transposed ? k : first_col_, stage);
+          builder_.loop(0, schedule_.k, step(),
+                        [&](Expr at) { sums.set(multiply(at, sums.get())); });
+        });
+    builder_.region("store", [&] { store(sums.get()); });
+  }
+
+ private:
+  Spread choose_spread() const {
+    if (schedule_.uses_matrix_units())
+      return {schedule_.down, schedule_.across, schedule_.run, schedule_.depth};
+    // A lane's columns come in runs only where b's memory runs that way.
+    return {schedule_.down, schedule_.across,
+            product_.transpose_b ? 1 : std::gcd(cols_ / schedule_.across, 4U)};
+  }
+
+  /// From a tile, FMAs take one vector of K at a time. Decoding their own, lanes take whole blocks.
+  uint32_t step() const {
+    if (schedule_.stages == 0 || schedule_.uses_matrix_units()) return schedule_.k;
+    return std::min(schedule_.k,
+                    16 / size_of(schedule_.held_type(product_.a.type(), product_.a.type())));
+  }
+
+  Expr multiply(Expr at, Expr sums) const {
+    // The rule offers matrix units for f32 only under precision=fast.
+    const Precision precision = schedule_.uses_matrix_units() ? Precision::fast : Precision::exact;
+    const bool transposed = product_.transpose_b;
+    const Expr left = schedule_.direct ? b_.fragment(Role::a, cols_, step(), team_col_, at)
+                                       : a_.fragment(Role::a, rows_, step(), team_row_, at);
+    const Expr right = schedule_.direct
+                           ? a_.fragment(Role::b, step(), rows_, team_row_, at, true)
+                           : b_.fragment(Role::b, step(), cols_, transposed ? team_col_ : at,
+                                         transposed ? at : team_col_, transposed);
+    return multiply_add(left, right, sums, precision);
+  }
+
+  void store(Expr sums) const {
+    const uint32_t length = schedule_.direct ? 1 : spread_.run;
+    visit(builder_, accumulator_, {length}, [&](const Site& at) {
+      std::vector<Expr> run;
+      for (uint32_t i = 0; i < length; ++i) run.push_back(at(sums, i));
+      const Expr row = schedule_.direct ? at.col() : at.row();
+      const Expr col = schedule_.direct ? at.row() : at.col();
+      product_.y.store_clipped({first_row_ + team_row_ + row, first_col_ + team_col_ + col}, run);
+    });
+  }
+
+  const Product& product_;
+  TiledSchedule schedule_;
+  Builder& builder_;
+  uint32_t rows_, cols_;  ///< Of the output, for each team.
+  Spread spread_;
+  Panel a_, b_;
+  Type accumulator_;
+  Expr first_row_, first_col_, team_row_, team_col_;
+};
+
+}  // namespace
 
 TiledSchedule TiledSchedule::from(const Schedule& schedule) {
-  const TiledSchedule tiled{
-      power_of_two(schedule, "m", 512),      power_of_two(schedule, "n", 512),
-      power_of_two(schedule, "k", 256),      power_of_two(schedule, "teams_m", 32),
-      power_of_two(schedule, "teams_n", 32), power_of_two(schedule, "down", 128),
-      power_of_two(schedule, "across", 128), setting(schedule, "staged", 0, 1) != 0};
-  if (tiled.m < tiled.teams_m * tiled.down || tiled.n < tiled.teams_n * tiled.across)
+  TiledSchedule tiled{power_of_two(schedule, "m", 512),      power_of_two(schedule, "n", 512),
+                      power_of_two(schedule, "k", 256),      power_of_two(schedule, "teams_m", 32),
+                      power_of_two(schedule, "teams_n", 32), power_of_two(schedule, "down", 128),
+                      power_of_two(schedule, "across", 128), setting(schedule, "stages", 0, 8),
+                      setting(schedule, "splits", 1, 32)};
+  if (schedule.kind == "matrix") {
+    tiled.run = power_of_two(schedule, "run", 8);
+    tiled.depth = power_of_two(schedule, "depth", 64);
+    tiled.swizzle = setting(schedule, "swizzle", 0, 1) != 0;
+    tiled.direct = setting(schedule, "direct", 0, 1) != 0;
+  }
+  if (tiled.m < tiled.teams_m * (tiled.direct ? tiled.across : tiled.down) ||
+      tiled.n < tiled.teams_n * (tiled.direct ? tiled.down : tiled.across))
     reject("m must be at least teams_m * down, and n at least teams_n * across");
   limit_unrolling(uint64_t{tiled.m} * tiled.n * tiled.k / tiled.threads());
   return tiled;
 }
 
 Schedule TiledSchedule::to_schedule() const {
-  return {"tiled",
-          {{"m", m},
-           {"n", n},
-           {"k", k},
-           {"teams_m", teams_m},
-           {"teams_n", teams_n},
-           {"down", down},
-           {"across", across},
-           {"staged", staged ? 1 : 0}}};
+  Schedule schedule{uses_matrix_units() ? "matrix" : "tiled",
+                    {{"m", m},
+                     {"n", n},
+                     {"k", k},
+                     {"teams_m", teams_m},
+                     {"teams_n", teams_n},
+                     {"down", down},
+                     {"across", across},
+                     {"stages", stages},
+                     {"splits", splits}}};
+  if (uses_matrix_units()) {
+    schedule.settings.insert(
+        schedule.settings.end(),
+        {{"run", run}, {"depth", depth}, {"swizzle", swizzle ? 1 : 0}, {"direct", direct ? 1 : 0}});
+  }
+  return schedule;
 }
 
-void multiply_tiles(const Product& product, const TiledSchedule& schedule) {
-  Builder& builder = product.a.builder();
-  const bool transposed = product.transpose_b;
-  const uint32_t rows = schedule.m / schedule.teams_m;
-  const uint32_t cols = schedule.n / schedule.teams_n;
-  // A lane's columns come in runs only where b's memory runs that way.
-  const Spread spread{schedule.down, schedule.across,
-                      transposed ? 1 : std::gcd(cols / schedule.across, 4U)};
-  // From a tile, a lane takes one vector of K at a time. Decoding its own, it takes whole blocks.
-  const uint32_t depth = schedule.staged ? std::min(schedule.k, 4U) : schedule.k;
-  builder.set_workgroup({schedule.threads()});
-  set_spread(builder, spread);
-  builder.grid(ceil_div(product.y.extent(1).value, schedule.n),
-               ceil_div(product.y.extent(0).value, schedule.m), 0);
+Scalar TiledSchedule::held_type(Scalar operand, Scalar a) const {
+  if (is_integer(a) && is_integer(operand)) {
+    const bool packed = stages != 0 || uses_matrix_units();
+    return packed && size_of(operand) == 1 && size_of(a) == 1 ? operand : i32;
+  }
+  return uses_matrix_units() && is_float(a) ? a : f32;
+}
 
-  const Expr first_row = (builder.group_id(1) * schedule.m).named("first_row");
-  const Expr first_col = (builder.group_id(0) * schedule.n).named("first_col");
-  const Expr team_row = (team_index(builder) / schedule.teams_n * rows).named("team_row");
-  const Expr team_col = (team_index(builder) % schedule.teams_n * cols).named("team_col");
-  Panel a(product.a, "a_tile", product.sum_type, {schedule.m, schedule.k, schedule.staged}, spread);
-  Panel b(product.b, "b_tile", product.sum_type,
-          transposed ? Panel::Window{schedule.n, schedule.k, schedule.staged}
-                     : Panel::Window{schedule.k, schedule.n, schedule.staged, Panel::Beyond::zeros},
-          spread);
+Panel::Window TiledSchedule::b_window(bool transpose_b) const {
+  if (transpose_b) return {n, k, direct ? 0 : stages, swizzle};
+  return {k, n, stages, swizzle, Panel::Beyond::zeros};
+}
 
-  const Type accumulator = Type::fragment(Role::accumulator, product.sum_type, rows, cols);
-  const Var sums = builder.var(fill(builder, accumulator, 0), "sum");
-  builder.loop(
-      0, product.a.extent(1).value, schedule.k,
-      [&](Expr k) {
-        k.named("k");
-        builder.region("load a", [&] { a.move_to(first_row, k); });
-        builder.region("load b",
-                       [&] { b.move_to(transposed ? first_col : k, transposed ? k : first_col); });
-        if (schedule.staged) builder.barrier();
-        builder.loop(0, schedule.k, depth, [&](Expr at) {
-          const Expr left = a.fragment(Role::a, rows, depth, team_row, at);
-          const Expr right = b.fragment(Role::b, depth, cols, transposed ? team_col : at,
-                                        transposed ? at : team_col, transposed);
-          sums.set(multiply_add(left, right, sums.get()));
-        });
-        if (schedule.staged) builder.barrier();
-      },
-      Unroll::never);
-
-  builder.region("store", [&] {
-    const Expr result = sums.get();
-    visit(builder, accumulator, {spread.run}, [&](const Site& at) {
-      std::vector<Expr> run;
-      for (uint32_t i = 0; i < spread.run; ++i) run.push_back(at(result, i));
-      product.y.store_clipped({first_row + team_row + at.row(), first_col + team_col + at.col()},
-                              run);
-    });
-  });
+void multiply_tiles(const Product& product, const TiledSchedule& schedule, Expr split) {
+  TiledLoop(product, schedule).run(split);
 }
 
 }  // namespace heddle::detail

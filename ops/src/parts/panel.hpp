@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string_view>
 
@@ -18,36 +19,47 @@ class Panel {
 
   struct Window {
     uint32_t rows, cols;
-    bool staged;
+    /// How many windows the tile holds at once. With several, they are copied asynchronously.
+    uint32_t stages;
+    bool swizzled = false;  ///< Where the columns allow it. Otherwise rows are padded.
     Beyond beyond = Beyond::last_row;
+
+    TileLayout layout(Scalar type) const;
+    uint64_t bytes(Scalar type) const;
   };
 
   Panel(Source matrix, std::string_view name, Scalar type, Window window, const Spread& spread);
 
-  /// The workgroup memory that a staged panel of 32-bit values takes.
-  static uint64_t staged_bytes(uint64_t rows, uint64_t cols) {
-    return rows * (cols + kPadding) * 4;
-  }
-
-  /// A staged panel needs a barrier after this, and one before the next.
-  void move_to(Expr row, Expr col);
+  /// Puts the window that starts at (row, col) in a stage, if the panel has any.
+  void fill(Expr row, Expr col, Expr stage) const;
+  /// Takes fragments from that window from now on.
+  void look_at(Expr row, Expr col, Expr stage);
   /// The fragment at (row, col) of the window. With `transposed`, its rows are the window's
   /// columns.
   Expr fragment(Role role, uint32_t rows, uint32_t cols, Expr row, Expr col,
                 bool transposed = false) const;
 
  private:
-  /// Four words keep rows aligned for vector loads, and move each row to other banks.
-  static constexpr uint32_t kPadding = 4;
-
   std::vector<Expr> load(Expr row, Expr col, uint32_t count) const;
+  void copy(Expr row, Expr col, uint32_t count, Expr index) const;
 
   Source matrix_;
   Scalar type_;
   Window window_;
   Spread spread_;
   std::optional<Tile> tile_;
-  Expr first_row_, first_col_;
+  Expr first_row_, first_col_, stage_;
+};
+
+/// A loop that fills panels `stages` - 1 steps ahead of their use, with the waits and barriers.
+struct Pipeline {
+  using Step = std::function<void(Expr at, Expr stage)>;
+
+  Expr start, end;  ///< `start` is a multiple of `step`.
+  uint32_t step, stages;
+  Prefetch prefetch;
+
+  void run(const Step& fill, const Step& use) const;
 };
 
 /// One matrix of a batch. `leading` are its coordinates on the other axes.

@@ -52,9 +52,16 @@ std::pair<Expr, Expr> Scoring::visible(Expr query, Expr key_count) const {
   return {options_.window == 0 ? zero : end - min(end, options_.window), min(end, key_count)};
 }
 
-Expr Scoring::logit(Expr product, ScoreSite site, Expr key_count) const {
+Expr Scoring::logit(Expr product, const ScoreSite& site, Expr key_count) const {
+  return hide_invisible(visible_logit(product, site, key_count), site, key_count);
+}
+
+Expr Scoring::hide_invisible(Expr logit, const ScoreSite& site, Expr key_count) const {
   const auto [first, end] = visible(site.query, key_count);
-  Expr seen = first <= site.key && site.key < end;
+  return select(first <= site.key && site.key < end, logit, -kInfinity);
+}
+
+Expr Scoring::visible_logit(Expr product, ScoreSite site, Expr key_count) const {
   site.key = min(site.key, keys_ - 1);
   Expr score = product * scale_;
   if (options_.softcap != 0) score = tanh(score / options_.softcap) * options_.softcap;
@@ -64,12 +71,10 @@ Expr Scoring::logit(Expr product, ScoreSite site, Expr key_count) const {
                                                              : site.query);
     score = hook_(score, site);
   }
-  if (mask_) {
-    const Expr entry = mask_->at({site.batch, site.head, site.query, site.key});
-    if (entry.type() != boolean) score = score + cast(f32, entry);
-    seen = seen && (entry.type() == boolean ? entry : cast(f32, entry) != -kInfinity);
-  }
-  return select(seen, score, -kInfinity);
+  if (!mask_) return score;
+  const Expr entry = mask_->at({site.batch, site.head, site.query, site.key});
+  if (entry.type() == boolean) return select(entry, score, -kInfinity);
+  return select(cast(f32, entry) != -kInfinity, score + cast(f32, entry), -kInfinity);
 }
 
 }  // namespace heddle::detail

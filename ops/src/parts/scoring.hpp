@@ -9,6 +9,10 @@ namespace heddle::detail {
 
 enum class Causal : uint8_t { none, top_left, bottom_right };
 
+/// Softmax weights are multiplied by this before they are narrowed, so that in f16 they are
+/// subnormal only below 2⁻²⁹.
+inline constexpr double kWeightBoost = 0x1p15;
+
 /// The attributes of attention, checked.
 struct AttentionOptions {
   explicit AttentionOptions(const OpCall& call);
@@ -29,7 +33,10 @@ class Scoring {
   /// The keys [first, end) that a query may see. Both grow with the query.
   std::pair<Expr, Expr> visible(Expr query, Expr key_count) const;
   /// The logit for q·k, or −inf. The key may lie past the end.
-  Expr logit(Expr product, ScoreSite site, Expr key_count) const;
+  Expr logit(Expr product, const ScoreSite& site, Expr key_count) const;
+  /// Its two halves: the logit of a key that is `visible`, and −inf in its place for any other.
+  Expr visible_logit(Expr product, ScoreSite site, Expr key_count) const;
+  Expr hide_invisible(Expr logit, const ScoreSite& site, Expr key_count) const;
 
  private:
   Builder& builder_;

@@ -126,9 +126,10 @@ std::byte* AddressSpace::resolve(const Request& request, const Actor& actor) {
   if (window.races != nullptr && !(request.partial && request.touch == Touch::read)) {
     // A barrier does not order a write-only buffer, which spares devices from making it coherent.
     const bool fenced = program_.buffers[request.buffer].access == Access::read_write;
-    if (const auto conflict =
-            window.races->touch(first, uint32_t(end - first), request.touch,
-                                {actor.group, actor.lane, fenced ? actor.epoch : 0})) {
+    if (const auto conflict = window.races->touch(
+            first, uint32_t(end - first), request.touch,
+            {actor.group, actor.lane, fenced ? actor.epoch : 0, actor.team,
+             program_.buffers[request.buffer].space == Space::workgroup ? actor.team_epoch : 0})) {
       const std::string other =
           conflict->actor.group != actor.group ? "another workgroup"
           : conflict->actor.lane == Actor::kSeveral

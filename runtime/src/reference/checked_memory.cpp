@@ -8,7 +8,8 @@ namespace {
 bool unordered(const Actor& earlier, const Actor& actor) {
   if (earlier.group == Actor::kNobody) return false;
   return earlier.group != actor.group ||
-         (earlier.epoch == actor.epoch && earlier.lane != actor.lane);
+         (earlier.epoch == actor.epoch && earlier.lane != actor.lane &&
+          (earlier.team != actor.team || earlier.team_epoch == actor.team_epoch));
 }
 
 }  // namespace
@@ -39,6 +40,7 @@ std::optional<RaceDetector::Conflict> RaceDetector::touch(uint64_t offset, uint3
       latest = actor;
     } else if (latest.group == actor.group) {
       latest.lane = Actor::kSeveral;
+      if (latest.team != actor.team) latest.team = Actor::kSeveral;
     }
   }
   return std::nullopt;

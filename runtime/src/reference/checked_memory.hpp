@@ -32,6 +32,8 @@ struct Actor {
   uint32_t group = kNobody;  ///< Counted through the launch.
   uint32_t lane = 0;
   uint32_t epoch = 0;
+  /// A subgroup's own barriers order only its own accesses.
+  uint32_t team = 0, team_epoch = 0;
 };
 
 /// Finds pairs of accesses that nothing orders, whichever of them the interpreter ran first.

@@ -3,6 +3,7 @@
 #include "reference/interpreter.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 #include <numeric>
 
@@ -10,7 +11,7 @@
 #include "heddle/ir/detail/evaluate.hpp"
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/ir/detail/op_table.hpp"
-#include "reference/address_space.hpp"
+#include "reference/matrix_unit.hpp"
 
 namespace heddle::detail {
 namespace {
@@ -29,14 +30,9 @@ class Interpreter {
         memory_(launch),
         on_print_(on_print),
         copies_(size_),
-        committed_(size_) {
-    size_t total = 0;
-    for (const Node& node : program_.nodes) {
-      first_register_.push_back(total);
-      if (node.type != Type{}) total += size_t{node.type.cols} * size_;
-    }
-    registers_.resize(total);
-  }
+        committed_(size_),
+        team_epochs_(size_),
+        registers_(program_) {}
 
   void run_grid(const std::array<uint32_t, 3>& groups, std::span<const uint32_t> params) {
     params_ = params;
@@ -54,9 +50,7 @@ class Interpreter {
     uint32_t group;
   };
 
-  uint32_t* value(Id id, uint32_t element = 0) {
-    return &registers_[first_register_[id] + size_t{element} * size_];
-  }
+  uint32_t* value(Id id, uint32_t element = 0) { return registers_.at(id, element); }
   uint32_t* operand(Id id, size_t index) { return value(program_.operands_of(id)[index]); }
 
   void run_workgroup() {
@@ -90,7 +84,7 @@ class Interpreter {
                  size_);
       } else if (node.op < Opcode::load) {
         move(id, active);
-      } else if (node.op < Opcode::barrier) {
+      } else if (node.op < Opcode::barrier || node.op >= Opcode::copy_bytes_async) {
         access(id, active);
       } else if (is_subgroup_op(node.op)) {
         exchange(id, active);
@@ -110,9 +104,16 @@ class Interpreter {
       case Opcode::group_id: std::fill_n(value(id), size_, group_[immediate]); break;
       case Opcode::local_index: std::iota(value(id), value(id) + size_, 0); break;
       case Opcode::set:
-        for (const uint32_t lane : active) value(operands[0])[lane] = value(operands[1])[lane];
+        for (uint32_t i = 0; i < registers_.length(operands[0]); ++i) {
+          for (const uint32_t lane : active)
+            value(operands[0], i)[lane] = value(operands[1], i)[lane];
+        }
         break;
-      default:  // pack, extract, var and get
+      case Opcode::var:
+      case Opcode::get:
+        std::copy_n(value(operands[0]), registers_.length(id) * size_, value(id));
+        break;
+      default:  // pack and extract
         for (uint32_t i = 0; i < operands.size(); ++i)
           std::copy_n(value(operands[i], immediate), size_, value(id, i));
     }
@@ -177,9 +178,7 @@ class Interpreter {
     on_print_(line.append(format));
   }
 
-  void exchange(Id id, const Lanes& active) {
-    const Node& node = program_.nodes[id];
-    const uint32_t width = node.immediates[0];
+  void check_whole_subgroups(Id id, const Lanes& active, uint32_t width) const {
     for (size_t i = 0; i < active.size(); i += width) {
       if (active[i] % width != 0 || i + width > active.size() ||
           active[i + width - 1] != active[i] + width - 1) {
@@ -189,6 +188,12 @@ class Interpreter {
                         width));
       }
     }
+  }
+
+  void exchange(Id id, const Lanes& active) {
+    const Node& node = program_.nodes[id];
+    const uint32_t width = node.immediates[0];
+    check_whole_subgroups(id, active, width);
     const uint32_t* in = operand(id, 0);
     uint32_t* out = value(id);
     if (!is_reduction(node.op)) {
@@ -211,8 +216,9 @@ class Interpreter {
     const Opcode op = program_.nodes[id].op;
     try {
       if (is_load(op) || is_store(op)) return load_or_store(id, active);
+      if (is_matrix_op(op)) return matrix(id, active);
       for (const uint32_t lane : active) {
-        actor_.lane = lane;
+        act_as(lane);
         if (is_atomic(op)) {
           atomic(id, lane);
         } else {
@@ -222,6 +228,27 @@ class Interpreter {
     } catch (const MemoryFault& fault) {
       report(id, actor_.lane, fault.what);
     }
+  }
+
+  void act_as(uint32_t lane) {
+    actor_.lane = lane;
+    actor_.team = lane >> std::countr_zero(program_.spread.team_size());
+    actor_.team_epoch = team_epochs_[lane];
+  }
+
+  void matrix(Id id, const Lanes& active) {
+    const uint32_t team = program_.spread.team_size();
+    check_whole_subgroups(id, active, team);
+    if (program_.nodes[id].op == Opcode::subgroup_barrier) {
+      for (const uint32_t lane : active) ++team_epochs_[lane];
+      return;
+    }
+    const Resolve resolve = [this](uint32_t lane, const Request& request) {
+      act_as(lane);
+      return memory_.resolve(request, actor_);
+    };
+    for (size_t i = 0; i < active.size(); i += team)
+      run_matrix_op(program_, id, active[i], registers_, resolve);
   }
 
   void load_or_store(Id id, const Lanes& active) {
@@ -239,7 +266,7 @@ class Interpreter {
                     (node.flags & Node::kPartial) != 0};
     const uint32_t* positions = operand(id, 0);
     for (const uint32_t lane : active) {
-      actor_.lane = lane;
+      act_as(lane);
       request.offset = uint64_t{positions[lane]} * (by_index ? size : 1) + node.immediates[2];
       std::byte* bytes = memory_.resolve(request, actor_);
       for (uint32_t i = 0; i < type.cols; ++i, bytes += size) {
@@ -286,14 +313,16 @@ class Interpreter {
       });
     } else {
       const auto [to, from, length] = node.immediates;
-      const uint32_t size = size_of(program_.buffers[to].type);
-      const std::byte* bytes =
-          memory_.resolve({from, uint64_t{operand(id, 1)[lane]} * size, length * size}, actor_);
-      const Request request{to, uint64_t{operand(id, 0)[lane]} * size, length * size, 1,
+      const uint32_t size = node.op == Opcode::copy_async ? size_of(program_.buffers[to].type) : 1;
+      const uint32_t alignment = node.op == Opcode::copy_async ? 1 : length;
+      const std::byte* bytes = memory_.resolve(
+          {from, uint64_t{operand(id, 1)[lane]} * size, length * size, alignment}, actor_);
+      const Request request{to, uint64_t{operand(id, 0)[lane]} * size, length * size, alignment,
                             Touch::write};
       memory_.resolve(request, actor_);
       memory_.invalidate(request);
       pending.push_back({request, {bytes, bytes + request.size}, committed_[lane]});
+      if (operand(id, 2)[lane] == 0) std::ranges::fill(pending.back().bytes, std::byte{});
     }
   }
 
@@ -303,9 +332,9 @@ class Interpreter {
   AddressSpace memory_;
   const std::function<void(std::string_view)>& on_print_;
   std::vector<std::vector<Copy>> copies_;
-  std::vector<uint32_t> committed_;  ///< Each lane's groups of copies so far.
-  std::vector<size_t> first_register_;
-  std::vector<uint32_t> registers_;
+  std::vector<uint32_t> committed_;    ///< Each lane's groups of copies so far.
+  std::vector<uint32_t> team_epochs_;  ///< For each lane, its subgroup's barriers so far.
+  Registers registers_;
   std::span<const uint32_t> params_;
   std::array<uint32_t, 3> group_ = {};
   Actor actor_;

@@ -11,12 +11,18 @@
 #define HEDDLE_VULKAN_GLOBAL_FUNCTIONS(X) \
   X(CreateInstance) X(EnumerateInstanceLayerProperties)
 
+#ifdef VK_KHR_cooperative_matrix
+#define HEDDLE_VULKAN_MATRIX_FUNCTIONS(X) X(GetPhysicalDeviceCooperativeMatrixPropertiesKHR)
+#else
+#define HEDDLE_VULKAN_MATRIX_FUNCTIONS(X)
+#endif
+
 #define HEDDLE_VULKAN_INSTANCE_FUNCTIONS(X) \
   X(DestroyInstance) X(EnumeratePhysicalDevices) X(GetPhysicalDeviceProperties) \
   X(GetPhysicalDeviceProperties2) X(GetPhysicalDeviceFeatures2) \
   X(GetPhysicalDeviceMemoryProperties) X(GetPhysicalDeviceQueueFamilyProperties) \
   X(EnumerateDeviceExtensionProperties) X(CreateDevice) X(GetDeviceProcAddr) \
-  X(CreateDebugUtilsMessengerEXT) X(DestroyDebugUtilsMessengerEXT)
+  X(CreateDebugUtilsMessengerEXT) X(DestroyDebugUtilsMessengerEXT) HEDDLE_VULKAN_MATRIX_FUNCTIONS(X)
 
 #define HEDDLE_VULKAN_DEVICE_FUNCTIONS(X) \
   X(DestroyDevice) X(GetDeviceQueue) X(QueueSubmit) X(DeviceWaitIdle) \

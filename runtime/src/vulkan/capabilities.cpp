@@ -5,6 +5,7 @@
 
 #include "heddle/ir/detail/fail.hpp"
 #include "vulkan/instance.hpp"
+#include "vulkan/matrices.hpp"
 
 namespace heddle::detail {
 namespace {
@@ -29,6 +30,11 @@ struct Features {
       VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_BUFFER_DEVICE_ADDRESS_FEATURES};
   VkPhysicalDeviceSubgroupSizeControlFeaturesEXT size_control{
       VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_FEATURES_EXT};
+  VkPhysicalDeviceShaderIntegerDotProductFeatures dot{
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_INTEGER_DOT_PRODUCT_FEATURES};
+  VkPhysicalDeviceVulkanMemoryModelFeatures memory_model{
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_MEMORY_MODEL_FEATURES};
+  MatrixFeatures matrices{kMatrixFeaturesType};
 
   void link(const Capabilities& capabilities) {
     chain(core, storage16);
@@ -36,6 +42,9 @@ struct Features {
     chain(core, float16, enabled(capabilities, VK_KHR_SHADER_FLOAT16_INT8_EXTENSION_NAME));
     chain(core, addresses, enabled(capabilities, VK_KHR_BUFFER_DEVICE_ADDRESS_EXTENSION_NAME));
     chain(core, size_control, enabled(capabilities, VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME));
+    chain(core, dot, enabled(capabilities, VK_KHR_SHADER_INTEGER_DOT_PRODUCT_EXTENSION_NAME));
+    chain(core, memory_model, enabled(capabilities, VK_KHR_VULKAN_MEMORY_MODEL_EXTENSION_NAME));
+    chain(core, matrices, enabled(capabilities, kMatrixExtension));
   }
   static bool enabled(const Capabilities& capabilities, std::string_view extension) {
     return std::ranges::count(capabilities.extensions, extension) != 0;
@@ -128,10 +137,13 @@ Capabilities::Capabilities(const VulkanApi& api, VkPhysicalDevice device, bool p
   for (const char* name :
        {VK_KHR_8BIT_STORAGE_EXTENSION_NAME, VK_KHR_SHADER_FLOAT16_INT8_EXTENSION_NAME,
         VK_KHR_BUFFER_DEVICE_ADDRESS_EXTENSION_NAME, VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME,
-        VK_KHR_SHADER_FLOAT_CONTROLS_EXTENSION_NAME,
-        VK_KHR_SHADER_NON_SEMANTIC_INFO_EXTENSION_NAME}) {
+        VK_KHR_SHADER_FLOAT_CONTROLS_EXTENSION_NAME, VK_KHR_SHADER_NON_SEMANTIC_INFO_EXTENSION_NAME,
+        VK_KHR_SHADER_INTEGER_DOT_PRODUCT_EXTENSION_NAME,
+        VK_KHR_VULKAN_MEMORY_MODEL_EXTENSION_NAME}) {
     if (!portable && has_extension(offered, name)) extensions.push_back(name);
   }
+  if (!portable && can_use_matrices() && has_extension(offered, kMatrixExtension))
+    extensions.push_back(kMatrixExtension);
   Features features;
   features.link(*this);
   api.GetPhysicalDeviceFeatures2(physical, &features.core);
@@ -164,6 +176,10 @@ Capabilities::Capabilities(const VulkanApi& api, VkPhysicalDevice device, bool p
   take_limits(target, core);
   take_subgroups(target, features, properties);
   take_float_controls(target, properties.floats, has_float16);
+  target.int8_dot = features.dot.shaderIntegerDotProduct;
+  if (features.matrices.cooperativeMatrix && features.memory_model.vulkanMemoryModel &&
+      features.float16.shaderInt8 && has_float16 && target.subgroup_size != 0)
+    target.matrix_shapes = matrix_shapes_of(api, physical);
 }
 
 VkDevice Capabilities::create_device(const VulkanApi& api) const {
@@ -174,6 +190,9 @@ VkDevice Capabilities::create_device(const VulkanApi& api) const {
   features.storage8.storageBuffer8BitAccess = target.storage_8bit;
   features.storage16.storageBuffer16BitAccess = target.storage_16bit;
   features.float16.shaderFloat16 = has_float16;
+  features.dot.shaderIntegerDotProduct = target.int8_dot;
+  features.matrices.cooperativeMatrix = features.memory_model.vulkanMemoryModel =
+      features.float16.shaderInt8 = !target.matrix_shapes.empty();
   features.size_control.subgroupSizeControl = features.size_control.computeFullSubgroups =
       target.subgroup_size != 0;
 

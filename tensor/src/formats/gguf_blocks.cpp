@@ -116,6 +116,7 @@ class Q4Blocks final : public GgufBlocks {
  public:
   Q4Blocks() : GgufBlocks(kBlock / 2) {}
   std::string name() const override { return "q4_0"; }
+  std::string repacks_to() const override { return "q4f/b32/f16"; }
 
  private:
   std::vector<Expr> load_codes(const WordsAt& words_at, Expr first, uint32_t count) const override {
@@ -155,6 +156,7 @@ class Q8Blocks final : public GgufBlocks {
  public:
   Q8Blocks() : GgufBlocks(kBlock) {}
   std::string name() const override { return "q8_0"; }
+  std::string repacks_to() const override { return "q8f/b32/f16"; }
 
  private:
   std::vector<Expr> load_codes(const WordsAt& words_at, Expr first, uint32_t count) const override {

@@ -53,8 +53,10 @@ class Memory {
   Expr compare_exchange(Expr index, Expr expected, Expr value) const;
 
   /// Starts a copy of `length` elements from a read-only buffer into this workgroup buffer. They
-  /// arrive by the `Builder::wait_copies` that covers them.
-  void copy_async(Expr index, Memory from, Expr from_index, uint32_t length) const;
+  /// arrive by the `Builder::wait_copies` that covers them. Unless `keep`, zeros arrive instead,
+  /// but the source must still be in bounds.
+  void copy_async(Expr index, Memory from, Expr from_index, uint32_t length,
+                  Expr keep = true) const;
 
   /// Requires the buffer's first byte to lie at a multiple of `bytes`. Launches check it.
   Memory aligned(uint32_t bytes) const;
@@ -65,6 +67,9 @@ class Memory {
 };
 
 enum class Unroll : uint8_t { automatic, never, always };
+/// With `next_round`, a loop's loads from read-only buffers are made a round early, so that they
+/// overlap its arithmetic. That costs registers, and changes no result.
+enum class Prefetch : uint8_t { none, next_round };
 
 /// Composes a `Program`. Types are checked as each node is made. Bodies are lambdas, which run
 /// once, at once: a C++ loop unrolls, and `loop` runs on the device.
@@ -108,7 +113,7 @@ class Builder {
   Var var(Expr initial, std::string_view name = {});
   void if_(Expr condition, const Body& then, const Body& otherwise = {});
   void loop(Expr start, Expr end, uint32_t step, const IndexBody& body,
-            Unroll unroll = Unroll::automatic);
+            Unroll unroll = Unroll::automatic, Prefetch prefetch = Prefetch::none);
   void while_(const std::function<Expr()>& condition, const Body& body);
   /// Runs `body` for each index below `count`, one an invocation, and sizes the grid to suit.
   void for_each(Expr count, const IndexBody& body);

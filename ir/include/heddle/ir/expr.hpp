@@ -81,6 +81,8 @@ Expr ceil_div(Expr a, Expr b);
 Expr mul_high(Expr a, Expr b);
 Expr popcount(Expr a);
 Expr leading_zeros(Expr a);
+/// An i32 `sum` plus the products of two vectors of four i8 or u8.
+Expr dot4(Expr a, Expr b, Expr sum);
 
 Expr cast(Scalar type, Expr value);
 /// The same bits as another type of the same size.

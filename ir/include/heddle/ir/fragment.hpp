@@ -38,7 +38,8 @@ class Tile {
 
 /// Consecutive elements that one call of a body covers, starting at a multiple of `length`.
 /// A run must divide what a lane holds in one piece: any length along K, `Spread::run` along the
-/// columns of `b` or an accumulator, and 1 along the rows of `a` or an accumulator.
+/// columns of `b` or an accumulator, and 1 along the rows of `a` or an accumulator. With a
+/// `Spread::depth` it is that along K, and 1 along the columns of `b`.
 struct Run {
   uint32_t length = 1;
   bool down = false;  ///< Along a column, not a row.
@@ -66,8 +67,12 @@ Expr fill(Builder& builder, Type type, Expr value);
 /// Runs `body` exactly once for each run of an accumulator or `rows` shape, to store it.
 void visit(Builder& builder, Type type, Run run, const std::function<void(const Site&)>& body);
 
-/// accumulator + a · b. Products and sums are in the accumulator's type, f32 or i32.
-Expr multiply_add(Expr a, Expr b, Expr accumulator);
+/// With `fast`, f32 operands may be rounded to tf32.
+enum class Precision : uint8_t { exact, fast };
+
+/// accumulator + a · b. Products and sums are in the accumulator's type, f32 or i32. `a` and `b`
+/// have one type, or are i8 and u8.
+Expr multiply_add(Expr a, Expr b, Expr accumulator, Precision precision = Precision::exact);
 /// Columns [first, first + count) of an accumulator as the `a` of the next product.
 Expr as_a(Expr accumulator, uint32_t first, uint32_t count);
 Expr row_sum(Expr accumulator);

@@ -25,7 +25,8 @@ enum class Opcode : uint8_t {
   // Scalar arithmetic.
   add, sub, mul, mul_high, div, rem, neg, abs, min, max,
   bit_and, bit_or, bit_xor, bit_not, shl, shr, popcount, leading_zeros,
-  eq, ne, lt, le, is_nan, select, cast, bitcast, unpack_f16, pack_f16,
+  eq, ne, lt, le, is_nan, select, cast, bitcast, unpack_f16, pack_f16, dot4, dot4_mixed,
+  pack_f16x2, pack_bf16x2, fma_f16x2, mask_and_flip, permute_bytes,
   fma, sqrt, rsqrt, exp, exp2, log, log2, tanh, erf, sin, cos, floor, ceil, trunc, round,
   // Vectors and variables.
   pack, extract, var, get, set,
@@ -39,6 +40,9 @@ enum class Opcode : uint8_t {
   if_, else_, for_, while_, break_unless, end, print,
   // Fragments. `yield` closes an `each`.
   each, coordinate, element, yield, load_fragment, change_role, multiply_add, row_sum, row_max,
+  // Instructions of matrix units and copy engines. Only legalisation makes them.
+  copy_bytes_async, subgroup_barrier, load_matrices, matrix_load, matrix_store, matrix_fill,
+  matrix_scale, mma,
 };
 // clang-format on
 
@@ -92,8 +96,8 @@ enum class Space : uint8_t {
 struct TileLayout {
   uint32_t cols = 0;     ///< 0: the buffer is not a tile.
   uint32_t padding = 0;  ///< Unused elements after each row.
-  /// If not 0, chunks of this many elements trade places within a row: chunk c of row r lies at
-  /// c xor (r mod chunks a row).
+  /// If not 0, chunks of this many elements trade places within a row. With chunks of 16 bytes,
+  /// eight rows of one column then lie in different banks.
   uint32_t swizzle = 0;
   friend bool operator==(const TileLayout&, const TileLayout&) = default;
 };
@@ -121,6 +125,9 @@ struct Workgroup {
 /// each of them. A lane takes every `down`-th row, and columns in runs of `run`.
 struct Spread {
   uint32_t down = 1, across = 1, run = 1;
+  /// If not 0, matrix units are used where the target has ones that fit. The lanes across then
+  /// share K, in runs of this length.
+  uint32_t depth = 0;
   constexpr uint32_t team_size() const { return down * across; }
   friend bool operator==(const Spread&, const Spread&) = default;
 };

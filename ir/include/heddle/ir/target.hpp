@@ -5,11 +5,22 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
+
+#include "heddle/ir/type.hpp"
 
 namespace heddle {
 
 /// `reference` is the interpreter's own target: it has every feature and needs no legalising.
 enum class Api : uint8_t { reference, vulkan, cuda };
+
+/// A product that a subgroup makes in one instruction: a[m,k] · b[k,n], added to f32 or i32 sums.
+/// f32 operands are rounded to tf32.
+struct MatrixShape {
+  Scalar a = f16, b = f16;
+  uint32_t m = 16, n = 16, k = 16;
+  friend bool operator==(const MatrixShape&, const MatrixShape&) = default;
+};
 
 /// All that schedules and code generation know about a device. The defaults are `portable`.
 struct Target {
@@ -38,7 +49,11 @@ struct Target {
   bool device_addresses = false;  ///< Buffers are reached by pointer, not by descriptor.
   bool storage_8bit = false;
   bool storage_16bit = false;
-  bool exact_f16 = false;  ///< Its own f16 conversions round to even and keep subnormals.
+  bool exact_f16 = false;     ///< Its own f16 conversions round to even and keep subnormals.
+  bool int8_dot = false;      ///< It has an instruction for `dot4`.
+  bool async_copies = false;  ///< `copy_async` does not pass through registers.
+  /// Those of `mma.sync`, or of cooperative matrices. The first for a pair of types is used.
+  std::vector<MatrixShape> matrix_shapes;
 
   // The float controls that kernels may ask of the device.
   bool f32_round_to_even = false;
@@ -46,6 +61,8 @@ struct Target {
   bool f16_round_to_even = false;
   bool f16_keeps_subnormals = false;
 
+  /// Null if its matrix units do not take these types.
+  const MatrixShape* matrix_shape(Scalar a, Scalar b) const;
   friend bool operator==(const Target&, const Target&) = default;
 };
 

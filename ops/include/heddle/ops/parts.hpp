@@ -1,30 +1,42 @@
 // The loops that the built-in ops are made of, for use in others. Each takes sources and a sink,
-// and sets its builder's workgroup and grid from a schedule that its rule offers.
+// and sets the workgroup and the grid from a schedule that its rule offers.
 #pragma once
 
 #include <cstdint>
 #include <functional>
 #include <optional>
+#include <string_view>
 #include <vector>
 
 #include "heddle/registry/op.hpp"
 
 namespace heddle {
 
-/// The sizes that a matmul's schedule is chosen for.
-struct MatmulSizes {
+/// What a matmul's schedule is chosen for.
+struct MatmulProblem {
   int64_t batch = 1, m = 1, n = 1, k = 1;
   bool transpose_b = false;
+  Element a = f32, b = f32;
   bool batch_invariant = false;  ///< The choice must not depend on `batch` or `m`.
+  bool fast = false;             ///< `precision=fast`.
 };
 
-/// Those that fit the target, the rule's choice first. Each is right for any sizes and layout.
-std::vector<Schedule> matmul_schedules(const MatmulSizes& sizes, const Target& target);
+/// Those that fit the target, the rule's choice first. Each is right for any sizes.
+std::vector<Schedule> matmul_schedules(const MatmulProblem& problem, const Target& target);
 
 /// y[…,M,N] = a[…,M,K] · b[…,K,N], or b[…,N,K] with `transpose_b`. All three have the same batch
-/// axes. Sums are i32 if both operands are integers, and otherwise f32.
-void matmul(const Source& a, const Source& b, bool transpose_b, const Sink& y,
-            const Schedule& schedule);
+/// axes. Sums are i32 if both operands are integers, and otherwise f32. If `a` is f16 or bf16, `b`
+/// may be rounded to that.
+struct MatmulOperands {
+  Source a, b;
+  bool transpose_b;
+  Sink y;
+};
+
+/// One program, or two if the schedule splits K. `operands` is called for each.
+std::vector<Program> matmul(std::string_view name,
+                            const std::function<MatmulOperands(Builder&)>& operands,
+                            const Schedule& schedule);
 
 /// The running state of a softmax: the largest logit so far, and the sum of exp(logit − that).
 struct SoftmaxState {

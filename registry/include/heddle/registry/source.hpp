@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -64,6 +65,12 @@ class Source {
   /// A run that may pass the end of the last axis, which must not be empty. Zeros fill it.
   std::vector<Expr> load_padded(const Coords& coords, uint32_t count) const;
 
+  /// Whether its runs lie in read-only memory as they are, so that `copy_async` can move them.
+  bool is_plain() const { return plain_.has_value(); }
+  /// `Memory::copy_async` of a run that lies inside the tensor.
+  void copy_async(const Coords& coords, uint32_t count, Memory to, Expr index,
+                  Expr keep = true) const;
+
   /// Applies `function` to each value, given with its place.
   Source map(Scalar type, std::function<Expr(Expr value, const Coords& coords)> function) const;
   /// `keeps_runs` promises that `map` leaves the last coordinate as it is.
@@ -74,11 +81,17 @@ class Source {
   Source rows() const;
 
  private:
+  struct Plain {
+    Memory memory;
+    std::function<Expr(const Coords&)> index;
+  };
+
   Builder* builder_;
   Scalar type_;
   Extents shape_;
   uint32_t longest_run_;
   Loader loader_;
+  std::optional<Plain> plain_;
 };
 
 /// A tensor that a kernel can write, in runs as for `Source`.

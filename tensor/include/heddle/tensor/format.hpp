@@ -101,6 +101,9 @@ class Format {
                            std::span<const Expr> values) const;
   /// Null unless it is a scheme, which `quant.quantize` encodes from this description.
   virtual const Scheme* scheme() const { return nullptr; }
+  /// The name of a scheme that holds the codes and scales of `load` without loss, if its rows can
+  /// be read in wider loads than this format's. Constant weights are repacked to it.
+  virtual std::string repacks_to() const { return {}; }
 };
 
 }  // namespace heddle

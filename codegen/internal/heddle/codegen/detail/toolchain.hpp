@@ -23,6 +23,9 @@ class SharedLibrary {
   bool is_driver_;
 };
 
+/// Whether this build's shaderc knows cooperative matrices.
+bool glsl_has_matrices();
+
 /// Changes whenever `compile_glsl` could give other words for the same source.
 std::string glsl_compiler_identity();
 

@@ -48,6 +48,11 @@ Expr constant_bits(Builder& builder, Scalar type, uint32_t bits);
 Expr apply(Opcode op, std::initializer_list<Expr> operands, uint8_t flags = 0);
 Memory declare(Builder& builder, BufferDecl buffer);
 
+/// Scalars that fill at most a word, as a u32 with the first in its lowest bits.
+Expr join_word(std::span<const Expr> parts);
+
+/// A tile's swizzle repeats after this many rows.
+inline constexpr uint32_t kSwizzleRows = 8;
 /// Where (row, col) lies in a tile.
 Expr tile_index(const TileLayout& layout, Expr row, Expr col);
 /// The elements of a run that a lane holds in one piece, along one axis of a fragment.

@@ -59,6 +59,13 @@ constexpr bool is_reduction(Opcode op) {
 constexpr bool is_subgroup_op(Opcode op) {
   return op >= Opcode::shuffle && op <= Opcode::reduce_max;
 }
+/// A whole subgroup runs these together.
+constexpr bool is_matrix_op(Opcode op) { return op >= Opcode::subgroup_barrier; }
+/// One target's own instruction, which a program as written may not use.
+constexpr bool is_native(Opcode op) {
+  return op >= Opcode::copy_bytes_async ||
+         (op >= Opcode::pack_f16x2 && op <= Opcode::permute_bytes);
+}
 constexpr bool opens_block(Opcode op) {
   return op == Opcode::if_ || op == Opcode::for_ || op == Opcode::while_ || op == Opcode::each;
 }

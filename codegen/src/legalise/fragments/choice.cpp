@@ -1,0 +1,61 @@
+// Matrix units are used if all of a program's fragments suit them. Registers suit every program.
+#include "heddle/ir/detail/matrix_units.hpp"
+#include "legalise/fragments/lowering.hpp"
+#include "legalise/passes.hpp"
+
+namespace heddle::detail {
+namespace {
+
+/// The one shape that all of the program's products have on this target, or null.
+const MatrixShape* common_shape(const Program& program, const Target& target) {
+  const MatrixShape* common = nullptr;
+  for (Id id = 0; id < program.nodes.size(); ++id) {
+    if (program.nodes[id].op != Opcode::multiply_add) continue;
+    const Scalar a = program.nodes[program.operands_of(id)[0]].type.scalar;
+    const MatrixShape* shape =
+        target.matrix_shape(a, program.nodes[program.operands_of(id)[1]].type.scalar);
+    const bool may_round = program.nodes[id].immediates[0] != 0;
+    if (shape == nullptr || (common != nullptr && shape != common) || (a == f32 && !may_round))
+      return nullptr;
+    common = shape;
+  }
+  return common;
+}
+
+bool fragment_suits(const Node& node, const Spread& spread, const MatrixShape& shape) {
+  const Type type = node.type;
+  const uint32_t depth = spread.across * spread.depth;
+  // Only then does a lane already hold the columns that it needs as `a`.
+  if (node.op == Opcode::change_role &&
+      (spread.depth != spread.run || node.immediates[0] % depth != 0))
+    return false;
+  if (!type.is_fragment()) return true;
+  if (type.role == Role::b)
+    return type.rows % shape.k == 0 && type.rows % depth == 0 && type.cols % shape.n == 0;
+  if (type.rows % shape.m != 0) return false;
+  if (type.role == Role::a) return type.cols % shape.k == 0 && type.cols % depth == 0;
+  return type.role == Role::rows || type.cols % shape.n == 0;
+}
+
+}  // namespace
+
+void lower_fragments(LegalProgram& legal) {
+  const Program& program = legal.program;
+  const Target& target = legal.target;
+  if (!has_node(program, [](const Node& node) { return node.type.is_fragment(); })) return;
+  const MatrixShape* shape = common_shape(program, target);
+  if (target.api == Api::reference || shape == nullptr ||
+      !suits_matrix_units(program.spread, *shape, target) ||
+      (target.api == Api::vulkan &&
+       program.workgroup.size() / target.subgroup_size > target.max_subgroups) ||
+      has_node(program,
+               [&](const Node& node) { return !fragment_suits(node, program.spread, *shape); })) {
+    legal.program = lower_to_registers(program, target);
+    note_emulated(legal, "fragments, as multiply-adds in registers");
+  } else {
+    legal.program = target.api == Api::cuda ? lower_to_mma(program, target)
+                                            : lower_to_cooperative(program, *shape);
+  }
+}
+
+}  // namespace heddle::detail

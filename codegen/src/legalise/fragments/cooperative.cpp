@@ -1,0 +1,268 @@
+// A cooperative matrix hides which lane holds what. So a fragment is a grid of them where it is
+// multiplied, and lanes' scalars where its elements are read. It changes form through workgroup
+// scratch, a matrix at a time.
+#include <algorithm>
+
+#include "heddle/ir/detail/matrix_units.hpp"
+#include "legalise/fragments/lowering.hpp"
+
+namespace heddle::detail {
+namespace {
+
+class CooperativeLowering final : public FragmentLowering {
+ public:
+  CooperativeLowering(const Program& source, const MatrixShape& shape)
+      : FragmentLowering(source, true), shape_(shape), forms_(source.nodes.size()) {
+    find_whole_values();
+    find_needs();
+  }
+
+ private:
+  struct Form {
+    bool whole = false;  ///< It is made as matrices.
+    bool needs_matrices = false, needs_scalars = false;
+  };
+
+  void find_whole_values() {
+    for (Id id = 0; id < forms_.size(); ++id) {
+      const Opcode op = source_.nodes[id].op;
+      const std::span<const Id> ids = source_.operands_of(id);
+      if (op == Opcode::multiply_add) forms_[id].whole = true;
+      if (op == Opcode::set && forms_[ids[1]].whole) forms_[ids[0]].whole = true;
+    }
+    for (Id id = 0; id < forms_.size(); ++id) {
+      if (source_.nodes[id].op == Opcode::get)
+        forms_[id].whole = forms_[source_.operands_of(id)[0]].whole;
+    }
+  }
+
+  void find_needs() {
+    for (auto id = Id(forms_.size()); id-- > 0;) {
+      const Opcode op = source_.nodes[id].op;
+      const std::span<const Id> ids = source_.operands_of(id);
+      Form& form = forms_[id];
+      const bool only_multiplied = form.needs_matrices && !form.needs_scalars;
+      if (op == Opcode::load_fragment) form.whole = only_multiplied && can_load(id);
+      if (op == Opcode::yield && only_multiplied) {
+        if (const auto factors = as_scaling(id)) {
+          forms_[factors->first].needs_matrices = forms_[factors->second].needs_scalars = true;
+          form.whole = true;
+          id = ids[0];
+        }
+        continue;
+      }
+      const bool whole = op == Opcode::set ? forms_[ids[0]].whole : form.whole;
+      for (const Id operand : ids)
+        (whole ? forms_[operand].needs_matrices : forms_[operand].needs_scalars) = true;
+    }
+  }
+
+  bool can_load(Id id) const {
+    const Type matrix = matrix_type(type_of(id));
+    const uint32_t length = source_.nodes[id].immediates[1] != 0 ? matrix.rows : matrix.cols;
+    return source_.buffers[source_.nodes[id].immediates[0]].tile.swizzle == 0 &&
+           rows_are_aligned(id, std::clamp(length * size_of(matrix.scalar), 4U, 16U));
+  }
+
+  /// The sums and the `rows` fragment, if all that an `each` does is to multiply them.
+  std::optional<std::pair<Id, Id>> as_scaling(Id yield) const {
+    const std::span<const Id> ids = source_.operands_of(yield);
+    if (yield != ids[0] + 4 || source_.nodes[ids[1]].op != Opcode::mul || ids[1] < ids[0] ||
+        source_.nodes[ids[1]].flags != 0 || ids.size() != 2)
+      return std::nullopt;
+    std::vector<Id> fragments;
+    for (const Id factor : source_.operands_of(ids[1])) {
+      if (source_.nodes[factor].op != Opcode::element) return std::nullopt;
+      fragments.push_back(source_.operands_of(factor)[1]);
+    }
+    if (type_of(fragments[0]).role == Role::rows) std::swap(fragments[0], fragments[1]);
+    if (!forms_[fragments[0]].whole || type_of(fragments[1]).role != Role::rows)
+      return std::nullopt;
+    return std::pair(fragments[0], fragments[1]);
+  }
+
+  Type matrix_type(Type fragment) const {
+    return Type::fragment(fragment.role, fragment.scalar,
+                          fragment.role == Role::b ? shape_.k : shape_.m,
+                          fragment.role == Role::a ? shape_.k : shape_.n);
+  }
+
+  /// Calls `make` with the first row and column of each matrix of a fragment.
+  Part each_matrix(Type fragment, const std::function<Expr(uint32_t, uint32_t)>& make) const {
+    const Type matrix = matrix_type(fragment);
+    Part grid{uint32_t{fragment.rows} / matrix.rows, uint32_t{fragment.cols} / matrix.cols};
+    for (uint32_t i = 0; i < grid.rows * grid.cols; ++i)
+      grid.values.push_back(make(i / grid.cols * matrix.rows, i % grid.cols * matrix.cols));
+    return grid;
+  }
+
+  void expand_each(Id each, Id yield) override {
+    const std::span<const Id> ids = source_.operands_of(yield);
+    const Type type = type_of(each);
+    if (forms_[yield].whole) return scale(yield, *as_scaling(yield));
+    FragmentLowering::expand_each(each, yield);
+    if (!forms_[yield].needs_matrices) return;
+    if (type.role != Role::accumulator || ids.size() != 2 || ids[1] > each)
+      return to_matrices(yield);
+    const Expr level = emit(builder_, Opcode::matrix_fill, matrix_type(type), {rewriter_[ids[1]]});
+    grids_[yield] = each_matrix(type, [&](uint32_t, uint32_t) { return level; });
+  }
+
+  void lower(Id id, std::span<const Expr> operands) override {
+    const Node& node = source_.nodes[id];
+    const std::span<const Id> ids = source_.operands_of(id);
+    if (!forms_[node.op == Opcode::set ? ids[0] : id].whole) {
+      FragmentLowering::lower(id, operands);
+      if (forms_[id].needs_matrices) to_matrices(id);
+      return;
+    }
+    Part& grid = grids_[id];
+    if (node.op == Opcode::load_fragment) {
+      grid = load_matrices(id, operands[0], operands[1]);
+    } else if (node.op == Opcode::multiply_add) {
+      grid = multiply_add(id, grids_[ids[0]], grids_[ids[1]], grids_[ids[2]]);
+    } else {
+      grid = grids_[ids[0]];
+      for (size_t i = 0; i < grid.values.size(); ++i) {
+        Expr& matrix = grid.values[i];
+        matrix = node.op == Opcode::set
+                     ? emit(builder_, node.op, {}, {matrix, grids_[ids[1]].values[i]})
+                     : emit(builder_, node.op, matrix.type(), {matrix})
+                           .named(source_.strings[node.name]);
+      }
+    }
+    if (forms_[id].needs_scalars && node.op != Opcode::var) to_scalars(id);
+  }
+
+  /// Here the parts are grids of matrices.
+  Part multiply_add(Id, Part& a, Part& b, Part sums) override {
+    for (uint32_t k = 0; k < a.cols; ++k) {
+      for (uint32_t i = 0; i < sums.values.size(); ++i) {
+        Expr& sum = sums.values[i];
+        sum = emit(builder_, Opcode::mma, sum.type(),
+                   {a.at(i / sums.cols, k), b.at(k, i % sums.cols), sum},
+                   {uint32_t(shape_.a), uint32_t(shape_.b)}, Node::kOrdered);
+      }
+    }
+    return sums;
+  }
+
+  Part load_matrices(Id id, Expr first_row, Expr first_col) {
+    const Node& node = source_.nodes[id];
+    const TileLayout layout = source_.buffers[node.immediates[0]].tile;
+    const uint32_t size = size_of(node.type.scalar);
+    return each_matrix(node.type, [&](uint32_t down, uint32_t across) {
+      if (node.immediates[1] != 0) std::swap(down, across);
+      return emit(builder_, Opcode::matrix_load, matrix_type(node.type),
+                  {tile_index(layout, first_row + down, first_col + across) * size},
+                  {node.immediates[0], (layout.cols + layout.padding) * size, node.immediates[1]});
+    });
+  }
+
+  /// The team's own bytes of the scratch.
+  std::pair<Memory, Expr> scratch() {
+    const uint32_t bytes = scratch_bytes(shape_);
+    const uint32_t team = spread_.team_size();
+    if (!scratch_)
+      scratch_ = builder_.shared("matrix_scratch", u32, source_.workgroup.size() / team * bytes / 4)
+                     .aligned(16);
+    return {*scratch_, builder_.local_index() / team * bytes};
+  }
+  void subgroup_barrier() { emit(builder_, Opcode::subgroup_barrier, {}, {}); }
+
+  /// Calls `touch` with each run that the lane holds of the matrix at (top, left), and the place
+  /// of that run in the scratch. There `b` lies by columns, so that K runs along memory.
+  void each_run(Id id, uint32_t top, uint32_t left,
+                const std::function<void(const std::vector<Expr*>&, Expr offset)>& touch) {
+    const Type matrix = matrix_type(type_of(id));
+    const Axis down = row_axis(matrix);
+    const Axis across = col_axis(matrix);
+    const bool by_columns = matrix.role == Role::b;
+    const uint32_t run = by_columns ? down.run : across.run;
+    for (uint32_t row = 0; row < matrix.rows / down.lanes; row += by_columns ? run : 1) {
+      for (uint32_t col = 0; col < matrix.cols / across.lanes; col += by_columns ? 1 : run) {
+        std::vector<Expr*> values;
+        for (uint32_t i = 0; i < run; ++i) {
+          values.push_back(&parts_[id].at(top / down.lanes + row + (by_columns ? i : 0),
+                                          left / across.lanes + col + (by_columns ? 0 : i)));
+        }
+        Expr line = down.place(builder_, row);
+        Expr along = across.place(builder_, col);
+        if (by_columns) std::swap(line, along);
+        touch(values,
+              scratch().second + line * scratch_stride(shape_) + along * size_of(matrix.scalar));
+      }
+    }
+  }
+
+  void to_matrices(Id id) {
+    const Type type = type_of(id);
+    grids_[id] = each_matrix(type, [&](uint32_t top, uint32_t left) {
+      each_run(id, top, left, [&](const std::vector<Expr*>& run, Expr offset) {
+        std::vector<Expr> values;
+        for (const Expr* value : run) values.push_back(*value);
+        scratch().first.store_bytes(offset, pack(values), size_of(type.scalar));
+      });
+      return take_from_scratch(matrix_type(type), scratch_stride(shape_), type.role == Role::b);
+    });
+  }
+
+  Expr take_from_scratch(Type type, uint32_t stride, bool by_columns) {
+    const auto [memory, start] = scratch();
+    subgroup_barrier();
+    const Expr matrix = emit(builder_, Opcode::matrix_load, type, {start},
+                             {memory.index(), stride, by_columns ? 1U : 0U});
+    subgroup_barrier();
+    return matrix;
+  }
+
+  void to_scalars(Id id) {
+    const Type type = type_of(id);
+    parts_[id] = empty_part(type);
+    each_matrix(type, [&](uint32_t top, uint32_t left) {
+      emit(builder_, Opcode::matrix_store, {},
+           {scratch().second, grids_[id].at(top / shape_.m, left / shape_.n)},
+           {scratch().first.index(), scratch_stride(shape_)});
+      subgroup_barrier();
+      each_run(id, top, left, [&](const std::vector<Expr*>& run, Expr offset) {
+        const std::vector<Expr> values = unpack(
+            scratch().first.load_bytes(Type::vector(type.scalar, uint32_t(run.size())), offset, 4));
+        for (size_t i = 0; i < run.size(); ++i) *run[i] = values[i];
+      });
+      subgroup_barrier();
+      return Expr{};
+    });
+  }
+
+  /// Columns that lie no bytes apart make a matrix of the rows' factors, so the sums stay whole.
+  void scale(Id yield, std::pair<Id, Id> factors) {
+    const Type type = type_of(yield);
+    Expr broadcast;
+    grids_[yield] = each_matrix(type, [&](uint32_t top, uint32_t left) {
+      if (left == 0) {
+        builder_.if_(lane_col_ == 0, [&] {
+          for (uint32_t row = 0; row < shape_.m / spread_.down; ++row) {
+            scratch().first.store_bytes(scratch().second + row_axis(type).place(builder_, row) * 4,
+                                        parts_[factors.second].at(top / spread_.down + row, 0), 4);
+          }
+        });
+        broadcast = take_from_scratch(matrix_type(type), 0, true);
+      }
+      return emit(builder_, Opcode::matrix_scale, broadcast.type(),
+                  {grids_[factors.first].at(top / shape_.m, left / shape_.n), broadcast});
+    });
+  }
+
+  MatrixShape shape_;
+  std::vector<Form> forms_;
+  std::unordered_map<Id, Part> grids_;
+  std::optional<Memory> scratch_;
+};
+
+}  // namespace
+
+Program lower_to_cooperative(const Program& program, const MatrixShape& shape) {
+  return CooperativeLowering(program, shape).run();
+}
+
+}  // namespace heddle::detail

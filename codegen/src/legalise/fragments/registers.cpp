@@ -1,0 +1,58 @@
+// A team's lanes form a grid. A lane holds its own rows of `a` and its own columns of `b`, each
+// for all of K, so a product needs nothing from other lanes.
+#include <algorithm>
+
+#include "legalise/fragments/lowering.hpp"
+
+namespace heddle::detail {
+namespace {
+
+class RegisterLowering final : public FragmentLowering {
+ public:
+  RegisterLowering(const Program& source, bool has_dot)
+      : FragmentLowering(source, false), has_dot_(has_dot) {}
+
+ private:
+  /// K runs innermost over a block of sums that fits in registers, even when all of them do not.
+  Part multiply_add(Id, Part& a, Part& b, Part sums) override {
+    constexpr uint32_t kBlock = 16;
+    const uint32_t block_cols = std::min(sums.cols, std::max(4U, kBlock / sums.rows));
+    const uint32_t block_rows = std::max(1U, kBlock / block_cols);
+    const Scalar type = a.values[0].type().scalar;
+    const uint32_t step = has_dot_ && (type == i8 || type == u8) && a.cols % 4 == 0 ? 4 : 1;
+    for (uint32_t top = 0; top < sums.rows; top += block_rows) {
+      for (uint32_t left = 0; left < sums.cols; left += block_cols) {
+        for (uint32_t k = 0; k < a.cols; k += step) {
+          for (uint32_t row = top; row < std::min(top + block_rows, sums.rows); ++row) {
+            for (uint32_t col = left; col < std::min(left + block_cols, sums.cols); ++col)
+              sums.at(row, col) = in_order(add(sums.at(row, col), a, b, {row, col, k}, step));
+          }
+        }
+      }
+    }
+    return sums;
+  }
+
+  static Expr add(Expr sum, Part& a, Part& b, std::array<uint32_t, 3> at, uint32_t count) {
+    const auto [row, col, k] = at;
+    if (count == 4) {
+      const std::array column = {b.at(k, col), b.at(k + 1, col), b.at(k + 2, col),
+                                 b.at(k + 3, col)};
+      return dot4(pack({&a.at(row, k), 4}), pack(column), sum);
+    }
+    const Scalar type = sum.type().scalar;
+    const Expr x = cast(type, a.at(row, k));
+    const Expr y = cast(type, b.at(k, col));
+    return type == f32 ? fma(x, y, sum) : x * y + sum;
+  }
+
+  bool has_dot_;
+};
+
+}  // namespace
+
+Program lower_to_registers(const Program& program, const Target& target) {
+  return RegisterLowering(program, target.int8_dot).run();
+}
+
+}  // namespace heddle::detail

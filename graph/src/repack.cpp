@@ -1,0 +1,61 @@
+// Moves a format's codes and scales, unchanged, into the planes of a scheme.
+#include "heddle/graph/compiled_op.hpp"
+#include "heddle/ir/detail/fail.hpp"
+
+namespace heddle {
+namespace {
+
+Program repack_program(const BuildContext& context) {
+  Builder builder("repack");
+  const Source from = context.source(builder, "x");
+  const std::vector<PlaneMemory> to = context.planes(builder, "y", Access::write);
+  const Scheme& scheme = *context.call.outputs[0].element.format()->scheme();
+  const uint32_t per_word = 32 / scheme.bits;
+  Extents blocks = from.shape();
+  blocks.back() = {blocks.back().value / scheme.block};
+  builder.for_each(product(builder, blocks).value, [&](Expr index) {
+    Coords at = unflatten(index, blocks);
+    const Expr block = at.back();
+    at.back() = block * scheme.block;
+    const std::vector<Codes> pieces = from.load_codes(at, scheme.block);
+    if (pieces.size() != 1 || pieces[0].scale.empty() || !pieces[0].offset.empty())
+      detail::reject("the format does not give one scale, and no offset, for each block");
+    std::vector<Expr> words(scheme.block / per_word, builder.constant(u32, 0));
+    for (uint32_t i = 0; i < scheme.block; ++i) {
+      const Expr code = bitcast(u32, cast(i32, pieces[0].codes[i])) & ((1U << scheme.bits) - 1);
+      words[i / per_word] = words[i / per_word] | code << (i % per_word * scheme.bits);
+    }
+    to[0].memory.store(to[0].index(at, block * words.size()), pack(words));
+    to[1].memory.store(to[1].index(at, block), cast(scheme.scale, pieces[0].scale));
+  });
+  return builder.finish();
+}
+
+}  // namespace
+
+Element repacked(const Element& element, const Target& target) {
+  const std::string name = element.format() == nullptr ? "" : element.format()->repacks_to();
+  // A CPU's lanes gather word by word, however the words lie.
+  if (name.empty() || target.cpu_class) return element;
+  const Element better = parse_element(name);
+  const Scheme* scheme = better.format() == nullptr ? nullptr : better.format()->scheme();
+  if (scheme == nullptr || scheme->block != element.format()->block_length() ||
+      scheme->block * scheme->bits % 32 != 0) {
+    detail::reject("{} repacks to {}, which is not a scheme with its blocks, in whole words",
+                   to_string(element), name);
+  }
+  return better;
+}
+
+Tensor repack(const Device& device, const Tensor& weights) {
+  const TensorType type{repacked(weights.type().element, device.target()), weights.type().shape};
+  if (type == weights.type()) return weights;
+  const OpEntry op{
+      .id = "repack",
+      .inputs = {{"x"}},
+      .infer = [&](const OpCall&) { return std::vector{type}; },
+      .build = [](const BuildContext& context) { return std::vector{repack_program(context)}; }};
+  return CompiledOp(device, op, op.resolve({{"x", weights.type()}}, {}))({{"x", weights}})[0];
+}
+
+}  // namespace heddle

@@ -1,0 +1,194 @@
+// The rule that picks a matmul's schedule.
+#include <algorithm>
+#include <cmath>
+
+#include "heddle/ir/detail/matrix_units.hpp"
+#include "heddle/ops/parts.hpp"
+#include "parts/matmul_loops.hpp"
+#include "parts/settings.hpp"
+
+namespace heddle {
+namespace {
+
+using namespace detail;
+
+/// A CPU reads memory quickly only where all lanes read one address. So each lane owns whole
+/// outputs, and all of them read the same activations.
+RowsSchedule cpu_rows(const MatmulProblem& problem, const Target& target) {
+  const auto m = uint32_t(std::clamp<int64_t>(problem.m, 1, 8));
+  if (!problem.transpose_b) return {lanes_of(target), 1, m, 4, 4};
+  // Two blocks of 32 weights are a whole number of words in every GGUF format.
+  return {lanes_of(target), 1, m, m <= 2 ? 4U : 2U, covering(problem.k, 4, 64)};
+}
+
+TiledSchedule cpu_tiles(const MatmulProblem& problem, const Target& target) {
+  const uint32_t lanes = lanes_of(target);
+  return {covering(problem.m, 2, 16),
+          covering(problem.n, lanes, 4 * lanes),
+          problem.transpose_b ? covering(problem.k, 4, 32) : 8,
+          1,
+          1,
+          1,
+          lanes,
+          0};
+}
+
+/// A GPU wants neighbouring lanes on neighbouring bytes, so they split K where b runs along it.
+RowsSchedule gpu_rows(const MatmulProblem& problem) {
+  const auto m = uint32_t(std::clamp<int64_t>(problem.m, 1, 8));
+  if (!problem.transpose_b) return {128, covering(problem.k / 16, 1, 16), m, 4, 4};
+  const uint32_t step = covering(problem.k / 32, 8, m <= 2 ? 32 : 16);
+  return {128, covering(problem.k / step, 4, 32), m, 2, step};
+}
+
+/// The schedules that stage tiles in workgroup memory, as a GPU wants.
+class TileRule {
+ public:
+  TileRule(const MatmulProblem& problem, const Target& target)
+      : problem_(problem), target_(target) {}
+
+  TiledSchedule on_registers() const {
+    const uint32_t k = is_integer(problem_.a.scalar()) ? 32 : 16;
+    for (const TiledSchedule& tiles :
+         {TiledSchedule{128, 128, k, 4, 2, 4, 8, 1}, TiledSchedule{64, 64, k, 2, 2, 4, 8, 1}}) {
+      if (fits(tiles) && fills_device(tiles)) return tiles;
+    }
+    return split({32, 32, 32, 2, 2, 4, 8, 1});
+  }
+
+  std::optional<TiledSchedule> on_matrix_units() const {
+    const Scalar a = problem_.a.scalar();
+    const MatrixShape* shape = target_.matrix_shape(a, is_integer(a) ? problem_.b.scalar() : a);
+    if (shape == nullptr || (a == f32 && !problem_.fast)) return std::nullopt;
+    const std::optional<Spread> spread = matrix_spread(*shape, target_);
+    if (!spread) return std::nullopt;
+
+    std::optional<TiledSchedule> smallest;
+    for (TiledSchedule tiles : decodes_directly() ? direct_tiles() : staged_tiles(*shape)) {
+      tiles.down = spread->down;
+      tiles.across = spread->across;
+      // ldmatrix cannot transpose single bytes, so there a lane takes two columns of b.
+      tiles.run = is_cuda() && is_integer(a) && !problem_.transpose_b ? 4 : spread->run;
+      tiles.depth = tiles.direct ? tiles.k / tiles.across : spread->depth;
+      tiles.swizzle = is_cuda();
+      if (!choose_stages(tiles, *shape)) continue;
+      if (fills_device(tiles)) return tiles;
+      smallest = tiles;
+    }
+    return smallest ? std::optional(split(*smallest)) : std::nullopt;
+  }
+
+ private:
+  bool is_cuda() const { return target_.api == Api::cuda; }
+  /// A cooperative matrix can be made only from memory, so there weights are decoded into a tile.
+  bool decodes_directly() const {
+    return is_cuda() && problem_.transpose_b && problem_.b.format() != nullptr &&
+           size_of(problem_.a.scalar()) == 2;
+  }
+
+  /// Largest first. A warp decodes each weight once, and uses it for all of the tile's rows.
+  std::vector<TiledSchedule> direct_tiles() const {
+    const Plane codes = planes_of(problem_.b)[0];
+    const uint32_t values = codes.block.empty() ? 1 : std::max(codes.block[0], 1U);
+    // Four lanes share K, and each takes about 16 bytes.
+    const uint32_t k =
+        covering(std::min<int64_t>(problem_.k,
+                                   64 * values / (codes.elements_per_block * size_of(codes.type))),
+                 32, 128);
+    const uint32_t m = covering(problem_.m, 8, target_.async_copies ? 128 : 64);
+    std::vector<TiledSchedule> all;
+    if (m == 128) all = {{m, 256, k, 1, 8}, {m, 128, k, 1, 4}};
+    all.push_back({std::min(m, 64U), 128, k, 1, 4});
+    for (TiledSchedule& tiles : all) tiles.direct = true;
+    return all;
+  }
+
+  std::vector<TiledSchedule> staged_tiles(const MatrixShape& shape) const {
+    // Rows of a whole cache line, unless they wait in registers on their way.
+    const uint32_t k = std::max((target_.async_copies ? 128 : 64) / size_of(shape.a), shape.k);
+    std::vector<TiledSchedule> all = {{128, 256, k, 2, 4}, {128, 128, k, 2, 2}, {128, 128, k, 4, 2},
+                                      {64, 64, k, 2, 2},   {32, 64, k, 1, 4},   {16, 64, k, 1, 4}};
+    const uint32_t most_sums = (is_cuda() ? 128 : 64) * target_.subgroup_size;
+    const uint32_t least_rows =
+        std::min(covering(problem_.m, 16, 64), target_.cpu_class ? 32U : 64U);
+    std::erase_if(all, [&](const TiledSchedule& tiles) {
+      const uint32_t rows = tiles.m / tiles.teams_m;
+      const uint32_t cols = tiles.n / tiles.teams_n;
+      return rows * cols > most_sums || rows % shape.m != 0 || cols % shape.n != 0 ||
+             tiles.m < least_rows;
+    });
+    return all;
+  }
+
+  /// As many as fit, up to four. Small workgroups leave room for a second on the same unit.
+  bool choose_stages(TiledSchedule& tiles, const MatrixShape& shape) const {
+    const uint64_t scratch =
+        is_cuda() ? 0 : uint64_t{tiles.teams_m} * tiles.teams_n * scratch_bytes(shape);
+    const uint64_t sharers = tiles.threads() <= 128 ? 2 : 1;
+    tiles.stages = target_.async_copies ? 4 : 1;
+    while (tiles.stages > 2 && sharers * bytes(tiles) > target_.max_workgroup_bytes) --tiles.stages;
+    return fits(tiles, scratch);
+  }
+
+  uint64_t bytes(const TiledSchedule& tiles) const {
+    const Scalar a = problem_.a.scalar();
+    // Whichever way b lies, so that one schedule can serve two products.
+    const Scalar b = tiles.held_type(problem_.b.scalar(), a);
+    const uint64_t b_bytes =
+        std::max(tiles.b_window(true).bytes(b), tiles.b_window(false).bytes(b));
+    return tiles.a_window().bytes(tiles.held_type(a, a)) + (tiles.direct ? 0 : b_bytes);
+  }
+  bool fits(const TiledSchedule& tiles, uint64_t scratch = 0) const {
+    return tiles.threads() <= target_.max_invocations &&
+           bytes(tiles) + scratch <= target_.max_workgroup_bytes;
+  }
+
+  double workgroups(const TiledSchedule& tiles) const {
+    return double(problem_.batch) *
+           double(divide_up(problem_.m, tiles.m) * divide_up(problem_.n, tiles.n));
+  }
+  bool fills_device(const TiledSchedule& tiles) const {
+    return problem_.m >= std::max(tiles.m, 64U) && workgroups(tiles) >= 0.9 * target_.compute_units;
+  }
+
+  /// Up to four workgroups a unit, each long enough to fill its pipeline and read whole sectors.
+  TiledSchedule split(TiledSchedule tiles) const {
+    if (problem_.batch_invariant) return tiles;
+    const auto wanted =
+        int64_t(std::ceil(4 * target_.compute_units / std::max(workgroups(tiles), 1.0)));
+    tiles.splits =
+        std::bit_floor(uint32_t(std::clamp<int64_t>(std::min(wanted, problem_.k / 1024), 1, 16)));
+    return tiles;
+  }
+
+  const MatmulProblem& problem_;
+  const Target& target_;
+};
+
+}  // namespace
+
+std::vector<Schedule> matmul_schedules(const MatmulProblem& given, const Target& target) {
+  MatmulProblem problem = given;
+  if (problem.batch_invariant) {
+    problem.batch = 1;
+    problem.m = 32;
+  }
+  const TileRule rule(problem, target);
+  std::vector<Schedule> cpu = {cpu_rows(problem, target).to_schedule(),
+                               cpu_tiles(problem, target).to_schedule()};
+  std::vector<Schedule> gpu = {gpu_rows(problem).to_schedule(), rule.on_registers().to_schedule()};
+  if (problem.m > 8) {
+    std::swap(cpu[0], cpu[1]);
+    std::swap(gpu[0], gpu[1]);
+  }
+  if (const std::optional<TiledSchedule> matrix = rule.on_matrix_units()) {
+    // Lanes that decode straight into matrix operands beat FMAs from two rows on.
+    gpu.insert(problem.m > (matrix->direct ? 1 : 8) ? gpu.begin() : gpu.end(),
+               matrix->to_schedule());
+  }
+  std::vector<Schedule> all = target.cpu_class ? cpu : gpu;
+  for (const Schedule& schedule : target.cpu_class ? gpu : cpu) all.push_back(schedule);
+  return all;
+}
+
+}  // namespace heddle
