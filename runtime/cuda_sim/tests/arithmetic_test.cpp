@@ -116,6 +116,9 @@ TEST_CASE("integer arithmetic") {
       {"abs.s32 %r0, -5;", 5},
       {"neg.s64 %w0, 1;", ~uint64_t{0}},
       {"dp4a.s32.s32 %r0, 0xff02fd04, 0x05fa0708, 100;", 100 - 5 - 12 - 21 + 32},
+      {"dp2a.lo.u32.u32 %r0, 0xffff0002, 0x09090103, 1;", 0x10006},
+      {"dp2a.hi.s32.s32 %r0, 0xffff0002, 0x05fe0909, 1;", uint32_t(1 - 4 - 5)},
+      {"sad.s32 %r0, -3, 4, 10;", 17},
       {"dp4a.u32.s32 %r0, 0xff000000, 0xff000000, 0;", uint32_t(-255)},
   });
 }
@@ -140,6 +143,9 @@ TEST_CASE("logic, shifts and fields") {
       {"prmt.b32 %r0, 0x00007f80, 0, 0x9180;", 0x007fff80},
       {"lop3.b32 %r0, 0xf0, 0xcc, 0xaa, 0x6a;", 0x6a},
       {"lop3.b32 %r0, 0x1234, 0x0f0f, 0x6400, 0xea;", 0x6604},
+      {"bmsk.clamp.b32 %r0, 4, 40;", 0xfffffff0},
+      {"bmsk.wrap.b32 %r0, 4, 40;", 0xff0},
+      {"szext.wrap.s32 %r0, 0x1c, 4;", 0xfffffffc},
       {"popc.b64 %r0, 0xf00000001;", 5},
       {"clz.b32 %r0, 0;", 32},
       {"brev.b32 %r0, 6;", 0x60000000},

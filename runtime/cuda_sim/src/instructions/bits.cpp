@@ -27,10 +27,14 @@ T shift_right(Mode, T a, uint32_t n) {
   return n < kBits<T> ? T(a >> n) : T(0);
 }
 
-/// `saturate` clamps the count, which otherwise wraps.
+/// `saturate` clamps a count of bits, which otherwise wraps.
+uint32_t limited(Mode mode, uint32_t count) {
+  return mode.saturate ? std::min(count, 32U) : count & 31;
+}
+
 template <bool is_left>
 uint32_t funnel_shift(Mode mode, uint32_t low, uint32_t high, uint32_t count) {
-  const uint32_t n = mode.saturate ? std::min(count, 32U) : count & 31;
+  const uint32_t n = limited(mode, count);
   return uint32_t((uint64_t{high} << 32 | low) >> (is_left ? 32 - n : n));
 }
 
@@ -52,6 +56,15 @@ template <class T>
 T insert_field(Mode, T field, T base, uint32_t start, uint32_t length) {
   const T mask = shift_left({}, low_ones<T>(length & 0xff), start & 0xff);
   return (base & ~mask) | (shift_left({}, field, start & 0xff) & mask);
+}
+
+uint32_t field_mask(Mode mode, uint32_t start, uint32_t length) {
+  return shift_left({}, low_ones<uint32_t>(limited(mode, length)), limited(mode, start));
+}
+
+template <class T>
+T extend_field(Mode mode, T a, uint32_t length) {
+  return extract_field({}, a, 0, limited(mode, length));
 }
 
 /// `choice` asks for the shift that would make the bit the highest.
@@ -116,9 +129,23 @@ void decode_shift_right(Decoder& in) {
                [&]<class T>(T) { lanewise<shift_right<T>>(in); });
 }
 
+void take_limit(Decoder& in) { in.out.mode.saturate = in.take_one({"wrap", "clamp"}) == 1; }
+
+void decode_mask(Decoder& in) {
+  in.take_type({"b32"});
+  take_limit(in);
+  lanewise<field_mask>(in);
+}
+
+void decode_extend(Decoder& in) {
+  take_limit(in);
+  in.take_type({"u32", "s32"}).is_signed() ? lanewise<extend_field<int32_t>>(in)
+                                           : lanewise<extend_field<uint32_t>>(in);
+}
+
 void decode_funnel_shift(Decoder& in) {
   in.take_type({"b32"});
-  in.out.mode.saturate = in.take_one({"wrap", "clamp"}) == 1;
+  take_limit(in);
   in.take_one({"l", "r"}) == 0 ? lanewise<funnel_shift<true>>(in)
                                : lanewise<funnel_shift<false>>(in);
 }
@@ -168,6 +195,8 @@ bool decode_bits(Decoder& in) {
                        {"shr", decode_shift_right},
                        {"shf", decode_funnel_shift},
                        {"bfe", decode_extract},
+                       {"bmsk", decode_mask},
+                       {"szext", decode_extend},
                        {"bfind", decode_find},
                        {"bfi", decode_word},
                        {"popc", decode_word},

@@ -58,6 +58,20 @@ uint32_t dot_bytes(Mode mode, uint32_t a, uint32_t b, uint32_t sum) {
   return sum + product(0) + product(8) + product(16) + product(24);
 }
 
+/// Of a's halves with two of b's bytes, which start at bit `choice`.
+uint32_t dot_halves(Mode mode, uint32_t a, uint32_t b, uint32_t sum) {
+  const auto product = [&](uint32_t i) {
+    return extend(a >> 16 * i, 16, mode.from_signed) *
+           extend(b >> (mode.choice + 8 * i), 8, mode.to_signed);
+  };
+  return sum + product(0) + product(1);
+}
+
+template <class T>
+Unsigned<T> add_distance(Mode, T a, T b, Unsigned<T> sum) {
+  return sum + (a < b ? Unsigned<T>(b) - Unsigned<T>(a) : Unsigned<T>(a) - Unsigned<T>(b));
+}
+
 Type take_integer_type(Decoder& in) {
   return in.take_type({"s16", "u16", "s32", "u32", "s64", "u64"});
 }
@@ -87,7 +101,9 @@ void decode_multiply(Decoder& in) {
 void decode_dot(Decoder& in) {
   in.out.mode.from_signed = in.take_type({"u32", "s32"}).is_signed();
   in.out.mode.to_signed = in.take_type({"u32", "s32"}).is_signed();
-  lanewise<dot_bytes>(in);
+  if (in.opcode() == "dp4a") return lanewise<dot_bytes>(in);
+  in.out.mode.choice = 16 * in.take_one({"lo", "hi"});
+  lanewise<dot_halves>(in);
 }
 
 }  // namespace
@@ -112,8 +128,11 @@ bool decode_integer(Decoder& decoder) {
          with_integer(take_integer_type(in), [&]<class T>(T) { lanewise<divide<T>>(in); }); }},
       {"rem", [](Decoder& in) {
          with_integer(take_integer_type(in), [&]<class T>(T) { lanewise<remainder<T>>(in); }); }},
+      {"sad", [](Decoder& in) {
+         with_integer(take_integer_type(in), [&]<class T>(T) { lanewise<add_distance<T>>(in); }); }},
       {"mul", decode_multiply},
       {"mad", decode_multiply},
+      {"dp2a", decode_dot},
       {"dp4a", decode_dot}});
   // clang-format on
 }
