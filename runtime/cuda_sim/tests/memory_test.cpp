@@ -222,7 +222,7 @@ TEST_CASE("bank conflicts are counted") {
     return Passes(counted.shared_passes, counted.shared_ideal_passes);
   };
   CHECK(passes(4, "st.shared.u32 [%r1], 0;") == Passes(1, 1));
-  CHECK(passes(0, "st.shared.u32 [%r1], 0; ld.shared.u32 %r0, [%r1];") == Passes(2, 2));
+  CHECK(passes(0, "st.shared.u32 [%r1], 0; bar.sync 0; ld.shared.u32 %r0, [%r1];") == Passes(2, 2));
   CHECK(passes(1, "st.shared.u8 [%r1], 0;") == Passes(1, 1));
   CHECK(passes(8, "st.shared.u32 [%r1], 0;") == Passes(2, 1));
   CHECK(passes(128, "st.shared.u32 [%r1], 0;") == Passes(32, 1));

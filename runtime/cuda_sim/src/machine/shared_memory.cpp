@@ -120,8 +120,10 @@ void SharedMemory::check_after(const Record& earlier, uint64_t cell, Accessor wh
   const uint32_t warp = earlier.warp != who.warp ? earlier.warp : earlier.other_warp;
   const Mask lanes = warp == who.warp ? unordered_lanes(earlier, who) : kAllLanes;
   if (lanes == 0) return;
+  // Where several lanes make this access, the one to name is not the one it races with.
+  const Mask others = who.lanes & ~(warp == who.warp ? 1U << first_lane(lanes) : 0);
   fail_lane(
-      first_lane(who.lanes), CUDA_ERROR_LAUNCH_FAILED,
+      first_lane(others), CUDA_ERROR_LAUNCH_FAILED,
       "race on byte {} of shared memory: no {} separates this {} from a {} by {} (line {})",
       cell << shift_, warp == who.warp ? "bar.warp.sync" : "barrier", kNames[size_t(kind)],
       kNames[size_t(earlier.kind)],
