@@ -181,3 +181,23 @@ TEST_CASE("--simulate counts wasted sectors and bank conflicts", "[inspect]") {
   CHECK(occurrences(text, "25.0% of the bytes of 16 sectors") == 1);
   CHECK(occurrences(text, "8 passes, 4.00 times") == 1);
 }
+
+TEST_CASE("inspect finds a product's matrix instructions, or says why it has none", "[inspect]") {
+  const Shell shell;
+  const std::string product = "nn.linear --in 'x=f16[512,1024]' --in 'w=f16[512,1024]'";
+  for (const std::string target : {"sm_80", "rdna3"}) {
+    INFO(target);
+    const std::optional<json> report = shell.machine_code(product, target);
+    if (!report) continue;
+    const json& loop = report->at("kernels").at(0).at("main_loop");
+    const size_t matrix = total(loop.at("opcodes"), target == "sm_80" ? "HMMA" : "v_wmma");
+    CHECK(loop.at("matrix_instructions") == matrix);
+    if (occurrences(report->at("notes").dump(), "cooperative matrices") != 0) {
+      CHECK(matrix == 0);
+      continue;
+    }
+    REQUIRE(matrix > 0);
+    CHECK(loop.at("instructions_per_matrix_instruction") ==
+          loop.at("instructions").get<double>() / double(matrix));
+  }
+}

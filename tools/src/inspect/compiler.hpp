@@ -33,6 +33,6 @@ struct Compiler {
 /// Fails as `toolchain` without NVRTC.
 Compiler cuda_compiler(const Target& target);
 /// `device` is the id of the device whose target this is, or empty.
-Compiler vulkan_compiler(const Target& target, const std::string& device, Notes& notes);
+Compiler vulkan_compiler(Target target, const std::string& device, Notes& notes);
 
 }  // namespace heddle::tools

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "compiler.hpp"
+#include "heddle/codegen/detail/toolchain.hpp"
 #include "heddle/ir/detail/strings.hpp"
 #include "radv.hpp"
 
@@ -87,6 +88,13 @@ Compiler device_compiler(const Target& target, const std::string& device, Notes&
   return without_driver(target);
 }
 
+void note_lack(Notes& notes, std::string_view tool, std::string_view feature,
+               const Target& target) {
+  notes.push_back(
+      fmt::format("this {} has no {}, so these are the schedule and kernels for {} without them",
+                  tool, feature, target.name));
+}
+
 Compiler radv_compiler(Target target, Notes& notes) {
   const std::optional<DriverCompiler> radv = open_radv(target.name);
   if (!radv) {
@@ -96,12 +104,24 @@ Compiler radv_compiler(Target target, Notes& notes) {
         target.name));
     return without_driver(target);
   }
+  if (!target.matrix_shapes.empty() && radv->target.matrix_shapes.empty())
+    note_lack(notes, "RADV", "cooperative matrices", target);
+  if (target.int8_dot && !radv->target.int8_dot)
+    note_lack(notes, "RADV", "int8 dot products", target);
+  std::erase_if(target.matrix_shapes, [&](const MatrixShape& shape) {
+    return std::ranges::count(radv->target.matrix_shapes, shape) == 0;
+  });
+  target.int8_dot = target.int8_dot && radv->target.int8_dot;
   return with_driver(target, *radv);
 }
 
 }  // namespace
 
-Compiler vulkan_compiler(const Target& target, const std::string& device, Notes& notes) {
+Compiler vulkan_compiler(Target target, const std::string& device, Notes& notes) {
+  if (!target.matrix_shapes.empty() && !detail::glsl_has_matrices()) {
+    note_lack(notes, "shaderc", "cooperative matrices", target);
+    target.matrix_shapes.clear();
+  }
   if (!device.empty()) return device_compiler(target, device, notes);
   if (target.name == "rdna2" || target.name == "rdna3") return radv_compiler(target, notes);
   notes.push_back(fmt::format(
