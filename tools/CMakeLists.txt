@@ -11,15 +11,28 @@ target_link_libraries(heddle_analysis PRIVATE heddle::ir)
 heddle_executable(heddle_command ${sources})
 target_link_libraries(heddle_command PRIVATE heddle_analysis)
 # CMake leaves folders inside the source tree, such as .deps, out of an installed search path.
+# A bundle of the built command keeps its libraries in ../lib.
 set_target_properties(heddle_command PROPERTIES
-  OUTPUT_NAME heddle INSTALL_RPATH "${heddle_shaderc_LIBRARY_DIRS}")
+  OUTPUT_NAME heddle BUILD_WITH_INSTALL_RPATH ON
+  INSTALL_RPATH "$ORIGIN/../lib;${heddle_shaderc_LIBRARY_DIRS}")
 target_link_libraries(heddle_command PRIVATE heddle::heddle CLI11::CLI11 nlohmann_json::nlohmann_json)
 target_compile_definitions(heddle_command PRIVATE HEDDLE_VERSION="${PROJECT_VERSION}")
 install(TARGETS heddle_command)
 
+set(script ${CMAKE_CURRENT_SOURCE_DIR}/src/gpu_check/torch_attention.py)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${script})
+file(READ ${script} script_text)
+file(CONFIGURE OUTPUT embedded/torch_attention.inc CONTENT "R\"py(@script_text@)py\"" @ONLY)
+set_source_files_properties(src/gpu_check/pytorch.cpp PROPERTIES
+  INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR}/embedded)
+
 heddle_tests(tools)
 if(TARGET test_tools)
-  add_dependencies(test_tools heddle_command)
+  add_library(fake_cublas MODULE tests/fake_cublas/fake_cublas.cpp)
+  heddle_compile_options(fake_cublas)
+  target_link_libraries(fake_cublas PRIVATE heddle::ir ${CMAKE_DL_LIBS})
+  target_compile_definitions(test_tools PRIVATE HEDDLE_FAKE_CUBLAS="$<TARGET_FILE:fake_cublas>")
+  add_dependencies(test_tools heddle_command fake_cublas)
   target_link_libraries(test_tools PRIVATE heddle_analysis nlohmann_json::nlohmann_json)
   find_path(HEDDLE_CUDA_OCCUPANCY_DIR cuda_occupancy.h PATHS /usr/local/cuda
             PATH_SUFFIXES include targets/${CMAKE_SYSTEM_PROCESSOR}-linux/include)

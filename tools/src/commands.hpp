@@ -32,6 +32,9 @@ struct Options {
   std::string junit;
   double sample = 1;
   uint32_t jobs = 1;
+
+  bool reduced = false;
+  double budget_seconds = 480;
 };
 
 int devices_command(const Options& options);
@@ -42,5 +45,6 @@ int inspect_command(const Options& options);
 int run_command(const Options& options);
 int conform_command(const Options& options);
 int bench_command(const Options& options);
+int gpu_check_command(const Options& options);
 
 }  // namespace heddle::tools

@@ -81,6 +81,8 @@ class CommandLine {
     add_device(bench);
     bench.add_option("--seconds", options_.seconds, "How long to time it for. By default 1")
         ->check(CLI::Range(0.0, 3600.0));
+
+    add_gpu_check();
   }
 
   int run(int argc, char** argv) {
@@ -102,6 +104,22 @@ class CommandLine {
     subcommand.callback([this, command] { chosen_ = command; });
     subcommand.add_flag("--json", options_.json, "Print one JSON document");
     return subcommand;
+  }
+
+  void add_gpu_check() {
+    CLI::App& check = add(
+        "gpu-check", gpu_check_command, "Prove and time the ops on every GPU, and write a report",
+        "heddle gpu-check\nheddle gpu-check nn.linear --device cuda:0 -o h100.md");
+    check.add_option("GLOB", options_.subject, "The ops to run. By default all");
+    check.add_option("--device", options_.device, "One device, instead of every GPU");
+    check.add_option("-o", options_.path, "The report. By default gpu-check.md");
+    check
+        .add_option("--seconds", options_.budget_seconds,
+                    "When to start nothing more. By default 480")
+        ->check(CLI::Range(0.0, 86400.0));
+    check.add_option("--jobs", options_.jobs, "Cases to run at once")->check(CLI::Range(1, 256));
+    check.add_flag("--reduced", options_.reduced,
+                   "Small sizes and only the golden vectors, as on a software device");
   }
 
   void add_subject(CLI::App& command) {

@@ -193,10 +193,7 @@ TEST_CASE("with the toolkit's stub for a driver, cuda exits 3 and the rest works
 TEST_CASE("a driver's cards are listed first, and the first is the default") {
   if (!testing::try_open("cuda-sim")) return;
   const Shell shell;
-  std::filesystem::create_symlink(
-      std::filesystem::path(HEDDLE_COMMAND).parent_path() / "../lib/libheddle-cuda-sim.so",
-      shell.path() / "libcuda.so.1");
-  const std::string environment = "LD_LIBRARY_PATH=" + shell.path().string();
+  const std::string environment = shell.simulator_as_driver();
   CHECK(json::parse(shell.succeeds("devices --json", environment))["devices"][4]["target"] ==
         "sm_90a");
   CHECK(json::parse(shell.succeeds("run nn.linear --check --json", environment))["device"] ==

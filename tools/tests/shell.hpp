@@ -61,6 +61,14 @@ class Shell : public TemporaryFolder {
     return report;
   }
 
+  /// A setting under which the simulator's six cards are `cuda:0` to `cuda:5`.
+  std::string simulator_as_driver() const {
+    std::filesystem::create_symlink(
+        std::filesystem::path(HEDDLE_COMMAND).parent_path() / "../lib/libheddle-cuda-sim.so",
+        path() / "libcuda.so.1");
+    return "LD_LIBRARY_PATH=" + path().string();
+  }
+
   void fails(int status, const std::string& arguments, const std::string& message,
              const std::string& environment = "") const {
     const Result result = heddle(arguments, environment);

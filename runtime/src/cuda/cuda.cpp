@@ -4,6 +4,7 @@
 #include "cuda/module.hpp"
 #include "cuda/recording.hpp"
 #include "heddle/ir/detail/fail.hpp"
+#include "heddle/runtime/detail/cuda_stream.hpp"
 #include "heddle/runtime/detail/simulator.hpp"
 
 namespace heddle::detail {
@@ -142,10 +143,34 @@ Device open_cuda_simulator(const Target* target, const DeviceOptions& options) {
   return open_one(simulated_driver(), simulated_card(target), options);
 }
 
+bool is_cuda(const Device& device) {
+  return dynamic_cast<const CudaBackend*>(&Internals::of(device)) != nullptr;
+}
+
 CudaContext& cuda_context(const Device& device) {
-  const auto* backend = dynamic_cast<const CudaBackend*>(&Internals::of(device));
-  if (backend == nullptr) reject("{} is not a CUDA device", device.info().id);
-  return *backend->context;
+  if (!is_cuda(device)) reject("{} is not a CUDA device", device.info().id);
+  return *static_cast<const CudaBackend&>(Internals::of(device)).context;
+}
+
+void with_cuda_stream(const Device& device, const std::function<void(CUstream)>& use) {
+  const CudaContext& context = cuda_context(device);
+  const CudaContext::Current current(context);
+  use(context.stream);
+}
+
+CUdeviceptr cuda_address(const Buffer& buffer) {
+  const auto* allocation = dynamic_cast<const CudaAllocation*>(Internals::of(buffer).get());
+  if (allocation == nullptr) reject("this buffer is not on a CUDA device");
+  return CudaAllocation::address_of(*allocation) + buffer.offset();
+}
+
+void enqueue_cuda_copy(const Device& device, const Buffer& from, const Buffer& to) {
+  const CudaApi& api = cuda_context(device).api;
+  const CUdeviceptr destination = cuda_address(to.view(0, from.size()));
+  with_cuda_stream(device, [&](CUstream stream) {
+    api.check(api.cuMemcpyDtoDAsync_v2(destination, cuda_address(from), from.size(), stream),
+              "copy on the device");
+  });
 }
 
 HeddleSimCounters take_simulator_counts(const Device& device) {
