@@ -51,6 +51,9 @@ std::chrono::steady_clock::time_point recorded_time(const Event& event) {
 
 }  // namespace
 
+/// NVRTC calls this unchecked, if the simulator is installed under the driver's name.
+extern "C" CUresult cuGetExportTable(const void**, const void*) { return CUDA_ERROR_NOT_SUPPORTED; }
+
 CUresult cuInit(unsigned flags) {
   return before_init(__func__, [&](Driver& driver) {
     require(flags == 0, "the flags must be 0");
