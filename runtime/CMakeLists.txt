@@ -3,6 +3,7 @@ find_path(HEDDLE_VULKAN_INCLUDE_DIR vulkan/vulkan_core.h REQUIRED)
 heddle_library(runtime USES codegen LINKS Threads::Threads)
 target_include_directories(heddle_runtime SYSTEM PRIVATE ${HEDDLE_VULKAN_INCLUDE_DIR})
 if(TARGET test_runtime)
+  add_dependencies(test_runtime heddle_cuda_sim)
   target_include_directories(test_runtime SYSTEM PRIVATE ${HEDDLE_VULKAN_INCLUDE_DIR})
   find_path(HEDDLE_CUDA_INCLUDE_DIR cudaTypedefs.h PATHS /usr/local/cuda
             PATH_SUFFIXES include targets/${CMAKE_SYSTEM_PROCESSOR}-linux/include)
