@@ -19,12 +19,13 @@ void check_threads(const std::string& body, const std::function<uint32_t(uint32_
 }  // namespace
 
 TEST_CASE("lanes leave a loop at different times, and meet again") {
-  check_threads(R"(
+  check_threads(
+      R"(
     mov.u32 %r0, 0; mov.u32 %r1, 0;
     again: setp.ge.u32 %p0, %r1, %t; @%p0 bra done;
     add.u32 %r1, %r1, 1; add.u32 %r0, %r0, %r1; bra again;
     done: activemask.b32 %r2; popc.b32 %r2, %r2; mad.lo.u32 %r0, %r2, 1000, %r0;)",
-                [](uint32_t t) { return t * (t + 1) / 2 + (t < 32 ? 32000 : 8000); }, 40);
+      [](uint32_t t) { return t * (t + 1) / 2 + (t < 32 ? 32000 : 8000); }, 40);
 }
 
 TEST_CASE("a shuffle waits for lanes that are in later code") {

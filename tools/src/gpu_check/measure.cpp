@@ -56,10 +56,20 @@ Json to_json(const Times& times) {
   return {{"ms", times.median}, {"fastest_ms", times.fastest}, {"slowest_ms", times.slowest}};
 }
 
+/// Weights are repacked first, as an engine does when it loads them.
 Contender heddle_contender(const Device& device, const Workload& workload, Json& result) {
-  const CompiledOp compiled(device, workload.op(), workload.call());
+  const Row& row = workload.row();
+  std::vector<Named<Tensor>> turns = workload.turns();
+  Named<TensorType> types;
+  for (const RowOperand& operand : row.operands) {
+    for (Named<Tensor>& turn : turns) {
+      if (operand.is_weight) turn.at(operand.name) = repack(device, turn.at(operand.name));
+    }
+    types.emplace(operand.name, turns[0].at(operand.name).type());
+  }
+  const CompiledOp compiled(device, workload.op(), workload.op().resolve(types, row.attributes));
   Commands round;
-  for (const Named<Tensor>& turn : workload.turns()) {
+  for (const Named<Tensor>& turn : turns) {
     const BoundOp bound = compiled.bind(turn, {workload.output()});
     result["schedule"] = to_string(bound.schedule);
     round.append(bound.commands);

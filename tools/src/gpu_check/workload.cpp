@@ -51,10 +51,10 @@ uint64_t bytes_of(const HostTensor& tensor) {
   return total;
 }
 
-OpCall call_of(const OpEntry& op, const Row& row) {
+TensorType output_type(const OpEntry& op, const Row& row) {
   Named<TensorType> types;
   for (const RowOperand& operand : row.operands) types.emplace(operand.name, operand.type);
-  return op.resolve(types, row.attributes);
+  return op.resolve(types, row.attributes).outputs[0];
 }
 
 }  // namespace
@@ -63,9 +63,8 @@ Workload::Workload(Device device, Row row, uint64_t rotated_bytes)
     : device_(std::move(device)),
       row_(std::move(row)),
       op_(builtin_ops().find(row_.op)),
-      call_(call_of(op_, row_)),
       turns_(1),
-      output_(Tensor::allocate(device_, call_.outputs[0])) {
+      output_(Tensor::allocate(device_, output_type(op_, row_))) {
   uint64_t weight_bytes = 0;
   for (const RowOperand& operand : row_.operands) {
     const HostTensor host = random_lines(operand, inputs_.size());

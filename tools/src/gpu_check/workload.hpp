@@ -13,7 +13,6 @@ class Workload {
 
   const Row& row() const { return row_; }
   const OpEntry& op() const { return op_; }
-  const OpCall& call() const { return call_; }
   /// The inputs of each call in a round. They differ only in where the weights lie.
   const std::vector<Named<Tensor>>& turns() const { return turns_; }
   const Tensor& output() const { return output_; }
@@ -30,7 +29,6 @@ class Workload {
   Device device_;
   Row row_;
   OpEntry op_;
-  OpCall call_;
   Named<HostTensor> inputs_;
   std::vector<Named<Tensor>> turns_;
   Tensor output_;

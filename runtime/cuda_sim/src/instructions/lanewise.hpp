@@ -21,8 +21,7 @@ void each_lane(Warp& warp, const Instruction& instruction) {
       Lanes* const to = &warp.operand(instruction, 0);
       const Mask active = warp.active;
       for (size_t part = 0; part < result.size(); ++part) assign(to[part], result[part], active);
-    }
-    (std::index_sequence_for<Inputs...>{});
+    }(std::index_sequence_for<Inputs...>{});
   }(function);
 }
 
