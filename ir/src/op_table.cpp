@@ -122,11 +122,11 @@ constexpr std::array kOps = {
     OpInfo{Opcode::row_sum, "row_sum", reads, 1},
     OpInfo{Opcode::row_max, "row_max", reads, 1},
 
-    // Offsets and strides count bytes.
+    // Offsets and strides count bytes. The copy's last operand is added to its source offset.
     OpInfo{Opcode::copy_bytes_async,
            "copy_bytes_async",
            writes,
-           3,
+           4,
            own,
            0,
            {"buffer", "from", "size"}},

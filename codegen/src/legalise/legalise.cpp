@@ -79,10 +79,11 @@ LegalProgram legalise(const Program& program, const Target& target) {
   lower_memory(legal);
   lower_narrow_types(legal);
   legal.program = simplify(legal.program);
-  pair_halves(legal);
+  speed_up_conversions(legal);
   prefetch_loads(legal);
   lower_arithmetic(legal);
   lower_grid(legal);
+  regroup_addresses(legal);
   legal.program = simplify(legal.program);
   fold_displacements(legal);
   legal.uses_subgroups = has_node(legal.program, [](const Node& node) {

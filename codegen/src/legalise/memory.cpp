@@ -184,7 +184,7 @@ class MemoryLowering {
     if (legal_.target.async_copies && piece >= 4) {
       for (uint32_t done = 0; done < bytes; done += piece) {
         emit(builder_, Opcode::copy_bytes_async, {},
-             {target.offset + done, origin.offset + done, operands[2]}, {to, from, piece});
+             {target.offset + done, origin.offset + done, operands[2], 0}, {to, from, piece});
       }
       return {};
     }
@@ -206,24 +206,5 @@ class MemoryLowering {
 }  // namespace
 
 void lower_memory(LegalProgram& legal) { legal.program = MemoryLowering(legal).run(); }
-
-void fold_displacements(LegalProgram& legal) {
-  if (!legal.target.device_addresses) return;
-  Program& program = legal.program;
-  const std::vector<Facts> facts = analyse(program);
-  for (Node& node : program.nodes) {
-    if (node.op != Opcode::load_bytes && node.op != Opcode::store_bytes) continue;
-    Id& offset = program.operands[node.first_operand];
-    if (program.nodes[offset].op != Opcode::add) continue;
-    // The 64-bit sum equals the 32-bit one only if that cannot wrap.
-    const std::span<const Id> terms = program.operands_of(offset);
-    if (!facts[terms[1]].is_constant() ||
-        uint64_t{facts[terms[0]].high} + facts[terms[1]].high > UINT32_MAX)
-      continue;
-    node.immediates[2] = facts[terms[1]].low;
-    offset = terms[0];
-  }
-  program = canonicalise(program);
-}
 
 }  // namespace heddle::detail

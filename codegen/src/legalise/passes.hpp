@@ -17,14 +17,16 @@ void lower_subgroups(LegalProgram& legal);
 void lower_memory(LegalProgram& legal);
 /// Values narrower than 32 bits are carried in words.
 void lower_narrow_types(LegalProgram& legal);
-/// Makes f16s two at a time, on CUDA.
-void pair_halves(LegalProgram& legal);
+/// Makes floats of small integers without converting, and f16s two at a time, on CUDA.
+void speed_up_conversions(LegalProgram& legal);
 /// Moves loads a round earlier in the loops that ask for it.
 void prefetch_loads(LegalProgram& legal);
 /// Spells out the arithmetic that the target lacks or leaves undefined.
 void lower_arithmetic(LegalProgram& legal);
 /// Lets a grid that may pass the target's limit be launched in pieces.
 void lower_grid(LegalProgram& legal);
+/// Sets apart the terms of each byte offset that no loop changes, on CUDA.
+void regroup_addresses(LegalProgram& legal);
 /// Moves constants from byte offsets into the accesses, where they cost no instruction.
 void fold_displacements(LegalProgram& legal);
 
