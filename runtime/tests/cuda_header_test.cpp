@@ -62,9 +62,9 @@ TEST_CASE("the driver's constants are NVIDIA's") {
 }
 
 TEST_CASE("the driver's structs are laid out as NVIDIA's") {
-#define HEDDLE_CHECK(type, field)                                \
-  CHECK(offsetof(ours::type, field) == offsetof(::type, field)); \
-  CHECK(sizeof(ours::type{}.field) == sizeof(::type{}.field));   \
+#define HEDDLE_CHECK(type, field)                                                \
+  CHECK(offsetof(ours::type, field) == offsetof(::type, field));                 \
+  CHECK(sizeof(decltype(ours::type::field)) == sizeof(decltype(::type::field))); \
   CHECK(sizeof(ours::type) == sizeof(::type))
   HEDDLE_CHECK(CUmemLocation, type);
   HEDDLE_CHECK(CUmemLocation, id);
