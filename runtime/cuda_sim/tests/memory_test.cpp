@@ -139,6 +139,14 @@ TEST_CASE("shared memory starts unwritten in each workgroup") {
               CUDA_ERROR_LAUNCH_FAILED, {"block (1, 0, 0)", "never written"});
 }
 
+TEST_CASE("a word of shared memory may be read once part of it is written") {
+  const Simulator simulator;
+  const std::string store = "st.shared.u8 [%slot], 7;";
+  CHECK(simulator.attempt(store + "ld.shared.u32 %r0, [%slot];").result == CUDA_SUCCESS);
+  check_fault(simulator.attempt(store + "ld.shared.u8 %r0, [%slot+1];"), CUDA_ERROR_LAUNCH_FAILED,
+              {"never written"});
+}
+
 TEST_CASE("cp.async's bytes can be used only once they are waited for") {
   const Simulator simulator;
   const auto check_early = [&](const std::string& body) {

@@ -69,7 +69,7 @@ void SharedMemory::note_atomic(uint64_t offset, uint32_t bytes, Accessor who) {
     if (write.kind == Kind::atomic && write.time >= start_) {
       join(write, who, Kind::atomic);
     } else {
-      check_readable(cell, who, Kind::atomic);
+      check_readable(cell, bytes, who, Kind::atomic);
       write = record(who, Kind::atomic);
     }
   }
@@ -100,8 +100,11 @@ Mask SharedMemory::unordered_lanes(const Record& earlier, Accessor who) const {
   return unordered;
 }
 
-void SharedMemory::check_readable(uint64_t cell, Accessor who, Kind kind) const {
-  if (writes_[cell].time < start_)
+void SharedMemory::check_readable(uint64_t cell, uint32_t bytes, Accessor who, Kind kind) const {
+  // Code may read a whole word and keep only the part that was written.
+  const uint64_t together = std::max(std::min(bytes, 4U) >> shift_, 1U);
+  const Record* word = &writes_[cell / together * together];
+  if (std::all_of(word, word + together, [&](const Record& write) { return write.time < start_; }))
     fail_lane(first_lane(who.lanes), CUDA_ERROR_LAUNCH_FAILED,
               "byte {} of shared memory is read but was never written", cell << shift_);
   check_after(writes_[cell], cell, who, kind);

@@ -33,7 +33,7 @@ class SharedMemory {
     for (uint64_t cell = offset >> shift_; cell < end; ++cell) {
       const Record& write = writes_[cell];
       if (write.time - start_ >= barrier_ - start_ || write.kind == Kind::in_flight)
-        check_readable(cell, who, Kind::read);
+        check_readable(cell, bytes, who, Kind::read);
       join(reads_[cell], who, Kind::read);
     }
   }
@@ -82,7 +82,8 @@ class SharedMemory {
 
   /// Those lanes of an access by the same warp that have not met all of `who` since.
   [[gnu::noinline]] Mask unordered_lanes(const Record& earlier, Accessor who) const;
-  [[gnu::noinline]] void check_readable(uint64_t cell, Accessor who, Kind kind) const;
+  [[gnu::noinline]] void check_readable(uint64_t cell, uint32_t bytes, Accessor who,
+                                        Kind kind) const;
   void check_after(const Record& earlier, uint64_t cell, Accessor who, Kind kind) const;
 
   std::vector<uint8_t> data_;
