@@ -11,7 +11,8 @@ target_include_directories(heddle_cuda_sim PRIVATE src ../internal)
 target_compile_options(heddle_cuda_sim PRIVATE -ftree-vectorize -fno-math-errno -fno-trapping-math
                        -fno-semantic-interposition -fvisibility-inlines-hidden)
 target_link_libraries(heddle_cuda_sim PRIVATE Threads::Threads)
-target_link_options(heddle_cuda_sim PRIVATE
+# Its state lasts as long as the process, so it is never unloaded.
+target_link_options(heddle_cuda_sim PRIVATE LINKER:-z,nodelete
                     LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 install(TARGETS heddle_cuda_sim)
 

@@ -170,6 +170,15 @@ TEST_CASE("ldmatrix gives each lane two elements of the row that a lane names") 
   }
 }
 
+TEST_CASE("only sm_75 looks at the addresses that ldmatrix does not use") {
+  const std::string body = R"(st.shared.u32 [%slot], 0; bar.sync 0; mad.lo.u32 %r1, %t, 16, %tile;
+    ldmatrix.sync.aligned.m8n8.x1.shared.b16 {%r0}, [%r1];)";
+  Simulator("sm_80").run(body, {0}, {.shared_bytes = 128});
+  CHECK(Simulator("sm_75").run(body, {0}, {.shared_bytes = 512}).counters.shared_passes == 2);
+  check_fault(Simulator("sm_75").attempt(body, {0}, {.shared_bytes = 128}),
+              CUDA_ERROR_ILLEGAL_ADDRESS, {"thread (8, 0, 0)"});
+}
+
 TEST_CASE("stmatrix stores the rows that ldmatrix would load") {
   const auto stored = [](const std::string& modifier) {
     return Simulator("sm_90a")

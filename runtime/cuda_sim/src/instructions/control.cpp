@@ -60,10 +60,10 @@ void shuffle(Warp& warp, const Instruction& instruction) {
   assign(warp.operand(instruction, 1), in_range, warp.active);
 }
 
-/// `choice` is the `Vote`, and `from_signed` negates the predicate.
+/// `choice` is the `Vote`, and `negates` is for the predicate.
 void vote(Warp& warp, const Instruction& instruction) {
   const Mask holds = true_lanes(warp.operand(instruction, 1));
-  const Mask ayes = instruction.mode.from_signed ? ~holds : holds;
+  const Mask ayes = instruction.mode.negates ? ~holds : holds;
   for (const uint32_t lane : EachLane{warp.active}) {
     const Mask voters = members_of(warp, instruction, lane);
     const Mask ballot = ayes & voters;
@@ -142,7 +142,7 @@ void decode_vote(Decoder& in) {
   in.out.mode.choice = in.take_one({"all", "any", "uni", "ballot"});
   in.result(in.take_type({Vote(in.out.mode.choice) == Vote::ballot ? "b32" : "pred"}));
   Operand predicate = in.take_operand();
-  in.out.mode.from_signed = predicate.negated;
+  in.out.mode.negates = predicate.negated;
   predicate.negated = false;
   in.input(predicate, kPredicate);
   in.take_members();

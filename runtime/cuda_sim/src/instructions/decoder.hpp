@@ -30,6 +30,7 @@ class Decoder {
   /// The first type that is left, which stays.
   Type peek_type() const;
   Space take_space();
+  uint32_t architecture() const { return syntax_.architecture; }
   /// Refuses the instruction in a module for an older target.
   void needs(uint32_t architecture) const;
   /// `take`, for a modifier that only newer targets have.

@@ -54,6 +54,14 @@ void load_matrix(Warp& warp, const Instruction& instruction) {
   }
 }
 
+/// On sm_75, even the lanes whose rows are not loaded must hold valid addresses.
+void load_matrix_on_sm75(Warp& warp, const Instruction& instruction) {
+  const HeddleSimCounters before = warp.group.counters;
+  Access(warp, instruction.location, kAllLanes, kRowBytes).locate(warp, Use::load);
+  warp.group.counters = before;
+  load_matrix(warp, instruction);
+}
+
 void store_matrix(Warp& warp, const Instruction& instruction) {
   const Access access = locate_rows(warp, instruction, Use::store);
   const bool transposes = instruction.mode.choice != 0;
@@ -196,7 +204,7 @@ void decode_transfer(Decoder& in) {
   if (in.opcode() == "ldmatrix") {
     for (const Operand& result : in.take_list(count)) in.result(result, kB32);
     in.out.location = in.take_address(space);
-    in.out.run = fastest<load_matrix>();
+    in.out.run = in.architecture() == 75 ? load_matrix_on_sm75 : fastest<load_matrix>();
   } else {
     in.needs(90);
     in.out.location = in.take_address(space);

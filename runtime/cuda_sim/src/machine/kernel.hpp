@@ -24,6 +24,7 @@ struct Mode {
   bool saturate = false;
   bool finite = false;
   bool relu = false;
+  bool negates = false;
   bool from_signed = false;
   bool to_signed = false;
   uint8_t from_bits = 0;
