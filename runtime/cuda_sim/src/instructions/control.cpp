@@ -52,7 +52,8 @@ void shuffle(Warp& warp, const Instruction& instruction) {
     sources[lane] = in_range[lane] != 0 ? source : lane;
     strays |= -(~(members[lane] & warp.active) >> sources[lane] & 1) & kLaneBits[lane];
   }
-  if ((strays &= warp.active) != 0)
+  strays &= warp.active;
+  if (strays != 0)
     fail_lane(first_lane(strays), CUDA_ERROR_ILLEGAL_INSTRUCTION,
               "the shuffle reads lane {}, which takes no part in it", sources[first_lane(strays)]);
   for (uint32_t& source : sources) source = values[source];

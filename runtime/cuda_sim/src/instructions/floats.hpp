@@ -100,7 +100,7 @@ T extreme(Mode mode, T a, T b) {
   T result = (is_maximum ? a > b : a < b) ? a : b;
   result = a == b ? std::bit_cast<T>(is_maximum ? x & y : x | y) : result;
   result = std::isnan(b) ? a : result;
-  return (mode.choice != 0) & std::isunordered(a, b) ? std::numeric_limits<T>::quiet_NaN() : result;
+  return mode.choice != 0 && std::isunordered(a, b) ? std::numeric_limits<T>::quiet_NaN() : result;
 }
 
 }  // namespace heddle::sim

@@ -26,7 +26,7 @@ void each_lane(Warp& warp, const Instruction& instruction) {
 }
 
 /// A predicate while it is computed. Unlike `bool`, it is as wide as its slot.
-enum class Truth : uint32_t { no, yes };
+enum class Truth : uint32_t { no, yes };  // NOLINT(performance-enum-size)
 
 template <class T>
 constexpr Type type_of() {

@@ -66,7 +66,7 @@ void put(Lanes* slot, uint32_t lane, T value) {
   } else if constexpr (sizeof(T) == 4) {
     slot[0][lane] = std::bit_cast<uint32_t>(value);
   } else {
-    slot[0][lane] = uint32_t(value);
+    slot[0][lane] = uint32_t(int64_t{value});
   }
 }
 
