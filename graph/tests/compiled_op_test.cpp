@@ -22,6 +22,13 @@ Tensor random_tensor(const Device& device, const std::string& type, uint64_t see
   return Tensor::upload(device, HostTensor::random(parse_type(type), seed));
 }
 
+int64_t bytes_of(const Tensor& tensor) {
+  int64_t bytes = 0;
+  for (const Tensor::PlaneView& plane : tensor.planes())
+    bytes += plane.view.count() * size_of(plane.view.type);
+  return bytes;
+}
+
 /// Calls the op, and compares with its host reference.
 bool is_right(const Device& device, const char* id, const CompiledOp& compiled,
               const Named<Tensor>& inputs) {
@@ -217,5 +224,21 @@ TEST_CASE("with batch_invariant, padding a cache to another row's length changes
       CHECK(padded_to(30) == padded_to(32));
       CHECK(padded_to(30) == padded_to(41));
     }
+  });
+}
+
+TEST_CASE("repacked weights hold the same values in as many bytes") {
+  testing::on_each_device([](const Device& device) {
+    for (const std::string format : {"q4_0", "q8_0"}) {
+      const Tensor whole = random_tensor(device, format + "[6,8,96]");
+      for (const Tensor& weights : {whole, whole.slice(1, 1, 6), whole.slice(0, 0, 0)}) {
+        const Tensor packed = repack(device, weights);
+        CHECK((packed.type() == weights.type()) == device.target().cpu_class);
+        CHECK(packed.download(device).values() == weights.download(device).values());
+        CHECK(bytes_of(packed) == bytes_of(weights));
+      }
+    }
+    const Tensor plain = random_tensor(device, "f16[4,32]");
+    CHECK(repack(device, plain).planes()[0].buffer.overlaps(plain.planes()[0].buffer));
   });
 }

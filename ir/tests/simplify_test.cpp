@@ -121,3 +121,13 @@ TEST_CASE("random integer programs keep their meaning") {
     REQUIRE(same);
   }
 }
+
+TEST_CASE("parts of one word that are put back where they were are that word") {
+  const std::string halves = "%low: u32 = and $n, 65535u\n%high: u32 = shr $n, 16u\n";
+  check_becomes(
+      halves + "%up: u32 = shl %high, 16u\n%both: u32 = or %low, %up\nstore @out, 0u, %both",
+      "store @out, 0u, $n");
+  check_stays(
+      "%1: u32 = and $n, 65535u\n%2: u32 = shr $n, 16u\n%3: u32 = shl %2, 15u\n%4: u32 = or %1, "
+      "%3\nstore @out, 0u, %4");
+}

@@ -1,7 +1,9 @@
 #include <set>
 
 #include "heddle/codegen/codegen.hpp"
+#include "heddle/graph/compiled_op.hpp"
 #include "heddle/ir/detail/op_table.hpp"
+#include "heddle/ops/ops.hpp"
 #include "testing/every_op.hpp"
 #include "testing/support.hpp"
 
@@ -66,8 +68,24 @@ TEST_CASE("every opcode survives the text form") {
   }
   Builder b("half");
   b.output("out", f16, 1).store(0, cast(f16, b.param("x", f32)));
+  const Expr bytes = b.input("bytes", i8, 4).load(0, 4);
+  b.output("dots", i32, 1).store(0, dot4(bytes, cast(u8, bytes), dot4(bytes, bytes, 0)));
   for (const Node& node : legalise(b.finish(), find_target("sm_80")).program.nodes)
     seen.insert(node.op);
+  // Only legalisation makes a target's own instructions.
+  const OpEntry attention = builtin_ops().find("nn.flash_attention");
+  for (const auto& [name, type] :
+       {std::pair{"sm_80", "f16"}, {"sm_80", "bf16"}, {"rdna3", "f16"}}) {
+    const Target& target = find_target(name);
+    const TensorType plain = parse_type(type + std::string("[1,1,64,32]"));
+    const OpCall call =
+        attention.resolve({{"q", plain}, {"k", plain}, {"v", parse_type("q4_0[1,1,64,32]")}}, {});
+    const Program written = build_programs(attention, call, target)[0];
+    for (const Program& form : {written, legalise(written, target).program}) {
+      CHECK(parse_program(to_text(form)) == form);
+      for (const Node& node : form.nodes) seen.insert(node.op);
+    }
+  }
   for (auto op = Opcode{}; detail::is_valid(op); op = Opcode(uint8_t(op) + 1)) {
     INFO(detail::info(op).name);
     CHECK(seen.contains(op));

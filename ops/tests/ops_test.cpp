@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "heddle/codegen/codegen.hpp"
+#include "heddle/codegen/detail/toolchain.hpp"
 #include "heddle/graph/compiled_op.hpp"
 #include "testing/support.hpp"
 
@@ -94,7 +95,10 @@ TEST_CASE("every op's schedules compile through shaderc and NVRTC") {
           INFO(op.id << ", " << definition.name << ", " << target.name << ", "
                      << to_string(schedule));
           const std::string source = to_source(legalise(program, target));
-          if (target.api == Api::vulkan) {
+          if (target.api == Api::vulkan && schedule.kind == "matrix" &&
+              !detail::glsl_has_matrices()) {
+            testing::skip("this shaderc has no cooperative matrices");
+          } else if (target.api == Api::vulkan) {
             CHECK(compile_glsl(source).at(0) == 0x07230203);
           } else if (has_nvrtc) {
             CHECK(compile_cuda(source, target.cuda_arch).cubin.starts_with("\177ELF"));
@@ -135,4 +139,23 @@ TEST_CASE("two q4_0 blocks are nine word loads, and activations come as vectors"
       legalise(build_programs(op, call, target, parse_schedule("rows:n=1,step=64")).at(0), target);
   CHECK(words_loaded(legal.program, "w") == 9);
   CHECK(occurrences(to_source(legal), "*(const float4*)") == 16);
+}
+
+TEST_CASE("a lane reads a repacked block in one load, and bytes multiply four at a time") {
+  const Target& target = find_target("sm_80");
+  const auto source_of = [&](const char* id, const std::vector<Case::Input>& inputs,
+                             const Attributes& attributes) {
+    const OpEntry op = builtin_ops().find(id);
+    return to_source(legalise(build_programs(op, resolve(op, inputs, attributes), target,
+                                             parse_schedule("rows:n=1,step=32"))
+                                  .at(0),
+                              target));
+  };
+  const std::string weights = to_string(repacked(parse_element("q4_0"), target)) + "[4096,4096]";
+  const std::string linear = source_of("nn.linear", {{"x", "f32[1,4096]"}, {"w", weights}}, {});
+  CHECK(occurrences(linear, "(const char*)w_ ") == 1);
+  CHECK(occurrences(linear, "*(const uint4*)((const char*)w_ ") == 1);
+  CHECK(occurrences(source_of("linalg.matmul", {{"a", "i8[1,4096]"}, {"b", "i8[64,4096]"}},
+                              {{"transpose_b", "true"}}),
+                    "__dp4a(") == 8);
 }

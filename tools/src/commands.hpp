@@ -15,7 +15,7 @@ inline constexpr int kDeviceOrToolchain = 3;
 /// The command line. Each subcommand reads the parts that it offers.
 struct Options {
   std::string subject;
-  std::vector<std::string> inputs, conversions, settings, outputs;
+  std::vector<std::string> inputs, conversions, constants, settings, outputs;
   std::string schedule;
   std::string device;
   uint64_t seed = 0;

@@ -16,7 +16,10 @@ std::vector<std::string> features_of(const Target& target) {
                                   {target.storage_8bit, "8-bit-storage"},
                                   {target.storage_16bit, "16-bit-storage"},
                                   {target.exact_f16, "exact-f16"},
-                                  {target.f32_round_to_even, "round-to-even"}}) {
+                                  {target.f32_round_to_even, "round-to-even"},
+                                  {target.int8_dot, "int8-dot"},
+                                  {target.async_copies, "async-copies"},
+                                  {!target.matrix_shapes.empty(), "matrix-units"}}) {
     if (has) features.emplace_back(name);
   }
   return features;

@@ -81,7 +81,7 @@ std::vector<Program> programs_of(const Options& options, const Target& target) {
     return {read_program(options.subject)};
   }
   const Subject subject(options);
-  return build_programs(subject.op, plan_for(subject.call, subject.sizes), target,
+  return build_programs(subject.op, plan_for(subject.call_for(target), subject.sizes), target,
                         subject.schedule);
 }
 

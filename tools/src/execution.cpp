@@ -16,11 +16,14 @@ Device open_device(const Options& options) {
 Execution::Execution(const Options& options) : subject(options), device(open_device(options)) {
   Progress progress;
   progress.show("compiling");
-  const CompiledOp compiled(device, subject.op, subject.call, subject.schedule);
+  const CompiledOp compiled(device, subject.op, subject.call_for(device.target()),
+                            subject.schedule);
   progress.show("loading the operands");
   inputs_ = subject.load_inputs();
   Named<Tensor> tensors;
   for (const auto& [name, host] : inputs_) tensors.emplace(name, Tensor::upload(device, host));
+  for (const std::string& name : subject.constants)
+    tensors.at(name) = repack(device, tensors.at(name));
   bound = compiled.bind(tensors);
 
   const DeviceStats stats = device.stats();
@@ -64,7 +67,7 @@ bool Execution::check(const std::vector<HostTensor>& outputs) {
       const std::string error =
           result.max_error == 0
               ? "exactly"
-              : fmt::format("with a largest error of {:.2g}, {:.2g}% of its bound",
+              : fmt::format("with a largest error of {:.2g}, {:.3g}% of its bound",
                             result.max_error, 100 * result.bound_used);
       lines.push_back(
           {"  check", fmt::format("passed: {} matches the {} {}", name, against, error)});

@@ -134,6 +134,10 @@ class CommandLine {
         .add_option("--as", options_.conversions,
                     "NAME=ELEMENT: convert or quantise that operand first")
         ->allow_extra_args(false);
+    command
+        .add_option("--constant", options_.constants,
+                    "NAME: that operand is constant weights, which may be repacked once")
+        ->allow_extra_args(false);
     command.add_option("--set", options_.settings, "KEY=VALUE: an attribute, or a named dimension")
         ->allow_extra_args(false);
     command.add_option("--schedule", options_.schedule,

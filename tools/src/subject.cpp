@@ -49,7 +49,8 @@ bool is_device_id(std::string_view name) {
   return kind == "vulkan" || kind == "reference" || kind == "cuda" || kind == "cuda-sim";
 }
 
-Subject::Subject(const Options& options) : schedule(schedule_of(options)), seed_(options.seed) {
+Subject::Subject(const Options& options)
+    : schedule(schedule_of(options)), constants(options.constants), seed_(options.seed) {
   std::optional<Program> program;
   if (is_program_file(options.subject)) program = read_program(options.subject);
   op = program ? program_as_op(*program) : builtin_ops().find(options.subject);
@@ -66,6 +67,9 @@ Subject::Subject(const Options& options) : schedule(schedule_of(options)), seed_
     const auto [name, element] = split_assignment("--as", argument);
     if (!inputs_.contains(name)) reject("--as {}: there is no --in {}", argument, name);
     inputs_.at(name).convert_to = parse_element(element, formats_);
+  }
+  for (const std::string& name : constants) {
+    if (!inputs_.contains(name)) reject("--constant {0}: there is no --in {0}", name);
   }
 
   Named<TensorType> types;
@@ -125,6 +129,13 @@ void Subject::take_setting(std::string_view argument, Attributes& attributes) {
   if (!size || *size < 0 || *size > kMaxDim)
     reject("--set {}: a dimension is a number from 0 to {}", argument, kMaxDim);
   sizes[name] = *size;
+}
+
+OpCall Subject::call_for(const Target& target) const {
+  OpCall changed = call;
+  for (const std::string& name : constants)
+    changed.inputs.at(name).element = repacked(call.input(name).element, target);
+  return changed;
 }
 
 Named<HostTensor> Subject::load_inputs() const {

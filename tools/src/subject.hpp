@@ -13,6 +13,8 @@ namespace heddle::tools {
 struct Subject {
   explicit Subject(const Options& options);
 
+  /// `call`, with its constant weights in the types that the target would have them repacked to.
+  OpCall call_for(const Target& target) const;
   /// Reads, makes and converts the inputs. Until then only their types are known.
   Named<HostTensor> load_inputs() const;
   /// Such as `nn.linear(x: f32[1,576], w: q4_0[1536,576])`.
@@ -22,6 +24,7 @@ struct Subject {
   OpCall call;
   Named<int64_t> sizes;
   std::optional<Schedule> schedule;
+  std::vector<std::string> constants;
 
  private:
   struct Input {

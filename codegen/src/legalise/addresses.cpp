@@ -24,7 +24,8 @@ struct Terms {
       constant += factor * node.immediates[0];
     } else if (steps > 0 && node.op == Opcode::add) {
       for (const Id side : sides) add(program, side, factor, steps - 1);
-    } else if (steps > 0 && node.op == Opcode::mul && program.nodes[sides[1]].op == Opcode::constant) {
+    } else if (steps > 0 && node.op == Opcode::mul &&
+               program.nodes[sides[1]].op == Opcode::constant) {
       add(program, sides[0], factor * program.nodes[sides[1]].immediates[0], steps - 1);
     } else {
       factors[id] += factor;
@@ -37,14 +38,16 @@ std::vector<bool> find_changing(const Program& program) {
   std::vector<bool> changes(program.nodes.size());
   for (Id id = 0; id < changes.size(); ++id) {
     changes[id] = info(program.nodes[id].op).effect > Effect::pure ||
-                  std::ranges::any_of(program.operands_of(id), [&](Id operand) { return bool(changes[operand]); });
+                  std::ranges::any_of(program.operands_of(id),
+                                      [&](Id operand) { return bool(changes[operand]); });
   }
   return changes;
 }
 
 size_t offset_count(Opcode op) {
   if (op == Opcode::copy_bytes_async) return 2;
-  return op == Opcode::load_bytes || op == Opcode::store_bytes || op == Opcode::load_matrices ? 1 : 0;
+  return op == Opcode::load_bytes || op == Opcode::store_bytes || op == Opcode::load_matrices ? 1
+                                                                                              : 0;
 }
 
 }  // namespace
@@ -68,7 +71,8 @@ void regroup_addresses(LegalProgram& legal) {
   };
   rewriter.replay(0, Id(source.nodes.size()), [&](Id id, std::span<const Expr> given) {
     std::vector<Expr> operands(given.begin(), given.end());
-    for (size_t i = 0; i < offset_count(source.nodes[id].op); ++i) operands[i] = regroup(source.operands_of(id)[i]);
+    for (size_t i = 0; i < offset_count(source.nodes[id].op); ++i)
+      operands[i] = regroup(source.operands_of(id)[i]);
     return rewriter.copy(id, operands);
   });
   legal.program = rewriter.finish();

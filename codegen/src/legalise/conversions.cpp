@@ -40,7 +40,8 @@ std::optional<Code> as_code(const Program& program, Id value) {
   const Field field = field_of(program, *integer);
   const bool has_sign = field.signs != 0 && program.nodes[*integer].type == i32;
   const auto bits = uint32_t(std::countr_one(field.kept));
-  if (bits == 0 || bits > 8 || (has_sign ? field.signs : field.zeros) != ~0U << bits) return std::nullopt;
+  if (bits == 0 || bits > 8 || (has_sign ? field.signs : field.zeros) != ~0U << bits)
+    return std::nullopt;
   return Code{field.word, uint32_t(field.shift), bits, has_sign};
 }
 
@@ -68,10 +69,11 @@ class ConversionRewriter {
         rewriter_(source_, builder_) {}
 
   Program run() {
-    rewriter_.replay(0, Id(source_.nodes.size()), [this](Id id, std::span<const Expr>) -> std::optional<Expr> {
-      if (const std::optional<Code> code = as_code(source_, id)) return widen(*code);
-      return source_.nodes[id].op == Opcode::bit_or ? narrow_pair(id) : std::nullopt;
-    });
+    rewriter_.replay(
+        0, Id(source_.nodes.size()), [this](Id id, std::span<const Expr>) -> std::optional<Expr> {
+          if (const std::optional<Code> code = as_code(source_, id)) return widen(*code);
+          return source_.nodes[id].op == Opcode::bit_or ? narrow_pair(id) : std::nullopt;
+        });
     return rewriter_.finish();
   }
 
@@ -81,7 +83,8 @@ class ConversionRewriter {
   Expr widen(const Code& code) {
     const uint32_t shift = code.first + code.bits > 23 ? 16 : 0;
     const auto [mask, flips, bias] = code.recipe(f32, code.first - shift);
-    return bitcast(f32, apply(Opcode::mask_and_flip, {word(code.word) >> shift, mask, flips})) - bias;
+    return bitcast(f32, apply(Opcode::mask_and_flip, {word(code.word) >> shift, mask, flips})) -
+           bias;
   }
 
   std::optional<Expr> narrow_pair(Id id) {
@@ -102,11 +105,16 @@ class ConversionRewriter {
     constexpr uint32_t kMinusZeros = 0x80008000;
     const Code::Recipe low = first.code.recipe(f16, first.code.first % 8);
     const Code::Recipe high = second.code.recipe(f16, second.code.first % 8);
-    const Expr bytes = apply(Opcode::permute_bytes, {word(first.code.word), word(second.code.word),
-                                                     first.code.first / 8 * 0x11 + (4 + second.code.first / 8) * 0x1100});
-    const Expr biased = apply(Opcode::mask_and_flip, {bytes, low.mask | high.mask << 16, low.flips | high.flips << 16});
-    const Expr codes = apply(Opcode::fma_f16x2, {biased, kOnes, to_bits(f16, -low.bias) | to_bits(f16, -high.bias) << 16});
-    const Expr scales = apply(Opcode::permute_bytes, {word(first.scale), word(second.scale), 0x5410});
+    const Expr bytes = apply(Opcode::permute_bytes,
+                             {word(first.code.word), word(second.code.word),
+                              first.code.first / 8 * 0x11 + (4 + second.code.first / 8) * 0x1100});
+    const Expr biased = apply(Opcode::mask_and_flip,
+                              {bytes, low.mask | high.mask << 16, low.flips | high.flips << 16});
+    const Expr codes =
+        apply(Opcode::fma_f16x2,
+              {biased, kOnes, to_bits(f16, -low.bias) | to_bits(f16, -high.bias) << 16});
+    const Expr scales =
+        apply(Opcode::permute_bytes, {word(first.scale), word(second.scale), 0x5410});
     return apply(Opcode::fma_f16x2, {codes, scales, kMinusZeros});
   }
 

@@ -100,12 +100,13 @@ PtxFunction load_matrices(const Node& node) {
 }
 
 PtxFunction copy_async(uint32_t bytes) {
-  return function("void", fmt::format("copy_async_{}", bytes),
-                  "void* array, uint offset, const void* from, uint from_offset, bool keep, uint plus",
-                  fmt::format("asm volatile(\"cp.async.{0}.shared.global [%0], [%1], {1}, %2;\"\n  "
-                              "    :: {2},\n         \"l\"(__cvta_generic_to_global((const "
-                              "char*)from + from_offset + plus)), \"r\"(keep ? {1} : 0) : \"memory\");",
-                              bytes == 16 ? "cg" : "ca", bytes, kSharedAddress));
+  return function(
+      "void", fmt::format("copy_async_{}", bytes),
+      "void* array, uint offset, const void* from, uint from_offset, bool keep, uint plus",
+      fmt::format("asm volatile(\"cp.async.{0}.shared.global [%0], [%1], {1}, %2;\"\n  "
+                  "    :: {2},\n         \"l\"(__cvta_generic_to_global((const "
+                  "char*)from + from_offset + plus)), \"r\"(keep ? {1} : 0) : \"memory\");",
+                  bytes == 16 ? "cg" : "ca", bytes, kSharedAddress));
 }
 
 }  // namespace

@@ -182,7 +182,8 @@ Id Folder::rewrite_shift_right(Id a, uint32_t count) {
     const Facts added = facts_[sum->right];
     const uint32_t zeros = std::min(base.trailing_zeros(), count);
     if (added.high >> zeros == 0) return with_constant(Opcode::shr, sum->left, count);
-    if (zeros == count && is_constant(sum->right) && uint64_t{base.high} + added.high <= kAllOnes) {
+    if (std::max(zeros, added.trailing_zeros()) >= count && is_constant(sum->right) &&
+        uint64_t{base.high} + added.high <= kAllOnes) {
       return with_constant(Opcode::add, with_constant(Opcode::shr, sum->left, count),
                            added.low >> count);
     }

@@ -67,13 +67,15 @@ class FlashRule {
     if (!spread) return std::nullopt;
     const bool is_cuda = target_.api == Api::cuda;
     const uint32_t teams = covering(divide_up(rows_, 16), 1, is_cuda ? 8 : 4);
-    // Without asynchronous copies, the next keys wait in registers.
-    for (uint32_t keys = std::min((target_.async_copies ? 32 : 16) * teams, 64U); keys >= 16;
-         keys /= 2) {
+    // Without asynchronous copies, the next keys wait in registers. A software driver spells out
+    // each instruction, and takes seconds to compile many.
+    const uint32_t most_keys =
+        target_.cpu_class ? 16 : std::min((target_.async_copies ? 32 : 16) * teams, 64U);
+    for (uint32_t keys = most_keys; keys >= 16; keys /= 2) {
       const FlashSchedule schedule{16,
                                    teams,
                                    keys,
-                                   values(16, 128),
+                                   values(16, target_.cpu_class ? 32 : 128),
                                    spread->down,
                                    spread->across,
                                    target_.async_copies ? 2U : 1U,
@@ -116,11 +118,12 @@ class FlashRule {
   }
 
   FlashSchedule split(FlashSchedule schedule) const {
-    constexpr int64_t kFewestKeys = 128;
+    // Fewer would make a split's partial results cost more than its keys.
+    const int64_t fewest_keys = std::max(128U, 4 * schedule.rows * schedule.teams);
     const double groups =
         double(matrices_) * double(divide_up(rows_, int64_t{schedule.rows} * schedule.teams));
     const auto wanted = int64_t(std::ceil(4 * target_.compute_units / groups));
-    schedule.splits = uint32_t(std::clamp<int64_t>(std::min(wanted, keys_ / kFewestKeys), 1, 64));
+    schedule.splits = uint32_t(std::clamp<int64_t>(std::min(wanted, keys_ / fewest_keys), 1, 64));
     return schedule;
   }
 

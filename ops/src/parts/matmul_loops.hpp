@@ -34,6 +34,7 @@ struct TiledSchedule {
   bool swizzle = false;
   /// `b` is not staged: each lane decodes its own weights, and the product is made transposed.
   bool direct = false;
+  bool prefetch = true;  ///< What is loaded through registers is loaded a step early.
 
   static TiledSchedule from(const Schedule& schedule);
   Schedule to_schedule() const;

@@ -90,27 +90,25 @@ class TileRule {
   std::vector<TiledSchedule> direct_tiles() const {
     const Plane codes = planes_of(problem_.b)[0];
     const uint32_t values = codes.block.empty() ? 1 : std::max(codes.block[0], 1U);
+    const uint32_t block_bytes = codes.elements_per_block * size_of(codes.type);
     // Four lanes share K, and each takes about 16 bytes.
-    const uint32_t k =
-        covering(std::min<int64_t>(problem_.k,
-                                   64 * values / (codes.elements_per_block * size_of(codes.type))),
-                 32, 128);
-    const uint32_t m = covering(problem_.m, 8, target_.async_copies ? 128 : 64);
-    std::vector<TiledSchedule> all;
-    if (m == 128) all = {{m, 256, k, 1, 8}, {m, 128, k, 1, 4}};
-    all.push_back({std::min(m, 64U), 128, k, 1, 4});
+    const uint32_t k = covering(std::min<int64_t>(problem_.k, 64 * values / block_bytes), 32, 128);
+    // With 128 rows ptxas is at the end of its registers, and spills on some shapes.
+    const uint32_t m = covering(problem_.m, 8, 64);
+    std::vector<TiledSchedule> all = {{m, 256, k, 1, 8}, {m, 128, k, 1, 4}};
     for (TiledSchedule& tiles : all) tiles.direct = true;
     return all;
   }
 
   std::vector<TiledSchedule> staged_tiles(const MatrixShape& shape) const {
+    // A software driver spells out each instruction, and takes seconds to compile many.
+    if (target_.cpu_class) return {{2 * shape.m, 4 * shape.n, 2 * shape.k, 2, 2}};
     // Rows of a whole cache line, unless they wait in registers on their way.
     const uint32_t k = std::max((target_.async_copies ? 128 : 64) / size_of(shape.a), shape.k);
     std::vector<TiledSchedule> all = {{128, 256, k, 2, 4}, {128, 128, k, 2, 2}, {128, 128, k, 4, 2},
                                       {64, 64, k, 2, 2},   {32, 64, k, 1, 4},   {16, 64, k, 1, 4}};
     const uint32_t most_sums = (is_cuda() ? 128 : 64) * target_.subgroup_size;
-    const uint32_t least_rows =
-        std::min(covering(problem_.m, 16, 64), target_.cpu_class ? 32U : 64U);
+    const uint32_t least_rows = covering(problem_.m, 16, 64);
     std::erase_if(all, [&](const TiledSchedule& tiles) {
       const uint32_t rows = tiles.m / tiles.teams_m;
       const uint32_t cols = tiles.n / tiles.teams_n;

@@ -39,9 +39,10 @@ class TiledLoop {
     const Expr share = ceil_div(depth, schedule_.k * schedule_.splits) * schedule_.k;
     const Expr start = split * share;
     const Var sums = builder_.var(fill(builder_, accumulator_, 0), "sum");
-    const Pipeline pipeline{start, schedule_.splits == 1 ? depth : min(start + share, depth),
-                            schedule_.k, schedule_.stages,
-                            schedule_.stages == 0 ? Prefetch::none : Prefetch::next_round};
+    const Pipeline pipeline{
+        start, schedule_.splits == 1 ? depth : min(start + share, depth), schedule_.k,
+        schedule_.stages,
+        schedule_.stages == 0 || !schedule_.prefetch ? Prefetch::none : Prefetch::next_round};
     pipeline.run(
         [&](Expr k, Expr stage) {
           builder_.region("load a", [&] { a_.fill(first_row_, k, stage); });
@@ -121,6 +122,7 @@ TiledSchedule TiledSchedule::from(const Schedule& schedule) {
     tiled.depth = power_of_two(schedule, "depth", 64);
     tiled.swizzle = setting(schedule, "swizzle", 0, 1) != 0;
     tiled.direct = setting(schedule, "direct", 0, 1) != 0;
+    tiled.prefetch = setting(schedule, "prefetch", 0, 1) != 0;
   }
   if (tiled.m < tiled.teams_m * (tiled.direct ? tiled.across : tiled.down) ||
       tiled.n < tiled.teams_n * (tiled.direct ? tiled.down : tiled.across))
@@ -141,9 +143,11 @@ Schedule TiledSchedule::to_schedule() const {
                      {"stages", stages},
                      {"splits", splits}}};
   if (uses_matrix_units()) {
-    schedule.settings.insert(
-        schedule.settings.end(),
-        {{"run", run}, {"depth", depth}, {"swizzle", swizzle ? 1 : 0}, {"direct", direct ? 1 : 0}});
+    schedule.settings.insert(schedule.settings.end(), {{"run", run},
+                                                       {"depth", depth},
+                                                       {"swizzle", swizzle ? 1 : 0},
+                                                       {"direct", direct ? 1 : 0},
+                                                       {"prefetch", prefetch ? 1 : 0}});
   }
   return schedule;
 }

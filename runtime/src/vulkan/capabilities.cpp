@@ -178,7 +178,8 @@ Capabilities::Capabilities(const VulkanApi& api, VkPhysicalDevice device, bool p
   take_float_controls(target, properties.floats, has_float16);
   target.int8_dot = features.dot.shaderIntegerDotProduct;
   if (features.matrices.cooperativeMatrix && features.memory_model.vulkanMemoryModel &&
-      features.float16.shaderInt8 && has_float16 && target.subgroup_size != 0)
+      features.memory_model.vulkanMemoryModelDeviceScope && features.float16.shaderInt8 &&
+      has_float16 && target.subgroup_size != 0)
     target.matrix_shapes = matrix_shapes_of(api, physical);
 }
 
@@ -192,7 +193,8 @@ VkDevice Capabilities::create_device(const VulkanApi& api) const {
   features.float16.shaderFloat16 = has_float16;
   features.dot.shaderIntegerDotProduct = target.int8_dot;
   features.matrices.cooperativeMatrix = features.memory_model.vulkanMemoryModel =
-      features.float16.shaderInt8 = !target.matrix_shapes.empty();
+      features.memory_model.vulkanMemoryModelDeviceScope = features.float16.shaderInt8 =
+          !target.matrix_shapes.empty();
   features.size_control.subgroupSizeControl = features.size_control.computeFullSubgroups =
       target.subgroup_size != 0;
 

@@ -29,8 +29,8 @@ Built build(const Options& options, const Target& target) {
       return subject.op.build(context);
     };
   }
-  built.programs =
-      build_programs(op, plan_for(subject.call, subject.sizes), target, subject.schedule);
+  built.programs = build_programs(op, plan_for(subject.call_for(target), subject.sizes), target,
+                                  subject.schedule);
   return built;
 }
 

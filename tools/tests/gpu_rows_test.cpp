@@ -1,0 +1,97 @@
+// The machine code of the benchmark rows, and how it uses memory on the simulator.
+#include <fmt/format.h>
+
+#include "shell.hpp"
+
+using namespace heddle;
+using nlohmann::json;
+using testing::Shell;
+
+namespace {
+
+struct Row {
+  std::string full, reduced;
+  bool is_tiled_f16;
+};
+
+Row linear(std::string_view format, int rows) {
+  const auto call = [&](int m, int n, int k) {
+    return fmt::format("nn.linear --in 'x=f16[{0},{2}]' --in 'w={3}[{1},{2}]'{4}", m, n, k,
+                       format == "repacked" ? "q4_0" : format,
+                       format == "repacked" ? " --constant w" : "");
+  };
+  return {call(rows, 8192, 8192), call(std::min(rows, 128), 256, rows == 16 ? 8192 : 1024),
+          rows > 1};
+}
+
+Row matmul(std::string_view type, bool transposed) {
+  const auto call = [&](int m, int size) {
+    return fmt::format(
+        "linalg.matmul --in 'a={0}[{1},{2}]' --in 'b={0}[{2},{2}]' --set transpose_b={3}", type, m,
+        size, transposed);
+  };
+  return {call(4096, 4096), call(128, 512), type == "f16"};
+}
+
+Row attention(int batch, int queries, int keys, std::string_view causal) {
+  const auto call = [&](int b, int kv_heads, int s, int t) {
+    return fmt::format(
+        "nn.flash_attention --in 'q=f16[{0},{1},{3},128]' --in 'k=f16[{0},{2},{4},128]' --in "
+        "'v=f16[{0},{2},{4},128]' --set causal={5}",
+        b, 4 * kv_heads, kv_heads, s, t, causal);
+  };
+  return {call(batch, 8, queries, keys), call(std::min(batch, 2), 1, std::min(queries, 192), 192),
+          queries > 1};
+}
+
+std::vector<Row> gpu_rows() {
+  std::vector<Row> rows = {matmul("f16", false),
+                           matmul("f16", true),
+                           matmul("i8", false),
+                           matmul("i8", true),
+                           attention(1, 16384, 16384, "none"),
+                           attention(1, 16384, 16384, "true"),
+                           attention(64, 1, 4096, "none")};
+  for (const char* format : {"q4_0", "repacked", "q4s/b128/f16"}) {
+    for (const int count : {1, 16, 512}) rows.push_back(linear(format, count));
+  }
+  return rows;
+}
+
+}  // namespace
+
+TEST_CASE("the GPU rows do not spill, and use matrix units", "[gpu-rows]") {
+  const Shell shell;
+  for (const std::string target : {"sm_80", "sm_90a", "rdna2", "rdna3"}) {
+    for (const Row& row : gpu_rows()) {
+      INFO(row.full << " --for " << target);
+      const std::optional<json> report = shell.machine_code(row.full, target);
+      if (!report) break;
+      for (const json& kernel : report->at("kernels")) {
+        CHECK(kernel.at("spill_bytes") == 0);
+        CHECK(kernel.at("local_bytes") == 0);
+      }
+      if (row.is_tiled_f16 && target.starts_with("sm_"))
+        CHECK(report->at("kernels").at(0).at("main_loop").at("matrix_instructions") > 0);
+    }
+  }
+}
+
+TEST_CASE("the GPU rows' schedules are right, read whole sectors and spread over banks",
+          "[gpu-rows]") {
+  if (!testing::try_open("cuda-sim")) return;
+  const Shell shell;
+  for (const std::string target : {"sm_80", "sm_90a"}) {
+    for (const Row& row : gpu_rows()) {
+      const std::string schedule = shell.inspect(row.full + " --for " + target).at("schedule");
+      const std::string call = fmt::format("{} --schedule {}", row.reduced, schedule);
+      INFO(call << " on " << target);
+      const json counts =
+          shell.inspect(fmt::format("{} --for {} --simulate", call, target)).at("simulation");
+      CHECK(counts.at("worst_workgroup_sector_use") >= 0.9);
+      const json& passes = counts.at("shared_pass_ratio");
+      CHECK((schedule.starts_with("rows") ? passes.is_null() : passes.get<double>() <= 1.1));
+      shell.succeeds(fmt::format("run {} --device cuda-sim:{} --check", call, target));
+    }
+  }
+}
