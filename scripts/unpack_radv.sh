@@ -14,11 +14,26 @@ fetch() {
     -o Debug::NoLocking=true -o APT::Sandbox::User="$(id -un)" "$@"
 }
 fetch update
-fetch install --yes --download-only --reinstall --no-install-recommends mesa-vulkan-drivers
+download=(install --yes --download-only --reinstall --no-install-recommends mesa-vulkan-drivers)
+
+# Debian 12's own RADV has no cooperative matrices, and that of its backports has.
+from_backports() {
+  local mirror sources=(-o Dir::Etc::SourceList="$work/backports.list")
+  # shellcheck disable=SC2016 # These are apt's variables.
+  mirror=$(fetch indextargets --format '$(REPO_URI)' 'Origin: Debian' 'Codename: bookworm' | sed -n 1p)
+  [[ -n $mirror ]] || return 1
+  echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror bookworm-backports main" \
+    >"$work/backports.list"
+  fetch "${sources[@]}" update && fetch "${sources[@]}" -t bookworm-backports "${download[@]}"
+}
+from_backports || fetch "${download[@]}"
 for package in "$work"/archives/*.deb; do
   dpkg-deb --extract "$package" "$work/unpacked"
 done
 
+# It may need a newer libdrm than the system's.
+find "$work/unpacked" \( -name libdrm.so.2 -o -name libdrm_amdgpu.so.1 \) \
+  -exec cp --dereference {} "$work/radv" \;
 missing=libvulkan_radeon.so
 while [[ -n $missing ]]; do
   for library in $missing; do

@@ -209,3 +209,12 @@ TEST_CASE("a guarded index past an array, and bytes stored beside signed atomics
   });
   for (const char* target : {"portable", "sm_80"}) check_compiles(program, find_target(target));
 }
+
+TEST_CASE("a GLSL workgroup array leaves the next one aligned for matrix loads") {
+  Builder b("flag");
+  const Memory flag = b.shared("flag", u32, 1);
+  flag.store(0, 1);
+  b.output("out", u32, 1).store(0, flag.load(0));
+  CHECK(testing::occurrences(to_source(legalise(b.finish(), find_target("rdna3"))),
+                             "shared uint flag_[4];") == 1);
+}

@@ -36,8 +36,11 @@ Code Dialect::literal(Scalar type, uint32_t bits) const {
 
 std::string Dialect::array_declaration(size_t buffer) const {
   const BufferDecl& array = program_.buffers[buffer];
-  const std::string text = fmt::format("{} {}[{}]", type_name(array.type), names_.buffers[buffer],
-                                       program_.nodes[array.count].immediates[0]);
+  uint32_t count = program_.nodes[array.count].immediates[0];
+  // GLSL cannot align an array, so each ends where the next may start: at a multiple of 16 bytes.
+  if (array.space == Space::workgroup) count = (count + 3) / 4 * 4;
+  const std::string text =
+      fmt::format("{} {}[{}]", type_name(array.type), names_.buffers[buffer], count);
   std::vector<std::string> values;
   for (const uint32_t bits : array.values) values.push_back(literal(array.type, bits).text);
   return values.empty() ? text + ";" : fmt::format("{} = {{{}}};", text, join(values));

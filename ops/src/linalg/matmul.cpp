@@ -36,7 +36,8 @@ std::vector<Schedule> schedules(const OpCall& call, const Target& target) {
   return matmul_schedules(
       {planned_count(batch_of(y)), y.dim(-2).size, y.dim(-1).size, call.input("a").dim(-1).size,
        call.attributes.flag("transpose_b"), call.input("a").element, call.input("b").element,
-       call.attributes.flag("batch_invariant"), is_fast(call)},
+       call.attributes.flag("batch_invariant"), is_fast(call),
+       call.input("a").dim(-1).is_named() || call.input("b").dim(-1).is_named()},
       target);
 }
 

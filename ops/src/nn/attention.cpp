@@ -115,10 +115,11 @@ class ThreeSteps {
     const Sink y = context_.sink(builder);
     if (context_.schedule.kind != "matrix") return {weights, for_each_head(v), false, y};
     const Scalar type = call_.input("q").element.scalar();
-    return {weights.map(type, [type](Expr weight,
-                                     const Coords&) { return cast(type, weight * kWeightBoost); }),
+    const double boost = type == f16 ? kWeightBoost : 1;
+    return {weights.map(type, [type, boost](Expr weight,
+                                            const Coords&) { return cast(type, weight * boost); }),
             for_each_head(v), false,
-            y.map([](Expr sum, const Coords&) { return sum * (1 / kWeightBoost); })};
+            y.map([boost](Expr sum, const Coords&) { return sum * (1 / boost); })};
   }
 
  private:
@@ -160,12 +161,13 @@ OpEntry attention_op() {
   op.schedules = [](const OpCall& call, const Target& target) {
     const Shape& q = call.input("q").shape;
     const bool invariant = call.attributes.flag("batch_invariant");
-    const Scalar type = call.input("q").element.scalar();
+    const Scalar type = product_type(call);
     // One schedule serves both products, so K is planned short enough for either layout.
-    return matmul_schedules({planned_count(std::span(q).first(2)), q[2].size,
-                             invariant ? 64 : call.input("k").dim(2).size,
-                             std::min<int64_t>(q[3].size, 16), true, type, type, invariant},
-                            target);
+    return matmul_schedules(
+        {planned_count(std::span(q).first(2)), q[2].size,
+         invariant ? 64 : call.input("k").dim(2).size, std::min<int64_t>(q[3].size, 16), true, type,
+         type, invariant, false, q[3].is_named()},
+        target);
   };
   return op;
 }

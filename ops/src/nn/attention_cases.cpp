@@ -153,6 +153,15 @@ std::vector<Case> attention_cases() {
           {"bf16, quantised, head size 160",
            random_operands("bf16[1,2,9,160]", "q8_0[1,1,35,160]", "q4_0[1,1,35,32]",
                            {{"sinks", "f32[2]"}})},
+          {"keys beyond f16",
+           {{"q", "f16[1,1,20,16]"},
+            {"k", "bf16[1,1,4,16]", data::uniform(-1e5, 1e5)},
+            {"v", "f16[1,1,4,16]"}},
+           {{"scale", "1e-5"}}},
+          {"bf16 values near their largest",
+           {{"q", "bf16[1,1,20,16]"},
+            {"k", "bf16[1,1,4,16]"},
+            {"v", "bf16[1,1,4,16]", data::uniform(1e34, 1e35)}}},
           {"no queries", random_operands("f32[1,2,0,8]", "f32[1,2,5,8]", "f32[1,2,5,8]")},
       });
   return cases;

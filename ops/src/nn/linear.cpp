@@ -27,10 +27,10 @@ std::vector<TensorType> infer(const OpCall& call) {
 std::vector<Schedule> schedules(const OpCall& call, const Target& target) {
   const TensorType& x = call.input("x");
   const int64_t rows = planned_count(std::span(x.shape).first(x.rank() - 1));
-  return matmul_schedules(
-      {1, rows, call.input("w").dim(0).size, x.dim(-1).size, true, x.element,
-       call.input("w").element, call.attributes.flag("batch_invariant"), is_fast(call)},
-      target);
+  return matmul_schedules({1, rows, call.input("w").dim(0).size, x.dim(-1).size, true, x.element,
+                           call.input("w").element, call.attributes.flag("batch_invariant"),
+                           is_fast(call), x.dim(-1).is_named()},
+                          target);
 }
 
 Expr activate(std::string_view activation, Expr x) {

@@ -2,6 +2,7 @@
 
 #include "builtin.hpp"
 #include "heddle/ir/detail/matrix_units.hpp"
+#include "parts/scoring.hpp"
 #include "parts/settings.hpp"
 
 namespace heddle::detail {
@@ -14,7 +15,8 @@ class FlashRule {
  public:
   FlashRule(const OpCall& call, const Target& target)
       : target_(target),
-        type_(call.input("q").element.scalar()),
+        type_(product_type(call)),
+        copies_(target.async_copies && can_copy(call.input("k")) && can_copy(call.input("v"))),
         head_(call.input("q").dim(3)),
         value_size_(call.input("v").dim(3).is_named() ? 64 : call.input("v").dim(3).size) {
     // These sizes put a row's keys in the same order whatever the batch is.
@@ -26,6 +28,8 @@ class FlashRule {
     keys_ = k[2].size;
   }
 
+  /// Whether keys and values reach their tiles without passing through registers.
+  bool copies() const { return copies_; }
   bool is_decoding() const { return rows_ < lanes_of(target_) && rows_ <= 16; }
 
   /// Each lane owns rows, and all lanes read the same keys and values: the cheap loads of a CPU.
@@ -39,10 +43,13 @@ class FlashRule {
   /// Too few rows to go round, so lanes take keys for the scores and columns for the output.
   FlashSchedule lanes_on_keys() const {
     const uint32_t lanes = lanes_of(target_);
-    const FlashSchedule direct{
-        covering(rows_, 1, 4),         1, target_.cpu_class ? 2 * lanes : lanes,
-        values(2 * lanes, 16 * lanes), 1, lanes};
-    return split(target_.cpu_class ? direct : staged_if_it_fits(direct));
+    const uint32_t rows = covering(rows_, 1, 4);
+    const uint32_t columns = values(2 * lanes, 16 * lanes);
+    if (target_.cpu_class) return split({rows, 1, 2 * lanes, columns, 1, lanes});
+    // Each weight is shuffled to the lanes across, so the fewer of those the better.
+    const uint32_t down = std::min(rows, lanes);
+    return split(
+        staged_if_it_fits({rows, 1, std::max(lanes / down, 16U), columns, down, lanes / down}));
   }
 
   /// The usual shape on a GPU: four teams share tiles of keys and values.
@@ -67,10 +74,13 @@ class FlashRule {
     if (!spread) return std::nullopt;
     const bool is_cuda = target_.api == Api::cuda;
     const uint32_t teams = covering(divide_up(rows_, 16), 1, is_cuda ? 8 : 4);
-    // Without asynchronous copies, the next keys wait in registers. A software driver spells out
-    // each instruction, and takes seconds to compile many.
-    const uint32_t most_keys =
-        target_.cpu_class ? 16 : std::min((target_.async_copies ? 32 : 16) * teams, 64U);
+    // Without asynchronous copies the next keys wait in registers, and RDNA 3 holds each operand of
+    // a cooperative matrix twice. A software driver takes seconds to compile many instructions.
+    const bool is_wide = std::max(head_.size, value_size_) > 64;
+    const bool hold = is_cuda ? head_.size <= kLargestHeldHead : !is_wide;
+    const uint32_t most_keys = is_cuda ? std::min((copies_ ? 32 : 16) * teams, 64U)
+                               : is_wide || teams == 1 || target_.cpu_class ? 16
+                                                                            : 32;
     for (uint32_t keys = most_keys; keys >= 16; keys /= 2) {
       const FlashSchedule schedule{16,
                                    teams,
@@ -78,8 +88,8 @@ class FlashRule {
                                    values(16, target_.cpu_class ? 32 : 128),
                                    spread->down,
                                    spread->across,
-                                   target_.async_copies ? 2U : 1U,
-                                   head_.size <= kLargestHeldHead,
+                                   copies_ ? 2U : 1U,
+                                   hold,
                                    1,
                                    true,
                                    is_cuda};
@@ -92,6 +102,9 @@ class FlashRule {
   }
 
  private:
+  bool can_copy(const TensorType& cache) const {
+    return cache.element == type_ && !cache.dim(3).is_named() && cache.dim(3).size % 2 == 0;
+  }
   bool can_stage() const {
     return !head_.is_named() && head_.size > 0 && head_.size <= kLargestStagedHead;
   }
@@ -129,6 +142,7 @@ class FlashRule {
 
   const Target& target_;
   Scalar type_;
+  bool copies_;
   Dim head_;
   int64_t value_size_;
   int64_t rows_ = 64, matrices_ = 1, keys_ = 0;
@@ -188,7 +202,7 @@ std::vector<Schedule> flash_schedules(const OpCall& call, const Target& target) 
                        : target.cpu_class ? rule.lanes_on_rows()
                                           : rule.tiles();
   // Decoding is bound by memory, and a lone subgroup keeps that busy only by asynchronous copies.
-  if (matrix && !target.cpu_class && (target.async_copies || !rule.is_decoding())) best = *matrix;
+  if (matrix && !target.cpu_class && (rule.copies() || !rule.is_decoding())) best = *matrix;
   FlashSchedule resplit = best;
   resplit.splits = best.splits == 1 ? 3 : 1;
   std::vector<Schedule> all = {best.to_schedule(), rule.lanes_on_rows().to_schedule(),

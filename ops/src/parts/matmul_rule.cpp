@@ -80,6 +80,14 @@ class TileRule {
 
  private:
   bool is_cuda() const { return target_.api == Api::cuda; }
+  /// Whether the operands that are staged can be copied as they are, in whole words.
+  bool copies() const {
+    const int64_t size = size_of(problem_.a.scalar());
+    const bool in_words = size == 4 || (!problem_.has_named_rows && problem_.k * size % 4 == 0 &&
+                                        (problem_.transpose_b || problem_.n * size % 4 == 0));
+    return target_.async_copies && in_words && problem_.a.format() == nullptr &&
+           (decodes_directly() || is_integer(problem_.a.scalar()) || problem_.b == problem_.a);
+  }
   /// A cooperative matrix can be made only from memory, so there weights are decoded into a tile.
   bool decodes_directly() const {
     return is_cuda() && problem_.transpose_b && problem_.b.format() != nullptr &&
@@ -104,10 +112,10 @@ class TileRule {
     // A software driver spells out each instruction, and takes seconds to compile many.
     if (target_.cpu_class) return {{2 * shape.m, 4 * shape.n, 2 * shape.k, 2, 2}};
     // Rows of a whole cache line, unless they wait in registers on their way.
-    const uint32_t k = std::max((target_.async_copies ? 128 : 64) / size_of(shape.a), shape.k);
+    const uint32_t k = std::max((copies() ? 128 : 64) / size_of(shape.a), shape.k);
     std::vector<TiledSchedule> all = {{128, 256, k, 2, 4}, {128, 128, k, 2, 2}, {128, 128, k, 4, 2},
                                       {64, 64, k, 2, 2},   {32, 64, k, 1, 4},   {16, 64, k, 1, 4}};
-    const uint32_t most_sums = (is_cuda() ? 128 : 64) * target_.subgroup_size;
+    const uint32_t most_sums = (copies() ? 128 : 64) * target_.subgroup_size;
     const uint32_t least_rows = covering(problem_.m, 16, 64);
     std::erase_if(all, [&](const TiledSchedule& tiles) {
       const uint32_t rows = tiles.m / tiles.teams_m;
@@ -123,7 +131,7 @@ class TileRule {
     const uint64_t scratch =
         is_cuda() ? 0 : uint64_t{tiles.teams_m} * tiles.teams_n * scratch_bytes(shape);
     const uint64_t sharers = tiles.threads() <= 128 ? 2 : 1;
-    tiles.stages = target_.async_copies ? 4 : 1;
+    tiles.stages = copies() ? 4 : 1;
     while (tiles.stages > 2 && sharers * bytes(tiles) > target_.max_workgroup_bytes) --tiles.stages;
     return fits(tiles, scratch);
   }

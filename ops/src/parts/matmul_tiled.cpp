@@ -53,8 +53,10 @@ class TiledLoop {
         [&](Expr k, Expr stage) {
           a_.look_at(first_row_, k.named("k"), stage);
           b_.look_at(transposed ? first_col_ : k, transposed ? k : first_col_, stage);
-          builder_.loop(0, schedule_.k, step(),
-                        [&](Expr at) { sums.set(multiply(at, sums.get())); });
+          // Unrolled, it lets a driver load all of the tile at once, and spill.
+          builder_.loop(
+              0, schedule_.k, step(), [&](Expr at) { sums.set(multiply(at, sums.get())); },
+              Unroll::never);
         });
     builder_.region("store", [&] { store(sums.get()); });
   }
@@ -71,8 +73,8 @@ class TiledLoop {
   /// From a tile, FMAs take one vector of K at a time. Decoding their own, lanes take whole blocks.
   uint32_t step() const {
     if (schedule_.stages == 0 || schedule_.uses_matrix_units()) return schedule_.k;
-    return std::min(schedule_.k,
-                    16 / size_of(schedule_.held_type(product_.a.type(), product_.a.type())));
+    const Scalar type = schedule_.held_type(product_.a.type(), product_.a.type());
+    return std::min(schedule_.k, size_of(type) == 1 ? 8U : 4U);
   }
 
   Expr multiply(Expr at, Expr sums) const {

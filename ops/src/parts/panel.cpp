@@ -69,11 +69,12 @@ void Panel::fill(Expr row, Expr col, Expr stage) const {
   Builder& builder = matrix_.builder();
   const uint32_t threads = builder.workgroup().size();
   const uint32_t chunk = kChunkBytes / size_of(type_);
+  const uint32_t aligned = std::gcd(window_.cols, matrix_.extent(1).common_run(chunk));
   const bool copies = window_.stages > 1 && matrix_.is_plain() && matrix_.type() == type_ &&
-                      window_.cols % chunk == 0 && matrix_.extent(1).common_run(chunk) == chunk;
+                      aligned * size_of(type_) >= 4;
   const uint32_t each = std::bit_floor(std::max(window_.rows * window_.cols / threads, chunk / 4));
   const uint32_t run =
-      copies ? chunk
+      copies ? aligned
              : std::gcd(window_.cols, std::min({std::max(matrix_.longest_run(), 4U), 16U, each}));
   const uint32_t runs_a_row = window_.cols / run;
   const uint32_t runs = window_.rows * runs_a_row;

@@ -4,6 +4,15 @@
 
 namespace heddle::detail {
 
+Scalar product_type(const OpCall& call) {
+  const Scalar type = call.input("q").element.scalar();
+  for (const char* operand : {"k", "v"}) {
+    const Element& element = call.input(operand).element;
+    if (type == f16 && element.format() == nullptr && element != f16) return f32;
+  }
+  return type;
+}
+
 AttentionOptions::AttentionOptions(const OpCall& call) : softcap(call.attributes.real("softcap")) {
   const std::string& alignment = call.attributes.text("causal");
   if (alignment == "true" &&

@@ -13,6 +13,9 @@ enum class Causal : uint8_t { none, top_left, bottom_right };
 /// subnormal only below 2⁻²⁹.
 inline constexpr double kWeightBoost = 0x1p15;
 
+/// What matrix units may take q, k and v as: q's type, or f32 if k or v is of one with more range.
+Scalar product_type(const OpCall& call);
+
 /// The attributes of attention, checked.
 struct AttentionOptions {
   explicit AttentionOptions(const OpCall& call);

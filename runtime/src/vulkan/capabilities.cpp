@@ -61,6 +61,8 @@ struct Properties {
       VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_PROPERTIES_EXT};
   VkPhysicalDeviceFloatControlsProperties floats{
       VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FLOAT_CONTROLS_PROPERTIES};
+  VkPhysicalDeviceShaderIntegerDotProductProperties dot{
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_INTEGER_DOT_PRODUCT_PROPERTIES};
   VkPhysicalDeviceDriverProperties driver{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_DRIVER_PROPERTIES};
 };
 
@@ -92,6 +94,22 @@ void take_subgroups(Target& target, const Features& features, const Properties& 
       (properties.subgroups.supportedOperations & VK_SUBGROUP_FEATURE_SHUFFLE_BIT) != 0) {
     target.subgroup_size = std::clamp(32U, control.minSubgroupSize, control.maxSubgroupSize);
     target.max_subgroups = control.maxComputeWorkgroupSubgroups;
+  }
+}
+
+/// Some drivers list cooperative matrices where they should not be used.
+bool has_real_matrix_units(const Properties& properties, uint32_t subgroup_size) {
+  switch (properties.driver.driverID) {
+    // With subgroups of 16 it crashes compiling one.
+    case VK_DRIVER_ID_MESA_LLVMPIPE: return subgroup_size == 8;
+    // These emulate them before RDNA 3, which is also the first to have this dot product.
+    case VK_DRIVER_ID_AMD_PROPRIETARY:
+    case VK_DRIVER_ID_AMD_OPEN_SOURCE:
+      return properties.dot.integerDotProduct4x8BitPackedMixedSignednessAccelerated;
+    // Users report them slow, or wrong, before Xe2, which is the first with no subgroups of 8.
+    case VK_DRIVER_ID_INTEL_PROPRIETARY_WINDOWS:
+    case VK_DRIVER_ID_INTEL_OPEN_SOURCE_MESA: return properties.size_control.minSubgroupSize > 8;
+    default: return true;
   }
 }
 
@@ -153,6 +171,8 @@ Capabilities::Capabilities(const VulkanApi& api, VkPhysicalDevice device, bool p
         Features::enabled(*this, VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME));
   chain(properties.core, properties.floats,
         Features::enabled(*this, VK_KHR_SHADER_FLOAT_CONTROLS_EXTENSION_NAME));
+  chain(properties.core, properties.dot,
+        Features::enabled(*this, VK_KHR_SHADER_INTEGER_DOT_PRODUCT_EXTENSION_NAME));
   chain(properties.core, properties.driver,
         has_extension(offered, VK_KHR_DRIVER_PROPERTIES_EXTENSION_NAME));
   api.GetPhysicalDeviceProperties2(physical, &properties.core);
@@ -177,7 +197,9 @@ Capabilities::Capabilities(const VulkanApi& api, VkPhysicalDevice device, bool p
   take_subgroups(target, features, properties);
   take_float_controls(target, properties.floats, has_float16);
   target.int8_dot = features.dot.shaderIntegerDotProduct;
-  if (features.matrices.cooperativeMatrix && features.memory_model.vulkanMemoryModel &&
+  if (features.matrices.cooperativeMatrix &&
+      has_real_matrix_units(properties, target.subgroup_size) &&
+      features.memory_model.vulkanMemoryModel &&
       features.memory_model.vulkanMemoryModelDeviceScope && features.float16.shaderInt8 &&
       has_float16 && target.subgroup_size != 0)
     target.matrix_shapes = matrix_shapes_of(api, physical);

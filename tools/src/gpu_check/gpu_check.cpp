@@ -77,7 +77,10 @@ class GpuCheck {
 
   void check_device(const std::string& id, double seconds) {
     const Device device = Device::open(id);
-    const Bench bench{device, options_.reduced || is_software(device), seconds_from_now(seconds)};
+    // An integrated GPU would take so long over one full-size submit that its driver resets it.
+    const bool is_small = device.target().api == Api::vulkan && device.target().compute_units < 32;
+    const Bench bench{device, options_.reduced || is_software(device) || is_small,
+                      seconds_from_now(seconds)};
     Json& entry = document_["devices"].emplace_back(Json{{"id", device.info().id},
                                                          {"description", device.info().description},
                                                          {"software", is_software(device)},

@@ -19,6 +19,9 @@ struct MatmulProblem {
   Element a = f32, b = f32;
   bool batch_invariant = false;  ///< The choice must not depend on `batch` or `m`.
   bool fast = false;             ///< `precision=fast`.
+  /// K or, without `transpose_b`, N is a name, so rows of narrow values may start anywhere in a
+  /// word.
+  bool has_named_rows = false;
 };
 
 /// Those that fit the target, the rule's choice first. Each is right for any sizes.
