@@ -18,6 +18,10 @@ OpEntry linear_op();
 OpEntry softmax_op();
 OpEntry attention_op();
 OpEntry flash_attention_op();
+OpEntry multi_head_attention_op();
+OpEntry embedding_op();
+OpEntry conv1d_op();
+OpEntry conv2d_op();
 
 inline constexpr double kInfinity = HUGE_VAL;
 

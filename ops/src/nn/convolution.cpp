@@ -1,0 +1,227 @@
+// For each image and group, the weights [O,K] times the patches [K,positions]. The patches are a
+// source, so they never reach memory, and neighbouring lanes read and write neighbouring positions.
+#include "nn/convolution.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+#include "builtin.hpp"
+#include "heddle/ir/detail/strings.hpp"
+#include "heddle/ops/parts.hpp"
+
+namespace heddle::detail {
+namespace {
+
+/// One number, or one for each axis, as in `2x1`.
+std::vector<int64_t> per_axis(const OpCall& call, std::string_view attribute, int64_t lowest) {
+  constexpr int64_t kHighest = 1 << 20;
+  const size_t axes = call.input("x").rank() - 2;
+  const std::string& text = call.attributes.text(attribute);
+  std::vector<int64_t> numbers;
+  for (const std::string_view part : split(text, 'x'))
+    numbers.push_back(parse_integer(part).value_or(-1));
+  if (numbers.size() == 1) numbers.assign(axes, int64_t{numbers[0]});
+  if (numbers.size() != axes || std::ranges::any_of(numbers, [&](int64_t number) {
+        return number < lowest || number > kHighest;
+      })) {
+    reject("{} is '{}', and must be a number from {} to {}{}", attribute, text, lowest, kHighest,
+           axes == 1 ? "" : ", or one for each axis, as in 2x1");
+  }
+  return numbers;
+}
+
+int64_t taps_of(const ConvolutionOptions& options) {
+  return std::accumulate(options.kernel.begin(), options.kernel.end(), int64_t{1},
+                         std::multiplies());
+}
+
+Dim output_size(const OpCall& call, const ConvolutionOptions& options, size_t axis) {
+  const Dim& input = call.input("x").shape[2 + axis];
+  const int64_t reach = (options.kernel[axis] - 1) * options.dilation[axis] + 1;
+  const int64_t padded = (input.is_named() ? input.bound : input.size) + 2 * options.pad[axis];
+  require(padded >= reach && !input.is(0), call, "x",
+          fmt::format("at least {} long on axis {}, to hold the kernel",
+                      std::max<int64_t>(reach - 2 * options.pad[axis], 1), 2 + axis));
+  const int64_t size = (padded - reach) / options.stride[axis] + 1;
+  if (!input.is_named()) return size;
+  return Dim::named(fmt::format("{}_out{}", input.name, axis),
+                    input.bound == kMaxDim ? kMaxDim : std::min(size, kMaxDim));
+}
+
+std::vector<TensorType> infer(const OpCall& call, size_t axes) {
+  for (const auto& input : call.inputs) require_floats(call, input.first);
+  const TensorType& x = call.input("x");
+  const TensorType& w = call.input("w");
+  require(x.rank() == 2 + axes, call, "x", axes == 1 ? "[B,C,L]" : "[B,C,H,W]");
+  const ConvolutionOptions options(call);
+  const int64_t groups = options.groups;
+  require(w.dim(0).size % groups == 0, call, "w",
+          fmt::format("[O,...] with O a multiple of the {} groups", groups));
+  const int64_t each = w.rank() == 2 ? taps_of(options) : 1;
+  require(w.dim(1).size % each == 0, call, "w",
+          fmt::format("[O,C/groups*{}] for this kernel", each));
+  require(x.dim(1).may_equal(w.dim(1).size / each * groups), call, "x",
+          fmt::format("[B,{},...] to fit 'w', which is {}, with groups={}",
+                      w.dim(1).size / each * groups, to_string(w), groups));
+  if (call.has("bias")) {
+    require(call.input("bias").rank() == 1 && call.input("bias").dim(0).may_equal(w.dim(0)), call,
+            "bias", fmt::format("[{}], a value for each output channel", w.dim(0).size));
+  }
+  TensorType y{x.element.scalar(), {x.dim(0), w.dim(0)}};
+  for (size_t axis = 0; axis < axes; ++axis) y.shape.push_back(output_size(call, options, axis));
+  return {y};
+}
+
+std::vector<Schedule> schedules(const OpCall& call, const Target& target) {
+  const TensorType& w = call.input("w");
+  const Shape& y = call.outputs[0].shape;
+  const int64_t groups = ConvolutionOptions(call).groups;
+  const bool invariant = call.attributes.flag("batch_invariant");
+  const Scalar type = call.input("x").element.scalar();
+  return matmul_schedules(
+      {(invariant ? 1 : y[0].size) * groups, w.dim(0).size / groups,
+       planned_count(std::span(y).subspan(2)), planned_count(std::span(w.shape).subspan(1)), false,
+       type, type, false, is_fast(call)},
+      target);
+}
+
+/// Its matrices have the batch axes [B,groups].
+class AsMatmul {
+ public:
+  AsMatmul(const BuildContext& context, Builder& builder)
+      : context_(context),
+        builder_(builder),
+        options_(context.call),
+        x_(context.source(builder, "x")) {
+    const Shape& w = context.call.input("w").shape;
+    const Extents y = extents_of(builder, context.call.outputs[0].shape);
+    const int64_t depth = planned_count(std::span(w).subspan(1));
+    batch_ = y[0];
+    groups_ = Extent::of(builder, options_.groups);
+    outputs_ = Extent::of(builder, w[0].size / options_.groups);
+    depth_ = Extent::of(builder, depth);
+    places_.assign(y.begin() + 2, y.end());
+    taps_ = extents_of(builder, {depth / taps_of(options_)});
+    for (const int64_t size : options_.kernel) taps_.push_back(Extent::of(builder, size));
+  }
+
+  MatmulOperands operands() const {
+    const Source left = weights();
+    const Source right = patches();
+    return {left, right, false, output()};
+  }
+
+ private:
+  Source weights() const {
+    Source w = context_.source(builder_, "w");
+    if (const Scalar type = x_.type(); context_.schedule.kind == "matrix" && w.type() != type)
+      w = w.map(type, [type](Expr value, const Coords&) { return cast(type, value); });
+    const bool flat = w.shape().size() == 2;
+    return w.view(
+        {batch_, groups_, outputs_, depth_},
+        [flat, taps = taps_, outputs = outputs_.value](const Coords& at) {
+          Coords coords = flat ? Coords{at[3]} : unflatten(at[3], taps);
+          coords.insert(coords.begin(), at[1] * outputs + at[2]);
+          return coords;
+        },
+        flat);
+  }
+
+  Source patches() const {
+    const auto value = [x = x_, options = options_, taps = taps_,
+                        places = places_](const Coords& at) {
+      const Coords tap = unflatten(at[2], taps);
+      const Coords place = unflatten(at[3], places);
+      Coords coords = {at[0], at[1] * taps[0].value + tap[0]};
+      Expr inside = x.builder().constant(boolean, true);
+      for (size_t axis = 0; axis < place.size(); ++axis) {
+        // In the padding before the start, this wraps to past the end.
+        const Expr index = place[axis] * options.stride[axis] +
+                           tap[1 + axis] * options.dilation[axis] - options.pad[axis];
+        const Expr size = x.shape()[2 + axis].value;
+        inside = inside && index < size;
+        coords.push_back(min(index, size - 1));
+      }
+      return select(inside, x.at(coords), 0);
+    };
+    return Source::computed(builder_, x_.type(),
+                            {batch_, groups_, depth_, product(builder_, places_)}, value);
+  }
+
+  Sink output() const {
+    const std::optional<Source> bias =
+        context_.call.has("bias") ? std::optional(context_.source(builder_, "bias")) : std::nullopt;
+    const Sink y = context_.sink(builder_).map([bias](Expr sum, const Coords& at) {
+      return bias ? sum + cast(f32, bias->at({at[1]})) : sum;
+    });
+    return y.view(
+        {batch_, groups_, outputs_, product(builder_, places_)},
+        [places = places_, outputs = outputs_.value](const Coords& at) {
+          Coords coords = unflatten(at[3], places);
+          coords.insert(coords.begin(), {at[0], at[1] * outputs + at[2]});
+          return coords;
+        },
+        places_.size() == 1);
+  }
+
+  const BuildContext& context_;
+  Builder& builder_;
+  ConvolutionOptions options_;
+  Source x_;
+  Extent batch_, groups_, outputs_, depth_;  ///< The last two are those of one group.
+  Extents places_, taps_;  ///< The output's axes, and a patch's with its channels.
+};
+
+OpEntry convolution_op(size_t axes) {
+  const std::string id = fmt::format("nn.conv{}d", axes);
+  return {
+      .id = id,
+      .category = "nn",
+      .summary = "Convolution as a matmul whose patches never reach memory",
+      .inputs = {{"x", axes == 1 ? "[B,C,L]" : "[B,C,H,W]"},
+                 {"w", "[O,C/groups,...], or in any format [O, all the rest] with `kernel`"},
+                 {"bias", "[O]", true}},
+      .attributes = {{"stride", "one number, or one for each axis", "1"},
+                     {"pad", "zeros before and after each axis", "0"},
+                     {"dilation", "the step between a kernel's taps", "1"},
+                     {"groups", "channels are convolved in this many separate sets", "1"},
+                     {"kernel", "the kernel's size, if w is given as a matrix"}},
+      .infer = [axes](const OpCall& call) { return infer(call, axes); },
+      .build =
+          [id](const BuildContext& context) {
+            return matmul(
+                id, [&](Builder& builder) { return AsMatmul(context, builder).operands(); },
+                context.schedule);
+          },
+      .schedules = schedules,
+      .reference = convolution_on_host,
+      .cases = axes == 1 ? conv1d_cases : conv2d_cases,
+  };
+}
+
+}  // namespace
+
+ConvolutionOptions::ConvolutionOptions(const OpCall& call)
+    : stride(per_axis(call, "stride", 1)),
+      pad(per_axis(call, "pad", 0)),
+      dilation(per_axis(call, "dilation", 1)),
+      groups(call.attributes.integer("groups")) {
+  if (groups < 1 || groups > kMaxDim)
+    reject("groups is {}, and must be from 1 to {}", groups, kMaxDim);
+  const TensorType& w = call.input("w");
+  const bool flat = w.rank() == 2 && call.attributes.has("kernel");
+  require(!w.has_names() && (flat || w.rank() == call.input("x").rank()), call, "w",
+          "[O,C/groups,...] with as many axes as 'x', or [O, all the rest] with the attribute "
+          "kernel, and of constant size");
+  for (size_t axis = 2; axis < w.rank(); ++axis) kernel.push_back(w.shape[axis].size);
+  if (flat) kernel = per_axis(call, "kernel", 1);
+  require(std::ranges::count(kernel, 0) == 0, call, "w", "a kernel with at least one tap");
+  if (call.attributes.has("kernel"))
+    require(kernel == per_axis(call, "kernel", 1), call, "w",
+            "of the size that the attribute kernel gives");
+}
+
+OpEntry conv1d_op() { return convolution_op(1); }
+OpEntry conv2d_op() { return convolution_op(2); }
+
+}  // namespace heddle::detail

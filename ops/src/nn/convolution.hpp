@@ -1,0 +1,19 @@
+#pragma once
+
+#include "heddle/registry/op.hpp"
+
+namespace heddle::detail {
+
+/// A convolution's attributes and its kernel's size, checked. Each has a number for each axis.
+struct ConvolutionOptions {
+  explicit ConvolutionOptions(const OpCall& call);
+
+  std::vector<int64_t> kernel, stride, pad, dilation;
+  int64_t groups;
+};
+
+std::vector<Expected> convolution_on_host(const OpCall& call, const Named<HostTensor>& inputs);
+std::vector<Case> conv1d_cases();
+std::vector<Case> conv2d_cases();
+
+}  // namespace heddle::detail
