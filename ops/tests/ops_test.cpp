@@ -159,3 +159,33 @@ TEST_CASE("a lane reads a repacked block in one load, and bytes multiply four at
                               {{"transpose_b", "true"}}),
                     "__dp4a(") == 8);
 }
+
+TEST_CASE("convolution, embedding and heads name what does not fit") {
+  const std::vector<Case::Input> image = {{"x", "f32[1,4,5,5]"}, {"w", "f32[6,2,3,3]"}};
+  check_refused("nn.conv2d", image, {}, {"'x' is f32[1,4,5,5]", "[B,2,...]", "groups=1"});
+  check_refused("nn.conv2d", image, {{"groups", "4"}}, {"'w'", "multiple of the 4 groups"});
+  check_refused("nn.conv2d", image, {{"groups", "2"}, {"stride", "1x0"}}, {"stride is '1x0'"});
+  check_refused("nn.conv2d", image, {{"groups", "2"}, {"dilation", "3"}}, {"at least 7 long"});
+  check_refused("nn.conv2d", {image[0], {"w", "q8s/row[6,36]"}}, {}, {"'w'", "kernel"});
+  check_refused("nn.embedding", {{"table", "f32[4,2]"}, {"ids", "u32[3]"}}, {}, {"'ids'", "i32"});
+  const std::vector<Case::Input> tokens = {
+      {"q", "f32[1,2,12]"}, {"k", "f32[1,2,8]"}, {"v", "f32[1,2,8]"}};
+  check_refused("nn.multi_head_attention", tokens, {}, {"heads is needed"});
+  check_refused("nn.multi_head_attention", tokens, {{"heads", "3"}}, {"'k' is f32[1,2,8]", "3*D"});
+  check_refused("nn.multi_head_attention", tokens, {{"heads", "3"}, {"kv_heads", "2"}},
+                {"divides the 3 heads"});
+}
+
+TEST_CASE("quantised activations multiply as codes, on integer or f16 units") {
+  const OpEntry op = builtin_ops().find("nn.linear");
+  const Target& target = find_target("sm_80");
+  for (const auto& [format, rows, instruction] : {std::tuple{"q8s/row", 1, "__dp4a("},
+                                                  {"q8s/row", 64, ".s32.s8.s8.s32"},
+                                                  {"e4m3/row/native", 64, ".f32.f16.f16.f32"}}) {
+    const std::string name = format;
+    const OpCall call = resolve(
+        op, {{"x", name + "[" + std::to_string(rows) + ",256]"}, {"w", name + "[128,256]"}}, {});
+    CHECK(occurrences(to_source(legalise(build_programs(op, call, target).at(0), target)),
+                      instruction) > 0);
+  }
+}

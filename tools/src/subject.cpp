@@ -68,6 +68,7 @@ Subject::Subject(const Options& options)
     if (!inputs_.contains(name)) reject("--as {}: there is no --in {}", argument, name);
     inputs_.at(name).convert_to = parse_element(element, formats_);
   }
+  if (inputs_.contains("w") && is_kernel("w")) flatten_kernel(inputs_.at("w"), attributes);
   for (const std::string& name : constants) {
     if (!inputs_.contains(name)) reject("--constant {0}: there is no --in {0}", name);
   }
@@ -83,6 +84,29 @@ Subject::Subject(const Options& options)
         reject("the dimension {} cannot be {}", to_string(dim), sizes.at(dim.name));
     }
   }
+}
+
+bool Subject::is_kernel(std::string_view operand) const {
+  return operand == "w" && std::ranges::count(op.attributes, "kernel", &AttributeSpec::name) != 0;
+}
+
+void Subject::flatten_kernel(Input& weights, Attributes& attributes) {
+  const TensorType whole = weights.type;
+  if (!weights.convert_to || weights.convert_to->format() == nullptr || whole.rank() < 3 ||
+      whole.has_names())
+    return;
+  std::vector<std::string> sizes;
+  int64_t rest = whole.dim(1).size;
+  for (const Dim& dim : std::span(whole.shape).subspan(2)) {
+    sizes.push_back(to_string(dim));
+    rest *= dim.size;
+  }
+  if (!attributes.has("kernel")) attributes.set("kernel", detail::join(sizes, "x"));
+  weights.type = {f32, {whole.dim(0), rest}};
+  if (!weights.data) return;
+  weights.data = [whole, data = weights.data](const TensorType& flat, uint64_t seed) {
+    return HostTensor::from_values(flat, data(whole, seed).values());
+  };
 }
 
 void Subject::take_golden_case(Attributes& attributes) {
@@ -108,7 +132,12 @@ void Subject::take_input(std::string_view argument) {
       inputs_.emplace(name, Input{tensor.type(), [tensor](const TensorType&, uint64_t) {
                                     return HostTensor(tensor);
                                   }});
-    } else if (value.find('[') != std::string::npos) {
+    } else if (const size_t open = value.find('['); open != std::string::npos && is_kernel(name)) {
+      // Its blocks need not fit its last axis, so it is made plain and converted.
+      inputs_.emplace(name, Input{parse_type("f32" + value.substr(open)),
+                                  {},
+                                  parse_element(value.substr(0, open), formats_)});
+    } else if (open != std::string::npos) {
       inputs_.emplace(name, Input{parse_type(value, formats_)});
     } else {
       reject("'{}' is neither a file nor a type such as f32[1,576]", value);

@@ -33,6 +33,9 @@ struct Subject {
     std::optional<Element> convert_to;
   };
 
+  /// A convolution's weights are quantised as [O, all the rest], with their size as an attribute.
+  bool is_kernel(std::string_view operand) const;
+  static void flatten_kernel(Input& weights, Attributes& attributes);
   void take_golden_case(Attributes& attributes);
   void take_input(std::string_view argument);
   void take_setting(std::string_view argument, Attributes& attributes);

@@ -200,3 +200,14 @@ TEST_CASE("a driver's cards are listed first, and the first is the default") {
         "cuda:0");
   shell.fails(3, "run nn.linear --device cuda:6", "lists 6 devices", environment);
 }
+
+TEST_CASE("a convolution's weights are quantised as a matrix") {
+  const Shell shell;
+  for (const std::string weights :
+       {"--in 'w=q4_0[4,32,3,1]'", "--in 'w=f16[4,32,3,1]' --as w=q4_0"}) {
+    const std::string out = shell.succeeds(
+        "run nn.conv2d --in 'x=f32[1,32,5,2]' --device reference --check " + weights);
+    CHECK(occurrences(out, "w: q4_0[4,96]") == 1);
+    CHECK(occurrences(out, "f32[1,4,3,2]") == 1);
+  }
+}

@@ -1,7 +1,7 @@
 #include <array>
 
 #include "builtin.hpp"
-#include "heddle/ops/parts.hpp"
+#include "parts/code_product.hpp"
 
 namespace heddle::detail {
 namespace {
@@ -31,14 +31,25 @@ std::vector<TensorType> infer(const OpCall& call) {
   return {{is_byte(a) ? i32 : a.element.scalar(), *shape}};
 }
 
+CodeProduct code_product(const OpCall& call) {
+  return {call.input("a"), call.input("b"), call.attributes.flag("transpose_b")};
+}
+
 std::vector<Schedule> schedules(const OpCall& call, const Target& target) {
+  const TensorType& a = call.input("a");
+  const TensorType& b = call.input("b");
   const TensorType& y = call.outputs[0];
-  return matmul_schedules(
-      {planned_count(batch_of(y)), y.dim(-2).size, y.dim(-1).size, call.input("a").dim(-1).size,
-       call.attributes.flag("transpose_b"), call.input("a").element, call.input("b").element,
-       call.attributes.flag("batch_invariant"), is_fast(call),
-       call.input("a").dim(-1).is_named() || call.input("b").dim(-1).is_named()},
-      target);
+  const MatmulProblem problem{planned_count(batch_of(y)),
+                              y.dim(-2).size,
+                              y.dim(-1).size,
+                              a.dim(-1).size,
+                              call.attributes.flag("transpose_b"),
+                              a.element,
+                              b.element,
+                              call.attributes.flag("batch_invariant"),
+                              is_fast(call),
+                              !a.dim(-1).is_named() && !b.dim(-1).is_named()};
+  return matmul_schedules(code_product(call).apply(problem), target);
 }
 
 MatmulOperands operands(const BuildContext& context, Builder& builder) {
@@ -50,7 +61,8 @@ MatmulOperands operands(const BuildContext& context, Builder& builder) {
     shape.insert(shape.end(), {operand.extent(-2), operand.extent(-1)});
     return operand.broadcast(shape);
   };
-  return {batched(a), batched(b), context.call.attributes.flag("transpose_b"), y};
+  return code_product(context.call)
+      .apply({batched(a), batched(b), context.call.attributes.flag("transpose_b"), y});
 }
 
 std::vector<Program> build(const BuildContext& context) {
@@ -165,6 +177,10 @@ std::vector<Case> cases() {
        {{"a", "u8[9,144]", data::uniform(0, 255)}, {"b", "i8[20,144]", data::uniform(-128, 127)}},
        transposed},
       {"f16 by q4_0 along N", {{"a", "f16[18,40]"}, {"b", "q4_0[40,96]"}}},
+      {"int8 codes by int8 codes", {{"a", "q8s/row[2,18,70]"}, {"b", "q8f/col/native[70,20]"}}},
+      {"fp8 codes by fp8 codes",
+       {{"a", "e4m3/row/native[17,40]"}, {"b", "e5m2/none/native[19,40]"}},
+       transposed},
       {"large tiles",
        {{"a", "f16[512,24]"}, {"b", "f16[260,24]"}},
        {{"transpose_b", "true"}, {"dtype", "f32"}}},

@@ -166,7 +166,7 @@ OpEntry attention_op() {
     return matmul_schedules(
         {planned_count(std::span(q).first(2)), q[2].size,
          invariant ? 64 : call.input("k").dim(2).size, std::min<int64_t>(q[3].size, 16), true, type,
-         type, invariant, false, q[3].is_named()},
+         type, invariant, false, !q[3].is_named()},
         target);
   };
   return op;

@@ -81,7 +81,7 @@ std::vector<Schedule> schedules(const OpCall& call, const Target& target) {
   return matmul_schedules(
       {(invariant ? 1 : y[0].size) * groups, w.dim(0).size / groups,
        planned_count(std::span(y).subspan(2)), planned_count(std::span(w.shape).subspan(1)), false,
-       type, type, false, is_fast(call)},
+       type, type, false, is_fast(call), false},
       target);
 }
 

@@ -1,7 +1,7 @@
 #include <numbers>
 
 #include "builtin.hpp"
-#include "heddle/ops/parts.hpp"
+#include "parts/code_product.hpp"
 
 namespace heddle::detail {
 namespace {
@@ -26,11 +26,18 @@ std::vector<TensorType> infer(const OpCall& call) {
 
 std::vector<Schedule> schedules(const OpCall& call, const Target& target) {
   const TensorType& x = call.input("x");
-  const int64_t rows = planned_count(std::span(x.shape).first(x.rank() - 1));
-  return matmul_schedules({1, rows, call.input("w").dim(0).size, x.dim(-1).size, true, x.element,
-                           call.input("w").element, call.attributes.flag("batch_invariant"),
-                           is_fast(call), x.dim(-1).is_named()},
-                          target);
+  const TensorType& w = call.input("w");
+  const MatmulProblem problem{1,
+                              planned_count(std::span(x.shape).first(x.rank() - 1)),
+                              w.dim(0).size,
+                              x.dim(-1).size,
+                              true,
+                              x.element,
+                              w.element,
+                              call.attributes.flag("batch_invariant"),
+                              is_fast(call),
+                              !x.dim(-1).is_named()};
+  return matmul_schedules(CodeProduct(x, w, true).apply(problem), target);
 }
 
 Expr activate(std::string_view activation, Expr x) {
@@ -61,7 +68,8 @@ MatmulOperands operands(const BuildContext& context, Builder& builder) {
         value = activate(context.call.attributes.text("activation"), value);
         return residual ? value + cast(f32, residual->at(at)) : value;
       });
-  return {x.rows(), w, true, y.rows()};
+  return CodeProduct(context.call.input("x"), context.call.input("w"), true)
+      .apply({x.rows(), w, true, y.rows()});
 }
 
 std::vector<Program> build(const BuildContext& context) {
@@ -139,6 +147,8 @@ std::vector<Case> cases() {
        {{"m", 10}}},
       {"f16 by two bits", {{"x", "f16[3,128]"}, {"w", "q2f/b16/f16[17,128]"}}},
       {"bf16 by a scheme", {{"x", "bf16[9,136]"}, {"w", "q8s/row[18,136]"}}},
+      {"int8 activations",
+       {{"x", "q8s/row[10,64]"}, {"w", "q4s/row/f16[21,64]"}, {"bias", "f32[21]"}}},
       {"an empty sum", {{"x", "f32[2,0]"}, {"w", "q8s/row[3,0]"}, {"bias", "f32[3]"}}},
   };
   // With one term in each sum the bound is tight, and the inputs run from tiny to saturating.

@@ -83,9 +83,10 @@ class TileRule {
   /// Whether the operands that are staged can be copied as they are, in whole words.
   bool copies() const {
     const int64_t size = size_of(problem_.a.scalar());
-    const bool in_words = size == 4 || (!problem_.has_named_rows && problem_.k * size % 4 == 0 &&
-                                        (problem_.transpose_b || problem_.n * size % 4 == 0));
-    return target_.async_copies && in_words && problem_.a.format() == nullptr &&
+    const bool in_words =
+        problem_.k * size % 4 == 0 && (problem_.transpose_b || problem_.n * size % 4 == 0);
+    return target_.async_copies && problem_.is_copyable && in_words &&
+           problem_.a.format() == nullptr &&
            (decodes_directly() || is_integer(problem_.a.scalar()) || problem_.b == problem_.a);
   }
   /// A cooperative matrix can be made only from memory, so there weights are decoded into a tile.

@@ -19,9 +19,8 @@ struct MatmulProblem {
   Element a = f32, b = f32;
   bool batch_invariant = false;  ///< The choice must not depend on `batch` or `m`.
   bool fast = false;             ///< `precision=fast`.
-  /// K or, without `transpose_b`, N is a name, so rows of narrow values may start anywhere in a
-  /// word.
-  bool has_named_rows = false;
+  /// False if an operand is computed, or has rows of a named length, which may start within a word.
+  bool is_copyable = true;
 };
 
 /// Those that fit the target, the rule's choice first. Each is right for any sizes.

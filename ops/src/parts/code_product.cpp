@@ -1,0 +1,60 @@
+#include "parts/code_product.hpp"
+
+namespace heddle::detail {
+namespace {
+
+/// The operand's scheme, if it has one scale for each line along K and no zero point.
+const Scheme* steady_scheme(const TensorType& type, Scheme::Level line) {
+  const Scheme* scheme =
+      type.element.format() == nullptr ? nullptr : type.element.format()->scheme();
+  if (scheme == nullptr || scheme->is_affine()) return nullptr;
+  using enum Scheme::Level;
+  return scheme->level == line || scheme->level == tensor || scheme->level == none ? scheme
+                                                                                   : nullptr;
+}
+
+Source codes_of(const Source& source, Scalar type) {
+  return {source.builder(), type, source.shape(), source.longest_run(),
+          [source](const Coords& at, uint32_t count) {
+            return Codes{source.load_codes(at, count)[0].codes};
+          }};
+}
+
+Expr scaled(Expr sum, const Source& source, const Coords& at) {
+  const Expr scale = source.load_codes(at, 1)[0].scale;
+  return scale.empty() ? sum : sum * scale;
+}
+
+}  // namespace
+
+CodeProduct::CodeProduct(const TensorType& a, const TensorType& b, bool transpose_b) {
+  const Scheme* left = steady_scheme(a, Scheme::Level::row);
+  const Scheme* right = steady_scheme(b, transpose_b ? Scheme::Level::row : Scheme::Level::col);
+  if (left == nullptr || right == nullptr) return;
+  // So many products of -128 and -128 would pass an i32.
+  constexpr int64_t kTooDeep = 1 << 17;
+  const bool fits = (a.dim(-1).is_named() ? a.dim(-1).bound : a.dim(-1).size) < kTooDeep;
+  type_ = left->is_signed() && right->is_signed() && fits ? i8 : f16;
+}
+
+MatmulProblem CodeProduct::apply(MatmulProblem problem) const {
+  if (type_ == Scalar::none) return problem;
+  problem.a = problem.b = type_;
+  problem.is_copyable = false;
+  return problem;
+}
+
+MatmulOperands CodeProduct::apply(const MatmulOperands& operands) const {
+  if (type_ == Scalar::none) return operands;
+  const auto scale = [operands](Expr sum, const Coords& at) {
+    Coords row = at;
+    Coords col = at;
+    row.back() = col[col.size() - 2] = 0;
+    if (operands.transpose_b) std::swap(col[col.size() - 2], col.back());
+    return scaled(scaled(cast(f32, sum), operands.a, row), operands.b, col);
+  };
+  return {codes_of(operands.a, type_), codes_of(operands.b, type_), operands.transpose_b,
+          operands.y.map(scale)};
+}
+
+}  // namespace heddle::detail

@@ -1,0 +1,22 @@
+// Where both operands are quantised, and neither's scale changes along K, their codes can be
+// multiplied as they are and the sums scaled afterwards. That is exact, and runs on integer or f16
+// units.
+#pragma once
+
+#include "heddle/ops/parts.hpp"
+
+namespace heddle::detail {
+
+class CodeProduct {
+ public:
+  CodeProduct(const TensorType& a, const TensorType& b, bool transpose_b);
+
+  // Each gives what it was given, if the operands do not allow it.
+  MatmulProblem apply(MatmulProblem problem) const;
+  MatmulOperands apply(const MatmulOperands& operands) const;
+
+ private:
+  Scalar type_ = Scalar::none;  ///< One that holds the codes of both.
+};
+
+}  // namespace heddle::detail
