@@ -23,15 +23,18 @@ using File = std::unique_ptr<std::FILE, Close>;
 
 std::error_code last_error() { return {errno, std::generic_category()}; }
 
-std::error_code write_pieces(const fs::path& path, const char* mode,
-                             const std::vector<std::string_view>& pieces) {
+/// Messages give `name`, since `path` may be a temporary file.
+void write_pieces(const fs::path& path, const char* mode, const fs::path& name,
+                  const std::function<void(const Append&)>& produce) {
+  const auto check = [&](bool done) {
+    if (!done) reject("cannot write {}: {}", name.string(), last_error().message());
+  };
   File file(std::fopen(path.c_str(), mode));
-  if (!file) return last_error();
-  for (const std::string_view piece : pieces) {
-    if (!piece.empty() && std::fwrite(piece.data(), 1, piece.size(), file.get()) != piece.size())
-      return last_error();
-  }
-  return std::fclose(file.release()) == 0 ? std::error_code() : last_error();
+  check(file != nullptr);
+  produce([&](std::string_view piece) {
+    check(piece.empty() || std::fwrite(piece.data(), 1, piece.size(), file.get()) == piece.size());
+  });
+  check(std::fclose(file.release()) == 0);
 }
 
 }  // namespace
@@ -48,22 +51,29 @@ std::string read_file(const fs::path& path) {
   return text;
 }
 
-void write_file(const fs::path& path, const std::vector<std::string_view>& pieces) {
+void stream_file(const fs::path& path, const std::function<void(const Append&)>& produce) {
   std::error_code ignored;
-  std::error_code error;
-  if (fs::is_other(path, ignored)) {
-    // A pipe or a device such as /dev/stdout cannot be replaced.
-    error = write_pieces(path, "wb", pieces);
-  } else {
-    const fs::path linked = fs::canonical(path, ignored);
-    const fs::path& real = linked.empty() ? path : linked;
-    const fs::path temporary =
-        real.parent_path() / fmt::format(".heddle-{}-{:08x}.tmp", getpid(), std::random_device()());
-    error = write_pieces(temporary, "wbx", pieces);
-    if (!error) fs::rename(temporary, real, error);
-    if (error) fs::remove(temporary, ignored);
+  // A pipe or a device such as /dev/stdout cannot be replaced.
+  if (fs::is_other(path, ignored)) return write_pieces(path, "wb", path, produce);
+  const fs::path linked = fs::canonical(path, ignored);
+  const fs::path& real = linked.empty() ? path : linked;
+  const fs::path temporary =
+      real.parent_path() / fmt::format(".heddle-{}-{:08x}.tmp", getpid(), std::random_device()());
+  try {
+    write_pieces(temporary, "wbx", path, produce);
+    std::error_code error;
+    fs::rename(temporary, real, error);
+    if (error) reject("cannot write {}: {}", path.string(), error.message());
+  } catch (...) {
+    fs::remove(temporary, ignored);
+    throw;
   }
-  if (error) reject("cannot write {}: {}", path.string(), error.message());
+}
+
+void write_file(const fs::path& path, const std::vector<std::string_view>& pieces) {
+  stream_file(path, [&](const Append& append) {
+    for (const std::string_view piece : pieces) append(piece);
+  });
 }
 
 }  // namespace heddle::detail
