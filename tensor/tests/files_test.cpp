@@ -1,13 +1,14 @@
 #include "heddle/tensor/files.hpp"
 
-#include <algorithm>
-
+#include "file_bytes.hpp"
 #include "heddle/ir/detail/files.hpp"
 #include "testing/support.hpp"
 
 using namespace heddle;
 using namespace std::string_literals;
 using testing::check_error;
+using testing::safetensors;
+using testing::same_bytes;
 using testing::TemporaryFolder;
 
 namespace {
@@ -17,18 +18,6 @@ std::string npy(const std::string& description, const std::string& order, const 
   const std::string header = "{'descr': '" + description + "', 'fortran_order': " + order +
                              ", 'shape': " + shape + ", }\n";
   return "\x93NUMPY\x01\x00"s + char(header.size()) + '\0' + header + data;
-}
-
-std::string safetensors(const std::string& header, const std::string& data) {
-  return std::string{char(header.size()), char(header.size() >> 8)} + std::string(6, '\0') +
-         header + data;
-}
-
-bool same_bytes(const HostTensor& a, const HostTensor& b) {
-  return a.type() == b.type() &&
-         std::ranges::equal(a.planes(), b.planes(), [](const Bytes& x, const Bytes& y) {
-           return std::ranges::equal(x.span(), y.span());
-         });
 }
 
 }  // namespace
@@ -55,6 +44,22 @@ TEST_CASE("npy files, in either order and either byte order") {
               {"a.npy", "4294967296", "does not fit i32"});
 }
 
+TEST_CASE("npy headers of versions 2 and 3 have a longer length") {
+  const TemporaryFolder folder;
+  const std::string header = "{'descr': '>i4', 'fortran_order': True, 'shape': (2, 1, 2)}" +
+                             std::string(70000, ' ') + "\n";
+  const auto read = [&](char version) {
+    const std::string start =
+        "\x93NUMPY"s + version + '\0' + testing::bytes_of(uint32_t(header.size()));
+    return TensorFile(folder.write("a.npy", start + header + "\0\0\0\1\0\0\0\2\0\0\0\3\0\0\1\0"s))
+        .read()
+        .values();
+  };
+  CHECK(read(2) == std::vector<double>{1, 3, 2, 256});
+  CHECK(read(3) == std::vector<double>{1, 3, 2, 256});
+  check_error([&] { read(4); }, {"version 4"});
+}
+
 // Version 1 of the convention. Files like this must always open.
 TEST_CASE("a quantised tensor in safetensors is one entry") {
   const TemporaryFolder folder;
@@ -68,6 +73,9 @@ TEST_CASE("a quantised tensor in safetensors is one entry") {
   CHECK(TensorFile(folder.write("t.safetensors", safetensors(foreign, "\7"))).read().values() ==
         std::vector{7.0});
   CHECK(file.read().values() == std::vector{0.5, -0.5, 3.5});
+  CHECK(file.read("w.scales").values() == std::vector{0.5});
+  CHECK(file.entry().bytes == 6);
+  CHECK(file.metadata().empty());
 }
 
 TEST_CASE("what is written reads back the same") {
@@ -107,6 +115,86 @@ TEST_CASE("what a file cannot hold is an error that leaves the old file whole") 
   CHECK(folder.files().size() == 1);
 }
 
+TEST_CASE("tensors are streamed one at a time, and a failure leaves no file") {
+  const TemporaryFolder folder;
+  const TensorType type = parse_type("u8[1]");
+  std::weak_ptr<const std::byte> last;
+  const auto make = [&] {
+    CHECK(last.expired());
+    const auto byte = std::make_shared<const std::byte>();
+    last = byte;
+    return HostTensor(type, {Bytes({byte.get(), 1}, byte)});
+  };
+  const auto path = folder.path() / "y.safetensors";
+  const auto fail = []() -> HostTensor { throw Error(ErrorKind::input, "gave up"); };
+  check_error([&] { stream_tensors(path, {{"a", type, make}, {"b", type, fail}}); }, {"gave up"});
+  check_error([&] { stream_tensors(path, {{"a", parse_type("u8[2]"), make}}); },
+              {"planned as u8[2]"});
+  check_error([&] { stream_tensors(path, {{"a", type, fail}, {"a", type, fail}}); },
+              {"'a' is taken"});
+  CHECK(folder.files().empty());
+
+  stream_tensors(path, {{"b", type, make}, {"a", type, make}},
+                 {{"k", "v"s}, {"n", MetadataArray{std::vector{0.1F, 2.0F}}}});
+  const TensorFile file(path);
+  CHECK(testing::listing(file) == std::vector{"b u8[1]"s, "a u8[1]"s});
+  CHECK(std::get<std::string>(*find_value(file.metadata(), "k")) == "v");
+  CHECK(std::get<std::string>(*find_value(file.metadata(), "n")) == "[0.1,2.0]");
+}
+
+TEST_CASE("a mapped tensor outlives its file, and another that shares its pages") {
+  const TemporaryFolder folder;
+  const HostTensor tensor = HostTensor::random(parse_type("f32[3000]"), 1);
+  write_tensors(folder.path() / "m.gguf", {{"a", tensor}, {"b", tensor}});
+  const HostTensor kept = [&] {
+    const TensorFile file(folder.path() / "m.gguf");
+    const HostTensor dropped = file.read("a");
+    CHECK(same_bytes(file.read("b"), dropped));
+    return file.read("b");
+  }();
+  CHECK(same_bytes(kept, tensor));
+}
+
+TEST_CASE("sharded safetensors open by their index or their folder") {
+  const TemporaryFolder folder;
+  folder.write(
+      "m-1.safetensors",
+      safetensors(
+          R"({"__metadata__":{"format":"pt","w.type":"q4s/row/f16[1,3]"},"z":{"dtype":"U8","shape":[1],"data_offsets":[0,1]},)"
+          R"("w":{"dtype":"U32","shape":[1,1],"data_offsets":[1,5]}})",
+          "\7\xf1\x07\0\0"s));
+  const std::string second = safetensors(
+      R"({"w.scales":{"dtype":"F16","shape":[1,1],"data_offsets":[0,2]},"a":{"dtype":"I8","shape":[],"data_offsets":[2,3]}})",
+      "\0\x38\xff"s);
+  folder.write("m-2.safetensors", second);
+  const auto index = [&](const std::string& last) {
+    return folder.write(
+        "m.safetensors.index.json",
+        R"({"metadata":{"total_size":8},"weight_map":{"w":"m-1.safetensors","z":"m-1.safetensors","w.scales":"m-2.safetensors",)" +
+            last);
+  };
+  const auto whole = R"("a":"m-2.safetensors"}})"s;
+  for (const auto& path : {index(whole), folder.path()}) {
+    const TensorFile file(path);
+    CHECK(testing::listing(file) == std::vector{"z u8[1]"s, "w q4s/row/f16[1,3]"s, "a i8[]"s});
+    CHECK(file.read("w").values() == std::vector{0.5, -0.5, 3.5});
+    CHECK(file.read("a").values() == std::vector{-1.0});
+    CHECK(file.metadata().size() == 1);
+  }
+  const auto fails = [&](const std::string& last, const std::vector<std::string>& parts) {
+    check_error([&] { TensorFile(index(last)).entries(); }, parts);
+  };
+  fails(R"("a":"m-3.safetensors"}})", {"shard m-3.safetensors", "No such file"});
+  fails(R"("a":"m-1.safetensors"}})", {"shard m-1.safetensors", "no tensor 'a'"});
+  fails(R"("a":"../m-2.safetensors"}})", {"outside the index's folder"});
+  fails(R"("a":3}})", {"not an index"});
+  fails(R"("a":"m-)", {"truncated"});
+  folder.write("m-2.safetensors", second.substr(0, second.size() - 1));
+  fails(whole, {"shard m-2.safetensors", "truncated"});
+  folder.write("m-2.safetensors", "version https://git-lfs.github.com/spec/v1\n");
+  fails(whole, {"shard m-2.safetensors", "Git LFS pointer"});
+}
+
 TEST_CASE("a broken file is named for what it is") {
   const TemporaryFolder folder;
   const auto fails = [&](const std::string& contents, const std::string& cause) {
@@ -133,7 +221,10 @@ TEST_CASE("a broken file is named for what it is") {
           "1234"),
       "needs a tensor 't.scales' of f32[1]");
   fails(safetensors(R"({"__metadata__":{"heddle.version":"2"}})", ""), "version 2");
-  check_error([&] { TensorFile(folder.path()).read(); }, {"not a regular file"});
+  fails("\x80\x04 and so on", "PyTorch pickle");
+  fails(safetensors(R"({"t":)" + std::string(100000, '[') + std::string(100000, ']') + "}", ""),
+        "not a table of tensors");
+  check_error([&] { TensorFile(folder.path()).read(); }, {"no .safetensors file or index"});
 
   write_tensors(folder.path() / "whole.safetensors",
                 {{"w", HostTensor::random(parse_type("q8s/row[2,4]"), 1)}});

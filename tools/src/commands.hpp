@@ -33,6 +33,9 @@ struct Options {
   double sample = 1;
   uint32_t jobs = 1;
 
+  std::string format;
+  std::string fallback = "q8_0";
+
   bool reduced = false;
   double budget_seconds = 480;
 };
@@ -40,6 +43,8 @@ struct Options {
 int devices_command(const Options& options);
 int ops_command(const Options& options);
 int formats_command(const Options& options);
+int tensors_command(const Options& options);
+int quantize_command(const Options& options);
 int emit_command(const Options& options);
 int inspect_command(const Options& options);
 int run_command(const Options& options);

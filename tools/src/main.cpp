@@ -27,6 +27,7 @@ class CommandLine {
     add("ops", ops_command, "List the ops, or describe one", "heddle ops nn.linear")
         .add_option("ID", options_.subject, "An op id");
     add("formats", formats_command, "List the weight formats", "heddle formats");
+    add_file_commands();
 
     CLI::App& emit = add("emit", emit_command, "Write a subject's code. It needs no device",
                          "heddle emit quant.int8_unpack --to glsl\nheddle emit nn.attention --to "
@@ -55,7 +56,8 @@ class CommandLine {
                         "--check\nheddle run nn.softmax --in x=logits.npy --out y=weights.npy");
     add_subject(run);
     add_device(run);
-    run.add_option("--out", options_.outputs, "NAME=FILE: save an output as .npy or .safetensors")
+    run.add_option("--out", options_.outputs,
+                   "NAME=FILE: save an output as .npy, .safetensors or .gguf")
         ->allow_extra_args(false);
     run.add_flag("--check", options_.check, "Compare with the host reference");
 
@@ -104,6 +106,26 @@ class CommandLine {
     subcommand.callback([this, command] { chosen_ = command; });
     subcommand.add_flag("--json", options_.json, "Print one JSON document");
     return subcommand;
+  }
+
+  void add_file_commands() {
+    const char* file =
+        "A .gguf, .safetensors or .npy file, or sharded safetensors' index or folder";
+    add("tensors", tensors_command, "List a file's tensors and metadata",
+        "heddle tensors model.gguf")
+        .add_option("FILE", options_.subject, file)
+        ->required();
+
+    CLI::App& quantize =
+        add("quantize", quantize_command, "Convert the weights of a whole model",
+            "heddle quantize model.safetensors model.gguf --format q4_k --fallback q5_0\n"
+            "heddle quantize model/ small.safetensors --format q4s/b32/f16");
+    quantize.add_option("IN", options_.subject, file)->required();
+    quantize.add_option("OUT", options_.path, "A .gguf or .safetensors file")->required();
+    quantize.add_option("--format", options_.format, "A format, or a float type")->required();
+    quantize.add_option("--fallback", options_.fallback,
+                        "For rows that the format does not fit. By default q8_0");
+    quantize.add_option("--jobs", options_.jobs, "Threads to use")->check(CLI::Range(1, 256));
   }
 
   void add_gpu_check() {

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cmath>
 #include <cstdio>
 
 namespace heddle::tools {
@@ -26,6 +27,23 @@ void print_table(const std::vector<std::vector<std::string>>& rows) {
 }
 
 void note(std::string_view text) { fmt::print(stderr, "heddle: {}\n", text); }
+
+std::string printable(std::string_view text) {
+  std::string shown;
+  for (const unsigned char byte : text) {
+    if (byte < 0x20 || byte == 0x7f)
+      shown += fmt::format("\\x{:02x}", byte);
+    else
+      shown += char(byte);
+  }
+  return shown;
+}
+
+std::string size_text(uint64_t bytes) {
+  if (bytes < 1000) return fmt::format("{} B", bytes);
+  const int power = bytes < 1'000'000 ? 0 : bytes < 1'000'000'000 ? 1 : 2;
+  return fmt::format("{:.1f} {}B", double(bytes) / std::pow(1000.0, power + 1), "kMG"[power]);
+}
 
 void Progress::show(std::string_view text) {
   const auto now = std::chrono::steady_clock::now();

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <chrono>
+#include <cstdint>
 #include <nlohmann/json.hpp>
 #include <string>
 #include <string_view>
@@ -15,6 +16,10 @@ void print_json(const Json& document);
 /// Aligns the columns.
 void print_table(const std::vector<std::vector<std::string>>& rows);
 void note(std::string_view text);
+/// Text from a file, with what a terminal would act on spelled out.
+std::string printable(std::string_view text);
+/// Such as `4.5 MB`.
+std::string size_text(uint64_t bytes);
 
 /// One line that is rewritten on a terminal. In a log it is a new line every ten seconds.
 class Progress {

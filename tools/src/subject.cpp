@@ -25,6 +25,20 @@ std::optional<std::pair<std::string, std::string>> find_file(const std::string& 
   return std::nullopt;
 }
 
+/// A GPTQ layer's bytes do not tell its version, so `--as` may. They do tell all the rest.
+std::string with_gptq_version(const std::string& held, const std::string& asked) {
+  const auto has = [](const std::string& name, const char* part) {
+    return name.find(part) != name.npos;
+  };
+  const auto stem = [](const std::string& name) {
+    return name.substr(0, std::min(name.find("/v2"), name.find("/g_idx")));
+  };
+  if (stem(held) != stem(asked))
+    reject("--as cannot make {0} of a {1} layer. It can say that it is {1} or {1}/v2", asked,
+           stem(held));
+  return stem(held) + (has(asked, "/v2") ? "/v2" : "") + (has(held, "/g_idx") ? "/g_idx" : "");
+}
+
 }  // namespace
 
 std::pair<std::string, std::string> split_assignment(std::string_view option,
@@ -63,10 +77,9 @@ Subject::Subject(const Options& options)
     for (const auto& [name, type] : declared_inputs(*program, attributes))
       inputs_.try_emplace(name, Input{type});
   }
-  for (const std::string& argument : options.conversions) {
-    const auto [name, element] = split_assignment("--as", argument);
-    if (!inputs_.contains(name)) reject("--as {}: there is no --in {}", argument, name);
-    inputs_.at(name).convert_to = parse_element(element, formats_);
+  for (const std::string& argument : options.conversions) take_conversion(argument);
+  for (const auto& [name, input] : inputs_) {
+    if (!input.note.empty()) note(input.note);
   }
   for (const std::string& name : constants) {
     if (!inputs_.contains(name)) reject("--constant {0}: there is no --in {0}", name);
@@ -102,12 +115,14 @@ void Subject::take_input(std::string_view argument) {
   try {
     if (const auto found = find_file(value)) {
       const TensorFile file(found->first, formats_);
-      if (const std::string& change = file.entry(found->second).note; !change.empty())
-        note(fmt::format("{}: {}", value, change));
       const HostTensor tensor = file.read(found->second);
-      inputs_.emplace(name, Input{tensor.type(), [tensor](const TensorType&, uint64_t) {
-                                    return HostTensor(tensor);
-                                  }});
+      const std::string& change = file.entry(found->second).note;
+      // The type may be relabelled before the data is asked for.
+      const auto data = [tensor](const TensorType& type, uint64_t) {
+        return HostTensor(type, tensor.planes());
+      };
+      inputs_.emplace(name,
+                      Input{tensor.type(), data, {}, change.empty() ? "" : value + ": " + change});
     } else if (value.find('[') != std::string::npos) {
       inputs_.emplace(name, Input{parse_type(value, formats_)});
     } else {
@@ -116,6 +131,20 @@ void Subject::take_input(std::string_view argument) {
   } catch (const Error& error) {
     detail::fail(error.kind(), "--in {}: {}", name, error.what());
   }
+}
+
+void Subject::take_conversion(std::string_view argument) {
+  const auto [name, text] = split_assignment("--as", argument);
+  if (!inputs_.contains(name)) reject("--as {}: there is no --in {}", argument, name);
+  Input& input = inputs_.at(name);
+  const Element element = parse_element(text, formats_);
+  const std::string held = to_string(input.type.element);
+  if (!held.starts_with("gptq") || !text.starts_with("gptq")) {
+    input.convert_to = element;
+    return;
+  }
+  input.type.element = parse_element(with_gptq_version(held, to_string(element)), formats_);
+  input.note.clear();
 }
 
 void Subject::take_setting(std::string_view argument, Attributes& attributes) {

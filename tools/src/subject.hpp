@@ -31,10 +31,12 @@ struct Subject {
     TensorType type;
     CaseData data;
     std::optional<Element> convert_to;
+    std::string note;  ///< What reading it from its file changes or assumes.
   };
 
   void take_golden_case(Attributes& attributes);
   void take_input(std::string_view argument);
+  void take_conversion(std::string_view argument);
   void take_setting(std::string_view argument, Attributes& attributes);
 
   Formats formats_;

@@ -69,7 +69,7 @@ Bytes rearrange(const StoredArray& array, bool fortran_order, bool big_endian) {
 
 }  // namespace
 
-std::vector<TensorFile::Entry> read_npy(const Bytes& file, const std::string& name) {
+Contents read_npy(const Bytes& file, const std::string& name) {
   if (file.size() < 12) reject("it is truncated within its header");
   const double version = file.at(u8, 6);
   if (version < 1 || version > 3)
@@ -101,28 +101,32 @@ std::vector<TensorFile::Entry> read_npy(const Bytes& file, const std::string& na
 
   const bool fortran_order = value_of(header, "fortran_order").starts_with("True");
   const bool big_endian = description.starts_with('>');
-  return {{name, array.note(), [=] {
-             if (!fortran_order && !big_endian) return array.read();
-             return StoredArray{array.type, rearrange(array, fortran_order, big_endian), array.wide}
-                 .read();
-           }}};
+  TensorFile::Entry entry = array.entry(name);
+  if (fortran_order || big_endian) {
+    entry.read = [=] {
+      return StoredArray{array.type, rearrange(array, fortran_order, big_endian), array.wide}
+          .read();
+    };
+  }
+  return {{entry}};
 }
 
-std::string npy_header(const std::vector<NamedTensor>& tensors) {
+Header npy_header(const std::vector<PlannedTensor>& tensors, const Metadata& metadata) {
   if (tensors.size() != 1)
     reject("a .npy file holds one tensor, not {}. Use .safetensors", tensors.size());
-  const TensorType& type = tensors[0].tensor.type();
+  const TensorType& type = tensors[0].type;
   const auto* known = std::ranges::find(kTypes, type.element.scalar(), &NumpyType::scalar);
   if (type.element.format() != nullptr || known == kTypes.end())
     reject("a .npy file cannot hold {}. Use .safetensors", to_string(type.element));
+  if (!metadata.empty()) reject("a .npy file cannot hold metadata. Use .safetensors");
   std::string dictionary = fmt::format("{{'descr': '{}{}', 'fortran_order': False, 'shape': (",
                                        known->code.ends_with('1') ? '|' : '<', known->code);
   for (const Dim& dim : type.shape) dictionary += fmt::format("{}, ", dim.size);
   dictionary += "), }";
   // The data starts at a multiple of 64, after the 10 bytes before the dictionary and a newline.
   dictionary.append(63 - (dictionary.size() + 10) % 64, ' ') += '\n';
-  return std::string("\x93NUMPY\x01") + '\0' + char(dictionary.size()) +
-         char(dictionary.size() >> 8) + dictionary;
+  return {std::string("\x93NUMPY\x01") + '\0' + char(dictionary.size()) +
+          char(dictionary.size() >> 8) + dictionary};
 }
 
 }  // namespace heddle::detail

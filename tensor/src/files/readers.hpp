@@ -1,5 +1,7 @@
+// What the readers and writers of each kind of file share.
 #pragma once
 
+#include <filesystem>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -8,19 +10,48 @@
 
 namespace heddle::detail {
 
-std::vector<TensorFile::Entry> read_npy(const Bytes& file, const std::string& name);
-std::vector<TensorFile::Entry> read_safetensors(const Bytes& file, const Formats& formats);
+struct Contents {
+  std::vector<TensorFile::Entry> entries;
+  std::vector<TensorFile::Entry> parts;  ///< The arrays that make up quantised entries.
+  Metadata metadata;
+};
 
-/// What stands before the data in each kind of file.
-std::string npy_header(const std::vector<NamedTensor>& tensors);
-std::string safetensors_header(const std::vector<NamedTensor>& tensors);
+Contents read_npy(const Bytes& file, const std::string& name);
+Contents read_gguf(const Bytes& file, const Formats& formats);
+/// `folder` is where the file's shards and configuration are.
+Contents read_safetensors(const Bytes& file, const std::filesystem::path& folder,
+                          const Formats& formats);
+Contents read_safetensors_index(const Bytes& file, const std::filesystem::path& folder,
+                                const Formats& formats);
+
+/// What stands before the data. It and each tensor are padded to a multiple of `alignment`.
+struct Header {
+  std::string bytes;
+  uint64_t alignment = 1;
+};
+
+Header npy_header(const std::vector<PlannedTensor>& tensors, const Metadata& metadata);
+Header gguf_header(const std::vector<PlannedTensor>& tensors, const Metadata& metadata);
+Header safetensors_header(const std::vector<PlannedTensor>& tensors, const Metadata& metadata);
+
+inline uint64_t round_up(uint64_t size, uint64_t alignment) {
+  return (size + alignment - 1) / alignment * alignment;
+}
 
 inline std::string_view as_text(const Bytes& bytes) {
   return {reinterpret_cast<const char*>(bytes.span().data()), bytes.size()};
 }
 
-/// A plain tensor as a file holds it. With `wide`, its elements are the f64 or i64 that read as
-/// the type's f32 or i32.
+Bytes map_file(const std::filesystem::path& path);
+/// The same bytes of a mapped file. Their pages leave memory when the last copy goes.
+Bytes borrow_pages(const Bytes& mapped);
+
+enum class FileKind : uint8_t { npy, safetensors, gguf, json };
+/// Goes by the first bytes. Anything else fails, and is named for what it is.
+FileKind kind_of(const Bytes& file);
+
+/// A tensor of one plane as a file holds it. With `wide`, its elements are the f64 or i64 that
+/// read as the type's f32 or i32.
 struct StoredArray {
   TensorType type;
   Bytes bytes;
@@ -28,8 +59,12 @@ struct StoredArray {
 
   size_t element_size() const { return wide ? 8 : size_of(type.element.scalar()); }
   size_t expected_bytes() const { return size_t(type.count()) * element_size(); }
-  std::string note() const;
   HostTensor read() const;
+  /// `bytes` must be mapped.
+  TensorFile::Entry entry(const std::string& name) const;
 };
+
+TensorFile::Entry unreadable(const std::string& name, const std::string& element,
+                             const Shape& shape, uint64_t bytes, const std::string& why);
 
 }  // namespace heddle::detail

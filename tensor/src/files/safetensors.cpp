@@ -1,12 +1,12 @@
-// Safetensors: a length, a JSON table of tensors, and their data. A quantised tensor is one entry
-// for each plane, tied together by the metadata entry `NAME.type`.
+// Safetensors: a length, a JSON table of arrays, and their data. A sharded model is several such
+// files, and an index that says which holds each array.
+#include "files/safetensors.hpp"
+
 #include <algorithm>
 #include <array>
 #include <cstring>
-#include <map>
 #include <nlohmann/json.hpp>
 
-#include "files/readers.hpp"
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/tensor/format.hpp"
 
@@ -26,155 +26,171 @@ struct Dtype {
   Scalar scalar;
 };
 
-constexpr std::array<Dtype, 10> kDtypes = {{{"F32", f32},
+/// The first with each scalar is the one that is written.
+constexpr std::array<Dtype, 14> kDtypes = {{{"F32", f32},
                                             {"F16", f16},
                                             {"BF16", bf16},
                                             {"I32", i32},
                                             {"U32", u32},
+                                            {"I16", i16},
+                                            {"U16", u16},
                                             {"I8", i8},
                                             {"U8", u8},
                                             {"BOOL", boolean},
                                             {"F64", f32},
-                                            {"I64", i32}}};
+                                            {"I64", i32},
+                                            {"F8_E4M3", u8},
+                                            {"F8_E5M2", u8}}};
 
-struct Stored {
-  uint64_t start = 0;
-  std::function<StoredArray()> array;  ///< Fails for a type that heddle does not have.
-  std::string note;
-};
-
-Stored parse_entry(const std::string& name, const Json& entry, const Bytes& data) {
+SafeArray parse_array(const std::string& name, const Json& entry, const Bytes& data) {
   const auto [start, end] = entry.at("data_offsets").get<std::array<uint64_t, 2>>();
   if (start > end) reject("tensor '{}' ends before it starts", name);
   if (end > data.size())
     reject("it is truncated: tensor '{}' ends at byte {} of the data, which has {}", name, end,
            data.size());
-  const auto dtype = entry.at("dtype").get<std::string>();
-  const auto* known = std::ranges::find(kDtypes, dtype, &Dtype::name);
-  if (known == kDtypes.end())
-    return {start, [dtype]() -> StoredArray {
-              reject("its type {} is not one that heddle reads", dtype);
-            }};
-
   const auto sizes = entry.at("shape").get<std::vector<int64_t>>();
-  const StoredArray array{{known->scalar, {sizes.begin(), sizes.end()}},
-                          data.slice(start, end - start),
-                          dtype.ends_with("64")};
-  validate(array.type);
-  if (array.expected_bytes() != end - start)
-    reject("tensor '{}' is {}, which needs {} bytes, but it has {}", name, to_string(array.type),
-           array.expected_bytes(), end - start);
-  return {start, [array] { return StoredArray(array); }, array.note()};
+  SafeArray array{entry.at("dtype").get<std::string>(),
+                  {sizes.begin(), sizes.end()},
+                  data.slice(start, end - start)};
+  const auto* known = std::ranges::find(kDtypes, array.dtype, &Dtype::name);
+  if (known == kDtypes.end()) return array;
+
+  const StoredArray stored{{known->scalar, array.shape}, array.bytes, array.dtype.ends_with("64")};
+  validate(stored.type);
+  if (stored.expected_bytes() != end - start)
+    reject("tensor '{}' is {}, which needs {} bytes, but it has {}", name, to_string(stored.type),
+           stored.expected_bytes(), end - start);
+  array.stored = stored;
+  return array;
 }
 
-HostTensor assemble(const std::string& name, const TensorType& type,
-                    const std::map<std::string, Stored>& parts) {
-  const std::vector<Plane> planes = planes_of(type.element);
-  const std::vector<View> views = contiguous_planes(type);
-  std::vector<Bytes> bytes;
-  for (size_t i = 0; i < planes.size(); ++i) {
-    const TensorType expected{views[i].type, {views[i].shape.begin(), views[i].shape.end()}};
-    const auto part = parts.find(name + planes[i].suffix);
-    if (part == parts.end() || part->second.array().type != expected) {
-      reject("as {} it needs a tensor '{}{}' of {}", to_string(type), name, planes[i].suffix,
-             to_string(expected));
-    }
-    bytes.push_back(part->second.array().bytes);
-  }
-  return {type, bytes};
-}
-
-std::vector<TensorFile::Entry> list_entries(const Json& table, const Bytes& data,
-                                            const Formats& formats) {
-  const Json metadata =
-      table.contains(kMetadata) && !table[kMetadata].is_null() ? table[kMetadata] : Json::object();
-  if (const auto version = metadata.value(kVersionKey, std::string(kVersion));
-      version != kVersion) {
-    reject("its quantised tensors have version {}, and this heddle reads version {}", version,
-           kVersion);
-  }
-  // Other programs may use the same key, for something that is no type.
-  const auto type_of = [&](const std::string& name) {
-    const std::string type = metadata.value(name + ".type", "");
-    return type.ends_with(']') ? type : "";
-  };
-  const auto parts = std::make_shared<std::map<std::string, Stored>>();
+SafeArrays parse_table(const Json& table, const Bytes& data) {
+  SafeArrays arrays;
   for (const auto& [name, entry] : table.items()) {
-    if (name != kMetadata) parts->emplace(name, parse_entry(name, entry, data));
-  }
-
-  std::vector<std::pair<uint64_t, TensorFile::Entry>> found;
-  for (const auto& [name, stored] : *parts) {
-    if (name.ends_with(".scales") || name.ends_with(".zeros")) {
-      if (const std::string owner = name.substr(0, name.rfind('.'));
-          parts->contains(owner) && !type_of(owner).empty())
-        continue;
+    if (name != kMetadata) {
+      arrays.by_name.emplace(arrays.order.emplace_back(name), parse_array(name, entry, data));
+    } else if (!entry.is_null()) {
+      for (const auto& [key, value] : entry.items()) {
+        if (value.is_structured()) reject("its metadata entry '{}' is not a string", key);
+        arrays.metadata[key] = value.is_string() ? value.get<std::string>() : value.dump();
+      }
     }
-    const std::string type = type_of(name);
-    found.emplace_back(
-        stored.start,
-        TensorFile::Entry{name, stored.note, [parts, type, formats, key = name] {
-                            return type.empty() ? parts->at(key).array().read()
-                                                : assemble(key, parse_type(type, formats), *parts);
-                          }});
   }
-  std::ranges::stable_sort(found, {}, [](const auto& pair) { return pair.first; });
-  std::vector<TensorFile::Entry> entries;
-  for (auto& pair : found) entries.push_back(std::move(pair.second));
-  return entries;
+  std::ranges::stable_sort(arrays.order, {}, [&](const std::string& name) {
+    const Bytes& bytes = arrays.by_name.at(name).bytes;
+    return std::pair(bytes.span().data(), bytes.size());
+  });
+  const auto version = arrays.metadata.extract(std::string(kVersionKey));
+  if (version && version.mapped() != kVersion) {
+    reject("its quantised tensors have version {}, and this heddle reads version {}",
+           version.mapped(), kVersion);
+  }
+  return arrays;
 }
 
-}  // namespace
-
-std::vector<TensorFile::Entry> read_safetensors(const Bytes& file, const Formats& formats) {
+SafeArrays list_arrays(const Bytes& file) try {
   uint64_t length = 0;
   std::memcpy(&length, file.span().data(), sizeof length);
   if (length > file.size() - 8)
     reject("it is truncated: its header has {} bytes, and the file {}", length, file.size());
   if (length > kMaxHeaderBytes)
     reject("its header has {} bytes, and the limit is {}", length, kMaxHeaderBytes);
-  const auto limit_depth = [](int depth, Json::parse_event_t, const Json&) {
-    if (depth > 8) reject("its header is nested too deeply to be a table of tensors");
-    return true;
-  };
-  try {
-    return list_entries(Json::parse(as_text(file).substr(8, length), limit_depth),
-                        file.slice(8 + length, file.size() - 8 - length), formats);
-  } catch (const Json::exception& error) {
-    reject("its header is not a table of tensors: {}", error.what());
-  }
+  return parse_table(Json::parse(as_text(file).substr(8, length)),
+                     file.slice(8 + length, file.size() - 8 - length));
+} catch (const Json::exception& error) {
+  reject("its header is not a table of tensors: {}", error.what());
 }
 
-std::string safetensors_header(const std::vector<NamedTensor>& tensors) {
+/// For each shard, the names of its arrays, sorted.
+std::map<std::string, std::vector<std::string>> parse_index(const Bytes& file) try {
+  if (file.size() > kMaxHeaderBytes)
+    reject("it is JSON of {} bytes, and an index's limit is {}", file.size(), kMaxHeaderBytes);
+  const Json index = Json::parse(as_text(file));
+  if (!index.contains("weight_map") || !index["weight_map"].is_object())
+    reject("it is JSON, but has no 'weight_map' as an index of safetensors does");
+  std::map<std::string, std::vector<std::string>> shards;
+  for (const auto& [name, shard] : index["weight_map"].items())
+    shards[shard.get<std::string>()].push_back(name);
+  return shards;
+} catch (const Json::parse_error& error) {
+  reject("it is {}: {}", error.byte > file.size() ? "truncated" : "not JSON", error.what());
+} catch (const Json::exception& error) {
+  reject("it is not an index of safetensors: {}", error.what());
+}
+
+void add_shard(SafeArrays& all, const std::filesystem::path& folder,
+               const std::filesystem::path& shard, const std::vector<std::string>& names) try {
+  if (shard.is_absolute() || std::ranges::count(shard, "..") != 0)
+    reject("it lies outside the index's folder");
+  const Bytes file = map_file(folder / shard);
+  if (kind_of(file) != FileKind::safetensors) reject("it is not a .safetensors file");
+  SafeArrays arrays = list_arrays(file);
+  for (const std::string& name : names) {
+    if (arrays.find(name) == nullptr) reject("it has no tensor '{}', which the index lists", name);
+  }
+  for (const std::string& name : arrays.order) {
+    if (!std::ranges::binary_search(names, name)) continue;
+    all.order.push_back(name);
+    all.by_name.insert(arrays.by_name.extract(name));
+  }
+  all.metadata.merge(arrays.metadata);
+} catch (const Error& error) {
+  reject("shard {}: {}", shard.string(), error.what());
+}
+
+Json table_of(const std::vector<PlannedTensor>& tensors, const Metadata& metadata) {
   Json table = Json::object();
+  for (const auto& [key, value] : metadata) {
+    const auto* text = std::get_if<std::string>(&value);
+    table[kMetadata][key] = text != nullptr ? *text : json_of(value).dump();
+  }
   uint64_t offset = 0;
-  for (const auto& [name, tensor] : tensors) {
-    const std::vector<Plane> planes = planes_of(tensor.type().element);
-    const std::vector<View> views = contiguous_planes(tensor.type());
+  for (const PlannedTensor& tensor : tensors) {
+    const std::vector<Plane> planes = planes_of(tensor.type.element);
+    const std::vector<View> views = contiguous_planes(tensor.type);
     for (size_t i = 0; i < planes.size(); ++i) {
-      const std::string key = name + planes[i].suffix;
+      const std::string key = tensor.name + planes[i].suffix;
       const auto* dtype = std::ranges::find(kDtypes, views[i].type, &Dtype::scalar);
       if (dtype == kDtypes.end())
         reject("'{}' holds {}, which heddle does not write", key, views[i].type);
       if (key == kMetadata || table.contains(key)) reject("the name '{}' is taken", key);
-      const uint64_t end = offset + tensor.planes()[i].size();
+      const uint64_t end = offset + uint64_t(views[i].count()) * size_of(views[i].type);
       table[key] = {
           {"dtype", dtype->name}, {"shape", views[i].shape}, {"data_offsets", {offset, end}}};
       offset = end;
     }
-    if (tensor.type().element.format() == nullptr) continue;
-    table[kMetadata][name + ".type"] = to_string(tensor.type());
+    if (tensor.type.element.format() == nullptr) continue;
+    const std::string key = tensor.name + std::string(kTypeSuffix);
+    if (table[kMetadata].contains(key)) reject("the metadata key '{}' is taken", key);
+    table[kMetadata][key] = to_string(tensor.type);
     table[kMetadata][kVersionKey] = kVersion;
   }
-  std::string text;
-  try {
-    text = table.dump();
-  } catch (const Json::exception&) {
-    reject("tensor names must be UTF-8");
-  }
-  text.append((8 - text.size() % 8) % 8, ' ');
+  return table;
+}
+
+}  // namespace
+
+Contents read_safetensors(const Bytes& file, const std::filesystem::path& folder,
+                          const Formats& formats) {
+  return join_arrays(list_arrays(file), folder, formats);
+}
+
+Contents read_safetensors_index(const Bytes& file, const std::filesystem::path& folder,
+                                const Formats& formats) {
+  SafeArrays all;
+  for (const auto& [shard, names] : parse_index(file)) add_shard(all, folder, shard, names);
+  return join_arrays(all, folder, formats);
+}
+
+Header safetensors_header(const std::vector<PlannedTensor>& tensors, const Metadata& metadata) try {
+  std::string text = table_of(tensors, metadata).dump();
+  text.resize(round_up(text.size(), 8), ' ');
   const uint64_t length = text.size();
-  return std::string(reinterpret_cast<const char*>(&length), sizeof length) + text;
+  if (length > kMaxHeaderBytes)
+    reject("its header would have {} bytes, and the limit is {}", length, kMaxHeaderBytes);
+  return {std::string(reinterpret_cast<const char*>(&length), sizeof length) + text};
+} catch (const Json::exception&) {
+  reject("tensor names and metadata must be UTF-8");
 }
 
 }  // namespace heddle::detail

@@ -1,16 +1,11 @@
-#include <fcntl.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
-#include <cerrno>
+#include <algorithm>
 #include <cstring>
-#include <system_error>
 #include <utility>
 
 #include "files/readers.hpp"
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/ir/detail/files.hpp"
+#include "heddle/ir/detail/strings.hpp"
 
 namespace heddle {
 
@@ -18,46 +13,51 @@ using detail::reject;
 
 namespace {
 
-Bytes map_file(const std::filesystem::path& path) {
-  const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-  if (descriptor < 0) reject("{}", std::generic_category().message(errno));
-  struct stat status = {};
-  const bool regular = fstat(descriptor, &status) == 0 && S_ISREG(status.st_mode);
-  const auto size = size_t(status.st_size);
-  void* address =
-      regular && size > 0 ? mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor, 0) : nullptr;
-  const int error = errno;
-  close(descriptor);
-  if (address == MAP_FAILED) reject("{}", std::generic_category().message(error));
-  if (address == nullptr) reject("it is {}", regular ? "empty" : "not a regular file");
-  return {{static_cast<const std::byte*>(address), size},
-          std::shared_ptr<void>(address, [size](void* mapped) { munmap(mapped, size); })};
+namespace fs = std::filesystem;
+
+/// The index in a model's folder, or else its only safetensors file.
+fs::path model_in(const fs::path& folder) {
+  for (const char* ending : {".safetensors.index.json", ".safetensors"}) {
+    std::vector<std::string> names;
+    std::error_code error;
+    for (fs::directory_iterator file(folder, error), end; !error && file != end;
+         file.increment(error)) {
+      if (std::string name = file->path().filename(); name.ends_with(ending))
+        names.push_back(std::move(name));
+    }
+    if (error) reject("{}: {}", folder.string(), error.message());
+    if (names.size() == 1) return folder / names[0];
+    std::ranges::sort(names);
+    if (!names.empty())
+      reject("{} is a folder with {}, so name one", folder.string(), detail::join(names));
+  }
+  reject("{} is a folder with no .safetensors file or index", folder.string());
 }
 
-/// Goes by the file's first bytes, so that a wrong kind of file is named for what it is.
-std::vector<TensorFile::Entry> read_entries(const std::filesystem::path& path,
-                                            const Formats& formats) {
-  const Bytes file = map_file(path);
-  const std::string_view text = detail::as_text(file);
-  if (text.starts_with("\x93NUMPY")) return detail::read_npy(file, path.stem().string());
-  if (text.size() > 8 && text[8] == '{' && text[7] == '\0')
-    return detail::read_safetensors(file, formats);
-  if (text.starts_with("version https://git-lfs"))
-    reject("it is a Git LFS pointer, not the data. Run `git lfs pull`");
-  if (text.starts_with("PK\x03\x04") || text.starts_with("\x80\x02"))
-    reject("it is a zip archive or a PyTorch pickle. Save it as .safetensors or .npy");
-  if (text.starts_with("GGUF"))
-    reject("it is a GGUF file, and this version reads .npy and .safetensors");
-  reject("it is {}neither a .npy nor a .safetensors file",
-         text.size() <= 8 ? "truncated, or " : "");
+detail::Contents read_contents(const fs::path& path, const Formats& formats) try {
+  const Bytes file = detail::map_file(path);
+  switch (detail::kind_of(file)) {
+    case detail::FileKind::npy: return detail::read_npy(file, path.stem().string());
+    case detail::FileKind::gguf: return detail::read_gguf(file, formats);
+    case detail::FileKind::json:
+      return detail::read_safetensors_index(file, path.parent_path(), formats);
+    default: return detail::read_safetensors(file, path.parent_path(), formats);
+  }
+} catch (const Error& error) {
+  reject("{}: {}", path.string(), error.what());
+}
+
+detail::Header header_for(const fs::path& path, const std::vector<PlannedTensor>& tensors,
+                          const Metadata& metadata) try {
+  if (path.extension() == ".npy") return detail::npy_header(tensors, metadata);
+  if (path.extension() == ".gguf") return detail::gguf_header(tensors, metadata);
+  if (path.extension() == ".safetensors") return detail::safetensors_header(tensors, metadata);
+  reject("its name must end in .gguf, .npy or .safetensors");
+} catch (const Error& error) {
+  reject("cannot write {}: {}", path.string(), error.what());
 }
 
 }  // namespace
-
-std::string detail::StoredArray::note() const {
-  if (!wide) return {};
-  return type.element == f32 ? "f64 is read as f32" : "i64 is read as i32";
-}
 
 HostTensor detail::StoredArray::read() const {
   if (!wide) return {type, {bytes}};
@@ -74,20 +74,39 @@ HostTensor detail::StoredArray::read() const {
   return HostTensor::from_values(type, values);
 }
 
-TensorFile::TensorFile(const std::filesystem::path& path, const Formats& formats) : path_(path) {
-  try {
-    entries_ = read_entries(path, formats);
-  } catch (const Error& error) {
-    reject("{}: {}", path.string(), error.what());
-  }
+TensorFile::Entry detail::StoredArray::entry(const std::string& name) const {
+  const char* narrowed = type.element == f32 ? "f64 is read as f32" : "i64 is read as i32";
+  return {.name = name,
+          .note = wide ? narrowed : "",
+          .read = [*this] { return StoredArray{type, borrow_pages(bytes), wide}.read(); },
+          .element = type.element,
+          .element_name = to_string(type.element),
+          .shape = type.shape,
+          .bytes = bytes.size()};
+}
+
+TensorFile::Entry detail::unreadable(const std::string& name, const std::string& element,
+                                     const Shape& shape, uint64_t bytes, const std::string& why) {
+  return {name, why, [why]() -> HostTensor { reject("{}", why); }, {}, element, shape, bytes};
+}
+
+TensorFile::TensorFile(const fs::path& path, const Formats& formats) : path_(path) {
+  std::error_code ignored;
+  detail::Contents contents =
+      read_contents(fs::is_directory(path, ignored) ? model_in(path) : path, formats);
+  entries_ = std::move(contents.entries);
+  parts_ = std::move(contents.parts);
+  metadata_ = std::move(contents.metadata);
 }
 
 const TensorFile::Entry& TensorFile::entry(std::string_view name) const {
   if (name.empty() && entries_.size() == 1) return entries_[0];
-  std::vector<std::string> names;
-  for (const Entry& candidate : entries_) {
-    if (names.emplace_back(candidate.name) == name) return candidate;
+  for (const std::vector<Entry>* list : {&entries_, &parts_}) {
+    if (const auto found = std::ranges::find(*list, name, &Entry::name); found != list->end())
+      return *found;
   }
+  std::vector<std::string> names;
+  for (const Entry& candidate : entries_) names.push_back(candidate.name);
   if (name.empty() && !names.empty())
     reject("{0} holds {1} tensors, so name one, as in {0}:{2}", path_.string(), names.size(),
            names[0]);
@@ -103,21 +122,39 @@ HostTensor TensorFile::read(std::string_view name) const {
   }
 }
 
-void write_tensors(const std::filesystem::path& path, const std::vector<NamedTensor>& tensors) {
-  std::string header;
-  try {
-    if (path.extension() != ".npy" && path.extension() != ".safetensors")
-      reject("its name must end in .npy or .safetensors");
-    header = path.extension() == ".npy" ? detail::npy_header(tensors)
-                                        : detail::safetensors_header(tensors);
-  } catch (const Error& error) {
-    reject("cannot write {}: {}", path.string(), error.what());
-  }
-  std::vector<std::string_view> pieces = {header};
-  for (const NamedTensor& named : tensors) {
-    for (const Bytes& plane : named.tensor.planes()) pieces.push_back(detail::as_text(plane));
-  }
-  detail::write_file(path, pieces);
+void stream_tensors(const fs::path& path, const std::vector<PlannedTensor>& tensors,
+                    const Metadata& metadata) {
+  const detail::Header header = header_for(path, tensors, metadata);
+  detail::stream_file(path, [&](const detail::Append& append) {
+    uint64_t written = 0;
+    const auto write = [&](std::string_view piece) {
+      append(piece);
+      written += piece.size();
+    };
+    const auto pad = [&] {
+      const uint64_t end = detail::round_up(written, header.alignment);
+      while (written < end) write(std::string(std::min<uint64_t>(end - written, 4096), '\0'));
+    };
+    write(header.bytes);
+    pad();
+    for (const PlannedTensor& planned : tensors) {
+      const HostTensor tensor = planned.make();
+      if (tensor.type() != planned.type) {
+        reject("cannot write {}: '{}' was planned as {}, and made as {}", path.string(),
+               planned.name, to_string(planned.type), to_string(tensor.type()));
+      }
+      for (const Bytes& plane : tensor.planes()) write(detail::as_text(plane));
+      pad();
+    }
+  });
+}
+
+void write_tensors(const fs::path& path, const std::vector<NamedTensor>& tensors,
+                   const Metadata& metadata) {
+  std::vector<PlannedTensor> planned;
+  for (const NamedTensor& named : tensors)
+    planned.push_back({named.name, named.tensor.type(), [&named] { return named.tensor; }});
+  stream_tensors(path, planned, metadata);
 }
 
 }  // namespace heddle

@@ -1,0 +1,54 @@
+// The fields of a GGUF header: numbers, strings and metadata values.
+#pragma once
+
+#include <cstring>
+#include <string>
+#include <string_view>
+
+#include "heddle/ir/detail/fail.hpp"
+#include "heddle/tensor/files.hpp"
+
+namespace heddle::detail {
+
+class GgufReader {
+ public:
+  explicit GgufReader(std::string_view bytes) : rest_(bytes) {}
+
+  size_t left() const { return rest_.size(); }
+  std::string_view take(uint64_t size) {
+    if (size > rest_.size()) reject("it is truncated within its header");
+    const std::string_view taken = rest_.substr(0, size);
+    rest_.remove_prefix(size);
+    return taken;
+  }
+  template <class Number>
+  Number number() {
+    Number value;
+    std::memcpy(&value, take(sizeof value).data(), sizeof value);
+    return value;
+  }
+  std::string string() { return std::string(take(number<uint64_t>())); }
+  /// The length of a list. The rest of the file must have `least_bytes` for each of its items.
+  uint64_t count(std::string_view what, size_t least_bytes);
+  /// A type's number, and then a value of that type.
+  MetadataValue value();
+
+ private:
+  std::string_view rest_;
+};
+
+struct GgufWriter {
+  std::string bytes;
+
+  template <class Number>
+  void number(Number value) {
+    bytes.append(reinterpret_cast<const char*>(&value), sizeof value);
+  }
+  void string(std::string_view text) {
+    number<uint64_t>(text.size());
+    bytes += text;
+  }
+  void value(const MetadataValue& value);
+};
+
+}  // namespace heddle::detail
