@@ -109,6 +109,14 @@ void check_output(const std::string& name, const Tensor& output, const TensorTyp
   }
 }
 
+Tensor joined(const OpEntry& op, const TensorType& type, const Named<Tensor>& inputs) {
+  std::vector<Tensor> parts;
+  for (const OperandSpec& input : op.inputs) {
+    if (inputs.contains(input.name)) parts.push_back(inputs.at(input.name));
+  }
+  return Tensor::assemble(type, parts);
+}
+
 }  // namespace
 
 struct CompiledOp::State {
@@ -207,6 +215,10 @@ struct CompiledOp::State {
       if (!call.has(name)) reject("it was compiled without '{}'", name);
       arguments.add(name, call.input(name), tensor);
     }
+    if (op.joins_inputs && outputs.empty()) {
+      outputs.push_back(joined(op, types[0], inputs));
+      return arguments;
+    }
     if (!outputs.empty() && outputs.size() != types.size())
       reject("it has {} outputs, not {}", types.size(), outputs.size());
     for (size_t i = 0; i < types.size(); ++i) {
@@ -238,7 +250,8 @@ CompiledOp::CompiledOp(const Device& device, const OpEntry& op, const OpCall& ca
     : state_(std::make_shared<State>(device, op, call, schedule)) {
   const std::vector<Dim> dims = named_dims(call);
   Named<int64_t> sizes;
-  if (std::ranges::all_of(dims, [](const Dim& dim) { return dim.bound < kMaxDim; }))
+  if (!op.joins_inputs &&
+      std::ranges::all_of(dims, [](const Dim& dim) { return dim.bound < kMaxDim; }))
     state_->prepare(dims, sizes);
 }
 
@@ -246,7 +259,9 @@ const OpCall& CompiledOp::call() const { return state_->call; }
 
 BoundOp CompiledOp::bind(const Named<Tensor>& inputs, std::vector<Tensor> outputs) const {
   State& state = *state_;
+  const bool joins = state.op.joins_inputs && outputs.empty();
   const Arguments arguments = state.gather(inputs, state.output_types(inputs), outputs);
+  if (joins) return {{}, std::move(outputs)};
   const std::scoped_lock lock(state.mutex);
   const State::Variant& variant = state.variant_for(arguments.values, arguments.layouts);
   BoundOp bound{{}, std::move(outputs), variant.schedule};

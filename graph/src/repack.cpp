@@ -26,9 +26,15 @@ Program repack_program(const BuildContext& context) {
       words[i / per_word] = words[i / per_word] | code << (i % per_word * scheme.bits);
     }
     to[0].memory.store(to[0].index(at, block * words.size()), pack(words));
-    to[1].memory.store(to[1].index(at, block), cast(scheme.scale, pieces[0].scale));
+    to[1].memory.store(to[1].index(at, block), cast(scheme.scale_type(), pieces[0].scale));
   });
   return builder.finish();
+}
+
+bool can_be_repacked_to(const Scheme& scheme, uint32_t block) {
+  return scheme.is_signed() && scheme.block == block && scheme.block_rows == 1 &&
+         is_float(scheme.scale_type()) && scheme.store == Scheme::Store::words &&
+         scheme.axis == 0 && block * scheme.bits % 32 == 0;
 }
 
 }  // namespace
@@ -39,9 +45,8 @@ Element repacked(const Element& element, const Target& target) {
   if (name.empty() || target.cpu_class) return element;
   const Element better = parse_element(name);
   const Scheme* scheme = better.format() == nullptr ? nullptr : better.format()->scheme();
-  if (scheme == nullptr || scheme->block != element.format()->block_length() ||
-      scheme->block * scheme->bits % 32 != 0) {
-    detail::reject("{} repacks to {}, which is not a scheme with its blocks, in whole words",
+  if (scheme == nullptr || !can_be_repacked_to(*scheme, element.format()->block_length())) {
+    detail::reject("{} repacks to {}, which is not a scheme with its blocks, in whole words of signed codes and with float scales",
                    to_string(element), name);
   }
   return better;

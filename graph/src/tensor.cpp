@@ -51,6 +51,21 @@ bool is_unblocked(const Plane& plane, size_t axis, size_t rank) {
          (plane.block[from_last] == 1 && plane.elements_per_block == 1);
 }
 
+/// Whether all indices of `axis` have the same place in the plane.
+bool is_shared_along(const Plane& plane, size_t axis, size_t rank) {
+  const size_t from_last = rank - 1 - axis;
+  return plane.single || (axis < rank && from_last < plane.block.size() &&
+                          plane.block[from_last] == Plane::kWhole);
+}
+
+Tensor plane_of(const Tensor& tensor, std::string_view suffix) {
+  const std::vector<Plane> layouts = planes_of(tensor.type().element);
+  const auto found = std::ranges::find(layouts, suffix, &Plane::suffix);
+  if (found == layouts.end()) reject("{} has no plane '{}'", to_string(tensor.type()), suffix);
+  const Tensor::PlaneView& plane = tensor.planes()[found - layouts.begin()];
+  return {{plane.view.type, {plane.view.shape.begin(), plane.view.shape.end()}}, {plane}};
+}
+
 }  // namespace
 
 Tensor::Tensor(TensorType type, std::vector<PlaneView> planes)
@@ -83,6 +98,20 @@ Tensor Tensor::upload(const Device& device, const HostTensor& host) {
   return tensor;
 }
 
+Tensor Tensor::assemble(const TensorType& type, const std::vector<Tensor>& parts) {
+  std::vector<PlaneView> planes;
+  for (const Tensor& part : parts) {
+    if (part.planes_.size() != 1)
+      reject("{} has parts of its own, so it cannot be one", to_string(part.type_));
+    planes.push_back(part.planes_[0]);
+  }
+  return {type, planes};
+}
+
+Tensor Tensor::values() const { return plane_of(*this, planes_of(type_.element)[0].suffix); }
+Tensor Tensor::scales() const { return plane_of(*this, ".scales"); }
+Tensor Tensor::zeros() const { return plane_of(*this, ".zeros"); }
+
 HostTensor Tensor::download(const Device& device) const {
   std::vector<Bytes> planes;
   for (const auto& [buffer, view] : planes_) {
@@ -107,7 +136,7 @@ Tensor Tensor::slice(size_t axis, int64_t start, int64_t stop) const {
   const std::vector<Plane> layouts = planes_of(type_.element);
   std::vector<PlaneView> planes = planes_;
   for (size_t i = 0; i < planes.size(); ++i) {
-    if (layouts[i].single) continue;
+    if (is_shared_along(layouts[i], axis, type_.rank())) continue;
     if (axis < type_.rank() && !is_unblocked(layouts[i], axis, type_.rank()))
       reject("axis {} of {} is packed, so it cannot be sliced", axis, to_string(type_));
     planes[i].view = planes[i].view.slice(axis, start, stop);

@@ -9,7 +9,7 @@ namespace heddle {
 Registry builtin_ops() {
   using namespace detail;
   Registry registry;
-  for (const auto make : {int8_pack_op, int8_unpack_op, quantize_op, dequantize_op, matmul_op,
+  for (const auto make : {int8_pack_op, int8_unpack_op, quantize_op, dequantize_op, assemble_op, matmul_op,
                           linear_op, softmax_op, attention_op, flash_attention_op}) {
     registry.add(make());
   }

@@ -13,6 +13,7 @@ OpEntry int8_pack_op();
 OpEntry int8_unpack_op();
 OpEntry quantize_op();
 OpEntry dequantize_op();
+OpEntry assemble_op();
 OpEntry matmul_op();
 OpEntry linear_op();
 OpEntry softmax_op();

@@ -104,6 +104,10 @@ void validate(const TensorType& type) {
   const Format* format = type.element.format();
   if (format == nullptr) return;
   if (type.rank() == 0) reject("{} needs at least one axis", to_string(type));
+  if (const Scheme* scheme = format->scheme(); scheme != nullptr && scheme->axis >= type.rank()) {
+    reject("{} is packed along axis {} from the innermost, and its axes are 0 to {}",
+           to_string(type), scheme->axis, type.rank() - 1);
+  }
   if (!type.dim(-1).is_named() && type.dim(-1).size % format->block_length() != 0) {
     reject(
         "{} needs a last axis that is a multiple of {}. A scheme such as q4s/b32 or q8s/row takes "

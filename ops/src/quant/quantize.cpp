@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <array>
 #include <cfloat>
 
@@ -23,6 +24,25 @@ std::string awkward_shape(std::string_view format) {
   return format.ends_with("_0") ? "[3,5,96]" : "[3,5,77]";
 }
 
+void check_given(const OpCall& call, const TensorType& output, const std::string& operand,
+                 Scalar type) {
+  if (!call.has(operand)) return;
+  const Format& format = *output.element.format();
+  if (format.scheme() == nullptr)
+    reject("'{}' cannot be given for {}, which computes its own", operand, format.name());
+  const std::vector<Plane> planes = format.planes();
+  const auto plane = std::ranges::find(planes, "." + operand, &Plane::suffix);
+  if (plane == planes.end())
+    reject("'{}' cannot be given for {}, which has none", operand, format.name());
+  const TensorType& given = call.input(operand);
+  require(given.element == type && given.rank() == (plane->single ? 1 : output.rank()), call,
+          operand, fmt::format("{}, in the shape of the format's scales", type));
+  if (output.has_names() || given.has_names()) return;
+  const std::vector<int64_t> sizes = contiguous_planes(output)[1].shape;
+  const TensorType wanted{type, {sizes.begin(), sizes.end()}};
+  require(given == wanted, call, operand, to_string(wanted));
+}
+
 std::vector<TensorType> infer_quantize(const OpCall& call) {
   require_floats(call, "x");
   const TensorType output{parse_element(call.attributes.text("format"), call.formats),
@@ -32,31 +52,25 @@ std::vector<TensorType> infer_quantize(const OpCall& call) {
     reject("format is {}, and must be a quantised format such as q4_0 or q8s/row",
            to_string(output.element));
   validate(output);
-  if (!call.has("scales")) return {output};
-
-  if (format->scheme() == nullptr)
-    reject("'scales' cannot be given for {}, which computes its own", format->name());
-  const TensorType& scales = call.input("scales");
-  require(
-      scales.element == f32 && scales.rank() == (format->planes()[1].single ? 1 : output.rank()),
-      call, "scales", "f32, in the shape of the format's scales");
-  if (!output.has_names() && !scales.has_names()) {
-    const std::vector<int64_t> sizes = contiguous_planes(output)[1].shape;
-    const Shape shape(sizes.begin(), sizes.end());
-    require(scales.shape == shape, call, "scales", "f32" + to_string(shape));
-  }
+  check_given(call, output, "scales", f32);
+  check_given(call, output, "zeros", u8);
   return {output};
 }
 
+template <class Number>
+std::vector<Number> values_of(const Named<HostTensor>& inputs, std::string_view operand) {
+  const auto found = inputs.find(operand);
+  if (found == inputs.end()) return {};
+  const std::vector<double> values = found->second.values();
+  return {values.begin(), values.end()};
+}
+
 std::vector<Expected> quantize_on_host(const OpCall& call, const Named<HostTensor>& inputs) {
-  const auto floats = [&](const char* operand) {
-    const std::vector<double> values =
-        call.has(operand) ? inputs.at(operand).values() : std::vector<double>();
-    return std::vector<float>(values.begin(), values.end());
-  };
   const TensorType& type = call.outputs[0];
-  return {
-      {{}, HostTensor(type, type.element.format()->encode(type, floats("x"), {floats("scales")}))}};
+  const std::vector<Bytes> planes = type.element.format()->encode(
+      type, values_of<float>(inputs, "x"),
+      {values_of<float>(inputs, "scales"), values_of<uint8_t>(inputs, "zeros")});
+  return {{{}, HostTensor(type, planes)}};
 }
 
 /// Each row of 32 is a block with something that a quantiser can get wrong.
@@ -175,7 +189,8 @@ OpEntry quantize_op() {
       .summary = "Quantises, to the same bytes on every device",
       .inputs = {{"x", "floats"},
                  {"scales", "f32, in the shape of a scheme's scales; if absent they are computed",
-                  true}},
+                  true},
+                 {"zeros", "u8, in the same shape, for an affine scheme; if absent they are computed", true}},
       .attributes = {{"format", "such as q4_0 or q8s/row"}},
       .infer = infer_quantize,
       .build = build_quantize,

@@ -1,169 +1,212 @@
-// The symmetric integer schemes: two's complement codes packed into words, and a plane of scales.
+// A scheme's name, its planes and its limits.
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <cfloat>
-#include <cmath>
 
 #include "formats/builtin.hpp"
+#include "formats/scheme_format.hpp"
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/ir/detail/strings.hpp"
 
-namespace heddle::detail {
+namespace heddle {
+
+int32_t Scheme::highest_code() const {
+  if (is_float()) return detail::SmallFloat::of(value).largest;
+  return (1 << (is_affine() ? bits : bits - 1)) - 1;
+}
+
+int32_t Scheme::lowest_code() const {
+  return is_affine() ? 0 : -highest_code() - (value == Value::full ? 1 : 0);
+}
+
+Scalar Scheme::scale_type() const { return std::array{f32, f16, bf16, u8, u8}.at(size_t(scale)); }
+
+namespace detail {
 namespace {
 
+using Value = Scheme::Value;
 using Level = Scheme::Level;
+using Scale = Scheme::Scale;
+using Store = Scheme::Store;
 
-constexpr std::array<std::string_view, 6> kValueNames = {"q8f", "q8s", "q4f", "q4s", "q2f", "q2s"};
-
-class SchemeFormat final : public Format {
- public:
-  explicit SchemeFormat(const Scheme& scheme) : scheme_(scheme), per_word_(32 / scheme.bits) {}
-
-  std::string name() const override {
-    const std::string level = scheme_.level == Level::tensor ? ""
-                              : scheme_.level == Level::row  ? "/row"
-                                                             : fmt::format("/b{}", scheme_.block);
-    return fmt::format("q{}{}{}{}", scheme_.bits, scheme_.full_range ? 'f' : 's', level,
-                       scheme_.scale == f32 ? "" : "/" + to_string(scheme_.scale));
-  }
-
-  std::vector<Plane> planes() const override {
-    return {{"", u32, {per_word_}},
-            {".scales", scheme_.scale, {scheme_.block}, 1, scheme_.level == Level::tensor}};
-  }
-
-  uint32_t longest_run() const override {
-    return 1U << std::min(std::countr_zero(scheme_.block), 8);
-  }
-  const Scheme* scheme() const override { return &scheme_; }
-
-  Codes load(std::span<const PlaneMemory> planes, const Coords& coords,
-             uint32_t count) const override {
-    const Expr column = coords.back();
-    const Expr words = planes[0].memory.load(planes[0].index(coords, column / per_word_),
-                                             std::max(count / per_word_, 1U));
-    const Expr first_bit = count < per_word_ ? column % per_word_ * scheme_.bits : column * 0;
-    Codes run;
-    for (uint32_t i = 0; i < count; ++i) {
-      run.codes.push_back(signed_field(words[i / per_word_],
-                                       first_bit + i % per_word_ * scheme_.bits, scheme_.bits));
-    }
-    const Expr group = scheme_.level == Level::block ? column / scheme_.block : 0;
-    run.scale = cast(f32, planes[1].memory.load(
-                              scheme_.level == Level::tensor ? 0 : planes[1].index(coords, group)));
-    return run;
-  }
-
-  std::vector<float> decode(const HostTensor& tensor) const override {
-    const auto cols = size_t(tensor.type().dim(-1).size);
-    std::vector<float> values(tensor.type().count());
-    for (size_t i = 0; i < values.size(); ++i) {
-      const auto word = uint32_t(tensor.planes()[0].at(u32, word_of(i, cols)));
-      auto code = int32_t(word >> (i % cols % per_word_ * scheme_.bits) & mask());
-      if (code > scheme_.highest_code()) code -= 1 << scheme_.bits;
-      values[i] = float(code) * float(tensor.planes()[1].at(scheme_.scale, group_of(i, cols)));
-    }
-    return values;
-  }
-
-  std::vector<Bytes> encode(const TensorType& type, std::span<const float> values,
-                            const GivenParts& given) const override {
-    const std::vector<View> views = contiguous_planes(type);
-    const auto cols = size_t(type.dim(-1).size);
-    std::vector<float> scales(given.scales.begin(), given.scales.end());
-    if (scales.empty()) scales = compute_scales(values, cols, views[1].count());
-    if (int64_t(scales.size()) != views[1].count())
-      reject("{} has {} scales, not {}", to_string(type), views[1].count(), scales.size());
-    std::vector<std::byte> scale_bytes;
-    for (float& scale : scales) {
-      scale = as_stored(scale);
-      append_bits(scale_bytes, to_bits(scheme_.scale, scale), size_of(scheme_.scale));
-    }
-
-    std::vector<uint32_t> words(views[0].count());
-    for (size_t i = 0; i < values.size(); ++i) {
-      const float ratio = std::nearbyint(values[i] / scales[group_of(i, cols)]);
-      const int32_t code =
-          std::isnan(ratio)
-              ? 0
-              : int32_t(std::clamp<double>(ratio, scheme_.lowest_code(), scheme_.highest_code()));
-      words[word_of(i, cols)] |= (uint32_t(code) & mask()) << (i % cols % per_word_ * scheme_.bits);
-    }
-    std::vector<std::byte> code_bytes;
-    for (const uint32_t word : words) append_bits(code_bytes, word, 4);
-    return {std::move(code_bytes), std::move(scale_bytes)};
-  }
-
- private:
-  uint32_t mask() const { return (1U << scheme_.bits) - 1; }
-
-  static size_t unit_of(size_t index, size_t cols, size_t length) {
-    return index / cols * ((cols + length - 1) / length) + index % cols / length;
-  }
-  size_t word_of(size_t index, size_t cols) const { return unit_of(index, cols, per_word_); }
-  size_t group_of(size_t index, size_t cols) const {
-    return scheme_.level == Level::tensor
-               ? 0
-               : unit_of(index, cols, scheme_.level == Level::row ? cols : scheme_.block);
-  }
-
-  std::vector<float> compute_scales(std::span<const float> values, size_t cols,
-                                    size_t groups) const {
-    std::vector<float> scales(groups);
-    for (size_t i = 0; i < values.size(); ++i) {
-      float& amax = scales[group_of(i, cols)];
-      if (std::isfinite(values[i])) amax = std::max(amax, std::abs(values[i]));
-    }
-    const float divisor = float(scheme_.highest_code() - scheme_.lowest_code()) / 2;
-    for (float& scale : scales) scale = scale == 0 ? 0 : std::max(scale / divisor, FLT_MIN);
-    return scales;
-  }
-
-  float as_stored(float scale) const {
-    if (scale == 0 || std::isnan(scale)) return 0;
-    const float size = scheme_.scale == f16 ? std::clamp(std::abs(scale), 0x1p-24F, 65504.0F)
-                                            : std::clamp(std::abs(scale), FLT_MIN, FLT_MAX);
-    return float(from_bits(scheme_.scale, to_bits(scheme_.scale, std::copysign(size, scale))));
-  }
-
-  Scheme scheme_;
-  uint32_t per_word_;
+struct ValueName {
+  std::string_view name;
+  Value value;
+  uint32_t bits;
 };
 
+constexpr std::array<ValueName, 12> kValues = {{{"q8f", Value::full, 8},
+                                                {"q8s", Value::symmetric, 8},
+                                                {"q8a", Value::affine, 8},
+                                                {"q4f", Value::full, 4},
+                                                {"q4s", Value::symmetric, 4},
+                                                {"q4a", Value::affine, 4},
+                                                {"q2f", Value::full, 2},
+                                                {"q2s", Value::symmetric, 2},
+                                                {"q2a", Value::affine, 2},
+                                                {"e4m3", Value::e4m3, 8},
+                                                {"e5m2", Value::e5m2, 8},
+                                                {"e2m1", Value::e2m1, 4}}};
+// These follow the order of their enums.
+constexpr std::array<std::string_view, 5> kLevels = {"tensor", "row", "col", "b", "none"};
+constexpr std::array<std::string_view, 5> kScales = {"f32", "f16", "bf16", "ue8m0", "ue4m3"};
+constexpr std::array<std::string_view, 3> kStores = {"u32", "native", "packed"};
+
+template <class Enum>
+std::optional<Enum> find_name(std::span<const std::string_view> names, std::string_view name) {
+  const auto found = std::ranges::find(names, name);
+  return found == names.end() ? std::nullopt : std::optional(Enum(found - names.begin()));
+}
+
+std::optional<uint32_t> parse_number(std::string_view text, int64_t least, int64_t most) {
+  const std::optional<int64_t> number = parse_integer(text);
+  if (!number || *number < least || *number > most) return std::nullopt;
+  return uint32_t(*number);
+}
+
 bool parse_level(std::string_view part, Scheme& scheme) {
-  const std::optional<int64_t> block =
-      part.starts_with('b') ? parse_integer(part.substr(1)) : std::nullopt;
-  if (block && *block > 0 && *block <= kMaxDim) {
-    scheme.level = Level::block;
-    scheme.block = uint32_t(*block);
-    return true;
+  if (!part.starts_with('b')) {
+    const std::optional<Level> level = find_name<Level>(kLevels, part);
+    scheme.level = level.value_or(scheme.level);
+    return level.has_value();
   }
-  if (part == "row") scheme.level = Level::row;
-  return part == "row" || part == "tensor";
+  const size_t cross = part.find('x');
+  const bool has_rows = cross != part.npos;
+  const auto rows = parse_number(has_rows ? part.substr(1, cross - 1) : "1", 1, kMaxDim);
+  const auto cols = parse_number(part.substr(has_rows ? cross + 1 : 1), 1, kMaxDim);
+  if (!rows || !cols) return false;
+  scheme.level = Level::block;
+  scheme.block_rows = *rows;
+  scheme.block = *cols;
+  return true;
+}
+
+bool parse_scale(std::string_view part, Scheme& scheme) {
+  const std::optional<Scale> scale = find_name<Scale>(kScales, part);
+  scheme.scale = scale.value_or(scheme.scale);
+  return scale.has_value();
+}
+
+bool parse_store(std::string_view part, Scheme& scheme) {
+  const size_t colon = part.find(':');
+  const std::optional<Store> store = find_name<Store>(kStores, part.substr(0, colon));
+  if (!store || (store == Store::native) != (colon == part.npos)) return false;
+  const auto axis = parse_number(colon == part.npos ? "0" : part.substr(colon + 1), 0, kMaxRank - 1);
+  if (!axis) return false;
+  scheme.store = *store;
+  scheme.axis = *axis;
+  return true;
+}
+
+std::string_view stores_that_fit(const Scheme& scheme) {
+  if (scheme.value == Value::e2m1) return "u32:A or packed:A";
+  return scheme.bits == 8 ? "u32:A or native" : "u32:A";
+}
+
+void check_pairings(const Scheme& scheme, std::string_view value, std::string_view text) {
+  if (scheme.store == Store::native && scheme.bits != 8) {
+    reject("'native' does not fit in '{}': it is for 8-bit values, and {} is stored as {}", text,
+           value, stores_that_fit(scheme));
+  }
+  if (scheme.store == Store::packed && scheme.value != Value::e2m1) {
+    reject("'packed:{}' does not fit in '{}': it is for e2m1, and {} is stored as {}", scheme.axis,
+           text, value, stores_that_fit(scheme));
+  }
+  if (scheme.level != Level::none) return;
+  if (scheme.is_affine()) {
+    reject(
+        "'none' does not fit in '{}': {} needs scales and zeros, so its level is tensor, row, col, "
+        "bN or bRxC",
+        text, value);
+  }
+  if (scheme.scale != Scale::float32) {
+    reject(
+        "'{}' does not fit in '{}': the level none has no scales. Leave it out, or take the level "
+        "tensor, row, col, bN or bRxC",
+        kScales.at(size_t(scheme.scale)), text);
+  }
 }
 
 }  // namespace
 
-std::vector<std::string> scheme_value_names() { return {kValueNames.begin(), kValueNames.end()}; }
+SmallFloat SmallFloat::of(Value value) {
+  if (value == Value::e2m1) return {4, 1, 1, 6, 0};
+  return value == Value::e4m3 ? SmallFloat{8, 3, 7, 448, 0x7f} : SmallFloat{8, 2, 15, 57344, 0x7e};
+}
+
+float scale_divisor(const Scheme& scheme) {
+  return float(scheme.highest_code() - scheme.lowest_code()) / (scheme.is_affine() ? 1.0F : 2.0F);
+}
+
+ScaleLimits ScaleLimits::of(Scale scale) {
+  constexpr std::array<ScaleLimits, kScales.size()> kLimits = {{{FLT_MIN, FLT_MAX},
+                                                                {0x1p-24F, 65504},
+                                                                {FLT_MIN, 0x1.fep127F},
+                                                                {FLT_MIN, 0x1p127F},
+                                                                {0x1p-9F, 448}}};
+  return kLimits.at(size_t(scale));
+}
+
+std::string SchemeFormat::name() const {
+  std::string text(std::ranges::find_if(kValues, [&](const ValueName& known) {
+                     return known.value == scheme_.value && known.bits == scheme_.bits;
+                   })->name);
+  if (scheme_.level != Level::tensor) text += fmt::format("/{}", kLevels.at(size_t(scheme_.level)));
+  if (scheme_.block_rows != 1) text += fmt::format("{}x", scheme_.block_rows);
+  if (scheme_.level == Level::block) text += std::to_string(scheme_.block);
+  if (scheme_.scale != Scale::float32)
+    text += fmt::format("/{}", kScales.at(size_t(scheme_.scale)));
+  if (scheme_.store == Store::native) return text + "/native";
+  if (scheme_.store == Store::words && scheme_.axis == 0) return text;
+  return fmt::format("{}/{}:{}", text, kStores.at(size_t(scheme_.store)), scheme_.axis);
+}
+
+std::vector<Plane> SchemeFormat::planes() const {
+  std::vector<uint32_t> packing(scheme_.axis, 1);
+  packing.push_back(scheme_.codes_per_element());
+  const Scalar byte = scheme_.is_signed() ? i8 : u8;
+  std::vector<Plane> all = {
+      {.type = scheme_.store == Store::words ? u32 : byte, .block = std::move(packing)}};
+  if (scheme_.level == Level::none) return all;
+
+  Plane groups{.suffix = ".scales",
+               .type = scheme_.scale_type(),
+               .block = {scheme_.level == Level::block ? scheme_.block : Plane::kWhole},
+               .single = scheme_.level == Level::tensor};
+  if (scheme_.level == Level::col) groups.block = {1, Plane::kWhole};
+  if (scheme_.block_rows != 1) groups.block.push_back(scheme_.block_rows);
+  all.push_back(groups);
+  groups.suffix = ".zeros";
+  groups.type = u8;
+  if (scheme_.is_affine()) all.push_back(groups);
+  return all;
+}
+
+std::vector<std::string> scheme_value_names() {
+  std::vector<std::string> names;
+  for (const ValueName& known : kValues) names.emplace_back(known.name);
+  return names;
+}
 
 std::shared_ptr<const Format> parse_scheme(std::string_view text) {
   const std::vector<std::string_view> parts = split(text, '/');
-  if (std::ranges::count(kValueNames, parts[0]) == 0) return nullptr;
-  Scheme scheme{.bits = uint32_t(parts[0][1] - '0'), .full_range = parts[0][2] == 'f'};
+  const auto* known = std::ranges::find(kValues, parts[0], &ValueName::name);
+  if (known == kValues.end()) return nullptr;
+  Scheme scheme{.value = known->value, .bits = known->bits};
   auto part = parts.begin() + 1;
-  if (part != parts.end() && parse_level(*part, scheme)) ++part;
-  if (part != parts.end() && (*part == "f32" || *part == "f16"))
-    scheme.scale = *part++ == "f16" ? f16 : f32;
-  if (part != parts.end() && *part == "u32:0") ++part;
+  for (const auto parse : {parse_level, parse_scale, parse_store}) {
+    if (part != parts.end() && parse(*part, scheme)) ++part;
+  }
   if (part != parts.end()) {
     reject(
         "'{}' does not fit in '{}'. A scheme is VALUE[/LEVEL][/SCALE][/STORE], with the level "
-        "tensor, row or bN (such as b32), "
-        "the scale f32 or f16, and the store u32:0",
-        *part, text);
+        "tensor, row, col, bN (such as b32), bRxC or none, the scale f32, f16, bf16, ue8m0 or "
+        "ue4m3, and for {} the store {}, where the axis A is 0 for the innermost",
+        *part, text, known->name, stores_that_fit(scheme));
   }
+  check_pairings(scheme, known->name, text);
   return std::make_shared<SchemeFormat>(scheme);
 }
 
-}  // namespace heddle::detail
+}  // namespace detail
+}  // namespace heddle

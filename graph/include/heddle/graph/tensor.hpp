@@ -21,15 +21,22 @@ class Tensor {
   /// Contiguous, with all planes in one allocation.
   static Tensor allocate(const Device& device, const TensorType& type);
   static Tensor upload(const Device& device, const HostTensor& host);
+  /// From a tensor for each plane, with no copy: the values, then any scales and zeros.
+  static Tensor assemble(const TensorType& type, const std::vector<Tensor>& parts);
   /// Follows all earlier submits.
   HostTensor download(const Device& device) const;
 
   const TensorType& type() const { return type_; }
   const std::vector<PlaneView>& planes() const { return planes_; }
 
-  // Views, with no copy. A format's last axis cannot be sliced, and no last axis can move.
+  // Views, with no copy. An axis that a format packs or has in blocks can neither be sliced nor
+  // move, and no last axis can move.
   Tensor slice(size_t axis, int64_t start, int64_t stop) const;
   Tensor permute(const std::vector<size_t>& order) const;
+  // Its planes as plain tensors. The last two fail if it has no such plane.
+  Tensor values() const;
+  Tensor scales() const;
+  Tensor zeros() const;
 
  private:
   TensorType type_;

@@ -152,6 +152,10 @@ struct OpEntry {
   std::function<std::vector<Expected>(const OpCall&, const Named<HostTensor>& inputs)> reference;
   std::function<std::vector<Case>()> cases;
 
+  /// The output's planes are the inputs themselves, in order. `build` copies them, and is used only
+  /// for a caller who brings an output.
+  bool joins_inputs = false;
+
   /// Checks operands and attributes, fills in defaults and infers the outputs.
   OpCall resolve(Named<TensorType> operands, const Attributes& given,
                  const Formats& formats = {}) const;

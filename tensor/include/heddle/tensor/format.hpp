@@ -55,21 +55,39 @@ struct Codes {
 
 /// The parts of a `VALUE/LEVEL/SCALE/STORE` name.
 struct Scheme {
-  enum class Level : uint8_t { tensor, row, block };
+  /// `full`, `symmetric` and `affine` are the integers `qNf`, `qNs` and `qNa`.
+  enum class Value : uint8_t { full, symmetric, affine, e4m3, e5m2, e2m1 };
+  enum class Level : uint8_t { tensor, row, col, block, none };
+  enum class Scale : uint8_t { float32, float16, bfloat16, ue8m0, ue4m3 };
+  /// `words` is `u32:A`.
+  enum class Store : uint8_t { words, native, packed };
 
+  Value value = Value::symmetric;
   uint32_t bits = 8;
-  bool full_range = false;  ///< The most negative code is used too.
   Level level = Level::tensor;
-  uint32_t block = 0;
-  Scalar scale = f32;
+  uint32_t block = 0;       ///< N of `bN`, or C of `bRxC`. Other levels have 0.
+  uint32_t block_rows = 1;  ///< R of `bRxC`.
+  Scale scale = Scale::float32;
+  Store store = Store::words;
+  uint32_t axis = 0;  ///< The one that codes are packed along, counted from the innermost.
 
-  int32_t highest_code() const { return (1 << (bits - 1)) - 1; }
-  int32_t lowest_code() const { return -highest_code() - (full_range ? 1 : 0); }
+  bool is_affine() const { return value == Value::affine; }
+  /// Whether the codes are two's complement integers.
+  bool is_signed() const { return value == Value::full || value == Value::symmetric; }
+  bool is_float() const { return !is_signed() && !is_affine(); }
+  /// The range of a code's finite values.
+  int32_t highest_code() const;
+  int32_t lowest_code() const;
+  /// How many codes one element of the first plane holds.
+  uint32_t codes_per_element() const { return (store == Store::words ? 32 : 8) / bits; }
+  /// The type of the plane of scales: u8 for the bits of `ue8m0` and `ue4m3`.
+  Scalar scale_type() const;
 };
 
 /// What a caller fixes when quantising. What is empty is computed from the values.
 struct GivenParts {
   std::span<const float> scales;
+  std::span<const uint8_t> zeros;
 };
 
 class Format {

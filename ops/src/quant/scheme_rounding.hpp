@@ -1,0 +1,19 @@
+// A scheme's rounding rules in a kernel. Sizes are compared and clamped as integers, and divisions
+// are strict, so every device writes the host's bytes.
+#pragma once
+
+#include "heddle/tensor/detail/scheme.hpp"
+
+namespace heddle::detail {
+
+inline constexpr uint32_t kSignBit = 0x80000000;
+inline constexpr uint32_t kInfinityBits = 0x7f800000;
+
+/// An element of the plane of scales, for a range or an amax, or for a scale that a caller gives.
+Expr computed_scale(const Scheme& scheme, Expr range);
+Expr given_scale(const Scheme& scheme, Expr scale);
+
+/// The bits of an f32 value's code, as a u32. `scale` and the u8 `zero` may be empty.
+Expr code_of(const Scheme& scheme, Expr value, Expr scale, Expr zero);
+
+}  // namespace heddle::detail
