@@ -46,8 +46,10 @@ Element repacked(const Element& element, const Target& target) {
   const Element better = parse_element(name);
   const Scheme* scheme = better.format() == nullptr ? nullptr : better.format()->scheme();
   if (scheme == nullptr || !can_be_repacked_to(*scheme, element.format()->block_length())) {
-    detail::reject("{} repacks to {}, which is not a scheme with its blocks, in whole words of signed codes and with float scales",
-                   to_string(element), name);
+    detail::reject(
+        "{} repacks to {}, which is not a scheme with its blocks, in whole words of signed codes "
+        "and with float scales",
+        to_string(element), name);
   }
   return better;
 }

@@ -54,8 +54,8 @@ bool is_unblocked(const Plane& plane, size_t axis, size_t rank) {
 /// Whether all indices of `axis` have the same place in the plane.
 bool is_shared_along(const Plane& plane, size_t axis, size_t rank) {
   const size_t from_last = rank - 1 - axis;
-  return plane.single || (axis < rank && from_last < plane.block.size() &&
-                          plane.block[from_last] == Plane::kWhole);
+  return plane.single ||
+         (axis < rank && from_last < plane.block.size() && plane.block[from_last] == Plane::kWhole);
 }
 
 Tensor plane_of(const Tensor& tensor, std::string_view suffix) {

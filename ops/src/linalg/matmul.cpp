@@ -149,6 +149,8 @@ std::vector<Case> cases() {
        transposed},
       {"q4_0 along N", {{"a", "f32[3,19]"}, {"b", "q4_0[19,96]"}}},
       {"a scheme along N", {{"a", "f32[12,19]"}, {"b", "q4s/b16/f16[19,50]"}}},
+      {"a scheme packed along K", {{"a", "f16[9,43]"}, {"b", "q4a/b16x1/f16/u32:1[43,24]"}}},
+      {"e2m1 along K", {{"a", "f32[3,80]"}, {"b", "e2m1/b16/ue4m3/packed:0[11,80]"}}, transposed},
       {"both quantised", {{"a", "q8s/row[10,64]"}, {"b", "q8_0[9,64]"}}, transposed},
       {"infinities stay in their column",
        {{"a", "f32[2,5]", data::uniform(1, 2)},

@@ -139,6 +139,8 @@ std::vector<Case> cases() {
        {{"m", 10}}},
       {"f16 by two bits", {{"x", "f16[3,128]"}, {"w", "q2f/b16/f16[17,128]"}}},
       {"bf16 by a scheme", {{"x", "bf16[9,136]"}, {"w", "q8s/row[18,136]"}}},
+      {"f16 by affine codes", {{"x", "f16[9,136]"}, {"w", "q4a/b32/f16[18,136]"}}},
+      {"fp8 in tiles of scales", {{"x", "bf16[2,75]"}, {"w", "e4m3/b16x32/native[21,75]"}}},
       {"an empty sum", {{"x", "f32[2,0]"}, {"w", "q8s/row[3,0]"}, {"bias", "f32[3]"}}},
   };
   // With one term in each sum the bound is tight, and the inputs run from tiny to saturating.

@@ -46,6 +46,7 @@ Dim longest_axis(const OpCall& call, const std::vector<Plane>& planes, size_t fr
     if (plane.single || block == Plane::kWhole) continue;
     const Dim& dim = call.input(kParts.at(part)).dim(-1 - int(from_last));
     const int64_t elements = from_last == 0 ? plane.elements_per_block : 1;
+    if (dim.is_named() && block == elements) return dim;
     if (dim.is_named())
       return Dim::named(dim.name + "_unpacked", std::min(dim.bound / elements * block, kMaxDim));
     // Scales that are too few for any length are reported as such, against the codes.
@@ -79,8 +80,9 @@ std::vector<TensorType> infer(const OpCall& call) {
   const Element element = parse_element(call.attributes.text("format"), call.formats);
   const Format* format = element.format();
   if (format == nullptr || format->planes().size() > kParts.size())
-    reject("format is {}, and must be a quantised format of codes, scales and zeros, such as q4a/b32",
-           to_string(element));
+    reject(
+        "format is {}, and must be a quantised format of codes, scales and zeros, such as q4a/b32",
+        to_string(element));
   for (size_t part = 0; part < kParts.size(); ++part) check_part(call, *format, part);
   const TensorType output{element, unpacked_shape(call, *format)};
   validate(output);

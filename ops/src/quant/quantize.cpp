@@ -4,6 +4,7 @@
 
 #include "builtin.hpp"
 #include "quant/quantize_kernels.hpp"
+#include "quant/scheme_cases.hpp"
 
 namespace heddle::detail {
 namespace {
@@ -132,11 +133,13 @@ std::vector<Case> quantize_cases() {
     cases.push_back({std::string(format),
                      {{"x", "f32" + awkward_shape(format)}},
                      {{"format", std::string(format)}}});
-  for (const std::string format : {"q4_0", "q8_0", "q8s/row", "q4f/b32/f16", "q2s/row"}) {
+  for (const std::string format : {"q4_0", "q8_0", "q8s/row", "q4f/b32/f16", "q2s/row",
+                                   "q4a/row/bf16", "e4m3/row/ue8m0/native"}) {
     cases.push_back({"extremes to " + format,
                      {{"x", "f32[8,32]", data::by_index(hard_input)}},
                      {{"format", format}}});
   }
+  add_scheme_quantize_cases(cases);
   return cases;
 }
 
@@ -177,6 +180,7 @@ std::vector<Case> dequantize_cases() {
   };
   for (const std::string_view format : kFormats)
     cases.push_back({std::string(format), {{"x", std::string(format) + awkward_shape(format)}}});
+  add_scheme_dequantize_cases(cases);
   return cases;
 }
 
@@ -190,7 +194,9 @@ OpEntry quantize_op() {
       .inputs = {{"x", "floats"},
                  {"scales", "f32, in the shape of a scheme's scales; if absent they are computed",
                   true},
-                 {"zeros", "u8, in the same shape, for an affine scheme; if absent they are computed", true}},
+                 {"zeros",
+                  "u8, in the same shape, for an affine scheme; if absent they are computed",
+                  true}},
       .attributes = {{"format", "such as q4_0 or q8s/row"}},
       .infer = infer_quantize,
       .build = build_quantize,

@@ -89,7 +89,8 @@ class SchemeKernels {
 
   std::vector<Program> all() const {
     if (scheme_.level == Level::none) return {codes()};
-    if (scheme_.level == Level::tensor && needs_reach()) return {piece_reaches(), groups(), codes()};
+    if (scheme_.level == Level::tensor && needs_reach())
+      return {piece_reaches(), groups(), codes()};
     return {groups(), codes()};
   }
 
@@ -211,7 +212,8 @@ class SchemeKernels {
         const std::vector<Expr> found = run_codes(x, planes, at, run * across);
         for (uint32_t i = 0; i < found.size(); ++i) {
           const Expr code = down == 0 ? found[i] : select(inside, found[i], 0);
-          elements[i / across] = elements[i / across] | code << ((down + i % across) * scheme_.bits);
+          elements[i / across] = elements[i / across] | code
+                                                            << ((down + i % across) * scheme_.bits);
         }
       }
       planes[0].memory.store(planes[0].index(place, place.back()), cast(type, pack(elements)));

@@ -27,7 +27,8 @@ Expr stored_scale(const Scheme& scheme, Expr scale, Expr is_zero) {
                           std::bit_cast<uint32_t>(limits.largest));
   if (scheme.scale == Scale::ue8m0) return cast(u8, select(is_zero, 1, (size + 0x7fffff) >> 23));
   if (scheme.scale == Scale::ue4m3)
-    return cast(u8, select(is_zero, 0, float_code(SmallFloat::of(Scheme::Value::e4m3), size, true)));
+    return cast(u8,
+                select(is_zero, 0, float_code(SmallFloat::of(Scheme::Value::e4m3), size, true)));
   return cast(scheme.scale_type(),
               bitcast(f32, select(is_zero, 0, size | (bitcast(u32, scale) & kSignBit))));
 }
@@ -47,8 +48,8 @@ Expr code_of(const Scheme& scheme, Expr value, Expr scale, Expr zero) {
   if (!scheme.is_float()) {
     // Clamping before the zero is added keeps a saturated integer from wrapping.
     const Expr shift = zero.empty() ? value.builder().constant(i32, 0) : cast(i32, zero);
-    const Expr code = clamp(cast(i32, round(ratio)), scheme.lowest_code() - shift,
-                            scheme.highest_code() - shift);
+    const Expr code =
+        clamp(cast(i32, round(ratio)), scheme.lowest_code() - shift, scheme.highest_code() - shift);
     return bitcast(u32, code + shift) & ((1U << scheme.bits) - 1);
   }
   const SmallFloat type = SmallFloat::of(scheme.value);

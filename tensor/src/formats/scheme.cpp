@@ -91,7 +91,8 @@ bool parse_store(std::string_view part, Scheme& scheme) {
   const size_t colon = part.find(':');
   const std::optional<Store> store = find_name<Store>(kStores, part.substr(0, colon));
   if (!store || (store == Store::native) != (colon == part.npos)) return false;
-  const auto axis = parse_number(colon == part.npos ? "0" : part.substr(colon + 1), 0, kMaxRank - 1);
+  const auto axis =
+      parse_number(colon == part.npos ? "0" : part.substr(colon + 1), 0, kMaxRank - 1);
   if (!axis) return false;
   scheme.store = *store;
   scheme.axis = *axis;

@@ -156,10 +156,10 @@ std::vector<Bytes> encode_groups(const Scheme& scheme, const TensorType& type,
   std::vector<std::byte> zeros;
   for (size_t i = 0; i < count; ++i) {
     const float range = scheme.is_affine() ? above[i] + below[i] : std::max(above[i], below[i]);
-    const uint32_t bits =
-        given.scales.empty()
-            ? scale_bits(scheme, range / scale_divisor(scheme), range == 0)
-            : scale_bits(scheme, given.scales[i], given.scales[i] == 0 || std::isnan(given.scales[i]));
+    const uint32_t bits = given.scales.empty()
+                              ? scale_bits(scheme, range / scale_divisor(scheme), range == 0)
+                              : scale_bits(scheme, given.scales[i],
+                                           given.scales[i] == 0 || std::isnan(given.scales[i]));
     append_bits(scales, bits, size_of(scheme.scale_type()));
     if (!scheme.is_affine()) continue;
     zeros.push_back(std::byte(given.zeros.empty() ? code_of(below[i], scale_value(scheme, bits), 0)

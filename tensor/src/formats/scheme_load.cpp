@@ -100,7 +100,8 @@ Codes SchemeFormat::load(std::span<const PlaneMemory> memory, const Coords& coor
 
   const uint32_t groups = scales_each_column(scheme_) ? count : 1;
   const auto load_groups = [&](size_t plane) {
-    return unpack(memory[plane].memory.load(index_in(memory[plane], layouts[plane], coords), groups));
+    return unpack(
+        memory[plane].memory.load(index_in(memory[plane], layouts[plane], coords), groups));
   };
   if (scheme_.is_affine()) {
     // The difference is exact, as code · scale − zero · scale would not be.

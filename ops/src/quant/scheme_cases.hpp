@@ -1,0 +1,10 @@
+#pragma once
+
+#include "heddle/registry/op.hpp"
+
+namespace heddle::detail {
+
+void add_scheme_quantize_cases(std::vector<Case>& cases);
+void add_scheme_dequantize_cases(std::vector<Case>& cases);
+
+}  // namespace heddle::detail
