@@ -31,6 +31,7 @@ struct Subject {
     TensorType type;
     CaseData data;
     std::optional<Element> convert_to;
+    std::string note;  ///< What reading it from its file changes or assumes.
   };
 
   /// A convolution's weights are quantised as [O, all the rest], with their size as an attribute.
@@ -38,6 +39,7 @@ struct Subject {
   static void flatten_kernel(Input& weights, Attributes& attributes);
   void take_golden_case(Attributes& attributes);
   void take_input(std::string_view argument);
+  void take_conversion(std::string_view argument);
   void take_setting(std::string_view argument, Attributes& attributes);
 
   Formats formats_;
