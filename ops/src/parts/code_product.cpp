@@ -13,10 +13,14 @@ const Scheme* steady_scheme(const TensorType& type, Scheme::Level line) {
                                                                                    : nullptr;
 }
 
-Source codes_of(const Source& source, Scalar type) {
-  return {source.builder(), type, source.shape(), source.longest_run(),
-          [source](const Coords& at, uint32_t count) {
-            return Codes{source.load_codes(at, count)[0].codes};
+/// A run across several scales comes with them applied, so its codes are taken `singly`.
+Source codes_of(const Source& source, Scalar type, bool singly) {
+  return {source.builder(), type, source.shape(), source.longest_run(), [source, singly](Coords at, uint32_t count) {
+            if (!singly) return Codes{source.load_codes(at, count)[0].codes};
+            Codes run;
+            for (uint32_t i = 0; i < count; ++i, at.back() = at.back() + 1)
+              run.codes.push_back(source.load_codes(at, 1)[0].codes[0]);
+            return run;
           }};
 }
 
@@ -31,6 +35,7 @@ CodeProduct::CodeProduct(const TensorType& a, const TensorType& b, bool transpos
   const Scheme* left = steady_scheme(a, Scheme::Level::row);
   const Scheme* right = steady_scheme(b, transpose_b ? Scheme::Level::row : Scheme::Level::col);
   if (left == nullptr || right == nullptr) return;
+  by_column_ = right->level == Scheme::Level::col;
   // So many products of -128 and -128 would pass an i32.
   constexpr int64_t kTooDeep = 1 << 17;
   const bool fits = (a.dim(-1).is_named() ? a.dim(-1).bound : a.dim(-1).size) < kTooDeep;
@@ -53,7 +58,7 @@ MatmulOperands CodeProduct::apply(const MatmulOperands& operands) const {
     if (operands.transpose_b) std::swap(col[col.size() - 2], col.back());
     return scaled(scaled(cast(f32, sum), operands.a, row), operands.b, col);
   };
-  return {codes_of(operands.a, type_), codes_of(operands.b, type_), operands.transpose_b,
+  return {codes_of(operands.a, type_, false), codes_of(operands.b, type_, by_column_), operands.transpose_b,
           operands.y.map(scale)};
 }
 

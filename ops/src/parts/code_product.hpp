@@ -17,6 +17,7 @@ class CodeProduct {
 
  private:
   Scalar type_ = Scalar::none;  ///< One that holds the codes of both.
+  bool by_column_ = false;
 };
 
 }  // namespace heddle::detail

@@ -109,7 +109,7 @@ Codes SchemeFormat::load(std::span<const PlaneMemory> memory, const Coords& coor
     for (uint32_t i = 0; i < count; ++i) run.codes[i] = run.codes[i] - cast(f32, zeros[i % groups]);
   }
   const std::vector<Expr> scales = load_groups(1);
-  if (!scales_each_column(scheme_)) {
+  if (groups == 1) {
     run.scale = widen_scale(scheme_.scale, scales[0]);
     return run;
   }
