@@ -13,7 +13,7 @@ from typing import Any
 
 import ml_dtypes
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 Array = NDArray[Any]
 f32 = np.float32
@@ -62,8 +62,7 @@ class Scheme:
     @property
     def limits(self) -> tuple[float, float]:
         if self.value in FLOATS:
-            largest = float(ml_dtypes.finfo(FLOATS[self.value]).max)
-            return -largest, largest
+            return -largest(FLOATS[self.value]), largest(FLOATS[self.value])
         half = 2 ** (self.bits - 1)
         return {"f": (-half, half - 1), "s": (1 - half, half - 1), "a": (0, 2 * half - 1)}[
             self.value[2]
@@ -82,13 +81,13 @@ class Scheme:
         ):
             yield (*outer, slice(top, top + rows), slice(left, left + cols))
 
-    def stored_scale(self, reach: Any) -> Array:
+    def stored_scale(self, reach: np.float32) -> Array:
         dtype, least = SCALES[self.scale]
         if reach == 0:
             return np.array(least if self.scale == "ue8m0" else 0, dtype)
         low, high = self.limits
         ideal = reach / f32(high if low == 0 else (high - low) / 2)
-        ideal = np.clip(ideal, f32(least), f32(ml_dtypes.finfo(dtype).max))
+        ideal = np.clip(ideal, f32(least), f32(largest(dtype)))
         if not self.scale.startswith("u"):
             return np.array(ideal, f32).astype(dtype)
         return np.array(next(s for s in every_code(dtype, 8) if f32(s) >= ideal), dtype)
@@ -127,7 +126,12 @@ class Scheme:
         return planes[: 1 if self.level == "none" else 3 if low == 0 else 2], decoded
 
 
-def every_code(dtype: Any, bits: int) -> Array:
+def largest(dtype: DTypeLike) -> float:
+    finfo: Any = ml_dtypes.finfo
+    return float(finfo(dtype).max)
+
+
+def every_code(dtype: DTypeLike, bits: int) -> Array:
     return np.arange(2**bits, dtype=np.uint8).view(dtype)
 
 
@@ -164,7 +168,9 @@ def entries() -> Iterator[str]:
     for scale, part in (("ue8m0", slice(1, 256)), ("ue4m3", slice(0, 128))):
         scales = every_code(SCALES[scale][0], 8)[part]
         planes = [np.ones(scales.size, np.int8), scales]
-        yield entry(f"every {scale} scale", f"q8s/b1/{scale}/native", None, planes, f32(scales))
+        yield entry(
+            f"every {scale} scale", f"q8s/b1/{scale}/native", None, planes, scales.astype(f32)
+        )
     # The older generator is the one whose stream NumPy promises to keep.
     random = np.random.RandomState(1)
     for name in MIXED:
