@@ -32,8 +32,9 @@ HostTensor checked_run(const Device& device, const char* id, const Named<HostTen
   }
   const OpCall call = resolve(id, types, attributes);
   HostTensor output = CompiledOp(device, op_named(id), call)(tensors)[0].download(device);
-  INFO(id);
-  CHECK(compare(output, expected_outputs(op_named(id), call, inputs)[0]).first_mismatch == "");
+  const Comparison result = compare(output, expected_outputs(op_named(id), call, inputs)[0]);
+  INFO(id << ": " << result.first_mismatch);
+  CHECK(result.passed());
   return output;
 }
 
