@@ -19,6 +19,7 @@ std::vector<Expr> plane_shape(Builder& builder, const Plane& plane, const Shape&
     size =
         plane.block[i] == Plane::kWhole ? builder.constant(u32, 1) : ceil_div(size, plane.block[i]);
   }
+  if (plane.transposed) std::swap(sizes.back(), sizes[sizes.size() - 2]);
   if (plane.elements_per_block != 1) sizes.back() = sizes.back() * plane.elements_per_block;
   return sizes;
 }
@@ -79,9 +80,9 @@ class MemoryOperands final : public BuildContext {
     if (const auto found = std::ranges::find(declared, name, &BufferDecl::name);
         found != declared.end()) {
       if (found->access != access) found->access = Access::read_write;
-      return {Memory(builder, uint32_t(found - declared.begin())), strides};
+      return {Memory(builder, uint32_t(found - declared.begin())), strides, shape};
     }
-    return {builder.storage(name, access, type, count).aligned(layout.alignment), strides};
+    return {builder.storage(name, access, type, count).aligned(layout.alignment), strides, shape};
   }
 
   const OpEntry& op_;

@@ -47,6 +47,7 @@ void check_plane(const TensorType& type, const View& expected, int64_t alignment
 /// Whether each index of `axis` has its own place in the plane, rather than sharing a block.
 bool is_unblocked(const Plane& plane, size_t axis, size_t rank) {
   const size_t from_last = rank - 1 - axis;
+  if (plane.transposed && from_last < 2) return false;
   return from_last >= plane.block.size() ||
          (plane.block[from_last] == 1 && plane.elements_per_block == 1);
 }

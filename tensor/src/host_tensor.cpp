@@ -68,6 +68,8 @@ HostTensor HostTensor::random(const TensorType& type, uint64_t seed, double low,
     const double unit = double(engine() >> 11) * 0x1p-53;
     value = whole ? low + std::floor(unit * (high - low + 1)) : low + unit * (high - low);
   }
+  if (const Format* format = type.element.format())
+    return {type, format->imitate(type, std::vector<float>(values.begin(), values.end()))};
   return from_values(type, values);
 }
 

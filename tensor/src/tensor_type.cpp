@@ -49,14 +49,16 @@ int64_t TensorType::count() const {
   return product;
 }
 
-Formats::Formats() : named_{detail::q4_0_format(), detail::q8_0_format()} {}
+Formats::Formats() : named_(detail::gguf_formats()) {
+  for (const uint32_t bits : {4, 3}) named_.push_back(detail::mlc_format(bits));
+}
 
 void Formats::add(std::shared_ptr<const Format> format) {
   if (!format) reject("a format cannot be null");
   const std::string name = format->name();
   const bool known =
       std::ranges::any_of(named_, [&](const auto& other) { return other->name() == name; });
-  if (known || parse_scalar(name) || detail::parse_scheme(name))
+  if (known || parse_scalar(name) || detail::parse_scheme(name) || detail::parse_layer_format(name))
     reject("there already is a format or type '{}'", name);
   named_.push_back(std::move(format));
 }
@@ -71,6 +73,8 @@ Element parse_element(std::string_view text, const Formats& formats) {
     if (names.emplace_back(format->name()) == text) return format;
   }
   if (auto scheme = detail::parse_scheme(text)) return scheme;
+  if (auto layer = detail::parse_layer_format(text)) return layer;
+  names.insert(names.end(), {"awq/b128", "gptq4/b128", "gptq8/b128"});
   for (const std::string& value : detail::scheme_value_names()) names.push_back(value);
   reject("there is no type or format '{}'. {}", text, detail::suggest(text, names));
 }
@@ -108,6 +112,8 @@ void validate(const TensorType& type) {
     reject("{} is packed along axis {} from the innermost, and its axes are 0 to {}",
            to_string(type), scheme->axis, type.rank() - 1);
   }
+  if (type.rank() == 1 && std::ranges::any_of(format->planes(), &Plane::transposed))
+    reject("{} needs at least two axes", to_string(type));
   if (!type.dim(-1).is_named() && type.dim(-1).size % format->block_length() != 0) {
     reject(
         "{} needs a last axis that is a multiple of {}. A scheme such as q4s/b32 or q8s/row takes "

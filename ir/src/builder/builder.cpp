@@ -175,6 +175,11 @@ Memory Builder::table(std::string_view name, Scalar type, std::span<const double
   std::vector<uint32_t> bits;
   for (const double value : values)
     bits.push_back(literal_bits(Draft::of(*this).program, type, value));
+  const std::vector<BufferDecl>& declared = Draft::of(*this).program.buffers;
+  for (uint32_t i = 0; i < declared.size(); ++i) {
+    if (declared[i].space == Space::table && declared[i].type == type && declared[i].values == bits)
+      return {*this, i};
+  }
   return declare_array(*this, name, Space::table, type, uint32_t(values.size()), std::move(bits));
 }
 

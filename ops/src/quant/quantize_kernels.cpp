@@ -1,5 +1,8 @@
 #include "quant/quantize_kernels.hpp"
 
+#include <algorithm>
+#include <numeric>
+
 namespace heddle::detail {
 namespace {
 
@@ -7,13 +10,23 @@ Program quantize_blocks(const BuildContext& context, const Format& format) {
   Builder builder("quant.quantize");
   const Source x = context.source(builder, "x");
   const std::vector<PlaneMemory> planes = context.planes(builder, "y", Access::write);
-  const uint32_t length = format.block_length();
+  const std::vector<uint32_t> stored = format.planes()[0].block;
+  const uint32_t length = std::max(format.block_length(), stored.empty() ? 1 : stored[0]);
+  const bool padded = length != format.block_length();
+  const uint32_t run = std::gcd(length, 256U);
   Extents blocks = x.shape();
-  blocks.back() = {blocks.back().value / length};
+  blocks.back() = {ceil_div(blocks.back().value, length)};
   builder.for_each(product(builder, blocks).value, [&](Expr index) {
     Coords coords = unflatten(index, blocks);
-    coords.back() = coords.back() * length;
-    format.store_block(planes, coords, unpack(cast(f32, pack(x.load(coords, length)))));
+    const Expr first = coords.back() * length;
+    std::vector<Expr> values;
+    for (uint32_t done = 0; done < length; done += run) {
+      coords.back() = first + done;
+      for (const Expr& value : padded ? x.load_padded(coords, run) : x.load(coords, run))
+        values.push_back(cast(f32, value));
+    }
+    coords.back() = first;
+    format.store_padded_block(planes, coords, values, min(x.extent(-1).value - first, length));
   });
   return builder.finish();
 }

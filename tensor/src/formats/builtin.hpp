@@ -12,8 +12,10 @@ namespace heddle::detail {
 std::shared_ptr<const Format> parse_scheme(std::string_view text);
 std::vector<std::string> scheme_value_names();
 
-std::shared_ptr<const Format> q4_0_format();
-std::shared_ptr<const Format> q8_0_format();
+std::vector<std::shared_ptr<const Format>> gguf_formats();
+std::shared_ptr<const Format> mlc_format(uint32_t bits);
+/// Null if the text does not start with `awq`, `gptq4` or `gptq8`. Fails if the rest is wrong.
+std::shared_ptr<const Format> parse_layer_format(std::string_view text);
 
 /// Appends the low bytes of `bits`, least significant first.
 inline void append_bits(std::vector<std::byte>& bytes, uint32_t bits, uint32_t size) {

@@ -21,6 +21,7 @@ std::vector<View> contiguous_planes(const TensorType& type) {
       int64_t& size = shape[shape.size() - 1 - i];
       size = plane.block[i] == Plane::kWhole ? 1 : (size + plane.block[i] - 1) / plane.block[i];
     }
+    if (plane.transposed) std::swap(shape.back(), shape[shape.size() - 2]);
     if (!shape.empty()) shape.back() *= plane.elements_per_block;
     views.push_back(View::contiguous(plane.type, plane.single ? std::vector<int64_t>{1} : shape));
   }
@@ -40,6 +41,15 @@ std::vector<Bytes> Format::encode(const TensorType&, std::span<const float>,
 
 void Format::store_block(std::span<const PlaneMemory>, const Coords&, std::span<const Expr>) const {
   detail::reject("{} cannot be quantised on a device", name());
+}
+
+void Format::store_padded_block(std::span<const PlaneMemory> planes, const Coords& coords,
+                                std::span<const Expr> values, Expr) const {
+  store_block(planes, coords, values);
+}
+
+std::vector<Bytes> Format::imitate(const TensorType& type, std::span<const float> values) const {
+  return encode(type, values, {});
 }
 
 }  // namespace heddle

@@ -25,6 +25,8 @@ struct Plane {
   uint32_t elements_per_block = 1;  ///< They lie along the last axis.
   bool single = false;              ///< One element for the whole tensor: its shape is [1].
   uint32_t alignment = 1;           ///< Each row starts at a multiple of this many elements.
+  /// It lies with its last two axes swapped. `block` still goes by the tensor's own axes.
+  bool transposed = false;
 };
 
 /// A plain element has one plane.
@@ -39,6 +41,7 @@ using Coords = std::vector<Expr>;
 struct PlaneMemory {
   Memory memory;
   std::vector<Expr> strides;
+  std::vector<Expr> shape = {};  ///< Of an operand's plane, for bounding an index that is data.
 
   /// The element at `column` of the plane's row for `coords`, whose last entry is ignored. On
   /// an axis that the plane has in blocks, give the block's index.
@@ -117,6 +120,12 @@ class Format {
   /// Quantises and stores the `block_length()` values at `coords`. By default it fails.
   virtual void store_block(std::span<const PlaneMemory> planes, const Coords& coords,
                            std::span<const Expr> values) const;
+  /// For a format that pads its rows to whole blocks of its first plane. Only the first `count` of
+  /// the block's `values` lie in the tensor, and the rest are zeros. By default, `store_block`.
+  virtual void store_padded_block(std::span<const PlaneMemory> planes, const Coords& coords,
+                                  std::span<const Expr> values, Expr count) const;
+  /// Planes that decode to about `values`, for `HostTensor::random`. By default, `encode`.
+  virtual std::vector<Bytes> imitate(const TensorType& type, std::span<const float> values) const;
   /// Null unless it is a scheme, which `quant.quantize` encodes from this description.
   virtual const Scheme* scheme() const { return nullptr; }
   /// The name of a scheme that holds the codes and scales of `load` without loss, if its rows can
