@@ -11,7 +11,7 @@ Registry builtin_ops() {
   Registry registry;
   for (const auto make : {int8_pack_op, int8_unpack_op, quantize_op, dequantize_op, assemble_op,
                           matmul_op, linear_op, softmax_op, attention_op, flash_attention_op}) {
-    registry.add(make());
+    registry.add(with_named_format_cases(make()));
   }
   return registry;
 }

@@ -19,6 +19,8 @@ OpEntry linear_op();
 OpEntry softmax_op();
 OpEntry attention_op();
 OpEntry flash_attention_op();
+/// Adds the op's cases of the named formats, if there are any.
+OpEntry with_named_format_cases(OpEntry op);
 
 inline constexpr double kInfinity = HUGE_VAL;
 

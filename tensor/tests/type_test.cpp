@@ -26,7 +26,7 @@ TEST_CASE("types print as they parse, with a scheme's defaults left out") {
 
 TEST_CASE("a wrong type says what would fit") {
   check_error([] { parse_type("f32"); }, {"ELEMENT[DIMS]"});
-  check_error([] { parse_type("q4_1[32]"); }, {"'q4_1'", "q4_0"});
+  check_error([] { parse_type("q4_2[32]"); }, {"'q4_2'", "q4_0"});
   check_error([] { parse_type("q4_0[2,40]"); }, {"multiple of 32", "q4s/b32"});
   check_error([] { parse_type("q4s/native[8]"); }, {"'native'", "u32:A"});
   check_error([] { parse_type("q4s/b0[8]"); }, {"'b0'", "bN"});

@@ -45,6 +45,14 @@ std::vector<uint32_t> pack_table(const BufferDecl& table) {
   return words;
 }
 
+/// The `index`-th of some words, chosen by one bit of the index at a time.
+Expr choose_word(std::span<const uint32_t> words, Expr index) {
+  if (words.size() == 1) return index.builder().constant(u32, words[0]);
+  const size_t half = std::bit_ceil(words.size()) / 2;
+  return select((index & half) == 0, choose_word(words.first(half), index),
+                choose_word(words.subspan(half), index));
+}
+
 class MemoryLowering {
  public:
   explicit MemoryLowering(LegalProgram& legal)
@@ -150,6 +158,13 @@ class MemoryLowering {
     return {legal_, Memory(builder_, index), source_.buffers[index].space, plans_[index].word};
   }
 
+  /// A few selects cost less than lanes that read different places, above all on a CPU.
+  bool reads_small_table(const Node& node) const {
+    const BufferDecl& buffer = source_.buffers[node.immediates[0]];
+    return buffer.space == Space::table && node.op == Opcode::load && node.type.is_scalar() &&
+           buffer.values.size() * size_of(buffer.type) <= (legal_.target.cpu_class ? 64 : 16);
+  }
+
   std::optional<Expr> lower(Id id, std::span<const Expr> operands) {
     const Node& node = source_.nodes[id];
     if (node.op == Opcode::commit_copies || node.op == Opcode::wait_copies)
@@ -159,6 +174,11 @@ class MemoryLowering {
 
     const uint32_t index = node.immediates[0];
     const Plan& plan = plans_[index];
+    if (reads_small_table(node)) {
+      const uint32_t size = size_of(node.type.scalar);
+      const Expr word = choose_word(pack_table(source_.buffers[index]), operands[0] / (4 / size));
+      return from_words({word >> (operands[0] % (4 / size) * (8 * size))}, node.type);
+    }
     if (!plan.as_words || is_atomic(node.op)) {
       std::vector<Expr> moved(operands.begin(), operands.end());
       if (!plan.lead.empty())

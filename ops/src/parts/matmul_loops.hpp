@@ -17,6 +17,8 @@ struct Product {
 /// values of K at a time. `lanes` of them share those sums, each on its own slices of K.
 struct RowsSchedule {
   uint32_t threads, lanes, m, n, step;
+  /// With `transpose_b`, how many of a lane's rows of `b` are neighbours, and so may share words.
+  uint32_t adjacent = 1;
 
   static RowsSchedule from(const Schedule& schedule);
   Schedule to_schedule() const;

@@ -21,10 +21,9 @@ class RowsLoop {
     lane_ = (builder_.local_index() % schedule.lanes).named("lane");
     const Expr group = builder_.local_index() / schedule.lanes;
     first_row_ = (builder_.group_id(1) * schedule.m).named("first_row");
-    first_col_ = (builder_.group_id(0) * (groups * schedule.n) +
-                  group * (product.transpose_b ? 1 : schedule.n))
-                     .named("first_col");
-    col_step_ = product.transpose_b ? groups : 1;
+    run_ = product.transpose_b ? product.b.extent(0).common_run(schedule.adjacent) : schedule.n;
+    first_run_ = (builder_.group_id(0) * (groups * schedule.n / run_) + group).named("first_run");
+    run_step_ = groups;
     for (uint32_t i = 0; i < schedule.m * schedule.n; ++i)
       sums_.push_back(builder_.var(builder_.constant(product.sum_type, 0), "sum"));
   }
@@ -45,8 +44,11 @@ class RowsLoop {
         [&](Expr k) { accumulate(k.named("k"), step); }, Unroll::never);
   }
 
+  /// A lane's columns come in runs. This is which of the output's runs holds its `col`-th.
+  Expr run_of(uint32_t col) const { return first_run_ + col / run_ * run_step_; }
+
   Expr weight_row(uint32_t col) const {
-    return min(first_col_ + col * col_step_, product_.b.extent(0).value - 1);
+    return min(run_of(col), product_.b.extent(0).value / run_ - 1) * run_ + col % run_;
   }
 
   /// For each of the lane's columns, its `step` weights from `k` on.
@@ -55,7 +57,8 @@ class RowsLoop {
     for (uint32_t j = 0; product_.transpose_b && j < schedule_.n; ++j)
       weights[j] = product_.b.load_codes({weight_row(j), k}, step);
     for (uint32_t i = 0; !product_.transpose_b && i < step; ++i) {
-      const std::vector<Expr> across = product_.b.load_padded({k + i, first_col_}, schedule_.n);
+      const std::vector<Expr> across =
+          product_.b.load_padded({k + i, first_run_ * run_}, schedule_.n);
       for (uint32_t j = 0; j < schedule_.n; ++j) weights[j][0].codes.push_back(across[j]);
     }
     return weights;
@@ -122,12 +125,10 @@ class RowsLoop {
   void store() {
     std::vector<Expr> sums;
     for (const Var& sum : sums_) sums.push_back(reduce_add(sum.get(), schedule_.lanes));
-    const uint32_t run = product_.transpose_b ? 1 : schedule_.n;
     builder_.if_(lane_ == 0, [&] {
-      for (uint32_t s = 0; s < sums.size(); s += run) {
-        product_.y.store_clipped(
-            {first_row_ + s / schedule_.n, first_col_ + s % schedule_.n * col_step_},
-            std::span(sums).subspan(s, run));
+      for (uint32_t s = 0; s < sums.size(); s += run_) {
+        product_.y.store_clipped({first_row_ + s / schedule_.n, run_of(s % schedule_.n) * run_},
+                                 std::span(sums).subspan(s, run_));
       }
     });
   }
@@ -135,8 +136,8 @@ class RowsLoop {
   const Product& product_;
   RowsSchedule schedule_;
   Builder& builder_;
-  Expr lane_, first_row_, first_col_;
-  uint32_t col_step_;
+  Expr lane_, first_row_, first_run_;
+  uint32_t run_, run_step_;
   std::vector<Var> sums_;
 };
 
@@ -144,15 +145,22 @@ class RowsLoop {
 
 RowsSchedule RowsSchedule::from(const Schedule& schedule) {
   const uint32_t threads = power_of_two(schedule, "threads", 1024);
-  const RowsSchedule rows{threads, power_of_two(schedule, "lanes", threads),
-                          setting(schedule, "m", 1, 32), power_of_two(schedule, "n", 32),
-                          power_of_two(schedule, "step", 256)};
+  RowsSchedule rows{threads, power_of_two(schedule, "lanes", threads),
+                    setting(schedule, "m", 1, 32), power_of_two(schedule, "n", 32),
+                    power_of_two(schedule, "step", 256)};
+  rows.adjacent = std::min(power_of_two(schedule, "adjacent", 32), rows.n);
   limit_unrolling(uint64_t{rows.m} * rows.n * rows.step);
   return rows;
 }
 
 Schedule RowsSchedule::to_schedule() const {
-  return {"rows", {{"threads", threads}, {"lanes", lanes}, {"m", m}, {"n", n}, {"step", step}}};
+  return {"rows",
+          {{"threads", threads},
+           {"lanes", lanes},
+           {"m", m},
+           {"n", n},
+           {"step", step},
+           {"adjacent", adjacent}}};
 }
 
 void multiply_rows(const Product& product, const RowsSchedule& schedule) {

@@ -1,6 +1,7 @@
 // The rule that picks a matmul's schedule.
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "heddle/ir/detail/matrix_units.hpp"
 #include "heddle/ops/parts.hpp"
@@ -12,13 +13,29 @@ namespace {
 
 using namespace detail;
 
+/// How many rows of `b` share each of its words, up to the eight that one lane can take.
+uint32_t rows_a_word(const MatmulProblem& problem) {
+  const std::vector<uint32_t> block = planes_of(problem.b)[0].block;
+  return block.size() > 1 ? std::bit_floor(std::clamp(block[1], 1U, 8U)) : 1;
+}
+
+/// The fewest values whose blocks are a whole number of words.
+uint32_t values_in_whole_words(const Element& element) {
+  const Plane codes = planes_of(element)[0];
+  const uint32_t bytes = codes.elements_per_block * size_of(codes.type);
+  return codes.block.empty() ? 1 : codes.block[0] * 4 / std::gcd(bytes, 4U);
+}
+
 /// A CPU reads memory quickly only where all lanes read one address. So each lane owns whole
 /// outputs, and all of them read the same activations.
 RowsSchedule cpu_rows(const MatmulProblem& problem, const Target& target) {
   const auto m = uint32_t(std::clamp<int64_t>(problem.m, 1, 8));
   if (!problem.transpose_b) return {lanes_of(target), 1, m, 4, 4};
-  // Two blocks of 32 weights are a whole number of words in every GGUF format.
-  return {lanes_of(target), 1, m, m <= 2 ? 4U : 2U, covering(problem.k, 4, 64)};
+  if (const uint32_t rows = rows_a_word(problem); rows > 1)
+    return {lanes_of(target), 1, m, rows, covering(problem.k, 4, m <= 2 ? 32 : 16), rows};
+  // Whole blocks in whole words put every field at a place that is known while compiling.
+  const uint32_t step = covering(values_in_whole_words(problem.b), 64, m <= 2 ? 256 : 128);
+  return {lanes_of(target), 1, m, (m <= 2 ? 256 : 128) / step, covering(problem.k, 4, step)};
 }
 
 TiledSchedule cpu_tiles(const MatmulProblem& problem, const Target& target) {
@@ -37,6 +54,8 @@ TiledSchedule cpu_tiles(const MatmulProblem& problem, const Target& target) {
 RowsSchedule gpu_rows(const MatmulProblem& problem) {
   const auto m = uint32_t(std::clamp<int64_t>(problem.m, 1, 8));
   if (!problem.transpose_b) return {128, covering(problem.k / 16, 1, 16), m, 4, 4};
+  if (const uint32_t rows = rows_a_word(problem); rows > 1)
+    return {128, covering(problem.k / 16, 1, 16), m, rows, 8, rows};
   const uint32_t step = covering(problem.k / 32, 8, m <= 2 ? 32 : 16);
   return {128, covering(problem.k / step, 4, 32), m, 2, step};
 }

@@ -1,0 +1,55 @@
+// What conformance cannot show of the named formats: their errors, and the code that they become.
+#include <algorithm>
+
+#include "heddle/codegen/codegen.hpp"
+#include "heddle/graph/compiled_op.hpp"
+#include "heddle/ops/ops.hpp"
+#include "testing/support.hpp"
+
+using namespace heddle;
+
+namespace {
+
+Program linear_program(const std::string& format, const std::string& schedule) {
+  const OpEntry op = builtin_ops().find("nn.linear");
+  const OpCall call =
+      op.resolve({{"x", parse_type("f32[1,4096]")}, {"w", parse_type(format + "[4096,4096]")}}, {});
+  return build_programs(op, call, find_target("sm_80"), parse_schedule(schedule)).at(0);
+}
+
+size_t words_loaded(const Program& written, const std::string& buffer) {
+  const Program program = legalise(written, find_target("sm_80")).program;
+  size_t words = 0;
+  for (const Node& node : program.nodes) {
+    const bool loads = node.op == Opcode::load || node.op == Opcode::load_bytes;
+    if (loads && program.buffers[node.immediates[0]].name == buffer) words += node.type.cols;
+  }
+  return words;
+}
+
+}  // namespace
+
+TEST_CASE("a format that a device cannot write says where it can be written") {
+  const auto quantise = [](const std::string& format) {
+    const OpEntry op = builtin_ops().find("quant.quantize");
+    build_programs(op, op.resolve({{"x", parse_type("f32[8,256]")}}, {{"format", format}}),
+                   find_target("portable"));
+  };
+  testing::check_error([&] { quantise("q4_k"); }, {"q4_k", "on the host only", "heddle quantize"});
+  testing::check_error([&] { quantise("iq4_nl"); }, {"on the host only"});
+  testing::check_error([&] { quantise("gptq4/b32"); }, {"can be read but not written"});
+}
+
+TEST_CASE("a format's table is declared once, and a small one is never read from memory") {
+  const Program program = linear_program("iq4_nl", "rows:n=2,step=64");
+  CHECK(std::ranges::count(program.buffers, Space::table, &BufferDecl::space) == 1);
+  CHECK(words_loaded(program,
+                     std::ranges::find(program.buffers, Space::table, &BufferDecl::space)->name) ==
+        0);
+}
+
+TEST_CASE("the few-row loop loads each word of a weight once") {
+  CHECK(words_loaded(linear_program("q4_k", "rows:n=1,step=256"), "w") == 144 / 4);
+  CHECK(words_loaded(linear_program("mxfp4", "rows:n=1,step=128"), "w") == 17);
+  CHECK(words_loaded(linear_program("awq/b128", "rows:step=16"), "w.qweight") == 16);
+}

@@ -1,0 +1,95 @@
+#include <algorithm>
+#include <cmath>
+
+#include "heddle/tensor/format.hpp"
+#include "testing/support.hpp"
+
+using namespace heddle;
+using testing::check_error;
+
+namespace {
+
+/// The root mean square of the differences.
+double distance(const std::vector<double>& a, const std::vector<double>& b) {
+  double sum = 0;
+  for (size_t i = 0; i < a.size(); ++i) sum += (a[i] - b[i]) * (a[i] - b[i]);
+  return std::sqrt(sum / double(a.size()));
+}
+
+/// That of rounding numbers uniform in [-1, 1) to evenly spaced levels that include both ends.
+double plain_rounding_error(int bits) { return 2 / (std::exp2(bits) - 1) / std::sqrt(12); }
+
+}  // namespace
+
+TEST_CASE("named formats have their owners' planes") {
+  using Shapes = std::vector<std::vector<int64_t>>;
+  const auto shapes = [](std::string_view text) {
+    CHECK(to_string(parse_type(text)) == text);
+    Shapes all;
+    for (const View& view : contiguous_planes(parse_type(text))) all.push_back(view.shape);
+    return all;
+  };
+  CHECK(shapes("q6_k[3,512]") == Shapes{{3, 420}});
+  CHECK(shapes("mlc_q3[2,81]") == Shapes{{2, 12}, {2, 3}});
+  CHECK(shapes("awq/b128[24,256]") == Shapes{{256, 3}, {2, 3}, {2, 24}});
+  CHECK(shapes("gptq4/b128[24,264]") == Shapes{{33, 24}, {3, 3}, {3, 24}});
+  CHECK(shapes("gptq8/b32/v2/g_idx[24,64]") == Shapes{{16, 24}, {2, 6}, {2, 24}, {1, 64}});
+}
+
+TEST_CASE("a named format says what does not suit it") {
+  for (const char* name : {"awq", "awq/b0", "awq/b32/v2", "gptq4/b32/g_idx/v2", "gptq8/row"})
+    check_error([&] { parse_element(name); }, {name, "gptq4/bN[/v2][/g_idx]"});
+  check_error([] { parse_type("awq/b32[64]"); }, {"at least two axes"});
+  check_error([] { parse_type("q4_k[2,576]"); }, {"multiple of 256"});
+  check_error(
+      [] { HostTensor::random(parse_type("f32[8,32]"), 1).convert(parse_element("awq/b32")); },
+      {"awq/b32 can be read but not written"});
+}
+
+TEST_CASE("random data is close to the same in every named format") {
+  const std::vector<double> plain = HostTensor::random(parse_type("f32[2,12,256]"), 5).values();
+  for (const auto& [name, bits] : std::vector<std::pair<std::string, int>>{{"q4_1", 4},
+                                                                           {"q5_0", 5},
+                                                                           {"q5_1", 5},
+                                                                           {"mxfp4", 3},
+                                                                           {"mlc_q4", 4},
+                                                                           {"mlc_q3", 3},
+                                                                           {"awq/b64", 4},
+                                                                           {"gptq4/b48/g_idx", 4},
+                                                                           {"gptq8/b128/v2", 8}}) {
+    CAPTURE(name);
+    const HostTensor tensor = HostTensor::random(parse_type(name + "[2,12,256]"), 5);
+    // Some leave one code unused.
+    CHECK(distance(tensor.values(), plain) < 1.2 * plain_rounding_error(bits));
+  }
+}
+
+TEST_CASE("the K and IQ quantisers beat plain rounding, at any size of weight") {
+  for (const auto& [name, bits] : std::vector<std::pair<std::string, int>>{{"q2_k", 2},
+                                                                           {"q3_k", 3},
+                                                                           {"q4_k", 4},
+                                                                           {"q5_k", 5},
+                                                                           {"q6_k", 6},
+                                                                           {"iq4_nl", 4},
+                                                                           {"iq4_xs", 4}}) {
+    for (const double size : {0.02, 1000.0}) {
+      CAPTURE(name, size);
+      const HostTensor plain = HostTensor::random(parse_type("f32[16,256]"), 7, -size, size);
+      CHECK(distance(plain.convert(parse_element(name)).values(), plain.values()) <
+            size * plain_rounding_error(bits));
+    }
+    CAPTURE(name);
+    const TensorType type = parse_type(name + "[256]");
+    std::vector<double> values(256);
+    CHECK(HostTensor::from_values(type, values).values() == values);
+    values[40] = NAN;
+    values[70] = -HUGE_VAL;
+    values[100] = 1e38;
+    values[200] = 1e-40;
+    const std::vector<double> decoded = HostTensor::from_values(type, values).values();
+    CHECK(std::ranges::all_of(decoded, [](double value) { return std::isfinite(value); }));
+    CHECK(decoded[40] == 0);
+    CHECK(decoded[70] < -65504);
+    CHECK(decoded[100] > 65504);
+  }
+}
