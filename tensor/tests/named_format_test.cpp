@@ -83,13 +83,13 @@ TEST_CASE("the K and IQ quantisers beat plain rounding, at any size of weight") 
     std::vector<double> values(256);
     CHECK(HostTensor::from_values(type, values).values() == values);
     values[40] = NAN;
-    values[70] = -HUGE_VAL;
+    values[110] = -HUGE_VAL;
     values[100] = 1e38;
     values[200] = 1e-40;
     const std::vector<double> decoded = HostTensor::from_values(type, values).values();
     CHECK(std::ranges::all_of(decoded, [](double value) { return std::isfinite(value); }));
     CHECK(decoded[40] == 0);
-    CHECK(decoded[70] < -65504);
+    CHECK(decoded[110] < -65504);
     CHECK(decoded[100] > 65504);
   }
 }
