@@ -25,11 +25,29 @@ std::string describe_codes(const Scheme& scheme) {
 int formats_command(const Options& options) {
   const Formats formats;
   std::vector<Element> elements(formats.named().begin(), formats.named().end());
-  for (const char* scheme :
-       {"q8f", "q8s", "q8a", "q4f", "q4s", "q4a", "q2f", "q2s", "q2a", "e4m3", "e5m2", "e2m1",
-        "q8s/row", "q4s/b32/f16", "q4s/b128/f16", "q4a/b64/f16", "e4m3/b128x128/native",
-        "e2m1/b32/ue8m0/packed:0", "e2m1/b16/ue4m3/packed:0"})
-    elements.push_back(parse_element(scheme));
+  for (const char* name : {"awq/b128",
+                           "gptq4/b128",
+                           "gptq8/b128",
+                           "q8f",
+                           "q8s",
+                           "q8a",
+                           "q4f",
+                           "q4s",
+                           "q4a",
+                           "q2f",
+                           "q2s",
+                           "q2a",
+                           "e4m3",
+                           "e5m2",
+                           "e2m1",
+                           "q8s/row",
+                           "q4s/b32/f16",
+                           "q4s/b128/f16",
+                           "q4a/b64/f16",
+                           "e4m3/b128x128/native",
+                           "e2m1/b32/ue8m0/packed:0",
+                           "e2m1/b16/ue4m3/packed:0"})
+    elements.push_back(parse_element(name));
 
   Json list = Json::array();
   std::vector<std::vector<std::string>> rows = {{"format", "bits a weight", "last axis", "codes"}};
