@@ -23,6 +23,8 @@ OpEntry multi_head_attention_op();
 OpEntry embedding_op();
 OpEntry conv1d_op();
 OpEntry conv2d_op();
+/// Adds the op's cases of the named formats, if there are any.
+OpEntry with_named_format_cases(OpEntry op);
 
 inline constexpr double kInfinity = HUGE_VAL;
 

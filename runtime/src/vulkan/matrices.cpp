@@ -41,7 +41,7 @@ std::vector<MatrixShape> matrix_shapes_of(const VulkanApi& api, VkPhysicalDevice
         !offer.saturatingAccumulation && std::has_single_bit(shape.m * shape.n * shape.k))
       shapes.push_back(shape);
   }
-  std::ranges::stable_sort(shapes, std::greater(),
+  std::ranges::sort(shapes, std::greater(),
                            [](const MatrixShape& shape) { return shape.m * shape.n * shape.k; });
   return shapes;
 }
