@@ -15,7 +15,8 @@ const Scheme* steady_scheme(const TensorType& type, Scheme::Level line) {
 
 /// A run across several scales comes with them applied, so its codes are taken `singly`.
 Source codes_of(const Source& source, Scalar type, bool singly) {
-  return {source.builder(), type, source.shape(), source.longest_run(), [source, singly](Coords at, uint32_t count) {
+  return {source.builder(), type, source.shape(), source.longest_run(),
+          [source, singly](Coords at, uint32_t count) {
             if (!singly) return Codes{source.load_codes(at, count)[0].codes};
             Codes run;
             for (uint32_t i = 0; i < count; ++i, at.back() = at.back() + 1)
@@ -58,8 +59,8 @@ MatmulOperands CodeProduct::apply(const MatmulOperands& operands) const {
     if (operands.transpose_b) std::swap(col[col.size() - 2], col.back());
     return scaled(scaled(cast(f32, sum), operands.a, row), operands.b, col);
   };
-  return {codes_of(operands.a, type_, false), codes_of(operands.b, type_, by_column_), operands.transpose_b,
-          operands.y.map(scale)};
+  return {codes_of(operands.a, type_, false), codes_of(operands.b, type_, by_column_),
+          operands.transpose_b, operands.y.map(scale)};
 }
 
 }  // namespace heddle::detail

@@ -42,7 +42,7 @@ std::vector<MatrixShape> matrix_shapes_of(const VulkanApi& api, VkPhysicalDevice
       shapes.push_back(shape);
   }
   std::ranges::sort(shapes, std::greater(),
-                           [](const MatrixShape& shape) { return shape.m * shape.n * shape.k; });
+                    [](const MatrixShape& shape) { return shape.m * shape.n * shape.k; });
   return shapes;
 }
 
