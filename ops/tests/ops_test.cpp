@@ -189,3 +189,26 @@ TEST_CASE("quantised activations multiply as codes, on integer or f16 units") {
                       instruction) > 0);
   }
 }
+
+TEST_CASE("a linear layer keeps no copy of its weights, in any format or size") {
+  const OpEntry op = builtin_ops().find("nn.linear");
+  std::vector<std::string> formats = {"q4a/b32/f16", "e4m3/col/native", "awq/b128",
+                                      "gptq4/b128/g_idx"};
+  const Formats builtin;
+  for (const auto& format : builtin.named()) formats.push_back(format->name());
+  size_t turn = 0;
+  for (const std::string& format : formats) {
+    for (const std::string rows : {"1", "16", "2048"}) {
+      const Target& target = known_targets()[turn++ % known_targets().size()];
+      const OpCall call =
+          resolve(op, {{"x", "f16[" + rows + ",2560]"}, {"w", format + "[4096,2560]"}}, {});
+      for (const Program& program : build_programs(op, call, target)) {
+        for (const BufferDecl& buffer : program.buffers) {
+          INFO(format << " at " << rows << " on " << target.name << " writes " << buffer.name);
+          CHECK((buffer.space != Space::storage || buffer.access == Access::read ||
+                 buffer.name == "y" || buffer.name == "partial_sums"));
+        }
+      }
+    }
+  }
+}
