@@ -1,7 +1,6 @@
 // The fields of a GGUF header: numbers, strings and metadata values.
 #pragma once
 
-#include <cstring>
 #include <string>
 #include <string_view>
 
@@ -24,7 +23,7 @@ class GgufReader {
   template <class Number>
   Number number() {
     Number value;
-    std::memcpy(&value, take(sizeof value).data(), sizeof value);
+    take(sizeof value).copy(reinterpret_cast<char*>(&value), sizeof value);
     return value;
   }
   std::string string() { return std::string(take(number<uint64_t>())); }

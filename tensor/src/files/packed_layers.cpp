@@ -43,7 +43,7 @@ int64_t group_size(int64_t columns, int64_t groups, int64_t configured) {
   const int64_t least = (columns + groups - 1) / groups;
   if (configured > 0 && (columns - 1) / configured + 1 == groups) return configured;
   const auto power = int64_t(std::bit_ceil(uint64_t(least)));
-  return groups > 1 && (columns - 1) / power + 1 == groups ? power : least;
+  return columns % groups != 0 && (columns - 1) / power + 1 == groups ? power : least;
 }
 
 /// Most layers have a `g_idx` that says nothing, and are read faster without it.
