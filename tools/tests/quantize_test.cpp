@@ -72,7 +72,8 @@ TEST_CASE("quantize gives in pieces what converting whole gives, and reports its
   const NamedTensor weight = random("w", "f16[3,301,160]");
   write_tensors(shell.path() / "in.safetensors", {weight});
   const std::vector<double> before = weight.tensor.values();
-  for (const std::string format : {"q4_0", "q4s/b32/f16", "q8s", "bf16"}) {
+  for (const std::string format :
+       {"q4_0", "q4a/b32/f16", "q8s", "bf16", "q4s/row/u32:1", "e4m3/b2x32", "mlc_q3"}) {
     const json report = json::parse(shell.succeeds(
         "quantize in.safetensors out.safetensors --jobs 3 --json --format " + format));
     const std::vector<double> after = TensorFile(shell.path() / "out.safetensors").read().values();
@@ -101,4 +102,34 @@ TEST_CASE("a quantize that fails leaves the old file whole") {
   shell.fails(2, "quantize in.safetensors new.npy --format q4_0", "cannot hold q4_0");
   CHECK(detail::read_file(shell.path() / "old.gguf") == "old");
   CHECK(shell.files().size() == 4);  // With stdout and stderr.
+}
+
+TEST_CASE("quantize packs down columns even where a matrix has one row") {
+  const Shell shell;
+  const NamedTensor weight = random("w", "f32[5,1,8]");
+  write_tensors(shell.path() / "in.safetensors", {weight});
+  shell.succeeds("quantize in.safetensors out.safetensors --format q8s/col/u32:1");
+  CHECK(TensorFile(shell.path() / "out.safetensors").read().values() ==
+        weight.tensor.convert(parse_element("q8s/col/u32:1")).values());
+  shell.fails(2, "quantize in.safetensors out.safetensors --format awq/b8", "read but not written");
+}
+
+TEST_CASE("--as only says which version a GPTQ layer is") {
+  const Shell shell;
+  const auto filled = [](const char* name, const char* type, const std::vector<double>& values) {
+    return NamedTensor{name, HostTensor::from_values(parse_type(type), values)};
+  };
+  write_tensors(shell.path() / "m.safetensors",
+                {filled("l.qweight", "i32[1,8]", std::vector(8, double{0x77777777})),
+                 filled("l.qzeros", "i32[2,1]", {0x11111111, 0x22222222}),
+                 filled("l.scales", "f16[2,8]", std::vector(16, 0.5)),
+                 filled("l.g_idx", "i32[8]", {1, 0, 0, 0, 0, 1, 1, 1})});
+  const std::string run =
+      "run quant.dequantize --in x=m.safetensors:l --out y=y.npy --device reference ";
+  const auto first = [&] { return TensorFile(shell.path() / "y.npy").read().values().at(0); };
+  CHECK(occurrences(shell.heddle(run).err, "read as GPTQ version 1") == 1);
+  CHECK(first() == (7 - 3) * 0.5);
+  CHECK(shell.heddle(run + "--as x=gptq4/b4/v2").err.empty());
+  CHECK(first() == (7 - 2) * 0.5);
+  shell.fails(2, run + "--as x=gptq8/b4", "gptq4/b4 or gptq4/b4/v2");
 }

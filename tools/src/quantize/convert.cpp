@@ -16,10 +16,11 @@ constexpr int64_t kPieceValues = 1 << 16;
 
 /// Whether each plane has a row of its own for each of the tensor's.
 bool has_separate_rows(const TensorType& type) {
-  return std::ranges::all_of(contiguous_planes(type), [&](const View& plane) {
-    return plane.shape.size() == type.rank() &&
-           std::equal(plane.shape.begin(), plane.shape.end() - 1, type.shape.begin(),
-                      [](int64_t size, const Dim& dim) { return size == dim.size; });
+  return std::ranges::all_of(planes_of(type.element), [](const Plane& plane) {
+    for (size_t axis = 1; axis < plane.block.size(); ++axis) {
+      if (plane.block[axis] != 1) return false;
+    }
+    return !plane.single && !plane.transposed;
   });
 }
 
