@@ -30,8 +30,11 @@ bool holds(const SafeArray* array, const TensorType& expected) {
   if (array == nullptr || !array->stored || array->stored->wide) return false;
   // PyTorch has only signed words.
   const auto unsigned_words = [](Scalar type) { return type == i32 ? u32 : type; };
-  return array->shape == expected.shape && unsigned_words(array->stored->type.element.scalar()) ==
-                                               unsigned_words(expected.element.scalar());
+  // GPTQ keeps the one row of `g_idx` as a vector.
+  const bool is_row = array->shape.size() == 1 && expected.shape == Shape{1, array->shape[0]};
+  return (is_row || array->shape == expected.shape) &&
+         unsigned_words(array->stored->type.element.scalar()) ==
+             unsigned_words(expected.element.scalar());
 }
 
 class Joiner {
