@@ -67,7 +67,7 @@ TEST_CASE("GGUF of either version and any alignment is read, with its dimensions
     const Strings tensors = {tensor("z", {3, 2}, 0, 0), tensor("a", {32, 1}, 8, first.size())};
     const TensorFile file(folder.write(
         "m.gguf",
-        padded(header(keys, tensors, alignment == 24 ? 2 : 3), alignment) + first + kBlock));
+        padded(header(keys, tensors, alignment == 24 ? 2 : 3), alignment) + (first + kBlock)));
     CHECK(testing::listing(file) == Strings{"z f32[2,3]", "a q8_0[1,32]"});
     CHECK(file.read("z").values() == std::vector<double>{1, 2, 3, 4, 5, 6});
     std::vector<double> expected = {1, -2};
