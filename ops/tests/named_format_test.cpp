@@ -48,8 +48,26 @@ TEST_CASE("a format's table is declared once, and a small one is never read from
         0);
 }
 
+TEST_CASE("a CPU's lanes hold a table between them, unless only some look it up") {
+  Target target = find_target("sm_80");
+  target.cpu_class = true;
+  target.subgroup_size = 8;
+  const auto uses_shuffles = [&](bool by_all) {
+    Builder builder("lookup");
+    const Memory table =
+        builder.table("table", f32, std::vector<double>{1, 2, 3, 5, 8, 13, 21, 34, 55});
+    const Memory out = builder.output("out", f32, 64);
+    const Expr index = builder.local_index();
+    builder.if_(index < (by_all ? 64 : 3), [&] { out.store(index, table.load(index % 9)); });
+    return legalise(builder.finish(), target).uses_subgroups;
+  };
+  CHECK(uses_shuffles(true));
+  CHECK_FALSE(uses_shuffles(false));
+}
+
 TEST_CASE("the few-row loop loads each word of a weight once") {
   CHECK(words_loaded(linear_program("q4_k", "rows:n=1,step=256"), "w") == 144 / 4);
+  CHECK(words_loaded(linear_program("q4_k", "rows:n=1,step=64"), "w") == (16 + 32) / 4);
   CHECK(words_loaded(linear_program("mxfp4", "rows:n=1,step=128"), "w") == 17);
   CHECK(words_loaded(linear_program("awq/b128", "rows:step=16"), "w.qweight") == 16);
 }

@@ -73,6 +73,7 @@ LegalProgram legalise(const Program& program, const Target& target) {
   }
   legal.program = simplify(program);
   lower_fragments(legal);
+  spread_tables(legal);
   lower_subgroups(legal);
   // These two read integer facts, which are sharpest in a simplified program.
   legal.program = simplify(legal.program);

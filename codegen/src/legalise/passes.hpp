@@ -11,6 +11,8 @@ namespace heddle::detail {
 
 /// Fragments become the operands of matrix instructions, or each lane's own scalars and FMAs.
 void lower_fragments(LegalProgram& legal);
+/// Small tables are held by the lanes of a subgroup and read by shuffles, on a CPU.
+void spread_tables(LegalProgram& legal);
 /// Reductions become shuffles, and shuffles wider than the device's go through workgroup memory.
 void lower_subgroups(LegalProgram& legal);
 /// Loads and stores become ones of words and aligned vectors, and copies synchronous if need be.

@@ -144,6 +144,11 @@ Id Folder::rewrite_by_constant(Opcode op, Id a, uint32_t bits) {
         const auto width = uint32_t(std::bit_width(bits));
         if (facts_[sum->right].trailing_zeros() >= width) return with_constant(op, sum->left, bits);
         if (facts_[sum->left].trailing_zeros() >= width) return with_constant(op, sum->right, bits);
+        // A constant that only fills zeros carries nothing, so it can be masked apart.
+        if (const uint32_t added = facts_[sum->right].low;
+            is_constant(sum->right) &&
+            uint32_t(std::bit_width(added)) <= facts_[sum->left].trailing_zeros())
+          return with_constant(Opcode::add, with_constant(op, sum->left, bits), added & bits);
       }
       return inner ? with_constant(op, inner->left, inner->right & bits) : kNoId;
     }

@@ -1,7 +1,6 @@
 // The rule that picks a matmul's schedule.
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 
 #include "heddle/ir/detail/matrix_units.hpp"
 #include "heddle/ops/parts.hpp"
@@ -19,11 +18,10 @@ uint32_t rows_a_word(const MatmulProblem& problem) {
   return block.size() > 1 ? std::bit_floor(std::clamp(block[1], 1U, 8U)) : 1;
 }
 
-/// The fewest values whose blocks are a whole number of words.
-uint32_t values_in_whole_words(const Element& element) {
-  const Plane codes = planes_of(element)[0];
-  const uint32_t bytes = codes.elements_per_block * size_of(codes.type);
-  return codes.block.empty() ? 1 : codes.block[0] * 4 / std::gcd(bytes, 4U);
+/// Whether its values are at most a scheme's codes times a scale, which take few instructions.
+bool decodes_briefly(const Element& element) {
+  const Format* format = element.format();
+  return format == nullptr || format->scheme() != nullptr || !format->repacks_to().empty();
 }
 
 /// A CPU reads memory quickly only where all lanes read one address. So each lane owns whole
@@ -32,10 +30,15 @@ RowsSchedule cpu_rows(const MatmulProblem& problem, const Target& target) {
   const auto m = uint32_t(std::clamp<int64_t>(problem.m, 1, 8));
   if (!problem.transpose_b) return {lanes_of(target), 1, m, 4, 4};
   if (const uint32_t rows = rows_a_word(problem); rows > 1)
-    return {lanes_of(target), 1, m, rows, covering(problem.k, 4, m <= 2 ? 32 : 16), rows};
-  // Whole blocks in whole words put every field at a place that is known while compiling.
-  const uint32_t step = covering(values_in_whole_words(problem.b), 64, m <= 2 ? 256 : 128);
-  return {lanes_of(target), 1, m, (m <= 2 ? 256 : 128) / step, covering(problem.k, 4, step)};
+    return {lanes_of(target), 1, m, rows, covering(problem.k, 4, 16), rows};
+  // Two blocks of an even number of bytes are a whole number of words, and of an odd number four.
+  const Plane codes = planes_of(problem.b)[0];
+  const uint32_t block_bytes = codes.elements_per_block * size_of(codes.type);
+  if (m == 1 && block_bytes > 1 && block_bytes % 2 != 0)
+    return {lanes_of(target), 1, m, 1, covering(problem.k, 4, 128)};
+  // A long loop body runs slower for each instruction.
+  const uint32_t n = m <= 2 && decodes_briefly(problem.b) ? 4 : 2;
+  return {lanes_of(target), 1, m, n, covering(problem.k, 4, 64), codes.transposed ? n : 1};
 }
 
 TiledSchedule cpu_tiles(const MatmulProblem& problem, const Target& target) {

@@ -50,19 +50,26 @@ struct BlockReader {
 
   Expr half(uint32_t byte) const { return cast(f32, memory.load_bytes(f16, block + byte, 2)); }
 
-  FieldRun field(const Field& field, Expr first, uint32_t count) const {
-    const auto [byte, bit] = distance(field, first);
-    const uint32_t bytes = distance(field, count - 1).first + 1;
+  /// `length` is that of the whole list.
+  FieldRun field(const Field& field, uint32_t length, Expr first, uint32_t count) const {
+    auto [byte, bit] = distance(field, first);
+    uint32_t bytes = distance(field, count - 1).first + 1;
+    // A field that fits a word is loaded whole, so that all its runs share the load.
+    if (const uint32_t all = distance(field, length - 1).first + 1; all <= 4) {
+      bit = bit + byte * 8;
+      byte = 0;
+      bytes = all;
+    }
     const Type type = bytes == 1 ? u8 : bytes == 2 ? u16 : Type::vector(u32, bytes / 4);
     const Expr words =
         memory.load_bytes(type, block + field.byte + byte, std::min(alignment, bytes));
     return {field, unpack(cast(u32, words)), bit + field.first_bit};
   }
 
-  std::vector<Expr> run(const Numbers& numbers, Expr first, uint32_t count) const {
+  std::vector<Expr> run(const Numbers& numbers, uint32_t length, Expr first, uint32_t count) const {
     const uint32_t bits = numbers.bits();
-    const FieldRun low = field(numbers.low, first, count);
-    const FieldRun high = numbers.high.bits == 0 ? low : field(numbers.high, first, count);
+    const FieldRun low = field(numbers.low, length, first, count);
+    const FieldRun high = numbers.high.bits == 0 ? low : field(numbers.high, length, first, count);
     // Flipping a number's top bit takes half the range from it, read as a signed number.
     const uint32_t top_bits = (bits == 4 ? 0x88U : 1U << (bits - 1)) * kEachByte;
     std::vector<Expr> all;
@@ -79,11 +86,12 @@ struct BlockReader {
     return all;
   }
 
-  Expr factor(const Numbers& numbers, Expr group) const {
-    if (numbers.later_low.bits == 0) return cast(f32, run(numbers, group, 1)[0]);
-    const Expr index = group % numbers.low.span;
-    return cast(f32, select(group < numbers.low.span, run(numbers, index, 1)[0],
-                            run({numbers.later_low, numbers.later_high}, index, 1)[0]));
+  Expr factor(const Numbers& numbers, uint32_t groups, Expr group) const {
+    if (numbers.later_low.bits == 0) return cast(f32, run(numbers, groups, group, 1)[0]);
+    const uint32_t early = numbers.low.span;
+    const Numbers later{numbers.later_low, numbers.later_high};
+    return cast(f32, select(group < early, run(numbers, early, group % early, 1)[0],
+                            run(later, groups - early, group % early, 1)[0]));
   }
 
   Expr power_of_two(uint32_t byte) const {
@@ -96,17 +104,20 @@ struct BlockReader {
 
 Codes load_run(const Layout& layout, Memory memory, Expr block, Expr first, uint32_t count) {
   const BlockReader reader{memory, block, layout.alignment()};
-  Codes run{reader.run(layout.codes, first, count)};
+  Codes run{reader.run(layout.codes, layout.values, first, count)};
   if (!layout.table.empty()) {
     const Memory table = memory.builder().table("levels", i8, layout.table);
     for (Expr& code : run.codes) code = cast(i32, table.load(code));
   }
+  const uint32_t groups = layout.values / layout.group;
   const Expr group = first / layout.group;
   run.scale = layout.quantiser == Quantiser::power_of_two ? reader.power_of_two(layout.d)
                                                           : reader.half(layout.d);
-  if (layout.scales.bits() != 0) run.scale = run.scale * reader.factor(layout.scales, group);
+  if (layout.scales.bits() != 0)
+    run.scale = run.scale * reader.factor(layout.scales, groups, group);
   if (layout.m != Layout::kAbsent) run.offset = reader.half(layout.m);
-  if (layout.mins.bits() != 0) run.offset = -(run.offset * reader.factor(layout.mins, group));
+  if (layout.mins.bits() != 0)
+    run.offset = -(run.offset * reader.factor(layout.mins, groups, group));
   return run;
 }
 
