@@ -211,7 +211,7 @@ TEST_CASE("a guarded index past an array, and bytes stored beside signed atomics
 }
 
 TEST_CASE("a GLSL workgroup array leaves the next one aligned for matrix loads") {
-  Builder b("flag");
+  Builder b("kernel");
   const Memory flag = b.shared("flag", u32, 1);
   flag.store(0, 1);
   b.output("out", u32, 1).store(0, flag.load(0));
