@@ -135,25 +135,31 @@ Id Folder::rewrite_by_constant(Opcode op, Id a, uint32_t bits) {
         return with_constant(Opcode::add, with_constant(op, sum->left, bits), sum->right * bits);
       }
       return kNoId;
-    case Opcode::bit_and: {
-      const Facts value = facts_[a];
-      const uint64_t possible = (uint64_t{1} << std::bit_width(value.high)) - 1;
-      if ((possible >> value.trailing_zeros() << value.trailing_zeros() & ~bits) == 0) return a;
-      if (const auto sum = match(a, Opcode::add)) {
-        // A term that is zero under the mask and below it cannot matter.
-        const auto width = uint32_t(std::bit_width(bits));
-        if (facts_[sum->right].trailing_zeros() >= width) return with_constant(op, sum->left, bits);
-        if (facts_[sum->left].trailing_zeros() >= width) return with_constant(op, sum->right, bits);
-        // A constant that only fills zeros carries nothing, so it can be masked apart.
-        if (const uint32_t added = facts_[sum->right].low;
-            is_constant(sum->right) &&
-            uint32_t(std::bit_width(added)) <= facts_[sum->left].trailing_zeros())
-          return with_constant(Opcode::add, with_constant(op, sum->left, bits), added & bits);
-      }
-      return inner ? with_constant(op, inner->left, inner->right & bits) : kNoId;
-    }
+    case Opcode::bit_and: return rewrite_mask(a, bits);
     default: return kNoId;
   }
+}
+
+Id Folder::rewrite_mask(Id a, uint32_t bits) {
+  const Facts value = facts_[a];
+  const uint64_t possible = (uint64_t{1} << std::bit_width(value.high)) - 1;
+  if ((possible >> value.trailing_zeros() << value.trailing_zeros() & ~bits) == 0) return a;
+  if (const auto sum = match(a, Opcode::add)) {
+    // A term that is zero under the mask and below it cannot matter.
+    const auto width = uint32_t(std::bit_width(bits));
+    if (facts_[sum->right].trailing_zeros() >= width)
+      return with_constant(Opcode::bit_and, sum->left, bits);
+    if (facts_[sum->left].trailing_zeros() >= width)
+      return with_constant(Opcode::bit_and, sum->right, bits);
+    // A constant that only fills zeros carries nothing, so it can be masked apart.
+    if (const uint32_t added = facts_[sum->right].low;
+        is_constant(sum->right) &&
+        uint32_t(std::bit_width(added)) <= facts_[sum->left].trailing_zeros())
+      return with_constant(Opcode::add, with_constant(Opcode::bit_and, sum->left, bits),
+                           added & bits);
+  }
+  const auto inner = match_constant(a, Opcode::bit_and);
+  return inner ? with_constant(Opcode::bit_and, inner->left, inner->right & bits) : kNoId;
 }
 
 Id Folder::rewrite_division(Opcode op, Id a, uint32_t divisor) {

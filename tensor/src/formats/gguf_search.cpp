@@ -35,8 +35,8 @@ class Levels {
   }
 
   int nearest_code(float value) const {
-    const float above = std::min(std::max(value, lowest), highest) - lowest;
-    return table_.empty() ? int(above + 0.5F) + int(lowest) : by_halves_[size_t(int(2 * above))];
+    const auto halves = int(2 * (std::min(std::max(value, lowest), highest) - lowest));
+    return table_.empty() ? ((halves + 1) >> 1) + int(lowest) : by_halves_[halves];
   }
   float nearest(float value) const {
     const int code = nearest_code(value);
