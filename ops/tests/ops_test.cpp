@@ -167,6 +167,8 @@ TEST_CASE("convolution, embedding and heads name what does not fit") {
   check_refused("nn.conv2d", image, {{"groups", "2"}, {"stride", "1x0"}}, {"stride is '1x0'"});
   check_refused("nn.conv2d", image, {{"groups", "2"}, {"dilation", "3"}}, {"at least 7 long"});
   check_refused("nn.conv2d", {image[0], {"w", "q8s/row[6,36]"}}, {}, {"'w'", "kernel"});
+  check_refused("quant.assemble", {{"codes", "u32[4,8]"}}, {{"format", "gptq4/b32"}},
+                {"FILE:NAME"});
   check_refused("nn.embedding", {{"table", "f32[4,2]"}, {"ids", "u32[3]"}}, {}, {"'ids'", "i32"});
   const std::vector<Case::Input> tokens = {
       {"q", "f32[1,2,12]"}, {"k", "f32[1,2,8]"}, {"v", "f32[1,2,8]"}};

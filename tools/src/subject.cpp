@@ -81,7 +81,7 @@ Subject::Subject(const Options& options)
   for (const auto& [name, input] : inputs_) {
     if (!input.note.empty()) note(input.note);
   }
-  if (inputs_.contains("w") && is_kernel("w")) flatten_kernel(inputs_.at("w"), attributes);
+  if (inputs_.contains("w") && is_kernel("w")) prepare_kernel(inputs_.at("w"), attributes);
   for (const std::string& name : constants) {
     if (!inputs_.contains(name)) reject("--constant {0}: there is no --in {0}", name);
   }
@@ -103,23 +103,28 @@ bool Subject::is_kernel(std::string_view operand) const {
   return operand == "w" && std::ranges::count(op.attributes, "kernel", &AttributeSpec::name) != 0;
 }
 
-void Subject::flatten_kernel(Input& weights, Attributes& attributes) {
+void Subject::flatten_kernel(Input& weights) {
   const TensorType whole = weights.type;
-  if (!weights.convert_to || weights.convert_to->format() == nullptr || whole.rank() < 3 ||
-      whole.has_names())
-    return;
+  if (whole.rank() < 3 || whole.has_names()) return;
   std::vector<std::string> sizes;
   int64_t rest = whole.dim(1).size;
   for (const Dim& dim : std::span(whole.shape).subspan(2)) {
     sizes.push_back(to_string(dim));
     rest *= dim.size;
   }
-  if (!attributes.has("kernel")) attributes.set("kernel", detail::join(sizes, "x"));
-  weights.type = {f32, {whole.dim(0), rest}};
+  weights.kernel = detail::join(sizes, "x");
+  weights.type.shape = {whole.dim(0), rest};
   if (!weights.data) return;
+  weights.type.element = f32;
   weights.data = [whole, data = weights.data](const TensorType& flat, uint64_t seed) {
     return HostTensor::from_values(flat, data(whole, seed).values());
   };
+}
+
+void Subject::prepare_kernel(Input& weights, Attributes& attributes) {
+  if (weights.convert_to && weights.convert_to->format() != nullptr) flatten_kernel(weights);
+  if (!weights.kernel.empty() && !attributes.has("kernel"))
+    attributes.set("kernel", weights.kernel);
 }
 
 void Subject::take_golden_case(Attributes& attributes) {
@@ -148,10 +153,12 @@ void Subject::take_input(std::string_view argument) {
       inputs_.emplace(name,
                       Input{tensor.type(), data, {}, change.empty() ? "" : value + ": " + change});
     } else if (const size_t open = value.find('['); open != std::string::npos && is_kernel(name)) {
-      // Its blocks need not fit its last axis, so it is made plain and converted.
-      inputs_.emplace(name, Input{parse_type("f32" + value.substr(open)),
-                                  {},
-                                  parse_element(value.substr(0, open), formats_)});
+      // Its blocks need not fit its last axis, so the element and the shape are read apart.
+      Input weights{{parse_element(value.substr(0, open), formats_),
+                     parse_type("f32" + value.substr(open)).shape}};
+      if (weights.type.element.format() != nullptr) flatten_kernel(weights);
+      validate(weights.type);
+      inputs_.emplace(name, weights);
     } else if (open != std::string::npos) {
       inputs_.emplace(name, Input{parse_type(value, formats_)});
     } else {

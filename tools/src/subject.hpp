@@ -31,12 +31,14 @@ struct Subject {
     TensorType type;
     CaseData data;
     std::optional<Element> convert_to;
-    std::string note;  ///< What reading it from its file changes or assumes.
+    std::string note;         ///< What reading it from its file changes or assumes.
+    std::string kernel = {};  ///< The size that flattened weights had.
   };
 
   /// A convolution's weights are quantised as [O, all the rest], with their size as an attribute.
   bool is_kernel(std::string_view operand) const;
-  static void flatten_kernel(Input& weights, Attributes& attributes);
+  static void flatten_kernel(Input& weights);
+  static void prepare_kernel(Input& weights, Attributes& attributes);
   void take_golden_case(Attributes& attributes);
   void take_input(std::string_view argument);
   void take_conversion(std::string_view argument);

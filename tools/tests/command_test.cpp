@@ -210,4 +210,6 @@ TEST_CASE("a convolution's weights are quantised as a matrix") {
     CHECK(occurrences(out, "w: q4_0[4,96]") == 1);
     CHECK(occurrences(out, "f32[1,4,3,2]") == 1);
   }
+  shell.succeeds(
+      "run nn.conv1d --in 'x=f32[1,16,3]' --in 'w=awq/b32[8,16,2]' --device reference --check");
 }

@@ -106,7 +106,7 @@ TEST_CASE("a quantize that fails leaves the old file whole") {
 
 TEST_CASE("quantize packs down columns even where a matrix has one row") {
   const Shell shell;
-  const NamedTensor weight = random("w", "f32[5,1,8]");
+  const NamedTensor weight = random("w", "f32[5,1,16]");
   write_tensors(shell.path() / "in.safetensors", {weight});
   shell.succeeds("quantize in.safetensors out.safetensors --format q8s/col/u32:1");
   CHECK(TensorFile(shell.path() / "out.safetensors").read().values() ==
@@ -132,4 +132,15 @@ TEST_CASE("--as only says which version a GPTQ layer is") {
   CHECK(shell.heddle(run + "--as x=gptq4/b4/v2").err.empty());
   CHECK(first() == (7 - 2) * 0.5);
   shell.fails(2, run + "--as x=gptq8/b4", "gptq4/b4 or gptq4/b4/v2");
+}
+
+TEST_CASE("quantize says what it leaves of a convolution, and what overflows") {
+  const Shell shell;
+  write_tensors(shell.path() / "m.safetensors",
+                {random("conv", "f32[4,32,1,1]"),
+                 {"large", HostTensor::random(parse_type("f32[1,32]"), 1, 1e7, 2e7)}});
+  const json report =
+      json::parse(shell.succeeds("quantize m.safetensors o.safetensors --format q4_0 --json"));
+  CHECK(column(report, "note") ==
+        std::vector{"kept: a convolution's weights"s, "its values overflow this format"s});
 }

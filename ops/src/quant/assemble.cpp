@@ -83,6 +83,8 @@ std::vector<TensorType> infer(const OpCall& call) {
     reject(
         "format is {}, and must be a quantised format of codes, scales and zeros, such as q4a/b32",
         to_string(element));
+  if (std::ranges::any_of(format->planes(), &Plane::transposed))
+    reject("{} cannot be assembled. Read the layer from its file, as FILE:NAME", format->name());
   for (size_t part = 0; part < kParts.size(); ++part) check_part(call, *format, part);
   const TensorType output{element, unpacked_shape(call, *format)};
   validate(output);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <cmath>
 #include <csignal>
 #include <utility>
 
@@ -44,6 +45,11 @@ bool is_weight(const TensorFile::Entry& entry) {
          last.find("scale") == std::string::npos;
 }
 
+/// Those are blocked as [O, all the rest], and a file of that shape would have lost the kernel's.
+bool is_convolution(const TensorFile::Entry& entry) {
+  return entry.shape.size() >= 3 && entry.shape.back().size < 16;
+}
+
 bool fits(const TensorType& type) {
   const Format* format = type.element.format();
   return format == nullptr || type.dim(-1).size % format->block_length() == 0;
@@ -54,6 +60,8 @@ Step plan(const TensorFile::Entry& entry, const Element& format, const Element& 
   Step step{&entry, {*entry.element, entry.shape}};
   if (!is_weight(entry)) {
     step.note = "kept: not a weight";
+  } else if (format.format() != nullptr && is_convolution(entry)) {
+    step.note = "kept: a convolution's weights";
   } else if (fits({format, entry.shape})) {
     step.type.element = format;
   } else {
@@ -165,6 +173,9 @@ void write_model(const Options& options, const TensorFile& file, const Metadata&
                          const Converted converted =
                              convert_in_pieces(tensor, step.type.element, options.jobs, advance);
                          step.loss = converted.loss;
+                         if (!std::isfinite(step.loss.squared_error))
+                           step.note += (step.note.empty() ? "" : "; ") +
+                                        std::string("its values overflow this format");
                          return HostTensor(converted.tensor);
                        }});
   }
