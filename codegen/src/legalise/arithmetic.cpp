@@ -30,6 +30,13 @@ Expr dot_by_bytes(Expr a, Expr b, Expr sum) {
   return sum;
 }
 
+/// lavapipe rounds ties away from zero when its vectors are wider than the CPU's. Half of a tie is
+/// no tie, and lies nearest to half of the even neighbour.
+Expr mend_ties(Expr x) {
+  const Expr nearest = round(x);
+  return select(abs(nearest - x) == 0.5, round(x * 0.5) * 2, nearest);
+}
+
 /// Coefficients from the highest power down.
 Expr polynomial(Expr x, std::initializer_list<double> coefficients) {
   Expr sum;
@@ -143,6 +150,8 @@ class ArithmeticLowering {
       case Opcode::sin:
       case Opcode::cos: return apply(node.op, {reduce_angle(a)});
       case Opcode::is_nan: return test_nan(a);
+      case Opcode::round:
+        return legal_.target.cpu_class ? std::optional(mend_ties(a)) : std::nullopt;
       case Opcode::unpack_f16:
       case Opcode::pack_f16:
         if (legal_.target.exact_f16 && (node.op == Opcode::unpack_f16 || !hides_narrowing_))
