@@ -32,6 +32,8 @@ if(TARGET test_tools)
   heddle_compile_options(fake_cublas)
   target_link_libraries(fake_cublas PRIVATE heddle::ir ${CMAKE_DL_LIBS})
   target_compile_definitions(test_tools PRIVATE HEDDLE_FAKE_CUBLAS="$<TARGET_FILE:fake_cublas>")
+  # GCC 12's leak checker misreads NVRTC's thread-local storage, and crashes at exit.
+  set_property(TEST tools APPEND PROPERTY ENVIRONMENT ASAN_OPTIONS=intercept_tls_get_addr=0)
   add_dependencies(test_tools heddle_command heddle_cuda_sim fake_cublas)
   target_link_libraries(test_tools PRIVATE heddle_analysis nlohmann_json::nlohmann_json)
   find_path(HEDDLE_CUDA_OCCUPANCY_DIR cuda_occupancy.h PATHS /usr/local/cuda
