@@ -39,7 +39,7 @@ bool can_be_repacked_to(const Scheme& scheme, uint32_t block) {
 
 }  // namespace
 
-Element repacked(const Element& element, const Target& target) {
+Element repacked_element(const Element& element, const Target& target) {
   const std::string name = element.format() == nullptr ? "" : element.format()->repacks_to();
   // A CPU's lanes gather word by word, however the words lie.
   if (name.empty() || target.cpu_class) return element;
@@ -55,7 +55,8 @@ Element repacked(const Element& element, const Target& target) {
 }
 
 Tensor repack(const Device& device, const Tensor& weights) {
-  const TensorType type{repacked(weights.type().element, device.target()), weights.type().shape};
+  const TensorType type{repacked_element(weights.type().element, device.target()),
+                        weights.type().shape};
   if (type == weights.type()) return weights;
   const OpEntry op{
       .id = "repack",

@@ -23,6 +23,17 @@ inline Coords advanced(Coords coords, size_t by) {
   return coords;
 }
 
+/// As `cast`, but between integers it saturates.
+inline Expr convert_by_value(Scalar to, Expr value) {
+  const Scalar from = value.type().scalar;
+  if (from == to || !is_integer(from) || !is_integer(to)) return cast(to, value);
+  const Scalar wide = is_signed(from) ? i32 : u32;
+  const auto limit = [&](double far) {
+    return from_bits(wide, to_bits(wide, from_bits(to, to_bits(to, far))));
+  };
+  return cast(to, clamp(cast(wide, value), limit(-1e10), limit(1e10)));
+}
+
 /// A tensor's shape as a matrix, and the way from there back to its own coordinates.
 inline std::pair<Extents, IndexMap> as_rows(Builder& builder, const Extents& shape) {
   if (shape.empty()) return {extents_of(builder, {1, 1}), [](const Coords&) { return Coords{}; }};

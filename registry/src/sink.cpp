@@ -6,18 +6,9 @@
 namespace heddle {
 
 using detail::advanced;
+using detail::convert_by_value;
 
 namespace {
-
-Expr convert_by_value(Scalar to, Expr value) {
-  const Scalar from = value.type().scalar;
-  if (from == to || !is_integer(from) || !is_integer(to)) return cast(to, value);
-  const Scalar wide = is_signed(from) ? i32 : u32;
-  const auto limit = [&](double far) {
-    return from_bits(wide, to_bits(wide, from_bits(to, to_bits(to, far))));
-  };
-  return cast(to, clamp(cast(wide, value), limit(-1e10), limit(1e10)));
-}
 
 PlaneMemory declare_scratch(Builder& builder, std::string_view name, Access access, Scalar type,
                             const Extents& shape) {

@@ -93,6 +93,14 @@ std::vector<Expr> Source::load_padded(const Coords& coords, uint32_t count) cons
   return values;
 }
 
+Source Source::as(Scalar type) const {
+  if (type == type_) return *this;
+  if (is_float(type) && is_float(type_)) return {*builder_, type, shape_, longest_run_, loader_};
+  return (is_float(type_) ? as(f32) : *this).map(type, [type](Expr value, const Coords&) {
+    return detail::convert_by_value(type, value);
+  });
+}
+
 Source Source::map(Scalar type, std::function<Expr(Expr, const Coords&)> function) const {
   return {*builder_, type, shape_, longest_run_,
           [inner = *this, function = std::move(function)](const Coords& coords, uint32_t count) {

@@ -55,7 +55,7 @@ std::optional<Schedule> schedule_of(const Options& options) {
 
 bool has_operand_options(const Options& options) {
   return !options.inputs.empty() || !options.conversions.empty() || !options.settings.empty() ||
-         !options.schedule.empty();
+         !options.constants.empty() || !options.schedule.empty();
 }
 
 bool is_device_id(std::string_view name) {
@@ -199,7 +199,7 @@ void Subject::take_setting(std::string_view argument, Attributes& attributes) {
 OpCall Subject::call_for(const Target& target) const {
   OpCall changed = call;
   for (const std::string& name : constants)
-    changed.inputs.at(name).element = repacked(call.input(name).element, target);
+    changed.inputs.at(name).element = repacked_element(call.input(name).element, target);
   return changed;
 }
 

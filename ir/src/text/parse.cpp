@@ -8,9 +8,9 @@
 #include "heddle/ir/detail/evaluate.hpp"
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/ir/detail/op_table.hpp"
+#include "heddle/ir/detail/scanner.hpp"
 #include "heddle/ir/detail/strings.hpp"
 #include "heddle/ir/fragment.hpp"
-#include "text/scanner.hpp"
 #include "text/syntax.hpp"
 
 namespace heddle {
@@ -58,16 +58,20 @@ class Parser {
   }
 
  private:
+  void refuse_graph() {
+    if (in_.peek_word() == "graph") reject("this file holds a graph, not a program");
+  }
+
   void header() {
     in_.skip_blank_lines();
-    if (in_.peek_word() == "graph")
-      reject("this file holds a graph, and this version reads only programs");
+    refuse_graph();
     if (!in_.accept_word("heddle")) in_.unexpected(fmt::format("'heddle {}'", kTextVersion));
     if (const uint32_t version = in_.number(); version != kTextVersion) {
       reject("this file has version {} of the text form, and this heddle reads version {}", version,
              kTextVersion);
     }
     in_.end_line();
+    refuse_graph();
     if (!in_.accept_word("program")) in_.unexpected("'program'");
     draft().program.name = in_.string();
     if (!in_.accept_word("workgroup")) in_.unexpected("'workgroup'");

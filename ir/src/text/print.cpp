@@ -7,6 +7,7 @@
 #include "heddle/ir/detail/evaluate.hpp"
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/ir/detail/op_table.hpp"
+#include "heddle/ir/detail/scanner.hpp"
 #include "heddle/ir/detail/strings.hpp"
 #include "text/syntax.hpp"
 
@@ -14,16 +15,6 @@ namespace heddle {
 namespace {
 
 using namespace detail;
-
-std::string quoted(std::string_view text) {
-  std::string out = "\"";
-  for (const char character : text) {
-    const auto byte = static_cast<unsigned char>(character);
-    const bool escape = byte < 0x20 || byte == 0x7f || character == '"' || character == '\\';
-    out += escape ? fmt::format("\\{:02x}", byte) : std::string(1, character);
-  }
-  return out + '"';
-}
 
 std::string declared_name(char sigil, std::string_view name) {
   const bool plain = !name.empty() && std::ranges::all_of(name, [](char c) {

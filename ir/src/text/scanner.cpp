@@ -1,4 +1,4 @@
-#include "text/scanner.hpp"
+#include "heddle/ir/detail/scanner.hpp"
 
 #include <algorithm>
 #include <charconv>
@@ -7,6 +7,16 @@
 #include "heddle/ir/detail/strings.hpp"
 
 namespace heddle::detail {
+
+std::string quoted(std::string_view text) {
+  std::string out = "\"";
+  for (const char character : text) {
+    const auto byte = static_cast<unsigned char>(character);
+    const bool escape = byte < 0x20 || byte == 0x7f || character == '"' || character == '\\';
+    out += escape ? fmt::format("\\{:02x}", byte) : std::string(1, character);
+  }
+  return out + '"';
+}
 
 Scanner::Scanner(std::string_view text) : text_(text) {
   constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
@@ -99,6 +109,17 @@ std::string Scanner::string() {
     position_ += 2;
   }
   reject("this string has no closing quote");
+}
+
+std::string_view Scanner::until(std::string_view ends) {
+  peek();
+  for (int depth = 0; position_ < text_.size(); ++position_) {
+    const char character = text_[position_];
+    if (character == '\n' || character == '#' || (depth == 0 && ends.find(character) != ends.npos))
+      break;
+    depth += int(character == '[') - int(character == ']');
+  }
+  return trim(text_.substr(token_start_, position_ - token_start_));
 }
 
 bool Scanner::at_setting() {

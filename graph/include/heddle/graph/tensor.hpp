@@ -44,7 +44,7 @@ class Tensor {
 };
 
 /// The element type that holds the same values and that the target reads fastest. It may be this.
-Element repacked(const Element& element, const Target& target);
+Element repacked_element(const Element& element, const Target& target);
 /// Constant weights as that type, converted on the device without loss. If there is no better
 /// type it is the same tensor; otherwise drop the old one, so that only one copy stays.
 Tensor repack(const Device& device, const Tensor& weights);

@@ -48,10 +48,20 @@ struct AttributeSpec {
   std::vector<std::string> choices;  ///< Empty: the op checks the value.
 };
 
+/// How often an op's kernels read each value of an operand, which decides what is fused into it.
+enum class Reads : uint8_t {
+  many_times,  ///< Only views, and whatever decodes a format.
+  few_times,   ///< Any op that has `value`.
+  /// Each value is read, and by one invocation only. So an operand that has other users can be
+  /// computed here too, and stored on the way.
+  once,
+};
+
 struct OperandSpec {
   std::string name;
   std::string help;
   bool optional = false;
+  Reads reads = Reads::many_times;
 };
 
 /// One point in an op's space of kernels, written `tiled:m=64,n=64,k=32`.
@@ -72,6 +82,7 @@ struct OpCall {
   Attributes attributes;
   std::vector<TensorType> outputs;  ///< Empty during inference.
   Formats formats;
+  Shape inner_dims = {};  ///< Of fused ops: the named dimensions of the values between them.
 
   bool has(std::string_view operand) const { return inputs.contains(operand); }
   const TensorType& input(std::string_view operand) const;
@@ -155,6 +166,13 @@ struct OpEntry {
   /// The output's planes are the inputs themselves, in order. `build` copies them, and is used only
   /// for a caller who brings an output.
   bool joins_inputs = false;
+
+  // An op with `value` that only moves the values of its one operand may give these too.
+  /// Where its result lies, given where the operand does, if that needs no copy. The call has no
+  /// named dimension, and the operand is plain.
+  std::function<std::optional<View>(const OpCall&, const View& x)> view = {};
+  /// The way to write its operand so that its result lands in `y`. Each value must land once.
+  std::function<Sink(const Sink& y, const Extents& x, const Attributes&)> scatter = {};
 
   /// Checks operands and attributes, fills in defaults and infers the outputs.
   OpCall resolve(Named<TensorType> operands, const Attributes& given,

@@ -71,6 +71,9 @@ class Source {
   void copy_async(const Coords& coords, uint32_t count, Memory to, Expr index,
                   Expr keep = true) const;
 
+  /// Its values as another type. Integers saturate. Floats are rounded only as they are loaded, so
+  /// `as(f16).as(f32)` loses nothing.
+  Source as(Scalar type) const;
   /// Applies `function` to each value, given with its place.
   Source map(Scalar type, std::function<Expr(Expr value, const Coords& coords)> function) const;
   /// `keeps_runs` promises that `map` leaves the last coordinate as it is.
@@ -103,6 +106,7 @@ class Sink {
   /// A plain tensor in memory. Values are converted to its type, and integers saturate.
   static Sink stored(Extents shape, PlaneMemory plane);
 
+  Builder& builder() const { return *builder_; }
   const Extents& shape() const { return shape_; }
   const Extent& extent(int axis) const { return shape_.at(axis < 0 ? shape_.size() + axis : axis); }
 

@@ -17,6 +17,8 @@ class Checker {
   void check(const Program& program, Id id);
   /// Throws if a block is still open.
   void check_closed(const Program& program) const;
+  /// Whether the next node may use the value `id`.
+  bool is_in_scope(Id id) const { return scope_of_[id] == kNoId || !closed_[scope_of_[id]]; }
 
  private:
   struct Block {

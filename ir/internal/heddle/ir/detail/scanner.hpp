@@ -6,6 +6,9 @@
 
 namespace heddle::detail {
 
+/// As `Scanner::string` reads it back.
+std::string quoted(std::string_view text);
+
 /// Reads a `.hd` file a token at a time. Blanks and `#` comments are skipped, line ends are not.
 class Scanner {
  public:
@@ -25,6 +28,8 @@ class Scanner {
   bool accept_word(std::string_view expected);
   uint32_t number();
   std::string string();
+  /// The text up to the first of `ends` outside square brackets, or the end of the line, trimmed.
+  std::string_view until(std::string_view ends);
   /// Whether a `name=value` comes next.
   bool at_setting();
 

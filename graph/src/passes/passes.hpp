@@ -1,0 +1,52 @@
+// heddle's own passes, and what they share.
+#pragma once
+
+#include <string>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "heddle/graph/passes.hpp"
+
+namespace heddle::detail {
+
+Pass cse_pass();
+Pass dce_pass();
+Pass fold_constants_pass();
+Pass fuse_dequantize_matmul_pass();
+Pass fuse_elementwise_pass();
+
+/// Makes names that no value of a graph has.
+class FreshNames {
+ public:
+  explicit FreshNames(const Graph& graph);
+  /// `wanted`, or the first of `wanted.2`, `wanted.3`, … that is free.
+  std::string operator()(const std::string& wanted);
+
+ private:
+  std::unordered_map<std::string, int> taken_;  ///< With the last number tried after each.
+};
+
+/// A block number above all that the graph has.
+uint32_t unused_block(const Graph& graph);
+
+/// Removes the nodes that make these values if nothing uses them any more, and so on upwards.
+void remove_orphans(Graph& graph, std::unordered_set<std::string> values);
+
+/// Tells whether reading a value can move from one node's place to another's.
+class StateOrder {
+ public:
+  static constexpr std::string_view kName = "state order";
+
+  StateOrder(const Graph& graph, const Registry& registry);
+  /// How often the state that `value` is has been updated before `node`. 0 if it is no state.
+  size_t updates_before(const std::string& value, size_t node) const;
+
+ private:
+  std::unordered_map<std::string, std::string> states_;
+  std::unordered_map<std::string, std::vector<size_t>> updates_;
+};
+
+/// Whether the node writes one of its operands.
+bool updates_in_place(const Graph::Node& node, const OpEntry& op);
+
+}  // namespace heddle::detail
