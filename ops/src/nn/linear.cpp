@@ -1,6 +1,5 @@
-#include <numbers>
-
 #include "builtin.hpp"
+#include "math/activation.hpp"
 #include "parts/code_product.hpp"
 
 namespace heddle::detail {
@@ -40,17 +39,6 @@ std::vector<Schedule> schedules(const OpCall& call, const Target& target) {
   return matmul_schedules(CodeProduct(x, w, true).apply(problem), target);
 }
 
-Expr activate(std::string_view activation, Expr x) {
-  if (activation == "relu") return select(x < 0, 0.0F, x);
-  if (activation == "gelu") return x * 0.5 * (erf(x * std::sqrt(0.5)) + 1);
-  if (activation == "gelu_tanh")
-    return x * 0.5 * (tanh(x * (x * x * 0.044715 + 1) * std::sqrt(2 / std::numbers::pi)) + 1);
-  if (activation != "silu") return x;
-  // The exponent is never positive, so nothing overflows.
-  const Expr decay = exp(-abs(x));
-  return select(x < 0, x * decay, x) / (decay + 1);
-}
-
 MatmulOperands operands(const BuildContext& context, Builder& builder) {
   const Source x = context.source(builder, "x");
   const Source w = context.source(builder, "w");
@@ -75,17 +63,6 @@ MatmulOperands operands(const BuildContext& context, Builder& builder) {
 std::vector<Program> build(const BuildContext& context) {
   return matmul(
       "nn.linear", [&](Builder& builder) { return operands(context, builder); }, context.schedule);
-}
-
-Estimate activate_on_host(std::string_view activation, Estimate x) {
-  if (activation == "relu") return {x.value < 0 ? 0 : x.value, x.error};
-  if (activation == "gelu") return 0.5 * x * (1 + erf(x * rounded(1 / std::numbers::sqrt2)));
-  if (activation == "gelu_tanh")
-    return 0.5 * x *
-           (1 + tanh(rounded(std::numbers::sqrt2 * std::numbers::inv_sqrtpi) *
-                     (x + rounded(0.044715) * x * x * x)));
-  if (activation != "silu") return x;
-  return x.value < 0 ? x * exp(x) / (1 + exp(x)) : x / (1 + exp(0 - x));
 }
 
 std::vector<Expected> reference(const OpCall& call, const Named<HostTensor>& inputs) {
