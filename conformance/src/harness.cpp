@@ -1,5 +1,3 @@
-#include <fnmatch.h>
-
 #include <algorithm>
 #include <atomic>
 #include <chrono>
@@ -15,10 +13,6 @@ namespace {
 
 using namespace detail;
 using Status = CaseResult::Status;
-
-bool matches(const std::string& glob, const std::string& name) {
-  return glob == name || fnmatch(glob.c_str(), name.c_str(), 0) == 0;
-}
 
 std::string shell_word(std::string_view text) {
   const auto is_plain = [](char c) {
@@ -59,7 +53,7 @@ class Harness {
     std::vector<std::string> ids;
     bool any_op = false;
     for (const auto& [id, op] : registry.ops()) {
-      if (!matches(options.ops, ids.emplace_back(id))) continue;
+      if (!matches_glob(options.ops, ids.emplace_back(id))) continue;
       any_op = true;
       plan_op(op);
     }
@@ -87,7 +81,7 @@ class Harness {
       jobs_.push_back(
           {.result = {.op = op.id, .status = Status::skipped, .message = "the op has no cases"}});
     for (const Case& definition : cases) {
-      if (!matches(options_.cases, case_names_.emplace_back(definition.name))) continue;
+      if (!matches_glob(options_.cases, case_names_.emplace_back(definition.name))) continue;
       Trial* trial = nullptr;
       for (const Device& device : devices_) {
         CaseResult planning{op.id, definition.name, device.info().id};

@@ -1,5 +1,6 @@
 #include "heddle/ir/detail/strings.hpp"
 
+#include <fnmatch.h>
 #include <xxhash.h>
 
 #include <algorithm>
@@ -91,6 +92,10 @@ bool is_identifier_character(char character) {
 bool is_identifier(std::string_view text) {
   return !text.empty() && (text[0] < '0' || text[0] > '9') &&
          std::ranges::all_of(text, is_identifier_character);
+}
+
+bool matches_glob(const std::string& glob, const std::string& name) {
+  return glob == name || fnmatch(glob.c_str(), name.c_str(), 0) == 0;
 }
 
 std::string digest(std::string_view bytes) {

@@ -19,6 +19,9 @@ std::optional<double> parse_real(std::string_view text);
 bool is_identifier_character(char character);
 bool is_identifier(std::string_view text);
 
+/// As a shell matches file names. A name also matches itself, whatever it holds.
+bool matches_glob(const std::string& glob, const std::string& name);
+
 /// 128 bits of XXH3, in hexadecimal.
 std::string digest(std::string_view bytes);
 
