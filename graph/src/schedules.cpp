@@ -48,17 +48,21 @@ std::vector<Program> build_programs(const OpEntry& op, const OpCall& call, const
   return detail::build(op, call, target, detail::choose_schedule(op, call, target, schedule), {});
 }
 
+int64_t detail::size_class(const Dim& dim, const Named<int64_t>& sizes) {
+  const int64_t size = sizes.contains(dim.name) ? sizes.at(dim.name) : dim.bound;
+  return *std::find_if(kSizeClasses.begin(), kSizeClasses.end() - 1,
+                       [&](int64_t limit) { return size <= limit; });
+}
+
 OpCall plan_for(OpCall call, const Named<int64_t>& sizes) {
-  const auto plan = [&](TensorType& type) {
-    for (Dim& dim : type.shape) {
-      if (!dim.is_named()) continue;
-      const int64_t size = sizes.contains(dim.name) ? sizes.at(dim.name) : dim.bound;
-      dim.size = *std::find_if(detail::kSizeClasses.begin(), detail::kSizeClasses.end() - 1,
-                               [&](int64_t limit) { return size <= limit; });
+  const auto plan = [&](Shape& shape) {
+    for (Dim& dim : shape) {
+      if (dim.is_named()) dim.size = detail::size_class(dim, sizes);
     }
   };
-  for (auto& input : call.inputs) plan(input.second);
-  for (TensorType& output : call.outputs) plan(output);
+  for (auto& input : call.inputs) plan(input.second.shape);
+  for (TensorType& output : call.outputs) plan(output.shape);
+  plan(call.inner_dims);
   return call;
 }
 

@@ -29,8 +29,11 @@ class FreshNames {
 /// A block number above all that the graph has.
 uint32_t unused_block(const Graph& graph);
 
+/// Renames nodes' results and operands, but not the graph's outputs.
+void rename_values(Graph& graph, const std::unordered_map<std::string, std::string>& names);
+
 /// Removes the nodes that make these values if nothing uses them any more, and so on upwards.
-void remove_orphans(Graph& graph, std::unordered_set<std::string> values);
+void remove_orphans(Graph& graph, const Registry& registry, std::unordered_set<std::string> values);
 
 /// Tells whether reading a value can move from one node's place to another's.
 class StateOrder {
@@ -45,6 +48,9 @@ class StateOrder {
   std::unordered_map<std::string, std::string> states_;
   std::unordered_map<std::string, std::vector<size_t>> updates_;
 };
+
+/// The bytes that a type holds, with each name at its bound.
+double bytes_at_bounds(const TensorType& type);
 
 /// Whether the node writes one of its operands.
 bool updates_in_place(const Graph::Node& node, const OpEntry& op);

@@ -1,0 +1,168 @@
+#include <algorithm>
+#include <cmath>
+
+#include "heddle/graph/passes.hpp"
+#include "heddle/ir/detail/fail.hpp"
+#include "heddle/ir/detail/strings.hpp"
+#include "passes/passes.hpp"
+
+namespace heddle {
+namespace {
+
+using detail::reject;
+
+/// Among integers a number is one too, if that type holds it.
+Scalar type_of_number(double number, const OpEntry& op, const Named<TensorType>& operands) {
+  for (const OperandSpec& spec : op.inputs) {
+    const auto found = operands.find(spec.name);
+    if (found == operands.end() || found->second.element == boolean) continue;
+    const Scalar type = found->second.element.scalar();
+    return is_integer(type) && from_bits(type, to_bits(type, number)) == number ? type : f32;
+  }
+  return f32;
+}
+
+void use_known(TensorType& type, const Named<Dim>& dims) {
+  for (Dim& dim : type.shape) {
+    if (const auto known = dims.find(dim.name); known != dims.end()) dim = known->second;
+  }
+}
+
+}  // namespace
+
+Types::Types(const Graph& graph, const Registry& registry) : registry_(&registry) {
+  values_.reserve(graph.inputs.size() + graph.nodes.size());
+  calls_.reserve(graph.nodes.size());
+  for (const Graph::Input& input : graph.inputs) add(input);
+  for (auto& [name, value] : values_) use_known(value.type, dims_);
+  for (const Graph::Node& node : graph.nodes) add(node);
+  std::unordered_set<std::string_view> outputs;
+  for (const std::string& output : graph.outputs) {
+    if (!contains(output)) reject("the output '{}' is never defined", output);
+    if (!outputs.insert(output).second) reject("'{}' is an output twice", output);
+  }
+}
+
+void Types::check_new_name(const std::string& name) const {
+  const auto is_allowed = [](char c) { return detail::is_identifier_character(c) || c == '.'; };
+  if (!detail::is_identifier(name.substr(0, 1)) || !std::ranges::all_of(name, is_allowed) ||
+      detail::parse_real(name)) {
+    reject(
+        "'{}' cannot name a value: use a letter or an underscore, then also digits and dots, "
+        "and not inf or nan",
+        name);
+  }
+  if (contains(name)) reject("'{}' is defined twice", name);
+}
+
+void Types::add(const Graph::Input& input) {
+  check_new_name(input.name);
+  validate(input.type);
+  for (const Dim& dim : input.type.shape) {
+    if (!dim.is_named()) continue;
+    Dim& all = dims_.try_emplace(dim.name, dim).first->second;
+    all.bound = std::min(all.bound, dim.bound);
+  }
+  values_[input.name] = {input.type, input.kind == Graph::Kind::constant,
+                         input.kind == Graph::Kind::state ? input.name : ""};
+}
+
+void Types::add(const Graph::Node& node) try {
+  const OpEntry& op = registry_->find(node.op);
+  if (node.results.size() != op.outputs.size())
+    reject("{} gives {}, so it needs as many names", op.id, detail::join(op.outputs));
+  for (const std::string& result : node.results) {
+    check_new_name(result);
+    if (std::ranges::count(node.results, result) > 1) reject("'{}' is defined twice", result);
+  }
+
+  Named<TensorType> given;
+  for (const auto& [name, operand] : node.operands) {
+    if (operand.is_number()) continue;
+    const Value& value = (*this)[operand.value];
+    use_known(given[name] = value.type, dims_);
+    if (node.is_const && !value.is_const) reject("it is const, and '{}' is not", operand.value);
+  }
+  Named<TensorType> numbers;
+  for (const auto& [name, operand] : node.operands) {
+    if (operand.is_number()) numbers[name] = {type_of_number(operand.number, op, given), {}};
+  }
+  given.merge(numbers);
+  OpCall call = op.resolve(std::move(given), node.attributes, registry_->formats);
+
+  std::vector<std::string> states(op.outputs.size());
+  for (size_t i = 0; i < states.size(); ++i) {
+    const auto updated = node.operands.find(op.outputs[i]);
+    if (updated == node.operands.end()) continue;
+    if (!updated->second.is_number()) states[i] = (*this)[updated->second.value].state;
+    if (states[i].empty())
+      reject("{} updates '{}' in place, so that must be a state input", op.id, updated->first);
+  }
+  for (size_t i = 0; i < states.size(); ++i)
+    values_[node.results[i]] = {call.outputs[i], node.is_const, states[i]};
+  calls_.push_back({&op, std::move(call)});
+} catch (const Error& error) {
+  detail::fail(error.kind(), "at '{}': {}", detail::join(node.results), error.what());
+}
+
+const Types::Value& Types::operator[](const std::string& value) const {
+  if (const auto found = values_.find(value); found != values_.end()) return found->second;
+  std::vector<std::string> names;
+  for (const auto& known : values_) names.push_back(known.first);
+  std::ranges::sort(names);
+  reject("there is no value '{}'. {}", value, detail::suggest(value, names));
+}
+
+Uses::Uses(const Graph& graph, const Registry& /*registry*/) {
+  values_.reserve(graph.inputs.size() + graph.nodes.size());
+  for (const Graph::Input& input : graph.inputs) values_[input.name] = {};
+  for (size_t i = 0; i < graph.nodes.size(); ++i) {
+    for (const auto& [name, operand] : graph.nodes[i].operands) {
+      if (operand.is_number()) continue;
+      std::vector<size_t>& users = values_[operand.value].users;
+      if (users.empty() || users.back() != i) users.push_back(i);
+    }
+    for (const std::string& result : graph.nodes[i].results) values_[result].maker = i;
+  }
+  for (const std::string& output : graph.outputs) values_[output].is_output = true;
+}
+
+const Uses::Value& Uses::operator[](const std::string& value) const {
+  const auto found = values_.find(value);
+  if (found == values_.end()) reject("there is no value '{}'", value);
+  return found->second;
+}
+
+namespace detail {
+
+bool updates_in_place(const Graph::Node& node, const OpEntry& op) {
+  return std::ranges::any_of(
+      op.outputs, [&](const std::string& output) { return node.operands.contains(output); });
+}
+
+StateOrder::StateOrder(const Graph& graph, const Registry& registry) {
+  for (const Graph::Input& input : graph.inputs) {
+    if (input.kind == Graph::Kind::state) states_[input.name] = input.name;
+  }
+  for (size_t i = 0; i < graph.nodes.size() && !states_.empty(); ++i) {
+    const Graph::Node& node = graph.nodes[i];
+    const std::vector<std::string>& outputs = registry.find(node.op).outputs;
+    for (size_t result = 0; result < outputs.size(); ++result) {
+      const auto updated = node.operands.find(outputs[result]);
+      if (updated == node.operands.end()) continue;
+      const std::string state = states_.at(updated->second.value);
+      updates_[state].push_back(i);
+      states_[node.results[result]] = state;
+    }
+  }
+}
+
+size_t StateOrder::updates_before(const std::string& value, size_t node) const {
+  const auto state = states_.find(value);
+  const auto updates = state == states_.end() ? updates_.end() : updates_.find(state->second);
+  if (updates == updates_.end()) return 0;
+  return std::ranges::lower_bound(updates->second, node) - updates->second.begin();
+}
+
+}  // namespace detail
+}  // namespace heddle

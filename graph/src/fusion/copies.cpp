@@ -1,0 +1,162 @@
+// Fusion of what is cheap enough to compute again for each op that reads it.
+#include <algorithm>
+#include <set>
+
+#include "fusion/blocks.hpp"
+#include "fusion/fusion.hpp"
+#include "heddle/ir/detail/fail.hpp"
+#include "passes/passes.hpp"
+
+namespace heddle::detail {
+namespace {
+
+class Copier {
+ public:
+  Copier(Graph& graph, const PassContext& context, Fusing what, std::vector<std::string>& notes)
+      : graph_(graph),
+        context_(context),
+        what_(what),
+        notes_(notes),
+        types_(graph, context.registry),
+        uses_(graph, context.registry),
+        order_(graph, context.registry),
+        rules_(graph, types_, uses_),
+        fresh_(graph),
+        next_block_(unused_block(graph)) {}
+
+  bool run() {
+    for (size_t node = 0; node < graph_.nodes.size(); ++node) cheap_.push_back(is_cheap(node));
+    for (const std::vector<size_t>& run : runs_of(graph_)) add(run, worth_copying(run));
+    if (originals_.empty()) return false;
+    graph_.nodes = std::move(nodes_);
+    std::unordered_set<std::string> copied;
+    for (const auto& [copy, original] : originals_) copied.insert(original);
+    remove_orphans(graph_, context_.registry, copied);
+    // The first copy of a value that has gone takes its name.
+    for (const Graph::Node& node : graph_.nodes) copied.erase(node.results[0]);
+    std::unordered_map<std::string, std::string> names;
+    for (const auto& [copy, original] : originals_) {
+      if (copied.erase(original) != 0) names[copy] = original;
+    }
+    rename_values(graph_, names);
+    return true;
+  }
+
+ private:
+  bool is_free(size_t node) const {
+    return node != Uses::kNoNode && types_.node(node).op->value && graph_.nodes[node].block == 0 &&
+           !graph_.nodes[node].is_const;
+  }
+
+  size_t maker_of(const Graph::Operand& operand) const {
+    return operand.is_number() ? Uses::kNoNode : uses_[operand.value].maker;
+  }
+
+  /// A view; or an expression over a format and other weights, which is smaller than its values.
+  bool is_cheap(size_t node) const {
+    if (!is_free(node)) return false;
+    if (what_ == Fusing::everything) return rules_.is_view(node);
+    const double size = bytes_at_bounds({f32, types_.node(node).call.outputs[0].shape});
+    bool decodes = false;
+    for (const auto& [name, operand] : graph_.nodes[node].operands) {
+      const TensorType& type = types_.node(node).call.input(name);
+      const size_t maker = maker_of(operand);
+      const bool is_decoded =
+          type.element.format() != nullptr || (maker != Uses::kNoNode && cheap_[maker]);
+      const bool is_activation = maker != Uses::kNoNode && types_.node(maker).op->build &&
+                                 !graph_.nodes[maker].is_const &&
+                                 bytes_at_bounds({f32, type.shape}) >= size;
+      if (is_activation && !is_decoded) return false;
+      decodes |= is_decoded;
+    }
+    return decodes;
+  }
+
+  /// What makes a value from what is in memory anyway. It stops once that is too much for a block.
+  void collect(size_t node, size_t reader, std::set<size_t>& nodes) const {
+    const bool is_fresh = std::ranges::all_of(graph_.nodes[node].operands, [&](const auto& entry) {
+      const std::string& value = entry.second.value;
+      return order_.updates_before(value, node) == order_.updates_before(value, reader);
+    });
+    if (!is_fresh || nodes.size() > BlockRules::kMostNodes || !nodes.insert(node).second) return;
+    for (const auto& [name, operand] : graph_.nodes[node].operands) {
+      const size_t maker = maker_of(operand);
+      if (is_free(maker) && (cheap_[maker] || what_ == Fusing::decoders))
+        collect(maker, reader, nodes);
+    }
+  }
+
+  std::set<size_t> worth_copying(const std::vector<size_t>& run) {
+    std::set<size_t> chosen;
+    const auto has_kernels = [&](size_t node) { return bool(types_.node(node).op->build); };
+    if (std::ranges::none_of(run, has_kernels) || graph_.nodes[run[0]].is_const) return chosen;
+    for (const size_t node : run) {
+      for (const auto& [name, operand] : graph_.nodes[node].operands) {
+        const size_t maker = maker_of(operand);
+        if (maker == Uses::kNoNode || !cheap_[maker]) continue;
+        std::set<size_t> more = chosen;
+        collect(maker, run[0], more);
+        if (const std::string problem = check(more, run); !problem.empty()) {
+          notes_.push_back(fmt::format("'{}' is not fused into '{}': {}", operand.value,
+                                       graph_.nodes[node].results[0], problem));
+        } else {
+          chosen = std::move(more);
+        }
+      }
+    }
+    return chosen;
+  }
+
+  std::string check(const std::set<size_t>& copies, const std::vector<size_t>& run) {
+    std::vector<size_t> nodes(copies.begin(), copies.end());
+    nodes.insert(nodes.end(), run.begin(), run.end());
+    Block block = rules_.examine(nodes);
+    if (!block.problem.empty()) return block.problem;
+    for (const std::string& value : block.stored) {
+      if (!copies.contains(uses_[value].maker)) block.inputs.push_back(value);
+    }
+    return check_buffers(context_.target, types_, block.inputs, true);
+  }
+
+  void add(const std::vector<size_t>& run, const std::set<size_t>& copies) {
+    const uint32_t block = copies.empty() ? graph_.nodes[run[0]].block : next_block_++;
+    std::unordered_map<std::string, std::string> names;
+    const auto append = [&](size_t index) -> Graph::Node& {
+      Graph::Node& node = nodes_.emplace_back(graph_.nodes[index]);
+      node.block = block;
+      for (auto& [name, operand] : node.operands) {
+        if (names.contains(operand.value)) operand.value = names[operand.value];
+      }
+      return node;
+    };
+    for (const size_t index : copies) {
+      std::string& result = append(index).results[0];
+      originals_.emplace_back(names[result] = fresh_(result), result);
+      result = originals_.back().first;
+    }
+    for (const size_t index : run) append(index);
+  }
+
+  Graph& graph_;
+  const PassContext& context_;
+  Fusing what_;
+  std::vector<std::string>& notes_;
+  Types types_;
+  Uses uses_;
+  StateOrder order_;
+  BlockRules rules_;
+  FreshNames fresh_;
+  uint32_t next_block_;
+  std::vector<bool> cheap_;
+  std::vector<Graph::Node> nodes_;
+  std::vector<std::pair<std::string, std::string>> originals_;  ///< Each after its copy's name.
+};
+
+}  // namespace
+
+bool copy_into_readers(Graph& graph, const PassContext& context, Fusing what,
+                       std::vector<std::string>& notes) {
+  return Copier(graph, context, what, notes).run();
+}
+
+}  // namespace heddle::detail

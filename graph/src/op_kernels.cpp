@@ -1,0 +1,220 @@
+#include "op_kernels.hpp"
+
+#include <algorithm>
+
+#include "heddle/ir/detail/evaluate.hpp"
+#include "heddle/ir/detail/fail.hpp"
+#include "size_classes.hpp"
+
+namespace heddle::detail {
+namespace {
+
+/// The bytes from a plane's first element to its last.
+Buffer spanned_by(const Tensor::PlaneView& plane) {
+  const View& view = plane.view;
+  const uint64_t size = size_of(view.type);
+  return view.count() == 0 ? Buffer() : plane.buffer.view(view.offset * size, view.extent() * size);
+}
+
+std::vector<uint32_t> params_for(const Program& program, const Named<int64_t>& values) {
+  std::vector<uint32_t> params;
+  for (const Param& param : program.params) {
+    const auto found = values.find(param.name);
+    if (found == values.end())
+      reject("parameter '{}' of '{}' is not a named dimension of any operand", param.name,
+             program.name);
+    params.push_back(uint32_t(found->second));
+  }
+  return params;
+}
+
+std::vector<Dim> named_dims(const OpCall& call) {
+  std::vector<TensorType> types = call.outputs;
+  for (const auto& input : call.inputs) types.push_back(input.second);
+  std::vector<Dim> dims = call.inner_dims;
+  for (const TensorType& type : types) {
+    for (const Dim& dim : type.shape) {
+      if (dim.is_named() && std::ranges::count(dims, dim) == 0) dims.push_back(dim);
+    }
+  }
+  return dims;
+}
+
+}  // namespace
+
+void match(const std::string& name, const TensorType& declared, const TensorType& given,
+           Named<int64_t>& sizes) {
+  bool fits = given.element == declared.element && given.rank() == declared.rank();
+  for (size_t axis = 0; fits && axis < given.rank(); ++axis) {
+    const Dim& dim = declared.shape[axis];
+    const int64_t size = given.shape[axis].size;
+    fits = dim.is_named() ? size <= dim.bound : size == dim.size;
+    if (fits && dim.is_named() && sizes.try_emplace(dim.name, size).first->second != size) {
+      reject("'{}' is {}, but '{}' in its {} is {} elsewhere", name, to_string(given), dim.name,
+             to_string(declared), sizes.at(dim.name));
+    }
+  }
+  if (!fits)
+    reject("'{}' is {}, and was compiled as {}", name, to_string(given), to_string(declared));
+}
+
+bool share_elements(const Tensor& a, const Tensor& b) {
+  const auto dense = [](const Tensor::PlaneView& plane) {
+    return plane.view.is_contiguous() ? spanned_by(plane) : Buffer();
+  };
+  return std::ranges::any_of(a.planes(), [&](const auto& x) {
+    return std::ranges::any_of(b.planes(),
+                               [&](const auto& y) { return dense(x).overlaps(dense(y)); });
+  });
+}
+
+void check_output(const std::string& name, const Tensor& output, const TensorType& type,
+                  const Named<Tensor>& inputs) {
+  if (output.type() != type)
+    reject("output '{}' is {}, and must be {}", name, to_string(output.type()), to_string(type));
+  for (const Tensor::PlaneView& plane : output.planes()) {
+    if (plane.view.extent() < plane.view.count())
+      reject("the rows of output '{}' overlap each other", name);
+  }
+  for (const auto& [other, input] : inputs) {
+    if (other != name && share_elements(output, input))
+      reject("output '{}' overlaps input '{}'", name, other);
+  }
+}
+
+bool is_empty(const Tensor& tensor) {
+  return std::ranges::all_of(tensor.planes(),
+                             [](const auto& plane) { return plane.view.count() == 0; });
+}
+
+void Arguments::add(const std::string& operand, const TensorType& declared, const Tensor& tensor) {
+  match(operand, declared, tensor.type(), values);
+  const std::vector<Plane> planes = planes_of(declared.element);
+  for (size_t i = 0; i < planes.size(); ++i) {
+    const std::string name = operand + planes[i].suffix;
+    const Tensor::PlaneView& plane = tensor.planes()[i];
+    const View& view = plane.view;
+    const uint64_t bytes = (buffers[name] = spanned_by(plane)).size();
+    if (bytes > UINT32_MAX)
+      fail(ErrorKind::unsupported, "'{}' spans {} bytes, and an operand spans less than 4 GiB",
+           name, bytes);
+    if (const PlaneLayout layout = PlaneLayout::of(plane); layout != PlaneLayout{})
+      layouts[name] = layout;
+    for (size_t axis = 0; axis < view.shape.size(); ++axis)
+      values[stride_param(name, axis)] = effective_stride(view, axis);
+  }
+}
+
+OpKernels::OpKernels(Device device, std::shared_ptr<const OpEntry> op, OpCall call,
+                     std::optional<Schedule> forced)
+    : device_(std::move(device)),
+      op_(std::move(op)),
+      call_(std::move(call)),
+      forced_(std::move(forced)),
+      names_(named_dims(call_)),
+      nothing_(device_.allocate(0)) {}
+
+void OpKernels::Variant::compile(const Device& device) {
+  std::vector<Kernel> compiled;
+  for (const Program& program : programs) compiled.push_back(device.compile(program));
+  if (!programs.empty()) kernels = std::move(compiled);
+  programs.clear();
+}
+
+OpKernels::Variant& OpKernels::variant_for(const Named<int64_t>& sizes, const Layouts& layouts) {
+  std::vector<int64_t> classes;
+  for (const Dim& dim : names_) classes.push_back(size_class(dim, sizes));
+  Variant*& known = by_classes_[{classes, layouts}];
+  if (known != nullptr) return *known;
+  const OpCall planned = plan_for(call_, sizes);
+  const Schedule schedule = choose_schedule(*op_, planned, device_.target(), forced_);
+  const std::pair key(to_string(schedule), layouts);
+  if (!by_schedule_.contains(key))
+    by_schedule_.emplace(
+        key, Variant{schedule, build(*op_, planned, device_.target(), schedule, layouts)});
+  return *(known = &by_schedule_.at(key));
+}
+
+bool OpKernels::is_operand(const std::string& buffer) const {
+  const auto has_plane = [&](const std::string& operand, const TensorType& type) {
+    return std::ranges::any_of(planes_of(type.element), [&](const Plane& plane) {
+      return operand + plane.suffix == buffer;
+    });
+  };
+  for (size_t i = 0; i < op_->outputs.size(); ++i) {
+    if (has_plane(op_->outputs[i], call_.outputs[i])) return true;
+  }
+  return std::ranges::any_of(
+      call_.inputs, [&](const auto& input) { return has_plane(input.first, input.second); });
+}
+
+Named<uint64_t> OpKernels::scratch_needs(const Named<int64_t>& sizes, const Layouts& layouts) {
+  Named<uint64_t> needs;
+  const auto add = [&](const Program& program) {
+    const auto is_scratch = [&](const BufferDecl& buffer) {
+      return buffer.space == Space::storage && !is_operand(buffer.name);
+    };
+    if (std::ranges::none_of(program.buffers, is_scratch)) return;
+    const LaunchValues counts(program, params_for(program, sizes));
+    for (const BufferDecl& buffer : program.buffers) {
+      if (!is_scratch(buffer)) continue;
+      uint64_t& bytes = needs[buffer.name];
+      bytes = std::max(bytes, uint64_t{counts[buffer.count]} * size_of(buffer.type));
+      if (bytes > device_.target().max_buffer_bytes) {
+        fail(ErrorKind::unsupported,
+             "{}: its scratch buffer '{}' would pass the {} bytes that one buffer holds on {}",
+             op_->id, buffer.name, device_.target().max_buffer_bytes, device_.target().name);
+      }
+    }
+  };
+  const Variant& variant = variant_for(sizes, layouts);
+  std::ranges::for_each(variant.programs, add);
+  for (const Kernel& kernel : variant.kernels) add(kernel.program());
+  return needs;
+}
+
+void OpKernels::prepare(size_t dim, Named<int64_t>& sizes, Named<uint64_t>& most) {
+  if (dim == names_.size()) {
+    variant_for(sizes, {}).compile(device_);
+    for (const auto& [name, bytes] : scratch_needs(sizes)) most[name] = std::max(most[name], bytes);
+    return;
+  }
+  for (const int64_t limit : kSizeClasses) {
+    const bool last = limit >= names_[dim].bound || limit == kSizeClasses.back();
+    sizes[names_[dim].name] = last ? names_[dim].bound : limit;
+    prepare(dim + 1, sizes, most);
+    if (last) break;
+  }
+}
+
+Named<uint64_t> OpKernels::prepare() {
+  Named<int64_t> sizes;
+  Named<uint64_t> most;
+  if (std::ranges::all_of(names_, [](const Dim& dim) { return dim.bound < kMaxDim; }))
+    prepare(0, sizes, most);
+  return most;
+}
+
+const Schedule& OpKernels::schedule(const Arguments& arguments) {
+  return variant_for(arguments.values, arguments.layouts).schedule;
+}
+
+void OpKernels::launch(Commands& commands, const Arguments& arguments,
+                       const Named<Buffer>& scratch) {
+  Variant& variant = variant_for(arguments.values, arguments.layouts);
+  variant.compile(device_);
+  for (const Kernel& kernel : variant.kernels) {
+    std::vector<Buffer> buffers;
+    for (const BufferDecl& declared : kernel.program().buffers) {
+      if (declared.space != Space::storage) continue;
+      const Buffer& buffer =
+          (arguments.buffers.contains(declared.name) ? arguments.buffers : scratch)
+              .at(declared.name);
+      buffers.push_back(buffer.size() == 0 ? nothing_ : buffer);
+    }
+    const std::vector<uint32_t> params = params_for(kernel.program(), arguments.values);
+    commands.launch(kernel, buffers, {params.begin(), params.end()});
+  }
+}
+
+}  // namespace heddle::detail

@@ -1,0 +1,72 @@
+// What calling an op on its own and calling it in a graph share.
+#pragma once
+
+#include <map>
+#include <memory>
+
+#include "operands.hpp"
+
+namespace heddle::detail {
+
+/// Checks a tensor's type against the declared one, and adds the values of that one's names.
+void match(const std::string& name, const TensorType& declared, const TensorType& given,
+           Named<int64_t>& sizes);
+/// Views with gaps may interleave without sharing an element, so only dense ones are compared.
+bool share_elements(const Tensor& a, const Tensor& b);
+/// Fails unless it has this type, and shares no element with itself or an input of another name.
+void check_output(const std::string& name, const Tensor& output, const TensorType& type,
+                  const Named<Tensor>& inputs);
+
+/// What one call's tensors give its kernels.
+struct Arguments {
+  Named<int64_t> values;  ///< Named dimensions and strides.
+  Named<Buffer> buffers;
+  Layouts layouts;
+
+  void add(const std::string& operand, const TensorType& declared, const Tensor& tensor);
+};
+
+/// An op's kernels, for each size class and layout that is asked for. It is not thread-safe.
+class OpKernels {
+ public:
+  OpKernels(Device device, std::shared_ptr<const OpEntry> op, OpCall call,
+            std::optional<Schedule> forced = {});
+
+  const OpEntry& op() const { return *op_; }
+  const OpCall& call() const { return call_; }
+
+  /// If every name has a bound, compiles each size class, and gives the most scratch that any
+  /// needs.
+  Named<uint64_t> prepare();
+  /// The bytes of each scratch buffer.
+  Named<uint64_t> scratch_needs(const Named<int64_t>& sizes, const Layouts& layouts = {});
+  const Schedule& schedule(const Arguments& arguments);
+  void launch(Commands& commands, const Arguments& arguments, const Named<Buffer>& scratch);
+
+ private:
+  struct Variant {
+    Schedule schedule;
+    std::vector<Program> programs;  ///< Until they are compiled.
+    std::vector<Kernel> kernels = {};
+
+    void compile(const Device& device);
+  };
+
+  Variant& variant_for(const Named<int64_t>& sizes, const Layouts& layouts);
+  bool is_operand(const std::string& buffer) const;
+  void prepare(size_t dim, Named<int64_t>& sizes, Named<uint64_t>& most);
+
+  Device device_;
+  std::shared_ptr<const OpEntry> op_;
+  OpCall call_;
+  std::optional<Schedule> forced_;
+  Shape names_;
+  std::map<std::pair<std::string, Layouts>, Variant> by_schedule_;
+  std::map<std::pair<std::vector<int64_t>, Layouts>, Variant*> by_classes_;
+  Buffer nothing_;  ///< Stands for every empty plane.
+};
+
+/// Whether there is nothing to write, and so nothing to launch.
+bool is_empty(const Tensor& tensor);
+
+}  // namespace heddle::detail

@@ -1,0 +1,71 @@
+#include <algorithm>
+#include <cmath>
+
+#include "heddle/ir/detail/fail.hpp"
+#include "passes/passes.hpp"
+
+namespace heddle::detail {
+
+FreshNames::FreshNames(const Graph& graph) {
+  for (const Graph::Input& input : graph.inputs) taken_[input.name] = 1;
+  for (const Graph::Node& node : graph.nodes) {
+    for (const std::string& result : node.results) taken_[result] = 1;
+  }
+}
+
+std::string FreshNames::operator()(const std::string& wanted) {
+  std::string name = wanted;
+  while (!taken_.try_emplace(name, 1).second) name = fmt::format("{}.{}", wanted, ++taken_[wanted]);
+  return name;
+}
+
+uint32_t unused_block(const Graph& graph) {
+  uint32_t highest = 0;
+  for (const Graph::Node& node : graph.nodes) highest = std::max(highest, node.block);
+  return highest + 1;
+}
+
+double bytes_at_bounds(const TensorType& type) {
+  double bytes = 0;
+  for (const Plane& plane : planes_of(type.element)) {
+    double count = plane.elements_per_block;
+    for (size_t i = 0; i < type.rank() && !plane.single; ++i) {
+      const Dim& dim = type.dim(-1 - int(i));
+      const uint32_t block = i < plane.block.size() ? plane.block[i] : 1;
+      if (block != Plane::kWhole)
+        count *= std::ceil(double(dim.is_named() ? dim.bound : dim.size) / block);
+    }
+    bytes += count * size_of(plane.type);
+  }
+  return bytes;
+}
+
+void rename_values(Graph& graph, const std::unordered_map<std::string, std::string>& names) {
+  const auto rename = [&](std::string& value) {
+    if (const auto found = names.find(value); found != names.end()) value = found->second;
+  };
+  for (Graph::Node& node : graph.nodes) {
+    std::ranges::for_each(node.results, rename);
+    for (auto& [name, operand] : node.operands) rename(operand.value);
+  }
+}
+
+void remove_orphans(Graph& graph, const Registry& registry,
+                    std::unordered_set<std::string> values) {
+  std::unordered_set<std::string> used(graph.outputs.begin(), graph.outputs.end());
+  const auto holds = [](const auto& set) {
+    return [&set](const std::string& value) { return set.contains(value); };
+  };
+  std::vector<Graph::Node> kept;
+  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
+    const bool is_orphan = std::ranges::any_of(node->results, holds(values)) &&
+                           std::ranges::none_of(node->results, holds(used)) &&
+                           !updates_in_place(*node, registry.find(node->op));
+    for (const auto& [name, operand] : node->operands)
+      (is_orphan ? values : used).insert(operand.value);
+    if (!is_orphan) kept.push_back(std::move(*node));
+  }
+  graph.nodes.assign(std::make_move_iterator(kept.rbegin()), std::make_move_iterator(kept.rend()));
+}
+
+}  // namespace heddle::detail

@@ -1,0 +1,34 @@
+#include "fusion/fusion.hpp"
+#include "passes/passes.hpp"
+
+namespace heddle::detail {
+namespace {
+
+/// One step can open the way for another, so they repeat until none changes anything.
+bool fuse(Graph& graph, PassContext& context, Fusing what) {
+  for (bool changed = false;; changed = true) {
+    std::vector<std::string> notes;
+    const bool folded = fold_into_operands(graph, context.registry, what);
+    const bool copied = copy_into_readers(graph, context, what, notes);
+    if (merge_blocks(graph, context, what, notes) || folded || copied) continue;
+    for (std::string& note : notes) context.explain(std::move(note));
+    return changed;
+  }
+}
+
+}  // namespace
+
+Pass fuse_dequantize_matmul_pass() {
+  return {
+      "fuse-dequantize-matmul",
+      "Makes one kernel of decoding, the op that reads the result, and elementwise ops after it",
+      [](Graph& graph, PassContext& context) { return fuse(graph, context, Fusing::decoders); }};
+}
+
+Pass fuse_elementwise_pass() {
+  return {
+      "fuse-elementwise", "Fuses elementwise ops and views with each other, and into other ops",
+      [](Graph& graph, PassContext& context) { return fuse(graph, context, Fusing::everything); }};
+}
+
+}  // namespace heddle::detail

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "heddle/runtime/device.hpp"
+
+namespace heddle::detail {
+
+/// Bytes that are needed from one step to another, both included.
+struct Need {
+  std::string name;
+  uint64_t bytes;
+  size_t first, last;
+};
+
+/// Needs that are never alive together share a slot.
+struct Slots {
+  /// `needs` are in the order of their first steps.
+  explicit Slots(const std::vector<Need>& needs = {});
+  uint64_t total_bytes() const;
+
+  std::vector<uint64_t> bytes;
+  std::unordered_map<std::string, size_t> slot_of;
+};
+
+/// A graph's temporary memory. It grows only when needs do not fit as it is laid out.
+class Pool {
+ public:
+  explicit Pool(Device device) : device_(std::move(device)) {}
+
+  /// A buffer for each need, of its size.
+  std::vector<Buffer> serve(const std::vector<Need>& needs);
+  uint64_t bytes() const { return slots_.total_bytes(); }
+
+ private:
+  bool fits(const std::vector<Need>& needs) const;
+  void grow(std::vector<Need> needs);
+
+  Device device_;
+  Slots slots_;
+  std::vector<Buffer> buffers_;
+  std::unordered_map<std::string, Need> largest_;
+};
+
+}  // namespace heddle::detail
