@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "heddle/ops/ops.hpp"
+#include "tensor/derived_dims.hpp"
 
 namespace heddle {
 
@@ -13,6 +14,10 @@ Registry builtin_ops() {
                           matmul_op, linear_op, softmax_op, attention_op, flash_attention_op,
                           multi_head_attention_op, embedding_op, conv1d_op, conv2d_op}) {
     registry.add(with_named_format_cases(make()));
+  }
+  for (const auto make : {reshape_op, transpose_op, slice_op, concat_op}) registry.add(make());
+  for (const auto make : {unary_ops, binary_ops}) {
+    for (OpEntry& op : make()) registry.add(std::move(op));
   }
   return registry;
 }
@@ -29,6 +34,15 @@ void require_floats(const OpCall& call, std::string_view operand) {
           "f32, f16, bf16 or a quantised format");
 }
 
+size_t axis_of(const Attributes& attributes, size_t rank) {
+  const int64_t axis = attributes.integer("axis");
+  const auto axes = int64_t(rank);
+  if (rank == 0) reject("it needs a tensor with at least one axis");
+  if (axis < -axes || axis >= axes)
+    reject("axis is {}, and for {} axes must be from {} to {}", axis, axes, -axes, axes - 1);
+  return size_t(axis < 0 ? axis + axes : axis);
+}
+
 std::optional<Shape> broadcast_shapes(const Shape& a, const Shape& b) {
   Shape wide = a.size() >= b.size() ? a : b;
   const Shape& narrow = a.size() >= b.size() ? b : a;
@@ -38,8 +52,11 @@ std::optional<Shape> broadcast_shapes(const Shape& a, const Shape& b) {
     if (!dim.is(1) && !dim.may_equal(narrow[i])) return std::nullopt;
     if (dim.is(1) || !narrow[i].is_named()) dim = narrow[i];
     // Either name may turn out to be 1, so the result needs a name of its own.
-    if (dim.is_named() && dim != narrow[i])
-      dim = Dim::named(dim.name + "_or_" + narrow[i].name, std::max(dim.bound, narrow[i].bound));
+    if (dim.is_named() && dim != narrow[i]) {
+      const auto [first, second] = std::minmax(dim.name, narrow[i].name);
+      dim = derived_dim(fmt::format("either({},{})", first, second),
+                        double(std::max(dim.bound, narrow[i].bound)));
+    }
   }
   return wide;
 }

@@ -23,6 +23,12 @@ OpEntry multi_head_attention_op();
 OpEntry embedding_op();
 OpEntry conv1d_op();
 OpEntry conv2d_op();
+OpEntry reshape_op();
+OpEntry transpose_op();
+OpEntry slice_op();
+OpEntry concat_op();
+std::vector<OpEntry> unary_ops();
+std::vector<OpEntry> binary_ops();
 /// Adds the op's cases of the named formats, if there are any.
 OpEntry with_named_format_cases(OpEntry op);
 
@@ -32,6 +38,8 @@ inline constexpr double kInfinity = HUGE_VAL;
 void require(bool holds, const OpCall& call, std::string_view operand, std::string_view would_fit);
 /// Requires floats, plain or in a format.
 void require_floats(const OpCall& call, std::string_view operand);
+/// The attribute `axis`, counted from the first.
+size_t axis_of(const Attributes& attributes, size_t rank);
 
 /// As in NumPy. Nothing if the shapes cannot be broadcast.
 std::optional<Shape> broadcast_shapes(const Shape& a, const Shape& b);

@@ -2,12 +2,18 @@
 #include <bit>
 #include <numeric>
 
+#include "heddle/ir/detail/draft.hpp"
 #include "heddle/registry/source.hpp"
 
 namespace heddle {
 
 Extent Extent::of(Builder& builder, const Dim& dim) {
   if (!dim.is_named()) return {builder.constant(u32, dim.size), dim.size, dim.size};
+  // A size that was derived and then derived back may have another bound. Both are true of it.
+  const std::vector<Param>& params = detail::Draft::of(builder).program.params;
+  if (const auto known = std::ranges::find(params, dim.name, &Param::name);
+      known != params.end() && known->type == u32)
+    return {builder.param(Param(*known)), dim.multiple_of};
   return {builder.param({dim.name, u32, dim.multiple_of, uint32_t(dim.bound)}), dim.multiple_of};
 }
 

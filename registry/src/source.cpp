@@ -9,6 +9,13 @@ namespace heddle {
 
 using detail::advanced;
 
+namespace {
+
+/// Keeps a float from being rounded before its reader asks for that.
+Scalar widened(Scalar type) { return is_float(type) ? f32 : type; }
+
+}  // namespace
+
 Source::Source(Builder& builder, Scalar type, Extents shape, uint32_t longest_run, Loader loader)
     : builder_(&builder),
       type_(type),
@@ -69,10 +76,11 @@ std::vector<Codes> Source::load_codes(const Coords& coords, uint32_t count) cons
 std::vector<Expr> Source::load(const Coords& coords, uint32_t count) const {
   std::vector<Expr> values;
   for (const Codes& piece : load_codes(coords, count)) {
+    const Scalar type = piece.scale.empty() && piece.offset.empty() ? type_ : widened(type_);
     for (const Expr& code : piece.codes) {
-      Expr value = code.is_literal() ? builder_->constant(type_, code) : cast(type_, code);
+      Expr value = code.is_literal() ? builder_->constant(type, code) : cast(type, code);
       if (!piece.scale.empty()) value = value * piece.scale;
-      values.push_back(piece.offset.empty() ? value : value + piece.offset);
+      values.push_back(cast(type_, piece.offset.empty() ? value : value + piece.offset));
     }
   }
   return values;
@@ -130,17 +138,24 @@ Source Source::broadcast(const Extents& shape) const {
     detail::reject("a tensor of {} axes does not broadcast to {}", shape_.size(), shape.size());
   const size_t added = shape.size() - shape_.size();
   const auto is_kept = [own = shape_, shape, added](size_t axis) {
-    return own[axis].constant > 1 || own[axis].value.id() == shape[added + axis].value.id();
+    return own[axis].multiple_of != 1 || own[axis].value.id() == shape[added + axis].value.id();
   };
   const IndexMap map = [own = shape_, added, is_kept](const Coords& at) {
     Coords coords;
     // A named dimension may turn out to be 1.
     for (size_t axis = 0; axis < own.size(); ++axis)
-      coords.push_back(is_kept(axis) ? at[added + axis]
-                                     : min(at[added + axis], own[axis].value - 1));
+      coords.push_back(is_kept(axis)             ? at[added + axis]
+                       : own[axis].constant == 1 ? 0
+                                                 : min(at[added + axis], own[axis].value - 1));
     return coords;
   };
-  return view(shape, map, !shape_.empty() && is_kept(shape_.size() - 1));
+  if (!shape_.empty() && (extent(-1).constant != 1 || is_kept(shape_.size() - 1)))
+    return view(shape, map, is_kept(shape_.size() - 1));
+  constexpr uint32_t kRepeats = 32;
+  return {*builder_, type_, shape, kRepeats,
+          [inner = *this, map](const Coords& coords, uint32_t count) {
+            return Codes{std::vector(count, inner.as(widened(inner.type())).at(map(coords)))};
+          }};
 }
 
 Source Source::rows() const {

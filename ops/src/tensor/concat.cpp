@@ -1,0 +1,109 @@
+#include <algorithm>
+#include <numeric>
+
+#include "tensor/derived_dims.hpp"
+#include "tensor/views.hpp"
+
+namespace heddle::detail {
+namespace {
+
+std::vector<TensorType> infer(const OpCall& call) {
+  const TensorType& a = call.input("a");
+  const TensorType& b = call.input("b");
+  TensorType y{a.element.scalar(), a.shape};
+  if (is_float(a.element.scalar())) {
+    require_floats(call, "b");
+  } else {
+    require(b.element == a.element, call, "b", to_string(a.element) + ", as 'a' is");
+  }
+  const size_t joined = axis_of(call.attributes, a.rank());
+  const std::string would_fit =
+      fmt::format("{}, as 'a' is, on every axis but {}", to_string(a.shape), joined);
+  require(a.rank() == b.rank(), call, "b", would_fit);
+  for (size_t axis = 0; axis < a.rank(); ++axis) {
+    require(axis == joined || a.shape[axis].may_equal(b.shape[axis]), call, "b", would_fit);
+    if (!b.shape[axis].is_named()) y.shape[axis] = b.shape[axis];
+  }
+  y.shape[joined] = sum_dim(a.shape[joined], b.shape[joined]);
+  return {y};
+}
+
+Source concat(const Named<Source>& inputs, const Attributes& attributes) {
+  const Scalar type = is_float(inputs.at("a").type()) ? f32 : inputs.at("a").type();
+  const Source a = inputs.at("a").as(type);
+  const Source b = inputs.at("b").as(type);
+  Builder& builder = a.builder();
+  const size_t axis = axis_of(attributes, a.shape().size());
+  Extents shape = a.shape();
+  for (size_t i = 0; i < shape.size(); ++i) {
+    if (b.extent(int(i)).constant >= 0) shape[i] = b.shape()[i];
+  }
+  const Extent first = a.shape()[axis];
+  const Extent second = b.shape()[axis];
+  shape[axis] =
+      first.constant >= 0 && second.constant >= 0
+          ? Extent::of(builder, first.constant + second.constant)
+          : Extent{first.value + second.value, std::gcd(first.multiple_of, second.multiple_of)};
+  const uint32_t run = std::min(std::max(a.longest_run(), b.longest_run()), 32U);
+  return {builder, type, shape, axis + 1 == shape.size() ? first.common_run(run) : run,
+          [&builder, a, b, axis, first](const Coords& at, uint32_t count) {
+            const Var values = builder.var(pack(std::vector(count, builder.constant(a.type(), 0))));
+            const auto take = [&](const Source& part, Expr start) {
+              Coords within = at;
+              within[axis] = at[axis] - start;
+              values.set(pack(part.load(within, count)));
+            };
+            builder.if_(at[axis] < first.value, [&] { take(a, 0); }, [&] { take(b, first.value); });
+            return Codes{unpack(values.get())};
+          }};
+}
+
+std::vector<Expected> reference(const OpCall& call, const Named<HostTensor>& inputs) {
+  const Shape& shape = call.outputs[0].shape;
+  const auto pieces =
+      size_t(planned_count(std::span(shape).first(axis_of(call.attributes, shape.size()))));
+  const std::vector parts = {inputs.at("a").values(), inputs.at("b").values()};
+  Expected expected;
+  for (size_t piece = 0; piece < pieces; ++piece) {
+    for (const std::vector<double>& part : parts) {
+      const size_t length = part.size() / pieces;
+      for (size_t i = 0; i < length; ++i) expected.values.emplace_back(part[piece * length + i]);
+    }
+  }
+  return {expected};
+}
+
+std::vector<Case> cases() {
+  return {
+      {"golden",
+       {{"a", "f32[2,1]", data::values({1, 2})}, {"b", "f32[2,2]", data::values({3, 4, 5, 6})}},
+       {{"axis", "1"}},
+       {data::values({1, 3, 4, 2, 5, 6})}},
+      {"a format after floats", {{"a", "f16[3,12]"}, {"b", "q8_0[3,32]"}}, {{"axis", "-1"}}},
+      {"named",
+       {{"a", "i8[2,m,k]"}, {"b", "i8[2,n,8]"}},
+       {{"axis", "1"}},
+       {},
+       {{"m", 3}, {"n", 2}, {"k", 8}},
+       true},
+      {"one is empty", {{"a", "bool[0,4]"}, {"b", "bool[3,4]"}}},
+  };
+}
+
+}  // namespace
+
+OpEntry concat_op() {
+  return {
+      .id = "tensor.concat",
+      .category = "tensor",
+      .summary = "Joins two tensors along an axis",
+      .inputs = {{"a", "any tensor"}, {"b", "shaped as a on the other axes"}},
+      .attributes = {{"axis", "negative counts from the last", "0"}},
+      .infer = infer,
+      .value = concat,
+      .reference = reference,
+      .cases = cases,
+  };
+}
+
+}  // namespace heddle::detail
