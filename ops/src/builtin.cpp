@@ -10,9 +10,10 @@ namespace heddle {
 Registry builtin_ops() {
   using namespace detail;
   Registry registry;
-  for (const auto make : {int8_pack_op, int8_unpack_op, quantize_op, dequantize_op, assemble_op,
-                          matmul_op, linear_op, softmax_op, attention_op, flash_attention_op,
-                          multi_head_attention_op, embedding_op, conv1d_op, conv2d_op}) {
+  for (const auto make :
+       {int8_pack_op, int8_unpack_op, quantize_op, dequantize_op, assemble_op, matmul_op, linear_op,
+        softmax_op, attention_op, flash_attention_op, multi_head_attention_op, paged_attention_op,
+        cache_write_op, rope_op, embedding_op, conv1d_op, conv2d_op}) {
     registry.add(with_named_format_cases(make()));
   }
   for (const auto make : {reshape_op, transpose_op, slice_op, concat_op}) registry.add(make());

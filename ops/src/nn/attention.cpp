@@ -7,14 +7,6 @@
 namespace heddle::detail {
 namespace {
 
-void require_vector(const OpCall& call, std::string_view operand, Scalar type, const Dim& size,
-                    std::string_view meaning) {
-  if (!call.has(operand)) return;
-  const TensorType& given = call.input(operand);
-  require(given.element == type && given.rank() == 1 && given.dim(0).may_equal(size), call, operand,
-          fmt::format("{}[{}], {}", type, to_string(size), meaning));
-}
-
 std::vector<TensorType> infer(const OpCall& call) {
   for (const char* operand : {"q", "k", "v"}) require_floats(call, operand);
   require(call.input("q").rank() == 4, call, "q", "[B,H,S,D]");
@@ -27,11 +19,7 @@ std::vector<TensorType> infer(const OpCall& call) {
       v.size() == 4 && v[0].may_equal(k[0]) && v[1].may_equal(k[1]) && v[2].may_equal(k[2]), call,
       "v",
       fmt::format("[{},{},{},E] to fit 'k'", to_string(k[0]), to_string(k[1]), to_string(k[2])));
-  require(q[1].is_named() || k[1].is_named() ||
-              (k[1].size == 0 ? q[1].size == 0 : q[1].size % k[1].size == 0),
-          call, "k",
-          fmt::format("[B,G,T,D] with a number of kv heads G that divides the {} heads of 'q'",
-                      q[1].size));
+  require_groups(call, k[1], "[B,G,T,D]");
   if (call.has("mask")) {
     const TensorType& mask = call.input("mask");
     const Shape scores = {q[0], q[1], q[2], k[2]};
@@ -77,10 +65,14 @@ class ThreeSteps {
   MatmulOperands score(Builder& builder) const {
     const Source q = context_.source(builder, "q");
     const Source k = for_each_head(context_.source(builder, "k"));
-    const Scoring scoring(context_, builder);
+    const Expr keys = k.extent(2).value;
+    const Scoring scoring(context_, builder, q.extent(2).value, keys);
+    std::optional<Source> kv_len;
+    if (call_.has("kv_len")) kv_len = context_.source(builder, "kv_len");
     return {q, k, true,
-            scores(builder, Access::write).sink().map([scoring](Expr product, const Coords& at) {
-              return scoring.logit(product, {at[0], at[1], at[2], at[3]}, scoring.key_count(at[0]));
+            scores(builder, Access::write).sink().map([=](Expr product, const Coords& at) {
+              return scoring.logit(product, {at[0], at[1], at[2], at[3]},
+                                   kv_len ? clamp_length(kv_len->at({at[0]}), keys) : keys);
             })};
   }
 
@@ -144,6 +136,23 @@ class ThreeSteps {
 
 }  // namespace
 
+void require_vector(const OpCall& call, std::string_view operand, Scalar type, const Dim& size,
+                    std::string_view meaning) {
+  if (!call.has(operand)) return;
+  const TensorType& given = call.input(operand);
+  require(given.element == type && given.rank() == 1 && given.dim(0).may_equal(size), call, operand,
+          fmt::format("{}[{}], {}", type, to_string(size), meaning));
+}
+
+void require_groups(const OpCall& call, const Dim& groups, std::string_view layout) {
+  const Dim& heads = call.input("q").dim(1);
+  require(heads.is_named() || groups.is_named() ||
+              (groups.size == 0 ? heads.size == 0 : heads.size % groups.size == 0),
+          call, "k",
+          fmt::format("{} with a number of kv heads G that divides the {} heads of 'q'", layout,
+                      heads.size));
+}
+
 OpEntry attention_op() {
   OpEntry op = attention_entry("nn.attention", "Attention that writes its scores to memory");
   op.build = [](const BuildContext& context) {
@@ -174,6 +183,7 @@ OpEntry attention_op() {
 
 OpEntry flash_attention_op() {
   OpEntry op = attention_entry("nn.flash_attention", "Attention in memory linear in S and T");
+  op.inputs[0].reads = Reads::few_times;
   op.build = [](const BuildContext& context) { return flash_attention(context); };
   op.schedules = flash_schedules;
   return op;

@@ -4,7 +4,9 @@
 #include <numeric>
 
 #include "builtin.hpp"
+#include "parts/flash_merge.hpp"
 #include "parts/flash_schedule.hpp"
+#include "parts/flash_sequence.hpp"
 #include "parts/panel.hpp"
 #include "parts/scoring.hpp"
 
@@ -13,44 +15,24 @@ namespace {
 
 using namespace detail;
 
-/// Each split's running state and its output before normalising, as [B,H,S,split,…].
-struct Partials {
-  Partials(const BuildContext& context, Builder& builder, uint32_t splits, Access access)
-      : states(builder, "partial_states", access, f32, shape(context, builder, splits, 2)),
-        outputs(builder, "partial_outputs", access, f32,
-                shape(context, builder, splits, context.call.outputs[0].dim(3))) {}
-
-  static Extents shape(const BuildContext& context, Builder& builder, uint32_t splits,
-                       const Dim& last) {
-    const Shape& y = context.call.outputs[0].shape;
-    return extents_of(builder, {y[0], y[1], y[2], splits, last});
-  }
-
-  Scratch states, outputs;
-};
-
-/// What to multiply a row's summed values by, once all its keys and its sink are counted.
-Expr normaliser(const SoftmaxState& keys, const std::optional<Source>& sinks, Expr head) {
-  if (!sinks) return keys.inverse_sum();
-  const SoftmaxState all = keys.merge({cast(f32, sinks->at({head})), 1});
-  return all.weight(keys.max) * all.inverse_sum();
-}
-
-std::optional<Source> sinks_of(const BuildContext& context, Builder& builder) {
-  return context.call.has("sinks") ? std::optional(context.source(builder, "sinks")) : std::nullopt;
+const char* name_of(const OpCall& call) {
+  return is_paged(call) ? "nn.paged_attention" : "nn.flash_attention";
 }
 
 class FlashLoop {
  public:
   FlashLoop(const BuildContext& context, const FlashSchedule& schedule, const ScoreHookMaker& hook)
-      : context_(context),
+      : target_(context.target),
         schedule_(schedule),
-        builder_("nn.flash_attention", {schedule.threads()}),
+        builder_(name_of(context.call), {schedule.threads()}),
         q_(context.source(builder_, "q")),
         k_(context.source(builder_, "k")),
         v_(context.source(builder_, "v")),
-        scoring_(context, builder_, hook),
-        type_(schedule.matrix ? q_.type() : f32),
+        sequence_(Sequence::of(context, builder_,
+                               {schedule.rows * schedule.teams, schedule.keys,
+                                ceil_div(v_.extent(-1).value, schedule.values) * schedule.splits})),
+        scoring_(context, builder_, sequence_->queries, sequence_->capacity, hook),
+        type_(schedule.matrix ? product_type(context.call) : f32),
         boost_(type_ == f16 ? kWeightBoost : 1),
         spread_(spread_of(schedule)),
         scores_type_(Type::fragment(Role::accumulator, f32, schedule.rows, schedule.keys)),
@@ -58,14 +40,32 @@ class FlashLoop {
         rows_type_(Type::fragment(Role::rows, f32, schedule.rows, 1)) {
     set_spread(builder_, spread_);
     place_workgroup();
+    if (schedule.splits > 1) {
+      partials_.emplace(context, builder_, schedule.splits, Access::write);
+    } else {
+      sinks_ = sinks_of(context, builder_);
+      y_ = context.sink(builder_);
+    }
   }
 
   Program run() {
-    const FlashSchedule::Windows windows = schedule_.windows(q_.extent(3).constant);
+    builder_.if_(sequence_->has_rows, [&] { attend(); });
+    return builder_.finish();
+  }
+
+ private:
+  void attend() {
+    const FlashSchedule::Windows windows = choose_windows();
     Panel q(query_rows(), "q_tile", type_, windows.q, spread_);
-    Panel k(live_keys(k_), "k_tile", type_, windows.k, spread_);
-    Panel v(live_keys(v_), "v_tile", type_, windows.v, spread_);
+    Panel k(tile_of(k_, 0), "k_tile", type_, windows.k, spread_);
+    Panel v(tile_of(v_, 0), "v_tile", type_, windows.v, spread_);
+    const auto move_to = [&](Expr key) {
+      k.take_from(tile_of(k_, key));
+      // A missing key's weight is 0, which would not hide a NaN.
+      v.take_from(tile_of(v_, key), [this, key](Expr row) { return sequence_->has_key(key, row); });
+    };
     builder_.region("load q", [&] { q.fill(first_row_, 0, 0); });
+    if (windows.q.stages != 0 && windows.k.stages == 0) builder_.barrier();
     q.look_at(first_row_, 0, 0);
     for (uint32_t d = 0; schedule_.hold && d < windows.q.cols; d += schedule_.depth())
       held_.push_back(q.fragment(Role::a, schedule_.rows, schedule_.depth(), team_row_, d));
@@ -78,12 +78,14 @@ class FlashLoop {
                             schedule_.matrix ? Prefetch::next_round : Prefetch::none};
     pipeline.run(
         [&](Expr key, Expr stage) {
-          builder_.region("load k", [&] { k.fill(key, 0, stage); });
-          builder_.region("load v", [&] { v.fill(key, first_value_, stage); });
+          move_to(key);
+          builder_.region("load k", [&] { k.fill(0, 0, stage); });
+          builder_.region("load v", [&] { v.fill(0, first_value_, stage); });
         },
         [&](Expr key, Expr stage) {
-          k.look_at(key.named("key"), 0, stage);
-          v.look_at(key, first_value_, stage);
+          move_to(key.named("key"));
+          k.look_at(0, 0, stage);
+          v.look_at(0, first_value_, stage);
           Expr weights;
           builder_.region("scores", [&] { weights = logits(products(q, k, windows.k.cols), key); });
           builder_.region("softmax",
@@ -92,10 +94,21 @@ class FlashLoop {
         });
 
     builder_.region("store", [&] { store(largest.get(), total.get(), output.get()); });
-    return builder_.finish();
   }
 
- private:
+  /// Queries that are computed, as by rope, get a tile if nothing else would keep them.
+  FlashSchedule::Windows choose_windows() const {
+    const int64_t head = q_.extent(-1).constant;
+    FlashSchedule::Windows windows = schedule_.windows(head);
+    if (q_.is_plain() || schedule_.hold || schedule_.stages != 0 || head <= 0) return windows;
+    FlashSchedule staged = schedule_;
+    staged.stages = 1;
+    const Panel::Window q = staged.windows(head).q;
+    // Emulated shuffles take a word for each invocation.
+    if (q.bytes(type_) + 4 * schedule_.threads() <= target_.max_workgroup_bytes) windows.q = q;
+    return windows;
+  }
+
   static Spread spread_of(const FlashSchedule& schedule) {
     if (schedule.matrix) return {schedule.down, schedule.across, 2, 2};
     return {schedule.down, schedule.across,
@@ -104,25 +117,22 @@ class FlashLoop {
   }
 
   void place_workgroup() {
-    const Expr kv_heads = k_.extent(1).value;
-    const uint32_t rows = schedule_.rows * schedule_.teams;
-    group_ = (q_.extent(1).value / kv_heads).named("heads_a_group");
-    row_count_ = q_.extent(2).value * group_;
-    builder_.grid(ceil_div(row_count_, rows),
-                  ceil_div(v_.extent(3).value, schedule_.values) * schedule_.splits,
-                  q_.extent(0).value * kv_heads);
-    batch_ = (builder_.group_id(2) / kv_heads).named("batch");
-    kv_head_ = (builder_.group_id(2) % kv_heads).named("kv_head");
+    row_count_ = sequence_->queries * sequence_->group;
     split_ = (builder_.group_id(1) % schedule_.splits).named("split");
     first_value_ =
         (builder_.group_id(1) / schedule_.splits * schedule_.values).named("first_value");
-    first_row_ = (builder_.group_id(0) * rows).named("first_row");
+    first_row_ = sequence_->first_row;
     team_row_ = (team_index(builder_) * schedule_.rows).named("team_row");
-    key_count_ = scoring_.key_count(batch_).named("key_count");
+    key_count_ = sequence_->key_count;
   }
 
-  Expr head_of(Expr row) const { return kv_head_ * group_ + row % group_; }
-  Expr query_of(Expr row) const { return row / group_; }
+  Expr head_of(Expr row) const {
+    return sequence_->kv_head * sequence_->group + row % sequence_->group;
+  }
+  Expr query_of(Expr row) const { return row / sequence_->group; }
+  Coords place_of(Expr row, std::initializer_list<Expr> inner) const {
+    return followed_by(sequence_->place(head_of(row), query_of(row)), inner);
+  }
   Expr row_at(const Site& at) const { return first_row_ + team_row_ + at.row(); }
   Expr nearest_row(Expr row) const { return min(row, row_count_ - 1); }
   Expr last_query() const {
@@ -131,16 +141,17 @@ class FlashLoop {
 
   Source query_rows() const {
     return q_.view(
-        {{row_count_}, q_.extent(3)},
-        [this](const Coords& at) { return Coords{batch_, head_of(at[0]), query_of(at[0]), at[1]}; },
-        true);
+        {{row_count_}, q_.extent(-1)},
+        [this](const Coords& at) { return place_of(at[0], {at[1]}); }, true);
   }
 
-  /// Ends at `kv_len`, so that a stale slot, which may hold NaN, is never read.
-  Source live_keys(const Source& cache) const {
+  Source tile_of(const Source& cache, Expr first_key) {
     return cache.view(
-        {{key_count_}, cache.extent(3)},
-        [this](const Coords& at) { return Coords{batch_, kv_head_, at[0], at[1]}; }, true);
+        {Extent::of(builder_, schedule_.keys), cache.extent(-1)},
+        [this, first_key](const Coords& at) {
+          return followed_by(sequence_->slot(first_key, at[0]), {at[1]});
+        },
+        true);
   }
 
   /// Tiles that no row of the workgroup sees are skipped, and the rest are shared among the splits.
@@ -170,8 +181,8 @@ class FlashLoop {
       add_from_panel(0, padded_head);
     } else {
       const uint32_t step =
-          schedule_.stages != 0 ? depth : std::max(q_.extent(3).common_run(32), depth);
-      builder_.loop(0, q_.extent(3).value, step,
+          schedule_.stages != 0 ? depth : std::max(q_.extent(-1).common_run(32), depth);
+      builder_.loop(0, q_.extent(-1).value, step,
                     [&](Expr d) { add_from_panel(d.named("d"), step); });
     }
     return sums.get();
@@ -180,7 +191,7 @@ class FlashLoop {
   Expr logits(Expr products, Expr first_key) {
     const auto site = [&](const Site& at) {
       const Expr row = nearest_row(row_at(at));
-      return ScoreSite{batch_, head_of(row), query_of(row), first_key + at.col()};
+      return ScoreSite{sequence_->batch, head_of(row), query_of(row), first_key + at.col()};
     };
     const Var logits =
         builder_.var(generate(builder_, scores_type_,
@@ -192,10 +203,11 @@ class FlashLoop {
     const Expr on_edge =
         first_key < scoring_.visible(last_query(), key_count_).first ||
         scoring_.visible(query_of(first_row_), key_count_).second < first_key + schedule_.keys;
-    builder_.if_(on_edge, [&] {
+    builder_.if_(on_edge || !builder_.constant(boolean, sequence_->has_tile(first_key)), [&] {
       const Expr all = logits.get();
       logits.set(generate(builder_, scores_type_, [&](const Site& at) {
-        return scoring_.hide_invisible(at(all), site(at), key_count_);
+        const Expr logit = scoring_.hide_invisible(at(all), site(at), key_count_);
+        return select(sequence_->has_key(first_key, at.col()), logit, -kInfinity);
       }));
     });
     return logits.get();
@@ -244,85 +256,58 @@ class FlashLoop {
     for (Expr* sums : {&total, &output})
       *sums = generate(builder_, sums->type(),
                        [&](const Site& at) { return at(*sums) * (1 / boost_); });
-    if (schedule_.splits == 1) {
-      const std::optional<Source> sinks = sinks_of(context_, builder_);
+    if (y_) {
       const Expr factors = generate(builder_, rows_type_, [&](const Site& at) {
-        return normaliser({at(largest), at(total)}, sinks, head_of(row_at(at)));
+        return normaliser({at(largest), at(total)}, sinks_, head_of(row_at(at)));
       });
-      return store_rows(context_.sink(builder_), {},
-                        generate(builder_, output_type_,
-                                 [&](const Site& at) { return at(output) * at(factors); }));
+      return store_rows(*y_, generate(builder_, output_type_,
+                                      [&](const Site& at) { return at(output) * at(factors); }));
     }
-    const Partials partials(context_, builder_, schedule_.splits, Access::write);
-    store_rows(partials.outputs.sink(), {split_}, output);
+    store_rows(partials_->outputs.sink(), output);
     visit(builder_, rows_type_, {}, [&](const Site& at) {
       const Expr row = row_at(at);
       const std::array state = {at(largest), at(total)};
       builder_.if_(first_value_ == 0, [&] {
-        partials.states.sink().store_clipped({batch_, head_of(row), query_of(row), split_, 0},
-                                             state);
+        partials_->states.sink().store_clipped(place_of(row, {split_, 0}), state);
       });
     });
   }
 
-  /// `inner` are the coordinates between the query's and the column's.
-  void store_rows(const Sink& to, const Coords& inner, Expr output) {
+  void store_rows(const Sink& to, Expr output) {
     visit(builder_, output_type_, {spread_.run}, [&](const Site& at) {
-      const Expr row = row_at(at);
-      Coords coords = {batch_, head_of(row), query_of(row)};
-      coords.insert(coords.end(), inner.begin(), inner.end());
-      coords.push_back(first_value_ + at.col());
+      const Expr column = first_value_ + at.col();
+      const Coords coords =
+          y_ ? place_of(row_at(at), {column}) : place_of(row_at(at), {split_, column});
       std::vector<Expr> run;
       for (uint32_t i = 0; i < spread_.run; ++i) run.push_back(at(output, i));
       to.store_clipped(coords, run);
     });
   }
 
-  const BuildContext& context_;
+  const Target& target_;
   FlashSchedule schedule_;
   Builder builder_;
   Source q_, k_, v_;
+  std::unique_ptr<Sequence> sequence_;
   Scoring scoring_;
   Scalar type_;  ///< Of the products' operands.
   double boost_;
   Spread spread_;
   Type scores_type_, output_type_, rows_type_;
-  Expr group_, row_count_, batch_, kv_head_, split_, first_value_, first_row_, team_row_,
-      key_count_;
+  std::optional<Partials> partials_;  ///< If the keys are split, and otherwise the next two.
+  std::optional<Sink> y_;
+  std::optional<Source> sinks_;
+  Expr row_count_, split_, first_value_, first_row_, team_row_, key_count_;
   std::vector<Expr> held_;
 };
-
-Program merge_splits(const BuildContext& context, uint32_t splits) {
-  Builder builder("nn.flash_attention.merge");
-  const Partials partials(context, builder, splits, Access::read);
-  const std::optional<Source> sinks = sinks_of(context, builder);
-  const Sink y = context.sink(builder);
-  const auto merged = [&](const Coords& at) {
-    const Var largest = builder.var(builder.constant(f32, -kInfinity), "largest");
-    const Var total = builder.var(0.0F, "total");
-    const Var output = builder.var(0.0F, "output");
-    builder.loop(0, splits, 1, [&](Expr split) {
-      const std::vector<Expr> state =
-          partials.states.source().load({at[0], at[1], at[2], split, 0}, 2);
-      const Expr part = partials.outputs.source().at({at[0], at[1], at[2], split, at[3]});
-      const SoftmaxState so_far{largest.get(), total.get()};
-      const SoftmaxState next = so_far.merge({state[0], state[1]});
-      output.set(output.get() * next.weight(so_far.max) + part * next.weight(state[0]));
-      largest.set(next.max);
-      total.set(next.sum);
-    });
-    return output.get() * normaliser({largest.get(), total.get()}, sinks, at[1]);
-  };
-  copy(Source::computed(builder, f32, y.shape(), merged), y);
-  return builder.finish();
-}
 
 }  // namespace
 
 std::vector<Program> flash_attention(const BuildContext& context, const ScoreHookMaker& hook) {
   const FlashSchedule schedule = FlashSchedule::from(context.schedule, context.call);
   std::vector<Program> programs = {FlashLoop(context, schedule, hook).run()};
-  if (schedule.splits > 1) programs.push_back(merge_splits(context, schedule.splits));
+  if (schedule.splits > 1)
+    programs.push_back(merge_splits(context, name_of(context.call), schedule.splits));
   return programs;
 }
 

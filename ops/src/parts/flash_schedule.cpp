@@ -2,6 +2,7 @@
 
 #include "builtin.hpp"
 #include "heddle/ir/detail/matrix_units.hpp"
+#include "parts/flash_sequence.hpp"
 #include "parts/scoring.hpp"
 #include "parts/settings.hpp"
 
@@ -17,15 +18,26 @@ class FlashRule {
       : target_(target),
         type_(product_type(call)),
         copies_(target.async_copies && can_copy(call.input("k")) && can_copy(call.input("v"))),
-        head_(call.input("q").dim(3)),
+        head_(call.input("q").dim(-1)),
         value_size_(call.input("v").dim(3).is_named() ? 64 : call.input("v").dim(3).size) {
     // These sizes put a row's keys in the same order whatever the batch is.
     if (call.attributes.flag("batch_invariant")) return;
     const Shape& q = call.input("q").shape;
     const Shape& k = call.input("k").shape;
-    rows_ = std::max<int64_t>(q[2].size * divide_up(q[1].size, std::max<int64_t>(k[1].size, 1)), 1);
-    matrices_ = std::max<int64_t>(q[0].size * k[1].size, 1);
+    int64_t batch = q[0].size;
+    int64_t queries = q[2].size;
+    int64_t kv_heads = k[1].size;
     keys_ = k[2].size;
+    if (is_paged(call)) {
+      // Only the device knows the lengths, so plan for equal ones that fill the table.
+      const Shape& table = call.input("page_table").shape;
+      batch = std::max<int64_t>(std::min(table[0].size, q[0].size), 1);
+      queries = divide_up(q[0].size, batch);
+      kv_heads = k[2].size;
+      keys_ = table[1].size * k[1].size;
+    }
+    rows_ = std::max<int64_t>(queries * divide_up(q[1].size, std::max<int64_t>(kv_heads, 1)), 1);
+    matrices_ = std::max<int64_t>(batch * kv_heads, 1);
   }
 
   /// Whether keys and values reach their tiles without passing through registers.
@@ -164,7 +176,7 @@ FlashSchedule FlashSchedule::from(const Schedule& schedule, const OpCall& call) 
                             schedule.kind == "matrix" && setting(schedule, "swizzle", 0, 1) != 0};
   if (flash.rows < flash.down || flash.keys < flash.across || flash.values % flash.across != 0)
     reject("down must divide rows, and across must divide keys and values");
-  const Dim& head = call.input("q").dim(3);
+  const Dim& head = call.input("q").dim(-1);
   if ((flash.hold || flash.stages != 0) && (head.is_named() || head.size > kLargestStagedHead))
     reject("hold and stages need a constant head size of at most {}", kLargestStagedHead);
   limit_unrolling(uint64_t{flash.rows} * flash.keys *

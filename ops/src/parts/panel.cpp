@@ -47,12 +47,22 @@ Panel::Panel(Source matrix, std::string_view name, Scalar type, Window window, c
     tile_.emplace(matrix_.builder(), name, type, window.stages * window.rows, window.layout(type));
 }
 
+void Panel::take_from(Source matrix, std::function<Expr(Expr)> keeps) {
+  matrix_ = std::move(matrix);
+  keeps_ = std::move(keeps);
+}
+
+Expr Panel::is_kept(Expr row) const {
+  if (keeps_) return matrix_.builder().constant(boolean, keeps_(row));
+  if (window_.beyond == Beyond::zeros) return row < matrix_.extent(0).value;
+  return matrix_.builder().constant(boolean, true);
+}
+
 std::vector<Expr> Panel::load(Expr row, Expr col, uint32_t count) const {
   const Expr rows = matrix_.extent(0).value;
   std::vector<Expr> values = matrix_.load_padded({min(row, rows - 1), col}, count);
-  for (Expr& value : values)
-    value = window_.beyond == Beyond::zeros ? select(row < rows, cast(type_, value), 0)
-                                            : cast(type_, value);
+  const Expr kept = is_kept(row);
+  for (Expr& value : values) value = select(kept, cast(type_, value), 0);
   return values;
 }
 
@@ -60,7 +70,7 @@ void Panel::copy(Expr row, Expr col, uint32_t count, Expr index) const {
   const Expr rows = matrix_.extent(0).value;
   const Expr inside = col < matrix_.extent(1).value;
   matrix_.copy_async({min(row, rows - 1), select(inside, col, 0)}, count, tile_->memory(), index,
-                     window_.beyond == Beyond::zeros ? inside && row < rows : inside);
+                     inside && is_kept(row));
 }
 
 void Panel::fill(Expr row, Expr col, Expr stage) const {

@@ -30,6 +30,8 @@ class Panel {
 
   Panel(Source matrix, std::string_view name, Scalar type, Window window, const Spread& spread);
 
+  /// Reads another matrix from now on. Its rows that fail `keeps` are zeros.
+  void take_from(Source matrix, std::function<Expr(Expr row)> keeps = {});
   /// Puts the window that starts at (row, col) in a stage, if the panel has any.
   void fill(Expr row, Expr col, Expr stage) const;
   /// Takes fragments from that window from now on.
@@ -40,10 +42,12 @@ class Panel {
                 bool transposed = false) const;
 
  private:
+  Expr is_kept(Expr row) const;
   std::vector<Expr> load(Expr row, Expr col, uint32_t count) const;
   void copy(Expr row, Expr col, uint32_t count, Expr index) const;
 
   Source matrix_;
+  std::function<Expr(Expr)> keeps_;
   Scalar type_;
   Window window_;
   Spread spread_;

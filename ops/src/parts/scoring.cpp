@@ -34,21 +34,17 @@ AttentionOptions::AttentionOptions(const OpCall& call) : softcap(call.attributes
   window = uint32_t(width);
 }
 
-Scoring::Scoring(const BuildContext& context, Builder& builder, const ScoreHookMaker& hook)
-    : builder_(builder), options_(context.call) {
-  const Shape& q = context.call.input("q").shape;
-  const Extents scores = extents_of(builder, {q[0], q[1], q[2], context.call.input("k").dim(2)});
-  queries_ = scores[2].value;
-  keys_ = scores[3].value;
+Scoring::Scoring(const BuildContext& context, Builder& builder, Expr queries, Expr keys,
+                 const ScoreHookMaker& hook)
+    : builder_(builder), options_(context.call), queries_(queries), keys_(keys) {
+  const Extents q = extents_of(builder, context.call.input("q").shape);
   scale_ = options_.scale ? builder.constant(f32, *options_.scale)
-                          : rsqrt(cast(f32, max(Extent::of(builder, q[3]).value, 1)));
-  if (context.call.has("mask")) mask_ = context.source(builder, "mask").broadcast(scores);
-  if (context.call.has("kv_len")) kv_len_ = context.source(builder, "kv_len");
+                          : rsqrt(cast(f32, max(q.back().value, 1)));
+  if (context.call.has("mask")) {
+    mask_ = context.source(builder, "mask")
+                .broadcast({q[0], q[1], q[2], Extent::of(builder, context.call.input("k").dim(2))});
+  }
   if (hook) hook_ = hook(builder);
-}
-
-Expr Scoring::key_count(Expr batch) const {
-  return kv_len_ ? min(bitcast(u32, max(kv_len_->at({batch}), 0)), keys_) : keys_;
 }
 
 std::pair<Expr, Expr> Scoring::visible(Expr query, Expr key_count) const {

@@ -16,6 +16,9 @@ inline constexpr double kWeightBoost = 0x1p15;
 /// What matrix units may take q, k and v as: q's type, or f32 if k or v is of one with more range.
 Scalar product_type(const OpCall& call);
 
+/// An i32 from data as a u32 from 0 to `most`.
+inline Expr clamp_length(Expr length, Expr most) { return min(bitcast(u32, max(length, 0)), most); }
+
 /// The attributes of attention, checked.
 struct AttentionOptions {
   explicit AttentionOptions(const OpCall& call);
@@ -29,10 +32,10 @@ struct AttentionOptions {
 /// Which keys a query sees, and what its products with them become, within one program.
 class Scoring {
  public:
-  Scoring(const BuildContext& context, Builder& builder, const ScoreHookMaker& hook = {});
+  /// For sequences of so many queries, and room for so many keys.
+  Scoring(const BuildContext& context, Builder& builder, Expr queries, Expr keys,
+          const ScoreHookMaker& hook = {});
 
-  /// `kv_len`, clamped to the cache.
-  Expr key_count(Expr batch) const;
   /// The keys [first, end) that a query may see. Both grow with the query.
   std::pair<Expr, Expr> visible(Expr query, Expr key_count) const;
   /// The logit for q·k, or −inf. The key may lie past the end.
@@ -45,7 +48,7 @@ class Scoring {
   Builder& builder_;
   AttentionOptions options_;
   Expr queries_, keys_, scale_;
-  std::optional<Source> mask_, kv_len_;
+  std::optional<Source> mask_;
   ScoreHook hook_;
 };
 

@@ -4,20 +4,22 @@
 #include <numeric>
 
 namespace heddle::detail {
-namespace {
 
-Program quantize_blocks(const BuildContext& context, const Format& format) {
-  Builder builder("quant.quantize");
-  const Source x = context.source(builder, "x");
-  const std::vector<PlaneMemory> planes = context.planes(builder, "y", Access::write);
+void sweep_all(const Extents& shape, const std::function<void(Coords)>& body) {
+  Builder& builder = shape.back().value.builder();
+  builder.for_each(product(builder, shape).value,
+                   [&](Expr index) { body(unflatten(index, shape)); });
+}
+
+void store_blocks(const Format& format, const Source& x, const std::vector<PlaneMemory>& planes,
+                  const Sweep& sweep) {
   const std::vector<uint32_t> stored = format.planes()[0].block;
   const uint32_t length = std::max(format.block_length(), stored.empty() ? 1 : stored[0]);
   const bool padded = length != format.block_length();
   const uint32_t run = std::gcd(length, 256U);
   Extents blocks = x.shape();
   blocks.back() = {ceil_div(blocks.back().value, length)};
-  builder.for_each(product(builder, blocks).value, [&](Expr index) {
-    Coords coords = unflatten(index, blocks);
+  sweep(blocks, [&](Coords coords) {
     const Expr first = coords.back() * length;
     std::vector<Expr> values;
     for (uint32_t done = 0; done < length; done += run) {
@@ -28,10 +30,7 @@ Program quantize_blocks(const BuildContext& context, const Format& format) {
     coords.back() = first;
     format.store_padded_block(planes, coords, values, min(x.extent(-1).value - first, length));
   });
-  return builder.finish();
 }
-
-}  // namespace
 
 Extents blocks_of(Builder& builder, const Plane& plane, Extents shape) {
   if (plane.single) return {Extent::of(builder, 1)};
@@ -52,7 +51,10 @@ Extents blocks_of(Builder& builder, const Plane& plane, Extents shape) {
 std::vector<Program> build_quantize(const BuildContext& context) {
   const Format& format = *context.call.outputs[0].element.format();
   if (const Scheme* scheme = format.scheme()) return quantize_scheme(context, *scheme);
-  return {quantize_blocks(context, format)};
+  Builder builder("quant.quantize");
+  const Source x = context.source(builder, "x");
+  store_blocks(format, x, context.planes(builder, "y", Access::write), sweep_all);
+  return {builder.finish()};
 }
 
 }  // namespace heddle::detail

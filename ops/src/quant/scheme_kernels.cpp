@@ -22,11 +22,8 @@ Source bits_of(const Source& x) {
 }
 
 void extend(const std::vector<Var>& reach, Expr bits) {
-  for (size_t side = 0; side < reach.size(); ++side) {
-    // With its sign set, a value on the other side compares as not finite.
-    const Expr size = reach.size() == 1 ? bits & ~kSignBit : side == 0 ? bits : bits ^ kSignBit;
-    reach[side].set(max(reach[side].get(), select(size < kInfinityBits, size, 0)));
-  }
+  for (size_t side = 0; side < reach.size(); ++side)
+    reach[side].set(max(reach[side].get(), reach_of(bits, side, reach.size())));
 }
 
 /// Gives `use` the reach of each group of `bits`. A group spans `block`, as in a `Plane`.
@@ -162,62 +159,11 @@ class SchemeKernels {
     return builder.finish();
   }
 
-  /// The codes of `count` values along the last axis. Those past its end are 0.
-  std::vector<Expr> run_codes(const Source& x, const std::vector<PlaneMemory>& planes,
-                              const Coords& start, uint32_t count) const {
-    const Expr cols = x.extent(-1).value;
-    const std::vector<Expr> values = x.load_padded(start, count);
-    const bool one_group = planes.size() == 1 || layouts_[1].block[0] % count == 0;
-    std::vector<Expr> found;
-    Expr scale;
-    Expr zero;
-    for (uint32_t i = 0; i < count; ++i) {
-      Coords at = start;
-      at.back() = min(start.back() + i, cols - 1);
-      const auto load = [&](size_t plane) {
-        return planes[plane].memory.load(index_in(planes[plane], layouts_[plane], at));
-      };
-      if (planes.size() > 1 && (i == 0 || !one_group)) {
-        scale = widen_scale(scheme_.scale, load(1));
-        if (scheme_.is_affine()) zero = load(2);
-      }
-      found.push_back(
-          select(start.back() + i < cols, code_of(scheme_, cast(f32, values[i]), scale, zero), 0));
-    }
-    return found;
-  }
-
-  /// One invocation a word, since a word may hold codes of several groups. Bytes go up to four at
-  /// a time, where rows divide into those.
   Program codes() const {
     Builder builder("quant.quantize");
     const Source x = context_.source(builder, "x");
-    const std::vector<PlaneMemory> planes = context_.planes(builder, "y", Access::read_write);
-    const Scalar type = layouts_[0].type;
-    const uint32_t slots = scheme_.codes_per_element();
-    const uint32_t across = scheme_.axis == 0 ? slots : 1;
-    const size_t axis = x.shape().size() - 1 - scheme_.axis;
-    Extents runs = blocks_of(builder, layouts_[0], x.shape());
-    const uint32_t run = runs.back().common_run(4 / size_of(type));
-    runs.back() = {runs.back().value / run};
-    builder.for_each(product(builder, runs).value, [&](Expr index) {
-      Coords place = unflatten(index, runs);
-      place.back() = place.back() * run;
-      std::vector<Expr> elements(run, builder.constant(u32, 0));
-      for (uint32_t down = 0; down < slots / across; ++down) {
-        Coords at = place;
-        at[axis] = place[axis] * slots + down;
-        const Expr inside = at[axis] < x.shape()[axis].value;
-        if (down > 0) at[axis] = min(at[axis], x.shape()[axis].value - 1);
-        const std::vector<Expr> found = run_codes(x, planes, at, run * across);
-        for (uint32_t i = 0; i < found.size(); ++i) {
-          const Expr code = down == 0 ? found[i] : select(inside, found[i], 0);
-          elements[i / across] = elements[i / across] | code
-                                                            << ((down + i % across) * scheme_.bits);
-        }
-      }
-      planes[0].memory.store(planes[0].index(place, place.back()), cast(type, pack(elements)));
-    });
+    store_codes(*context_.call.outputs[0].element.format(), x,
+                context_.planes(builder, "y", Access::read_write), sweep_all);
     return builder.finish();
   }
 
@@ -227,7 +173,67 @@ class SchemeKernels {
   uint32_t sides_;
 };
 
+/// The codes of `count` values along the last axis. Those past its end are 0.
+std::vector<Expr> run_codes(const Format& format, const Source& x,
+                            const std::vector<PlaneMemory>& planes, const Coords& start,
+                            uint32_t count) {
+  const Scheme& scheme = *format.scheme();
+  const std::vector<Plane> layouts = format.planes();
+  const Expr cols = x.extent(-1).value;
+  const std::vector<Expr> values = x.load_padded(start, count);
+  const bool one_group = planes.size() == 1 || layouts[1].block[0] % count == 0;
+  std::vector<Expr> found;
+  Expr scale;
+  Expr zero;
+  for (uint32_t i = 0; i < count; ++i) {
+    Coords at = start;
+    at.back() = min(start.back() + i, cols - 1);
+    const auto load = [&](size_t plane) {
+      return planes[plane].memory.load(index_in(planes[plane], layouts[plane], at));
+    };
+    if (planes.size() > 1 && (i == 0 || !one_group)) {
+      scale = widen_scale(scheme.scale, load(1));
+      if (scheme.is_affine()) zero = load(2);
+    }
+    found.push_back(
+        select(start.back() + i < cols, code_of(scheme, cast(f32, values[i]), scale, zero), 0));
+  }
+  return found;
+}
+
 }  // namespace
+
+// One invocation a word, since a word may hold codes of several groups. Bytes go up to four at a
+// time, where rows divide into those.
+void store_codes(const Format& format, const Source& x, const std::vector<PlaneMemory>& planes,
+                 const Sweep& sweep) {
+  Builder& builder = x.builder();
+  const Scheme& scheme = *format.scheme();
+  const Plane layout = format.planes()[0];
+  const Scalar type = layout.type;
+  const uint32_t slots = scheme.codes_per_element();
+  const uint32_t across = scheme.axis == 0 ? slots : 1;
+  const size_t axis = x.shape().size() - 1 - scheme.axis;
+  Extents runs = blocks_of(builder, layout, x.shape());
+  const uint32_t run = runs.back().common_run(4 / size_of(type));
+  runs.back() = {runs.back().value / run};
+  sweep(runs, [&](Coords place) {
+    place.back() = place.back() * run;
+    std::vector<Expr> elements(run, builder.constant(u32, 0));
+    for (uint32_t down = 0; down < slots / across; ++down) {
+      Coords at = place;
+      at[axis] = place[axis] * slots + down;
+      const Expr inside = at[axis] < x.shape()[axis].value;
+      if (down > 0) at[axis] = min(at[axis], x.shape()[axis].value - 1);
+      const std::vector<Expr> found = run_codes(format, x, planes, at, run * across);
+      for (uint32_t i = 0; i < found.size(); ++i) {
+        const Expr code = down == 0 ? found[i] : select(inside, found[i], 0);
+        elements[i / across] = elements[i / across] | code << ((down + i % across) * scheme.bits);
+      }
+    }
+    planes[0].memory.store(planes[0].index(place, place.back()), cast(type, pack(elements)));
+  });
+}
 
 std::vector<Program> quantize_scheme(const BuildContext& context, const Scheme& scheme) {
   return SchemeKernels(context, scheme).all();

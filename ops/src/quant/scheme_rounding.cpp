@@ -35,6 +35,12 @@ Expr stored_scale(const Scheme& scheme, Expr scale, Expr is_zero) {
 
 }  // namespace
 
+Expr reach_of(Expr bits, size_t side, size_t sides) {
+  // With its sign set, a value on the other side compares as not finite.
+  const Expr size = sides == 1 ? bits & ~kSignBit : side == 0 ? bits : bits ^ kSignBit;
+  return select(size < kInfinityBits, size, 0);
+}
+
 Expr computed_scale(const Scheme& scheme, Expr range) {
   return stored_scale(scheme, strict_div(range, scale_divisor(scheme)), size_bits(range) == 0);
 }

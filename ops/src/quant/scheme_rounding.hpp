@@ -9,6 +9,10 @@ namespace heddle::detail {
 inline constexpr uint32_t kSignBit = 0x80000000;
 inline constexpr uint32_t kInfinityBits = 0x7f800000;
 
+/// How far an f32, given as its bits, reaches from zero, or 0 if it is not finite. Of two `sides`,
+/// the first is above zero and the second below.
+Expr reach_of(Expr bits, size_t side, size_t sides);
+
 /// An element of the plane of scales, for a range or an amax, or for a scale that a caller gives.
 Expr computed_scale(const Scheme& scheme, Expr range);
 Expr given_scale(const Scheme& scheme, Expr scale);

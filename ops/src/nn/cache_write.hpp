@@ -1,0 +1,9 @@
+#pragma once
+
+#include "heddle/registry/op.hpp"
+
+namespace heddle::detail {
+
+std::vector<Program> build_cache_write(const BuildContext& context);
+
+}  // namespace heddle::detail

@@ -1,0 +1,148 @@
+#include <algorithm>
+
+#include "builtin.hpp"
+#include "nn/attention.hpp"
+#include "parts/scoring.hpp"
+
+namespace heddle::detail {
+namespace {
+
+std::vector<TensorType> infer(const OpCall& call) {
+  for (const char* operand : {"q", "k", "v"}) require_floats(call, operand);
+  require(call.input("q").rank() == 3, call, "q", "[n,H,D]");
+  const Shape& q = call.input("q").shape;
+  const Shape& k = call.input("k").shape;
+  const Shape& v = call.input("v").shape;
+  require(k.size() == 4 && k[3].may_equal(q[2]), call, "k",
+          fmt::format("[pages,page,G,{}] to fit 'q'", to_string(q[2])));
+  require(
+      v.size() == 4 && v[0].may_equal(k[0]) && v[1].may_equal(k[1]) && v[2].may_equal(k[2]), call,
+      "v",
+      fmt::format("[{},{},{},E] to fit 'k'", to_string(k[0]), to_string(k[1]), to_string(k[2])));
+  require_groups(call, k[2], "[pages,page,G,D]");
+  const TensorType& table = call.input("page_table");
+  require(table.element == i32 && table.rank() == 2, call, "page_table", "i32[B,P]");
+  const Dim& batch = table.dim(0);
+  require_vector(call, "kv_len", i32, batch, "a length for each sequence");
+  const TensorType& starts = call.input("q_start");
+  require(starts.element == i32 && starts.rank() == 1 &&
+              (batch.is_named() ? starts.dim(0) != batch : starts.dim(0).may_equal(batch.size + 1)),
+          call, "q_start",
+          fmt::format("i32[{}+1], where each sequence's rows start and the last one's end{}",
+                      to_string(batch),
+                      batch.is_named() ? ". That length needs a name of its own" : ""));
+  require_vector(call, "sinks", f32, q[1], "a logit for each head");
+  static_cast<void>(AttentionOptions(call));
+  return {{call.input("q").element.scalar(), {q[0], q[1], v[3]}}};
+}
+
+/// Brings `starts` within [least, most] and into order: the middle one first, and then each half.
+void put_in_order(std::span<double> starts, double least, double most) {
+  if (starts.empty()) return;
+  const size_t middle = (starts.size() - 1) / 2;
+  starts[middle] = std::clamp(starts[middle], least, most);
+  put_in_order(starts.first(middle), least, starts[middle]);
+  put_in_order(starts.subspan(middle + 1), starts[middle], most);
+}
+
+/// Gathers each sequence, and gives it to the reference of dense attention.
+class HostPages {
+ public:
+  HostPages(const OpCall& call, const Named<HostTensor>& inputs) : call_(call), inputs_(inputs) {
+    for (const auto& [name, tensor] : inputs) values_[name] = tensor.values();
+  }
+
+  Expected run() const {
+    const int64_t heads = size("q", 1);
+    const int64_t width = size("v", 3);
+    std::vector<double> starts = values_.at("q_start");
+    put_in_order(starts, 0, double(size("q", 0)));
+    std::vector<Estimate> y(call_.outputs[0].count());
+    for (size_t batch = 0; batch + 1 < starts.size(); ++batch) {
+      const auto first = int64_t(starts[batch]);
+      const int64_t count = int64_t(starts[batch + 1]) - first;
+      const std::vector<Estimate> own = attend(first, count, slots_of(batch));
+      for (int64_t row = 0; row * width < int64_t(own.size()); ++row)
+        std::copy_n(&own[row * width], width,
+                    &y[((first + row % count) * heads + row / count) * width]);
+    }
+    return {y};
+  }
+
+ private:
+  int64_t size(const char* operand, int axis) const { return call_.input(operand).dim(axis).size; }
+
+  /// Of each key, or -1 if its page is bad.
+  std::vector<int64_t> slots_of(size_t batch) const {
+    const int64_t page_size = size("k", 1);
+    const int64_t entries = size("page_table", 1);
+    std::vector<int64_t> slots;
+    for (int64_t key = 0; key < entries * page_size && double(key) < values_.at("kv_len")[batch];
+         ++key) {
+      const auto page = int64_t(values_.at("page_table")[batch * entries + key / page_size]);
+      slots.push_back(page >= 0 && page < size("k", 0) ? page * page_size + key % page_size : -1);
+    }
+    return slots;
+  }
+
+  /// Some tokens of an operand, as [1,heads,tokens,width]. Token -1 is zeros.
+  HostTensor gather(const char* operand, const std::vector<int64_t>& tokens) const {
+    const int64_t heads = size(operand, -2);
+    const int64_t width = size(operand, -1);
+    const std::vector<double>& from = values_.at(operand);
+    std::vector<double> values;
+    for (int64_t head = 0; head < heads; ++head) {
+      for (const int64_t token : tokens) {
+        for (int64_t i = 0; i < width; ++i)
+          values.push_back(token < 0 ? 0 : from[(token * heads + head) * width + i]);
+      }
+    }
+    return HostTensor::from_values(
+        {call_.input(operand).element.scalar(), {1, heads, int64_t(tokens.size()), width}}, values);
+  }
+
+  std::vector<Estimate> attend(int64_t first, int64_t count,
+                               const std::vector<int64_t>& slots) const {
+    std::vector<int64_t> rows;
+    for (int64_t i = 0; i < count; ++i) rows.push_back(first + i);
+    std::vector<double> seen;
+    for (const int64_t slot : slots) seen.push_back(slot >= 0 ? 1 : 0);
+    Named<HostTensor> dense = {
+        {"q", gather("q", rows)},
+        {"k", gather("k", slots)},
+        {"v", gather("v", slots)},
+        {"mask", HostTensor::from_values({boolean, {int64_t(seen.size())}}, seen)}};
+    if (call_.has("sinks")) dense.emplace("sinks", inputs_.at("sinks"));
+    OpCall call{.attributes = call_.attributes,
+                .outputs = {{f32, {1, size("q", 1), count, size("v", 3)}}}};
+    for (const auto& [name, tensor] : dense) call.inputs.emplace(name, tensor.type());
+    return attention_on_host(call, dense)[0].values;
+  }
+
+  const OpCall& call_;
+  const Named<HostTensor>& inputs_;
+  Named<std::vector<double>> values_;
+};
+
+}  // namespace
+
+OpEntry paged_attention_op() {
+  OpEntry op = flash_attention_op();
+  op.id = "nn.paged_attention";
+  op.summary = "Flash attention over a paged cache, for sequences of any lengths in one launch";
+  op.inputs = {{"q", "[n,H,D], the sequences' queries one after another", false, Reads::few_times},
+               {"k", "[pages,page,G,D], in any format"},
+               {"v", "[pages,page,G,E], in any format"},
+               {"page_table", "i32[B,P], each sequence's pages; a bad one's keys are hidden"},
+               {"kv_len", "i32[B], the keys in use"},
+               {"q_start", "i32[B+1]: sequence b has the rows from q_start[b] to q_start[b+1]"},
+               op.inputs.back()};
+  op.infer = infer;
+  op.reference = [](const OpCall& call, const Named<HostTensor>& inputs) {
+    return std::vector{HostPages(call, inputs).run()};
+  };
+  op.cases = paged_attention_cases;
+  return op;
+}
+
+}  // namespace heddle::detail

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <memory>
+
+#include "heddle/registry/op.hpp"
+
+namespace heddle::detail {
+
+inline bool is_paged(const OpCall& call) { return call.has("page_table"); }
+
+/// The sequence that a workgroup of flash attention serves, and where its queries and keys lie.
+/// This is all that differs between dense and paged operands.
+class Sequence {
+ public:
+  /// A workgroup takes `rows` rows, each one query of one head, and `keys` keys at a time.
+  struct Tiling {
+    uint32_t rows, keys;
+    Expr columns;  ///< How many workgroups share those rows: the grid's second axis.
+  };
+
+  /// Also sets the grid.
+  static std::unique_ptr<Sequence> of(const BuildContext& context, Builder& builder,
+                                      const Tiling& tiling);
+  virtual ~Sequence() = default;
+
+  /// The coordinates of a row of `q` and `y`, but the last. Past the last query they lie outside.
+  virtual Coords place(Expr head, Expr query) const = 0;
+  /// The same in `k` and `v`, of the key `offset` into the tile that starts at `first`. Past the
+  /// last key they are the last key's: a stale slot, which may hold NaN, is never read.
+  virtual Coords slot(Expr first, Expr offset) const = 0;
+  /// False for a key that is nowhere. Its `slot` is then another's, and may hold anything.
+  virtual Expr has_key(Expr first, Expr offset) const = 0;
+  /// True only if the whole tile's keys are there.
+  virtual Expr has_tile(Expr first) const = 0;
+
+  Expr batch, kv_head;
+  Expr group;  ///< Heads that share the kv head.
+  Expr queries;
+  Expr key_count;  ///< `kv_len`, clamped to `capacity`.
+  Expr capacity;
+  Expr first_row;  ///< The workgroup's first.
+  Expr has_rows;   ///< The grid may hold more workgroups than there is work for.
+};
+
+}  // namespace heddle::detail
