@@ -30,6 +30,9 @@ OpEntry reshape_op();
 OpEntry transpose_op();
 OpEntry slice_op();
 OpEntry concat_op();
+OpEntry top_k_op();
+std::vector<OpEntry> norm_ops();
+std::vector<OpEntry> reduction_ops();
 std::vector<OpEntry> unary_ops();
 std::vector<OpEntry> binary_ops();
 /// Adds the op's cases of the named formats, if there are any.

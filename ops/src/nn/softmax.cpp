@@ -3,48 +3,24 @@
 #include "builtin.hpp"
 #include "heddle/ops/parts.hpp"
 #include "nn/softmax_reference.hpp"
+#include "parts/rows.hpp"
 
 namespace heddle::detail {
 namespace {
 
-size_t axis_of(const OpCall& call) {
-  const auto rank = int64_t(call.input("x").rank());
-  const int64_t axis = call.attributes.integer("axis");
-  require(rank > 0, call, "x", "a tensor with at least one axis");
-  if (axis < -rank || axis >= rank)
-    reject("axis is {}, and for {} must be from {} to {}", axis, to_string(call.input("x")), -rank,
-           rank - 1);
-  return size_t(axis < 0 ? axis + rank : axis);
-}
-
-/// The tensor with `axis` last, as a matrix.
-template <class Tensor>
-Tensor along(const Tensor& tensor, size_t axis) {
-  if (axis + 1 == tensor.shape().size()) return tensor.rows();
-  Extents shape = tensor.shape();
-  std::swap(shape[axis], shape.back());
-  return tensor
-      .view(
-          shape,
-          [axis](Coords at) {
-            std::swap(at[axis], at.back());
-            return at;
-          },
-          false)
-      .rows();
-}
+size_t axis_of_x(const OpCall& call) { return axis_of(call.attributes, call.input("x").rank()); }
 
 std::vector<Program> build(const BuildContext& context) {
   Builder builder("nn.softmax");
-  const Source x = along(context.source(builder, "x"), axis_of(context.call));
-  softmax(x, along(context.sink(builder), axis_of(context.call)), context.schedule);
+  const Source x = along(context.source(builder, "x"), axis_of_x(context.call));
+  softmax(x, along(context.sink(builder), axis_of_x(context.call)), context.schedule);
   return {builder.finish()};
 }
 
 std::vector<Expected> reference(const OpCall& call, const Named<HostTensor>& inputs) {
   const std::vector<double> x = inputs.at("x").values();
   const Shape& shape = call.input("x").shape;
-  const size_t axis = axis_of(call);
+  const size_t axis = axis_of_x(call);
   const auto length = size_t(shape[axis].size);
   const auto stride = size_t(planned_count(std::span(shape).subspan(axis + 1)));
   Expected expected{std::vector<Estimate>(x.size())};
@@ -94,18 +70,18 @@ OpEntry softmax_op() {
       .id = "nn.softmax",
       .category = "nn",
       .summary = "Softmax along an axis. A row of -inf gives zeros",
-      .inputs = {{"x", "floats"}},
+      .inputs = {{"x", "floats", false, Reads::few_times}},
       .attributes = {{"axis", "negative counts from the last", "-1"}},
       .infer =
           [](const OpCall& call) {
             require_floats(call, "x");
-            axis_of(call);
+            axis_of_x(call);
             return std::vector{TensorType{call.input("x").element.scalar(), call.input("x").shape}};
           },
       .build = build,
       .schedules =
           [](const OpCall& call, const Target& target) {
-            const size_t axis = axis_of(call);
+            const size_t axis = axis_of_x(call);
             return softmax_schedules(call.input("x").shape[axis].size,
                                      axis + 1 == call.input("x").rank(), target);
           },

@@ -1,5 +1,6 @@
 #include "builtin.hpp"
 #include "heddle/ops/parts.hpp"
+#include "parts/rows.hpp"
 #include "parts/settings.hpp"
 
 namespace heddle {
@@ -34,20 +35,13 @@ std::vector<Schedule> softmax_schedules(int64_t row_length, bool rows_are_contig
 void softmax(const Source& x, const Sink& y, const Schedule& schedule,
              const std::function<Expr(Expr)>& extra_logit) {
   Builder& builder = x.builder();
-  const uint32_t threads = power_of_two(schedule, "threads", 1024);
-  const uint32_t lanes = power_of_two(schedule, "lanes", threads);
+  const RowLanes place(x, schedule);
+  const uint32_t lanes = place.lanes;
+  const Expr row = place.row;
   // The same for any length, so that hidden logits after a row do not change its order of sums.
   constexpr uint32_t kRun = 4;
-  const Expr rows = x.extent(0).value;
-  builder.set_workgroup({threads});
-  builder.grid(ceil_div(rows, threads / lanes));
-
-  // Lanes past the last row get an empty one, so that all of them reach the reductions.
-  const Expr wanted_row = builder.group_id(0) * (threads / lanes) + builder.local_index() / lanes;
-  const Expr length = select(wanted_row < rows, x.extent(1).value, 0).named("length");
-  const Expr row = min(wanted_row, rows - 1).named("row");
   const auto each_run = [&](const std::function<void(Expr col, Expr logits)>& body) {
-    builder.loop(builder.local_index() % lanes * kRun, length, lanes * kRun, [&](Expr col) {
+    builder.loop(place.lane * kRun, place.length, lanes * kRun, [&](Expr col) {
       std::vector<Expr> logits = x.load_padded({row, col}, kRun);
       for (uint32_t i = 0; i < kRun; ++i)
         logits[i] = select(col + i < x.extent(1).value, cast(f32, logits[i]), -kInfinity);

@@ -1,0 +1,122 @@
+#include "builtin.hpp"
+#include "math/arithmetic.hpp"
+#include "math/sum_reference.hpp"
+#include "parts/rows.hpp"
+
+namespace heddle::detail {
+namespace {
+
+size_t axis_of_x(const OpCall& call) { return axis_of(call.attributes, call.input("x").rank()); }
+
+/// Magnitudes are in the order of their bits, where NaN is above infinity.
+Expr largest_magnitude(Builder& builder, const RowPasses& row) {
+  const Var largest = builder.var(0U, "largest");
+  row.each_run([&](Expr, const std::vector<Expr>& values) {
+    for (const Expr& value : values)
+      largest.set(max(largest.get(), bitcast(u32, value) & 0x7fffffff));
+  });
+  return bitcast(f32, reduce_max(largest.get(), row.lanes));
+}
+
+Program reduce(const std::string& name, const BuildContext& context) {
+  Builder builder("math." + name);
+  const Source given = context.source(builder, "x");
+  const Source x = along(given.as(computed_in(given.type())), axis_of_x(context.call));
+  const Sink y = along(context.sink(builder), axis_of_x(context.call));
+  const RowPasses row(x, context.schedule);
+  Expr result =
+      name == "amax" ? largest_magnitude(builder, row) : row.sum(x.type(), std::identity());
+  if (name == "mean") result = result / cast(f32, x.extent(1).value);
+  builder.if_(row.leads, [&] { y.store({row.row, 0}, {&result, 1}); });
+  return builder.finish();
+}
+
+Estimate reduce_on_host(std::string_view name, Scalar type, const std::vector<Estimate>& row) {
+  if (type != f32) {
+    uint32_t sum = 0;
+    for (const Estimate& term : row) sum += uint32_t(int64_t(term.value));
+    return from_bits(type, sum);
+  }
+  if (name == "sum") return sum_on_host(row);
+  if (name == "mean") return sum_on_host(row) / rounded(double(row.size()));
+  double largest = 0;
+  for (const Estimate& term : row) {
+    if (std::isnan(term.value) || std::abs(term.value) > largest) largest = std::abs(term.value);
+  }
+  return largest;
+}
+
+Expected reference(std::string_view name, const OpCall& call, const std::vector<double>& x) {
+  const TensorType& type = call.input("x");
+  const size_t axis = axis_of_x(call);
+  const int64_t length = type.shape[axis].size;
+  const int64_t stride = planned_count(std::span(type.shape).subspan(axis + 1));
+  Expected expected;
+  for (int64_t place = 0; place < call.outputs[0].count(); ++place) {
+    std::vector<Estimate> row;
+    for (int64_t i = 0; i < length; ++i)
+      row.emplace_back(x[(place / stride * length + i) * stride + place % stride]);
+    expected.values.push_back(reduce_on_host(name, computed_in(type.element.scalar()), row));
+  }
+  return expected;
+}
+
+Case golden(std::vector<double> result) {
+  return {"golden",
+          {{"x", "f32[3,4]", data::values({1, -8, 2, 3, 1, NAN, 2, 3, 0, 1, -kInfinity, 2})}},
+          {},
+          {data::values(std::move(result))}};
+}
+
+std::vector<Case> cases(std::string_view name) {
+  if (name == "sum") {
+    return {golden({-2, NAN, -kInfinity}),
+            {"beyond f16", {{"x", "f16[2,1048]", data::uniform(50, 150)}}, {{"dtype", "f32"}}},
+            {"integers wrap", {{"x", "i32[9,2,5]", data::uniform(0, 2e9)}}, {{"axis", "0"}}},
+            {"an empty sum", {{"x", "f32[3,0]"}}, {}, {data::values({0, 0, 0})}}};
+  }
+  if (name == "mean") {
+    return {
+        golden({-0.5, NAN, -kInfinity}),
+        {"a named middle axis", {{"x", "bf16[3,n,6]"}}, {{"axis", "-2"}}, {}, {{"n", 37}}, true}};
+  }
+  return {golden({8, NAN, kInfinity}), {"a format", {{"x", "q4_0[m,96]"}}, {}, {}, {{"m", 70}}}};
+}
+
+OpEntry reduction_op(const std::string& name, const std::string& summary) {
+  return {
+      .id = "math." + name,
+      .category = "math",
+      .summary = summary + " along an axis, which stays with size 1",
+      .inputs = {{"x", name == "sum" ? "floats or integers" : "floats", false, Reads::few_times}},
+      .attributes = {{"axis", "negative counts from the last", "-1"}},
+      .infer =
+          [name](const OpCall& call) {
+            TensorType y{call.input("x").element.scalar(), call.input("x").shape};
+            if (name != "sum") require_floats(call, "x");
+            require(y.element != boolean || call.attributes.has("dtype"), call, "x",
+                    "floats or integers, unless dtype gives the output's type");
+            y.shape[axis_of_x(call)] = 1;
+            return std::vector{y};
+          },
+      .build = [name](const BuildContext& context) { return std::vector{reduce(name, context)}; },
+      .schedules =
+          [](const OpCall& call, const Target& target) {
+            return row_schedules(call, axis_of_x(call), target);
+          },
+      .reference =
+          [name](const OpCall& call, const Named<HostTensor>& inputs) {
+            return std::vector{reference(name, call, inputs.at("x").values())};
+          },
+      .cases = [name] { return cases(name); },
+  };
+}
+
+}  // namespace
+
+std::vector<OpEntry> reduction_ops() {
+  return {reduction_op("sum", "The sum"), reduction_op("mean", "The mean"),
+          reduction_op("amax", "The largest magnitude")};
+}
+
+}  // namespace heddle::detail

@@ -1,0 +1,83 @@
+#include "parts/rows.hpp"
+
+#include "builtin.hpp"
+#include "parts/settings.hpp"
+
+namespace heddle::detail {
+
+RowLanes::RowLanes(const Source& matrix, const Schedule& schedule) {
+  Builder& builder = matrix.builder();
+  const uint32_t threads = power_of_two(schedule, "threads", 1024);
+  lanes = power_of_two(schedule, "lanes", threads);
+  const Expr rows = matrix.extent(0).value;
+  builder.set_workgroup({threads});
+  builder.grid(ceil_div(rows, threads / lanes));
+
+  const Expr wanted = builder.group_id(0) * (threads / lanes) + builder.local_index() / lanes;
+  const Expr exists = lanes == threads ? builder.constant(boolean, true) : wanted < rows;
+  lane = (builder.local_index() % lanes).named("lane");
+  row = (lanes == threads ? wanted : min(wanted, rows - 1)).named("row");
+  length = select(exists, matrix.extent(1).value, 0).named("length");
+  leads = exists && lane == 0;
+}
+
+RowPasses::RowPasses(const Source& matrix, const Schedule& schedule)
+    : RowLanes(matrix, schedule),
+      matrix_(matrix),
+      run_(matrix.extent(1).common_run(power_of_two(schedule, "run", 16))) {
+  Builder& builder = matrix.builder();
+  const int64_t turns = divide_up(matrix.extent(1).constant, int64_t{lanes} * run_);
+  if (turns * run_ > setting(schedule, "hold", 0, 128) || matrix.extent(1).constant < 0) return;
+  for (int64_t turn = 0; turn < turns; ++turn) {
+    const Var& values = held_.emplace_back(
+        builder.var(pack(std::vector(run_, builder.constant(matrix.type(), 0))), "held"));
+    const Expr col = column(turn);
+    builder.if_(col < length, [&] { values.set(pack(matrix.load({row, col}, run_))); });
+  }
+}
+
+void RowPasses::each_run(const RunBody& body) const {
+  Builder& builder = matrix_.builder();
+  if (held_.empty()) {
+    builder.loop(column(0), length, lanes * run_,
+                 [&](Expr col) { body(col, matrix_.load({row, col}, run_)); });
+  }
+  for (size_t turn = 0; turn < held_.size(); ++turn) {
+    const Expr col = column(turn);
+    builder.if_(col < length, [&] { body(col, unpack(held_[turn].get())); });
+  }
+}
+
+Expr RowPasses::sum(Scalar type, const std::function<Expr(Expr)>& term) const {
+  Builder& builder = matrix_.builder();
+  const Var total = builder.var(builder.constant(type, 0), "total");
+  each_run([&](Expr, const std::vector<Expr>& values) {
+    Expr part = term(values[0]);
+    for (size_t i = 1; i < values.size(); ++i) part = part + term(values[i]);
+    total.set(total.get() + part);
+  });
+  return reduce_add(total.get(), lanes);
+}
+
+std::vector<Schedule> row_schedules(const OpCall& call, size_t axis, const Target& target) {
+  const TensorType& x = call.input("x");
+  const int64_t length = x.shape[axis].size;
+  const bool contiguous = axis + 1 == x.rank();
+  const uint32_t run = contiguous && (target.cpu_class || x.element != f32) ? 8 : 4;
+  const auto schedule = [&](uint32_t threads, uint32_t lanes, uint32_t hold) {
+    return Schedule{"rows", {{"threads", threads}, {"lanes", lanes}, {"run", run}, {"hold", hold}}};
+  };
+  const uint32_t threads = target.cpu_class ? lanes_of(target) : 128;
+  // More than 512 invocations would leave each too few registers for its share of a row.
+  const uint32_t most = target.cpu_class ? threads : std::bit_floor(target.max_invocations);
+  const uint32_t lanes = covering(length / 16, 2, std::min(most, length > 32768 ? 1024U : 512U));
+  const Schedule shared = schedule(std::max(threads, lanes), lanes, target.cpu_class ? 0 : 64);
+  const Schedule alone = schedule(threads, 1, 0);
+  if (contiguous) return {shared, alone};
+  // Neighbouring rows lie side by side, so a lane takes a whole one if that occupies the device.
+  const bool many_rows = planned_count(x.shape) >= length * threads * target.compute_units;
+  return many_rows && !call.attributes.flag("batch_invariant") ? std::vector{alone, shared}
+                                                               : std::vector{shared, alone};
+}
+
+}  // namespace heddle::detail
