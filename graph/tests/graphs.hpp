@@ -1,6 +1,9 @@
 // What the tests of graphs and passes share.
 #pragma once
 
+#include <algorithm>
+#include <cmath>
+
 #include "heddle/graph/compiled_graph.hpp"
 #include "heddle/graph/passes.hpp"
 #include "heddle/ops/ops.hpp"
@@ -83,5 +86,20 @@ struct GraphRun {
   size_t dispatches = 0;
   uint64_t peak_bytes = 0, constant_bytes = 0;
 };
+
+/// Over all outputs, relative to the larger of 1 and the value. NaN if any is.
+inline double largest_difference(const GraphRun& a, const GraphRun& b) {
+  double largest = 0;
+  for (const auto& [name, values] : a.outputs) {
+    const std::vector<double>& others = b.outputs.at(name);
+    REQUIRE(values.size() == others.size());
+    for (size_t i = 0; i < values.size(); ++i) {
+      const double difference = std::abs(values[i] - others[i]) / std::max(std::abs(others[i]), 1.0);
+      if (std::isnan(difference)) return difference;
+      largest = std::max(largest, difference);
+    }
+  }
+  return largest;
+}
 
 }  // namespace heddle::testing

@@ -44,8 +44,11 @@ Dim output_size(const OpCall& call, const ConvolutionOptions& options, size_t ax
                       std::max<int64_t>(reach - 2 * options.pad[axis], 1), 2 + axis));
   const int64_t size = (padded - reach) / options.stride[axis] + 1;
   if (!input.is_named()) return size;
-  return Dim::named(fmt::format("{}_out{}", input.name, axis),
-                    input.bound == kMaxDim ? kMaxDim : std::min(size, kMaxDim));
+  // In a graph a name stands for one size, so this one tells how it is made.
+  Dim made = Dim::named("out", input.bound == kMaxDim ? kMaxDim : std::min(size, kMaxDim));
+  made.name = fmt::format("(({}{:+})//{}+1)", input.name, 2 * options.pad[axis] - reach, options.stride[axis]);
+  if (options.stride[axis] == 1 && 2 * options.pad[axis] + 1 == reach) return input;
+  return made;
 }
 
 std::vector<TensorType> infer(const OpCall& call, size_t axes) {
