@@ -15,7 +15,7 @@ inline constexpr int kDeviceOrToolchain = 3;
 /// The command line. Each subcommand reads the parts that it offers.
 struct Options {
   std::string subject;
-  std::vector<std::string> inputs, conversions, constants, settings, outputs;
+  std::vector<std::string> inputs, conversions, constants, settings, outputs, passes;
   std::string schedule;
   std::string device;
   uint64_t seed = 0;
@@ -24,6 +24,7 @@ struct Options {
   std::string form, target, path;
   bool legalised = false;
   bool simulate = false;
+  bool explain = false;
 
   bool check = false;
   double seconds = 1;
@@ -47,6 +48,9 @@ int tensors_command(const Options& options);
 int quantize_command(const Options& options);
 int emit_command(const Options& options);
 int inspect_command(const Options& options);
+int opt_command(const Options& options);
+/// The passes and their options, for `heddle opt --help`.
+std::string describe_passes();
 int run_command(const Options& options);
 int conform_command(const Options& options);
 int bench_command(const Options& options);

@@ -8,8 +8,8 @@
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/ir/detail/files.hpp"
 #include "heddle/ir/detail/strings.hpp"
+#include "op_subject.hpp"
 #include "output.hpp"
-#include "subject.hpp"
 
 namespace heddle::tools {
 namespace {
@@ -43,10 +43,7 @@ const Form& find_form(std::string_view name) {
 }
 
 Target choose_target(const std::string& name, const Form& form) {
-  Target target = is_device_id(name) ? Device::open(name).target()
-                                     : find_target(!name.empty()           ? name
-                                                   : form.api == Api::cuda ? "sm_80"
-                                                                           : "portable");
+  Target target = target_named(!name.empty() ? name : form.api == Api::cuda ? "sm_80" : "portable");
   if (form.api && form.api != target.api) {
     std::vector<std::string> fitting;
     for (const Target& known : known_targets()) {
@@ -74,15 +71,15 @@ std::string translate(const Program& program, const Target& target, const Form& 
 }
 
 std::vector<Program> programs_of(const Options& options, const Target& target) {
-  if (is_program_file(options.subject)) {
+  if (is_hd_file(options.subject)) {
     if (has_operand_options(options)) {
       reject("a program is emitted as it stands, so --in, --as, --set and --schedule do not apply");
     }
     return {read_program(options.subject)};
   }
-  const Subject subject(options);
-  return build_programs(subject.op, plan_for(subject.call_for(target), subject.sizes), target,
-                        subject.schedule);
+  const OpSubject subject(options);
+  return build_programs(subject.op, plan_for(subject.call_for(target), subject.operands.sizes),
+                        target, subject.schedule);
 }
 
 /// Numbered in the order that the kernels run. A program's name cannot lead out of the folder.

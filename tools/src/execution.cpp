@@ -19,7 +19,7 @@ Execution::Execution(const Options& options) : subject(options), device(open_dev
   const CompiledOp compiled(device, subject.op, subject.call_for(device.target()),
                             subject.schedule);
   progress.show("loading the operands");
-  inputs_ = subject.load_inputs();
+  inputs_ = subject.operands.load();
   Named<Tensor> tensors;
   for (const auto& [name, host] : inputs_) tensors.emplace(name, Tensor::upload(device, host));
   for (const std::string& name : subject.constants)

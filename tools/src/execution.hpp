@@ -1,7 +1,7 @@
 #pragma once
 
+#include "op_subject.hpp"
 #include "output.hpp"
-#include "subject.hpp"
 
 namespace heddle::tools {
 
@@ -16,7 +16,7 @@ class Execution {
   /// The report as JSON, or as lines of text.
   void print(bool as_json) const;
 
-  Subject subject;
+  OpSubject subject;
   Device device;
   BoundOp bound;
   Json document;

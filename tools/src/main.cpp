@@ -84,6 +84,7 @@ class CommandLine {
     bench.add_option("--seconds", options_.seconds, "How long to time it for. By default 1")
         ->check(CLI::Range(0.0, 3600.0));
 
+    add_opt();
     add_gpu_check();
   }
 
@@ -128,6 +129,27 @@ class CommandLine {
     quantize.add_option("--jobs", options_.jobs, "Threads to use")->check(CLI::Range(1, 256));
   }
 
+  void add_opt() {
+    CLI::App& opt =
+        add("opt", opt_command, "Run passes on a graph, and print it. It needs no device",
+            "heddle opt mlp.hd --explain\n"
+            "heddle opt mlp.hd --pass quantize:target=int4 --pass default -o small.hd");
+    opt.footer(describe_passes);
+    opt.add_option("GRAPH", options_.subject, "A .hd graph")->required();
+    add_passes(opt);
+    opt.add_option("-o", options_.path, "A file, instead of standard output");
+    opt.add_flag("--explain", options_.explain, "Say why a pass left something as it was");
+    opt.add_option("--to", options_.form, "hd, or dot for Graphviz. By default hd");
+    opt.add_option("--for", options_.target, "A target or a device. By default portable");
+  }
+
+  void add_passes(CLI::App& command) {
+    command
+        .add_option("--pass", options_.passes,
+                    "NAME[:KEY=VALUE,...], default or none: a graph's passes, in order")
+        ->allow_extra_args(false);
+  }
+
   void add_gpu_check() {
     CLI::App& check = add(
         "gpu-check", gpu_check_command, "Prove and time the ops on every GPU, and write a report",
@@ -164,6 +186,7 @@ class CommandLine {
         ->allow_extra_args(false);
     command.add_option("--schedule", options_.schedule,
                        "Such as tiled:m=64,n=64. By default the rule's choice");
+    add_passes(command);
     command.add_option("--seed", options_.seed, "For random data");
   }
 

@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "../subject.hpp"
+#include "../op_subject.hpp"
 #include "heddle/ir/detail/fail.hpp"
 #include "report.hpp"
 
@@ -15,11 +15,11 @@ struct Built {
 };
 
 Built build(const Options& options, const Target& target) {
-  if (is_program_file(options.subject) && !has_operand_options(options)) {
+  if (is_hd_file(options.subject) && !has_operand_options(options)) {
     const Program program = read_program(options.subject);
     return {program.name, program.name, {}, {program}};
   }
-  const Subject subject(options);
+  const OpSubject subject(options);
   Built built{subject.op.id, subject.signature()};
   OpEntry op = subject.op;
   // The build function is given the whole schedule, of which --schedule may name only a part.
@@ -29,8 +29,8 @@ Built build(const Options& options, const Target& target) {
       return subject.op.build(context);
     };
   }
-  built.programs = build_programs(op, plan_for(subject.call_for(target), subject.sizes), target,
-                                  subject.schedule);
+  built.programs = build_programs(op, plan_for(subject.call_for(target), subject.operands.sizes),
+                                  target, subject.schedule);
   return built;
 }
 

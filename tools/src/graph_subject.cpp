@@ -1,0 +1,120 @@
+#include "graph_subject.hpp"
+
+#include <algorithm>
+
+#include "heddle/graph/detail/steps.hpp"
+#include "heddle/ir/detail/fail.hpp"
+#include "heddle/ir/detail/files.hpp"
+#include "heddle/ir/detail/strings.hpp"
+#include "heddle/ops/ops.hpp"
+#include "op_subject.hpp"
+
+namespace heddle::tools {
+namespace {
+
+using detail::reject;
+
+/// The inputs that an option's arguments name.
+std::vector<std::string> inputs_named(const Graph& graph, std::string_view option,
+                                      const std::vector<std::string>& arguments) {
+  std::vector<std::string> known;
+  for (const Graph::Input& input : graph.inputs) known.push_back(input.name);
+  std::vector<std::string> names;
+  for (const std::string& argument : arguments) {
+    const std::string& name = names.emplace_back(split_assignment(option, argument).first);
+    if (std::ranges::count(known, name) == 0)
+      reject("{}: {} has no input '{}'. {}", option, graph.name, name,
+             detail::suggest(name, known));
+  }
+  return names;
+}
+
+}  // namespace
+
+bool is_graph_file(const std::string& subject) {
+  return is_hd_file(subject) && detail::is_graph_text(detail::read_file(subject));
+}
+
+Graph read_graph(const std::string& path, const Registry& registry) {
+  return parse_graph(detail::read_file(path), registry, path);
+}
+
+std::vector<std::string> passes_of(const Options& options) {
+  return options.passes.empty() ? std::vector<std::string>{"default"} : options.passes;
+}
+
+GraphSubject::GraphSubject(const Options& options)
+    : registry(builtin_ops()),
+      graph(read_graph(options.subject, registry)),
+      operands(options.seed) {
+  if (!options.schedule.empty())
+    reject("--schedule applies to one op. Each op of a graph takes its rule's choice");
+  if (!options.constants.empty())
+    reject("--constant applies to one op. A graph declares its constants, as in 'w: const f32[8]'");
+  inputs_named(graph, "--in", options.inputs);
+  const std::vector<std::string> converted = inputs_named(graph, "--as", options.conversions);
+
+  operands.take_inputs(options.inputs);
+  for (const std::string& argument : options.settings) take_size(argument);
+  for (const Graph::Input& input : graph.inputs)
+    operands.inputs.try_emplace(input.name, Operands::Input{input.type});
+  operands.take_conversions(options.conversions);
+  for (Graph::Input& input : graph.inputs) {
+    fit_shape(input);
+    const Element element = operands.inputs.at(input.name).converted_type().element;
+    if (element != input.type.element && std::ranges::count(converted, input.name) == 0) {
+      reject(
+          "--in {0} is {1}, and the graph declares {2}. --as {0}={2} converts it, and "
+          "--as {0}={1} changes the declaration",
+          input.name, to_string(element), to_string(input.type.element));
+    }
+    input.type.element = element;
+  }
+  for (const Graph::Input& input : graph.inputs) operands.check_bounds(input.type.shape);
+  try {
+    if (!converted.empty()) verify(graph, registry);
+  } catch (const Error& error) {
+    detail::fail(error.kind(), "with the types of --as, {}", error.what());
+  }
+}
+
+void GraphSubject::take_size(const std::string& argument) {
+  const std::string name = split_assignment("--set", argument).first;
+  std::vector<std::string> known;
+  for (const Graph::Input& input : graph.inputs) {
+    for (const Dim& dim : input.type.shape) {
+      if (dim.is_named() && std::ranges::count(known, dim.name) == 0) known.push_back(dim.name);
+    }
+  }
+  if (std::ranges::count(known, name) == 0)
+    reject("--set: {} has no named dimension '{}'. {}", graph.name, name,
+           detail::suggest(name, known));
+  operands.take_size(argument);
+}
+
+void GraphSubject::fit_shape(const Graph::Input& declared) {
+  const TensorType& given = operands.inputs.at(declared.name).type;
+  const auto fits = [](const Dim& dim, const Dim& wanted) {
+    return dim == wanted || (wanted.is_named() && !dim.is_named());
+  };
+  if (!std::ranges::equal(given.shape, declared.type.shape, fits))
+    reject("--in {} is {}, and the graph declares {}", declared.name, to_string(given),
+           to_string(declared.type));
+  for (size_t axis = 0; axis < given.rank(); ++axis) {
+    const std::string& name = declared.type.shape[axis].name;
+    if (name.empty() || given.shape[axis].is_named()) continue;
+    const int64_t size = operands.sizes.try_emplace(name, given.shape[axis].size).first->second;
+    if (size != given.shape[axis].size)
+      reject("--in {} is {}, but '{}' in its {} is {} elsewhere", declared.name, to_string(given),
+             name, to_string(declared.type), size);
+  }
+}
+
+std::string GraphSubject::signature() const {
+  std::vector<std::string> parts;
+  for (const Graph::Input& input : graph.inputs)
+    parts.push_back(fmt::format("{}: {}", input.name, to_string(input.type)));
+  return fmt::format("{}({})", graph.name, detail::join(parts));
+}
+
+}  // namespace heddle::tools
