@@ -1,0 +1,32 @@
+// Taking a graph through its passes and onto a device, as `check_graph` and the command both do.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "heddle/graph/compiled_graph.hpp"
+#include "heddle/graph/passes.hpp"
+
+namespace heddle::detail {
+
+struct Rewrite {
+  explicit Rewrite(const Graph& written) : meaning(written), result(written) {}
+  /// One step of `PassManager::run`.
+  void run(const PassManager& manager, const std::string& step);
+
+  Graph meaning;  ///< After the last pass that changed the results.
+  Graph result;
+  std::vector<PassReport> reports;
+};
+
+/// A graph compiled as it stands, and bound to copies of the host's tensors.
+struct GraphRun {
+  GraphRun(const Device& device, const Registry& registry, const Graph& graph,
+           const Named<HostTensor>& inputs);
+
+  CompiledGraph compiled;
+  Named<Tensor> tensors;  ///< The plain and the `state` inputs.
+  BoundGraph bound;
+};
+
+}  // namespace heddle::detail

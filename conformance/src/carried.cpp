@@ -1,0 +1,239 @@
+#include "carried.hpp"
+
+#include <algorithm>
+#include <cfloat>
+#include <cmath>
+#include <random>
+
+#include "heddle/conformance/conformance.hpp"
+#include "heddle/ir/detail/fail.hpp"
+
+namespace heddle::detail {
+namespace {
+
+/// Probe 0 moves every value up, and probe 1 down. Later pairs have opposite, seeded signs.
+constexpr int kMostProbes = 32;
+/// Among many values, a few probes show the largest effect.
+constexpr int kFewestProbes = 3;
+constexpr int64_t kManyValues = 256;
+
+bool is_plain_float(const TensorType& type) {
+  return type.element.format() == nullptr && is_float(type.element.scalar());
+}
+
+double stored_as(Scalar type, double value) { return from_bits(type, to_bits(type, value)); }
+
+/// The most that rounding moves a number of this size.
+double largest_rounding(Scalar type, double size) {
+  return (rounding_error(type) + kF32Ulp) * size + (type == f16 ? 0x1p-25 : FLT_MIN);
+}
+
+double distance(double a, double b) {
+  if (a == b || (std::isnan(a) && std::isnan(b))) return 0;
+  return std::isfinite(a) && std::isfinite(b) ? std::abs(a - b) : HUGE_VAL;
+}
+
+/// The error of a float that is held as an f32, and that a device may have rounded to `type`.
+double float_error(Scalar type, Estimate number) {
+  if (std::isinf(number.error)) return HUGE_VAL;
+  if (!std::isfinite(stored_as(f32, number.value))) return 0;
+  if (number.error == 0 && stored_as(type, number.value) == number.value) return 0;
+  return number.error + largest_rounding(type, std::abs(number.value) + number.error);
+}
+
+double integer_error(Scalar type, Estimate number) {
+  if (type == boolean) return number.error > 0 && number.error >= std::abs(number.value) ? 1 : 0;
+  const double middle = stored_as(type, number.value);
+  return std::max(stored_as(type, number.value + number.error) - middle,
+                  middle - stored_as(type, number.value - number.error));
+}
+
+double moved_by(double value, double step) {
+  // NaN and a number: one of the two differs from the value, whatever it is.
+  if (std::isinf(step)) return step > 0 ? NAN : 0;
+  if (step == 0 || !std::isfinite(value)) return value;
+  return std::clamp<double>(value + step, -FLT_MAX, FLT_MAX);
+}
+
+HostTensor moved(const Carried& operand, int probe, double reach, uint64_t seed) {
+  std::mt19937_64 engine(seed * kMostProbes + probe / 2);
+  std::vector<double> values = operand.tensor.values();
+  for (size_t i = 0; i < values.size(); ++i) {
+    const bool up = (probe < 2 || engine() % 2 == 0) == (probe % 2 == 0);
+    values[i] = moved_by(values[i], (up ? reach : -reach) * operand.errors[i]);
+  }
+  return HostTensor::from_values(operand.tensor.type(), values);
+}
+
+/// For each output, a number for each of its values.
+using Numbers = std::vector<std::vector<double>>;
+
+/// Says whether any number grew.
+bool keep_largest(Numbers& largest, const Numbers& more) {
+  bool grew = false;
+  for (size_t output = 0; output < largest.size(); ++output) {
+    for (size_t i = 0; i < largest[output].size(); ++i) {
+      grew = grew || more[output][i] > largest[output][i];
+      largest[output][i] = std::max(largest[output][i], more[output][i]);
+    }
+  }
+  return grew;
+}
+
+class Evaluation {
+ public:
+  Evaluation(const OpEntry& op, const OpCall& call, const Named<Carried>& operands)
+      : op_(op), call_(call), operands_(operands) {
+    for (const auto& [name, operand] : operands) {
+      tensors_.emplace(name, operand.tensor);
+      if (!operand.errors.empty()) inexact_.push_back(name);
+    }
+    expected_ = reference(tensors_);
+  }
+
+  std::vector<Expected> run() && {
+    if (inexact_.empty()) return std::move(expected_);
+    for (Expected& output : expected_) decode(output);
+    if (op_.value) {
+      for (const std::string& operand : inexact_) add(effect_on_each(operand));
+    } else {
+      add(effect_on_all());
+    }
+    return std::move(expected_);
+  }
+
+ private:
+  static void decode(Expected& output) {
+    if (!output.bytes) return;
+    const std::vector<double> values = output.bytes->values();
+    output.values.assign(values.begin(), values.end());
+  }
+
+  std::vector<Expected> reference(Named<HostTensor> inputs) const {
+    std::vector<Expected> outputs;
+    if (op_.reference && !op_.joins_inputs) {
+      outputs = op_.reference(call_, inputs);
+    } else {
+      // These read the operands' bytes.
+      for (auto& [name, tensor] : inputs) tensor = tensor.convert(call_.input(name).element);
+      outputs = expected_outputs(op_, call_, inputs);
+    }
+    const auto fits = [](const Expected& output, const TensorType& type) {
+      return output.bytes ? output.bytes->type() == type
+                          : int64_t(output.values.size()) == type.count();
+    };
+    if (!std::ranges::equal(outputs, call_.outputs, fits))
+      reject("{}: what the reference gave does not fit the op's outputs", op_.id);
+    return outputs;
+  }
+
+  /// How far each value moves when these operands take the place of the others.
+  Numbers deviations(Named<HostTensor> changed) const {
+    changed.insert(tensors_.begin(), tensors_.end());
+    std::vector<Expected> outputs = reference(std::move(changed));
+    Numbers all(outputs.size());
+    for (size_t output = 0; output < outputs.size(); ++output) {
+      decode(outputs[output]);
+      for (size_t i = 0; i < outputs[output].values.size(); ++i) {
+        all[output].push_back(
+            distance(outputs[output].values[i].value, expected_[output].values[i].value));
+      }
+    }
+    return all;
+  }
+
+  /// Of rounding these operands to their types, which may also overflow.
+  Numbers effect_of_rounding(const std::vector<std::string>& names) const {
+    Named<HostTensor> changed;
+    for (const std::string& name : names) {
+      const Carried& operand = operands_.at(name);
+      if (operand.tensor.type() != operand.type)
+        changed.emplace(name, operand.tensor.convert(operand.type.element));
+    }
+    if (!changed.empty()) return deviations(std::move(changed));
+    Numbers none;
+    for (const Expected& output : expected_) none.emplace_back(output.values.size());
+    return none;
+  }
+
+  /// An op with `value` reads a few places for each result, so probes soon find each one's worst.
+  Numbers effect_on_each(const std::string& operand) const {
+    Numbers largest = effect_of_rounding({operand});
+    for (int probe = 0, idle = 0; probe < kMostProbes && (probe < 4 || idle < 3); ++probe) {
+      const HostTensor tensor = moved(operands_.at(operand), probe, 1, 0);
+      idle = keep_largest(largest, deviations({{operand, tensor}})) && probe >= 2 ? 0 : idle + 1;
+    }
+    return largest;
+  }
+
+  /// In any other op the errors of a sum cancel by chance, so each result takes the largest effect.
+  Numbers effect_on_all() const {
+    // A code or an index moves only near a tie, which takes more and longer probes to find.
+    const bool has_steps = !std::ranges::all_of(call_.outputs, is_plain_float);
+    const bool is_large = call_.outputs[0].count() >= kManyValues;
+    Numbers largest = effect_of_rounding(inexact_);
+    for (int turn = 0; turn < (is_large && !has_steps ? kFewestProbes : kMostProbes); ++turn) {
+      // Opposite probes tell a smooth op the same, so it takes every other.
+      const int probe = has_steps ? turn : 2 * turn;
+      Named<HostTensor> changed;
+      for (const std::string& name : inexact_) {
+        changed.emplace(name,
+                        moved(operands_.at(name), probe, has_steps ? 2 : 1, 2 * changed.size()));
+      }
+      keep_largest(largest, deviations(std::move(changed)));
+    }
+    for (std::vector<double>& output : largest) {
+      double most = 0;
+      for (const double effect : output) most = std::isinf(effect) ? most : std::max(most, effect);
+      for (double& effect : output) effect = std::max(effect, 2 * most);
+    }
+    return largest;
+  }
+
+  void add(const Numbers& effects) {
+    for (size_t output = 0; output < effects.size(); ++output) {
+      for (size_t i = 0; i < effects[output].size(); ++i)
+        expected_[output].values[i].error += effects[output][i];
+    }
+  }
+
+  const OpEntry& op_;
+  const OpCall& call_;
+  const Named<Carried>& operands_;
+  Named<HostTensor> tensors_;
+  std::vector<std::string> inexact_;
+  std::vector<Expected> expected_;
+};
+
+}  // namespace
+
+Carried Carried::unrounded(const TensorType& type, const Expected& expected) {
+  const Scalar scalar = type.element.scalar();
+  std::vector<double> values;
+  std::vector<double> errors;
+  for (const Estimate& number : expected.values) {
+    values.push_back(number.value);
+    errors.push_back(is_float(scalar) ? float_error(scalar, number)
+                                      : integer_error(scalar, number));
+  }
+  if (std::ranges::all_of(errors, [](double error) { return error == 0; })) errors = {};
+  if (expected.bytes) return {type, *expected.bytes, std::move(errors)};
+  const Element held = is_plain_float(type) && !errors.empty() ? f32 : type.element;
+  return {type, HostTensor::from_values({held, type.shape}, values), std::move(errors)};
+}
+
+Carried Carried::before_rounding(const HostTensor& stored) {
+  if (!is_plain_float(stored.type())) return exact(stored);
+  std::vector<double> errors = stored.values();
+  const Scalar type = stored.type().element.scalar();
+  for (double& entry : errors)
+    entry = std::isfinite(entry) ? largest_rounding(type, std::abs(entry)) : 0;
+  return {stored.type(), stored.convert(f32), std::move(errors)};
+}
+
+std::vector<Expected> evaluate(const OpEntry& op, const OpCall& call,
+                               const Named<Carried>& operands) {
+  return Evaluation(op, call, operands).run();
+}
+
+}  // namespace heddle::detail

@@ -1,0 +1,30 @@
+// An op's host reference takes exact operands. This extends it to operands that have errors.
+#pragma once
+
+#include <vector>
+
+#include "heddle/registry/op.hpp"
+
+namespace heddle::detail {
+
+/// What the host knows of a value: a device may hold anything within `errors` of `tensor`.
+struct Carried {
+  TensorType type;
+  HostTensor tensor;  ///< Of `type`, but f32 for a plain float that has errors.
+  /// Empty if it is exact. Infinite where even NaN would be right.
+  std::vector<double> errors = {};
+
+  static Carried exact(const HostTensor& tensor) { return {tensor.type(), tensor}; }
+  /// For a value that a device may or may not round to its type.
+  static Carried unrounded(const TensorType& type, const Expected& expected);
+  /// The same, from the value that the device stored.
+  static Carried before_rounding(const HostTensor& stored);
+};
+
+/// What each output should hold. The errors include an estimate of what the operands' errors cause,
+/// which comes from running the reference on operands that are moved by them. A quantised output
+/// has `values` as well as `bytes` if any operand has errors, and then the values decide.
+std::vector<Expected> evaluate(const OpEntry& op, const OpCall& call,
+                               const Named<Carried>& operands);
+
+}  // namespace heddle::detail

@@ -1,0 +1,187 @@
+#include "heddle/conformance/check_graph.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "carried.hpp"
+#include "heddle/conformance/conformance.hpp"
+#include "heddle/conformance/detail/graph_run.hpp"
+#include "heddle/ir/detail/fail.hpp"
+#include "heddle/ir/detail/strings.hpp"
+#include "stored_values.hpp"
+
+namespace heddle {
+namespace {
+
+using namespace detail;
+
+/// As `compare`, but a value with no bound passes, and is counted as indistinct.
+Comparison compare_carried(const HostTensor& actual, Expected expected) {
+  if (expected.values.empty()) return compare(actual, expected);
+  expected.bytes.reset();
+  const std::vector<double> values = actual.values();
+  int64_t unbounded = 0;
+  for (size_t i = 0; i < values.size(); ++i) {
+    if (!std::isinf(expected.values[i].error)) continue;
+    expected.values[i] = values[i];
+    ++unbounded;
+  }
+  Comparison result = compare(actual, expected);
+  result.indistinct += unbounded;
+  return result;
+}
+
+/// Follows a graph's nodes on the host, up to the first value that the device has otherwise.
+class Walk {
+ public:
+  Walk(const Registry& registry, const Graph& graph, const StoredValues& stored)
+      : graph_(graph), types_(graph, registry), uses_(graph, registry), stored_(stored) {}
+
+  GraphCheck run(const Named<HostTensor>& inputs) && {
+    for (const Graph::Input& input : graph_.inputs)
+      known_.emplace(input.name, Carried::exact(inputs.at(input.name)));
+    for (size_t i = 0; i < graph_.nodes.size() && check_.passed(); ++i) follow(i);
+    for (const Graph::Input& input : graph_.inputs) {
+      if (input.kind == Graph::Kind::state && check_.passed()) check_final(input.name);
+    }
+    for (const std::string& output : graph_.outputs) {
+      if (check_.passed() && !stored_.as_planned.contains(memory_of(output)))
+        blame(output, "is no longer an output");
+    }
+    for (const auto& [name, planned] : stored_.as_planned) {
+      if (check_.passed()) check_plan(name, planned);
+    }
+    return std::move(check_);
+  }
+
+ private:
+  /// Every name of a state stands for what it holds by then.
+  const std::string& memory_of(const std::string& value) const {
+    return types_[value].state.empty() ? value : types_[value].state;
+  }
+
+  void follow(size_t index) {
+    const Graph::Node& node = graph_.nodes[index];
+    const auto& [op, declared] = types_.node(index);
+    Named<Carried> operands;
+    Named<TensorType> types;
+    for (const auto& [name, operand] : node.operands) {
+      operands.emplace(name, operand.is_number() ? Carried::exact(HostTensor::from_values(
+                                                       declared.input(name), {&operand.number, 1}))
+                                                 : known_.at(memory_of(operand.value)));
+      types.emplace(name, operands.at(name).type);
+    }
+    for (const auto& [name, operand] : node.operands) {
+      if (!operand.is_number() && types_[operand.value].state.empty() &&
+          uses_[operand.value].users.back() == index)
+        known_.erase(operand.value);
+    }
+    if (!op->reference) check_.unreferenced.push_back(node.results[0]);
+
+    const OpCall call = op->resolve(types, node.attributes, declared.formats);
+    const std::vector<Expected> expected = evaluate(*op, call, operands);
+    for (size_t i = 0; i < expected.size() && check_.passed(); ++i)
+      settle(node.results[i], call.outputs[i], expected[i]);
+  }
+
+  void settle(const std::string& value, const TensorType& type, const Expected& expected) {
+    const auto found = stored_.values.find(value);
+    if (found == stored_.values.end()) {
+      known_.insert_or_assign(memory_of(value), Carried::unrounded(type, expected));
+      return;
+    }
+    const HostTensor& actual = found->second;
+    if (actual.type() != type)
+      return blame(value, fmt::format("is {} on the device, and should be {}",
+                                      to_string(actual.type()), to_string(type)));
+    ++check_.compared;
+    judge(value, actual, expected);
+    known_.insert_or_assign(memory_of(value), stored_.used_unrounded.contains(value)
+                                                  ? Carried::before_rounding(actual)
+                                                  : Carried::exact(actual));
+  }
+
+  void judge(const std::string& value, const HostTensor& actual, const Expected& expected) {
+    const Comparison result = compare_carried(actual, expected);
+    check_.max_error = std::max(check_.max_error, result.max_error);
+    check_.bound_used = std::max(check_.bound_used, result.bound_used);
+    if (2 * result.indistinct > actual.type().count()) check_.indistinct.push_back(value);
+    if (!result.passed()) {
+      blame(value, fmt::format("differs from the host reference in {} places. The first is {}",
+                               result.mismatches, result.first_mismatch));
+    }
+  }
+
+  /// A pass may have dropped an update, or added one.
+  void check_final(const std::string& state) {
+    if (!stored_.values.contains(state)) return blame(state, "is no longer a state");
+    const Carried& known = known_.at(state);
+    Expected expected{{}, known.tensor};
+    const std::vector<double> values = known.tensor.values();
+    for (size_t i = 0; i < known.errors.size(); ++i)
+      expected.values.emplace_back(values[i], known.errors[i]);
+    judge(state, stored_.values.at(state), expected);
+  }
+
+  void check_plan(const std::string& value, const HostTensor& planned) {
+    const Comparison result = compare(planned, {{}, stored_.values.at(value)});
+    if (result.passed()) return;
+    blame(value, "is right only while every value has memory of its own. Otherwise it differs at " +
+                     result.first_mismatch);
+  }
+
+  void blame(const std::string& value, const std::string& what) {
+    check_.value = value;
+    const size_t maker = types_.contains(value) ? uses_[value].maker : Uses::kNoNode;
+    check_.failure =
+        fmt::format("'{}'{} {}", value,
+                    maker == Uses::kNoNode ? "" : " (" + graph_.nodes[maker].op + ")", what);
+  }
+
+  const Graph& graph_;
+  Types types_;
+  Uses uses_;
+  const StoredValues& stored_;
+  Named<Carried> known_;
+  GraphCheck check_;
+};
+
+GraphCheck walk(const Device& device, const Registry& registry, const Graph& meaning,
+                const Graph& rewritten, const Named<HostTensor>& inputs) {
+  for (const Graph::Input& input : meaning.inputs) {
+    if (!inputs.contains(input.name)) reject("the input '{}' is not given", input.name);
+  }
+  const StoredValues stored(device, registry, rewritten, inputs);
+  return Walk(registry, meaning, stored).run(inputs);
+}
+
+}  // namespace
+
+GraphCheck check_graph(const Device& device, const Registry& registry, const Graph& meaning,
+                       const Graph& rewritten, const Named<HostTensor>& inputs) {
+  GraphCheck check = walk(device, registry, meaning, rewritten, inputs);
+  if (check.passed()) return check;
+
+  // The fault may lie in a node whose value was not stored. Run one by one, each shows its own.
+  Graph apart = meaning;
+  for (Graph::Node& node : apart.nodes) node.block = 0;
+  if (to_text(apart, registry) == to_text(rewritten, registry)) return check;
+  try {
+    GraphCheck alone = walk(device, registry, meaning, apart, inputs);
+    if (!alone.passed()) return alone;
+    check.failure += ". Each op is right alone, so a pass or a fused kernel is at fault";
+  } catch (const Error& error) {
+    check.failure += fmt::format(". The ops could not be run one by one: {}", error.what());
+  }
+  return check;
+}
+
+GraphCheck check_graph(const Device& device, const Registry& registry, const Graph& graph,
+                       const Named<HostTensor>& inputs, const std::vector<std::string>& passes) {
+  const PassManager manager(registry, device.target());
+  Rewrite rewrite(graph);
+  for (const std::string& step : passes) rewrite.run(manager, step);
+  return check_graph(device, registry, rewrite.meaning, rewrite.result, inputs);
+}
+
+}  // namespace heddle

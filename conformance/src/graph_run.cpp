@@ -1,0 +1,46 @@
+#include "heddle/conformance/detail/graph_run.hpp"
+
+#include "heddle/ir/detail/fail.hpp"
+
+namespace heddle::detail {
+namespace {
+
+const HostTensor& given(const Graph::Input& input, const Named<HostTensor>& inputs) {
+  const auto found = inputs.find(input.name);
+  if (found == inputs.end()) reject("the input '{}' is not given", input.name);
+  return found->second;
+}
+
+Constants constants_of(const Device& device, const Graph& graph, const Named<HostTensor>& inputs) {
+  Constants constants(device);
+  for (const Graph::Input& input : graph.inputs) {
+    if (input.kind == Graph::Kind::constant) constants.add(input.name, given(input, inputs));
+  }
+  return constants;
+}
+
+Named<Tensor> upload(const Device& device, const Graph& graph, const Named<HostTensor>& inputs) {
+  Named<Tensor> tensors;
+  for (const Graph::Input& input : graph.inputs) {
+    if (input.kind != Graph::Kind::constant)
+      tensors.emplace(input.name, Tensor::upload(device, given(input, inputs)));
+  }
+  return tensors;
+}
+
+}  // namespace
+
+void Rewrite::run(const PassManager& manager, const std::string& step) {
+  for (const PassReport& report : manager.run(result, {step})) {
+    if (report.changed && !manager.find(report.name).keeps_results) meaning = result;
+    reports.push_back(report);
+  }
+}
+
+GraphRun::GraphRun(const Device& device, const Registry& registry, const Graph& graph,
+                   const Named<HostTensor>& inputs)
+    : compiled(constants_of(device, graph, inputs), registry, graph, {"none"}),
+      tensors(upload(device, graph, inputs)),
+      bound(compiled.bind(tensors)) {}
+
+}  // namespace heddle::detail

@@ -1,0 +1,95 @@
+#include "stored_values.hpp"
+
+#include <algorithm>
+
+#include "heddle/conformance/detail/graph_run.hpp"
+#include "heddle/graph/detail/steps.hpp"
+
+namespace heddle::detail {
+namespace {
+
+Named<int64_t> sizes_of(const Graph& graph, const Named<HostTensor>& inputs) {
+  Named<int64_t> sizes;
+  for (const Graph::Input& input : graph.inputs) {
+    for (size_t axis = 0; axis < input.type.rank(); ++axis) {
+      if (const Dim& dim = input.type.shape[axis]; dim.is_named())
+        sizes[dim.name] = inputs.at(input.name).type().shape.at(axis).size;
+    }
+  }
+  return sizes;
+}
+
+/// The graph up to the end of a step, with the outputs that it has by then.
+Graph up_to(Graph graph, const Step& last, const Uses& uses) {
+  graph.nodes.resize(last.first + last.count);
+  std::erase_if(graph.outputs, [&](const std::string& output) {
+    return uses[output].maker >= graph.nodes.size();
+  });
+  return graph;
+}
+
+void add_outputs(Graph& graph, const std::vector<std::string>& values) {
+  const std::unordered_set<std::string> present(graph.outputs.begin(), graph.outputs.end());
+  for (const std::string& value : values) {
+    if (!present.contains(value)) graph.outputs.push_back(value);
+  }
+}
+
+}  // namespace
+
+StoredValues::StoredValues(const Device& device, const Registry& registry, const Graph& graph,
+                           const Named<HostTensor>& inputs) {
+  const Types types(graph, registry);
+  const Uses uses(graph, registry);
+  // Gives the outputs that are not state, and each state under its input's name.
+  const auto run = [&](const Graph& part) {
+    const GraphRun call(device, registry, part, inputs);
+    device.submit(call.bound.recording).wait();
+    Named<HostTensor> results;
+    for (const auto& [name, tensor] : call.bound.outputs) {
+      if (types[name].state.empty()) results.emplace(name, tensor.download(device));
+    }
+    for (const auto& [name, tensor] : call.tensors) {
+      if (!types[name].state.empty()) results.emplace(name, tensor.download(device));
+    }
+    return results;
+  };
+  as_planned = run(graph);
+
+  const std::vector<Step> steps = launched_steps(graph, registry, sizes_of(graph, inputs));
+  std::vector<std::string> stored;
+  for (const Step& step : steps) {
+    for (const std::string& value : step.outputs) {
+      stored.push_back(value);
+      const std::vector<size_t>& users = uses[value].users;
+      if (!users.empty() && users[0] < step.first + step.count) used_unrounded.insert(value);
+    }
+  }
+  Graph exposed = graph;
+  add_outputs(exposed, stored);
+  values = exposed.outputs == graph.outputs ? as_planned : run(exposed);
+
+  // A state shows only its last update, so an earlier one takes a run that stops there.
+  std::unordered_set<std::string> updated_later;
+  for (auto step = steps.rbegin(); step != steps.rend(); ++step) {
+    for (const std::string& value : step->outputs) {
+      const std::string& state = types[value].state;
+      if (state.empty()) continue;
+      values.emplace(value, updated_later.insert(state).second
+                                ? values.at(state)
+                                : run(up_to(exposed, *step, uses)).at(state));
+    }
+  }
+
+  // Constants take a run of their own, as one that is an output could not be repacked.
+  Graph constants{graph.name, graph.inputs};
+  for (const Step& step : steps_of(graph, registry)) {
+    if (!step.is_const) continue;
+    const auto first = graph.nodes.begin() + ptrdiff_t(step.first);
+    constants.nodes.insert(constants.nodes.end(), first, first + ptrdiff_t(step.count));
+    constants.outputs.insert(constants.outputs.end(), step.outputs.begin(), step.outputs.end());
+  }
+  if (!constants.outputs.empty()) values.merge(run(constants));
+}
+
+}  // namespace heddle::detail
