@@ -29,7 +29,7 @@ std::vector<double> time_calls(const Execution& execution, double budget_ms, siz
   for (const auto begin = Clock::now();
        times.size() < fewest || milliseconds_since(begin) < budget_ms;) {
     const auto start = Clock::now();
-    execution.device.submit(execution.bound.commands).wait();
+    execution.device.submit(execution.commands).wait();
     times.push_back(milliseconds_since(start));
     if (times.back() > 100) progress.show(fmt::format("timing: {} runs", times.size()));
   }
@@ -37,7 +37,7 @@ std::vector<double> time_calls(const Execution& execution, double budget_ms, siz
 }
 
 void report_kernels(Execution& execution) {
-  const Commands& commands = execution.bound.commands;
+  const Commands& commands = execution.commands;
   const Recording timed = execution.device.record(commands, Timing::each_launch);
   std::vector<std::vector<double>> times(commands.size());
   for (size_t run = 0; run < kFewestRuns; ++run) {
@@ -56,9 +56,10 @@ void report_kernels(Execution& execution) {
 }  // namespace
 
 int bench_command(const Options& options) {
-  Execution execution(options);
-  execution.device.submit(execution.bound.commands).wait();
-  if (!execution.check(execution.download())) {
+  const std::unique_ptr<Execution> owned = execute(options);
+  Execution& execution = *owned;
+  execution.device.submit(execution.commands).wait();
+  if (!execution.check()) {
     execution.print(options.json);
     return kCheckFailed;
   }

@@ -4,10 +4,12 @@
 #include <array>
 #include <filesystem>
 
+#include "graph_subject.hpp"
 #include "heddle/codegen/codegen.hpp"
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/ir/detail/files.hpp"
 #include "heddle/ir/detail/strings.hpp"
+#include "kernels.hpp"
 #include "op_subject.hpp"
 #include "output.hpp"
 
@@ -71,15 +73,15 @@ std::string translate(const Program& program, const Target& target, const Form& 
 }
 
 std::vector<Program> programs_of(const Options& options, const Target& target) {
-  if (is_hd_file(options.subject)) {
-    if (has_operand_options(options)) {
-      reject("a program is emitted as it stands, so --in, --as, --set and --schedule do not apply");
-    }
-    return {read_program(options.subject)};
-  }
-  const OpSubject subject(options);
-  return build_programs(subject.op, plan_for(subject.call_for(target), subject.operands.sizes),
-                        target, subject.schedule);
+  if (is_hd_file(options.subject) && has_operand_options(options) &&
+      !is_graph_file(options.subject))
+    reject(
+        "a program is emitted as it stands, so --in, --as, --set, --schedule and --pass do not "
+        "apply");
+  std::vector<Program> programs;
+  for (Kernels::Entry& entry : kernels_of(options, target).entries)
+    programs.push_back(std::move(entry.program));
+  return programs;
 }
 
 /// Numbered in the order that the kernels run. A program's name cannot lead out of the folder.
@@ -102,6 +104,7 @@ int emit_command(const Options& options) {
   if ((form.is_binary || !options.path.empty()) && !to_folder && programs.size() > 1)
     reject("{} has {} kernels here, so -o must name a folder, such as out/", options.subject,
            programs.size());
+  if (programs.empty()) note(options.subject + " launches no kernel here");
   if (form.is_binary && options.path.empty() && (options.json || isatty(STDOUT_FILENO) != 0))
     reject("--to {} is binary, so it needs -o PATH", form.name);
 

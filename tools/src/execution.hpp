@@ -1,6 +1,10 @@
 #pragma once
 
-#include "op_subject.hpp"
+#include <memory>
+
+#include "commands.hpp"
+#include "heddle/graph/tensor.hpp"
+#include "heddle/tensor/files.hpp"
 #include "output.hpp"
 
 namespace heddle::tools {
@@ -8,22 +12,45 @@ namespace heddle::tools {
 /// A subject compiled and bound on a device, as `run` and `bench` both need it.
 class Execution {
  public:
-  explicit Execution(const Options& options);
+  Execution(const Execution&) = delete;
+  Execution& operator=(const Execution&) = delete;
+  virtual ~Execution() = default;
 
-  /// Compares the outputs with the reference, and adds the verdict to the report.
-  bool check(const std::vector<HostTensor>& outputs);
-  std::vector<HostTensor> download() const;
+  /// After a submit: the outputs, and the other values that `--out` names.
+  virtual std::vector<NamedTensor> download() const = 0;
+  /// After the first submit: compares with the reference, and adds the verdict to the report.
+  virtual bool check() = 0;
   /// The report as JSON, or as lines of text.
   void print(bool as_json) const;
 
-  OpSubject subject;
   Device device;
-  BoundOp bound;
+  Commands commands;
   Json document;
   std::vector<std::vector<std::string>> lines;
 
+ protected:
+  /// A comparison with the reference, of one value or of many.
+  struct Verdict {
+    std::string what;  ///< With its verb, such as `y matches`.
+    std::string against = "host reference";
+    std::string failure = {};
+    double max_error = 0, bound_used = 0;
+    std::vector<std::string> indistinct = {};
+  };
+
+  Execution(const Options& options, const std::string& id, std::string signature);
+  /// `memory` says what the bytes are.
+  void report_launches(uint64_t peak_bytes, std::string_view memory);
+  /// Says whether it passed.
+  bool report(const Verdict& verdict);
+
  private:
-  Named<HostTensor> inputs_;
+  std::string signature_;
 };
+
+std::unique_ptr<Execution> execute_op(const Options& options);
+std::unique_ptr<Execution> execute_graph(const Options& options);
+/// Whichever of those the subject needs.
+std::unique_ptr<Execution> execute(const Options& options);
 
 }  // namespace heddle::tools

@@ -19,7 +19,7 @@ class CommandLine {
     app_.set_version_flag("--version", HEDDLE_VERSION);
     app_.require_subcommand(0, 1);
     app_.footer(
-        "A SUBJECT is an op id or a .hd program. Each subcommand's --help has examples.\n"
+        "A SUBJECT is an op id, or a .hd graph or program. Each subcommand's --help has examples.\n"
         "Exit status: 0 success, 1 a check failed, 2 bad input, 3 device or toolchain.");
 
     add("devices", devices_command, "List devices and targets, with their capabilities",
@@ -53,11 +53,13 @@ class CommandLine {
 
     CLI::App& run = add("run", run_command, "Run a subject",
                         "heddle run nn.linear --in 'x=f32[1,576]' --in w=w.npy --as w=q4_0 "
-                        "--check\nheddle run nn.softmax --in x=logits.npy --out y=weights.npy");
+                        "--check\nheddle run nn.softmax --in x=logits.npy --out y=weights.npy\n"
+                        "heddle run mlp.hd --set m=4 --pass none --check");
     add_subject(run);
     add_device(run);
-    run.add_option("--out", options_.outputs,
-                   "NAME=FILE: save an output as .npy, .safetensors or .gguf")
+    run.add_option(
+           "--out", options_.outputs,
+           "NAME=FILE: save an output, or any value of a graph, as .npy, .safetensors or .gguf")
         ->allow_extra_args(false);
     run.add_flag("--check", options_.check, "Compare with the host reference");
 
@@ -167,12 +169,13 @@ class CommandLine {
   }
 
   void add_subject(CLI::App& command) {
-    command.add_option("SUBJECT", options_.subject, "An op id or a .hd program")->required();
+    command.add_option("SUBJECT", options_.subject, "An op id, or a .hd graph or program")
+        ->required();
     // CLI11 would take a value such as [1,2] apart, and let one option swallow the subject.
     command
         .add_option("--in", options_.inputs,
-                    "NAME=FILE[:TENSOR], or NAME=TYPE for random data. With none, the op's first "
-                    "golden case")
+                    "NAME=FILE[:TENSOR], or NAME=TYPE for random data. With none, an op takes its "
+                    "first golden case. A graph's other inputs are random")
         ->allow_extra_args(false);
     command
         .add_option("--as", options_.conversions,

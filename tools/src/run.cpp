@@ -6,6 +6,7 @@
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/ir/detail/strings.hpp"
 #include "heddle/tensor/files.hpp"
+#include "operands.hpp"
 
 namespace heddle::tools {
 namespace {
@@ -21,40 +22,29 @@ std::string preview(const HostTensor& tensor) {
   return fmt::format("{} = [{}]", to_string(tensor.type()), detail::join(shown));
 }
 
-/// For each file, the outputs that go into it.
-std::map<std::filesystem::path, std::vector<size_t>> destinations(const Options& options,
-                                                                  const OpEntry& op) {
-  std::map<std::filesystem::path, std::vector<size_t>> files;
+void write_outputs(const Options& options, const std::vector<NamedTensor>& outputs) {
+  std::map<std::filesystem::path, std::vector<NamedTensor>> files;
   for (const std::string& argument : options.outputs) {
     const auto [name, path] = split_assignment("--out", argument);
-    const auto output = std::ranges::find(op.outputs, name);
-    if (output == op.outputs.end())
-      detail::reject("--out: {} has no output '{}'. {}", op.id, name,
-                     detail::suggest(name, op.outputs));
-    files[std::filesystem::path(path).lexically_normal()].push_back(output - op.outputs.begin());
+    files[std::filesystem::path(path).lexically_normal()].push_back(
+        *std::ranges::find(outputs, name, &NamedTensor::name));
   }
-  return files;
+  for (const auto& [path, tensors] : files) write_tensors(path, tensors);
 }
 
 }  // namespace
 
 int run_command(const Options& options) {
-  Execution execution(options);
-  const OpEntry& op = execution.subject.op;
-  const auto files = destinations(options, op);
-  execution.device.submit(execution.bound.commands).wait();
-  const std::vector<HostTensor> outputs = execution.download();
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    execution.document["outputs"][op.outputs[i]] = to_string(outputs[i].type());
-    if (!options.json) execution.lines.push_back({"  " + op.outputs[i], preview(outputs[i])});
+  const std::unique_ptr<Execution> execution = execute(options);
+  execution->device.submit(execution->commands).wait();
+  const std::vector<NamedTensor> outputs = execution->download();
+  for (const auto& [name, tensor] : outputs) {
+    execution->document["outputs"][name] = to_string(tensor.type());
+    if (!options.json) execution->lines.push_back({"  " + name, preview(tensor)});
   }
-  for (const auto& [path, indices] : files) {
-    std::vector<NamedTensor> tensors;
-    for (const size_t i : indices) tensors.push_back({op.outputs[i], outputs[i]});
-    write_tensors(path, tensors);
-  }
-  const bool passed = !options.check || execution.check(outputs);
-  execution.print(options.json);
+  write_outputs(options, outputs);
+  const bool passed = !options.check || execution->check();
+  execution->print(options.json);
   return passed ? kSuccess : kCheckFailed;
 }
 

@@ -148,6 +148,10 @@ void print_kernel(const Json& kernel) {
                {"  occupancy", occupancy_text(kernel["occupancy"])},
                {"  emulated",
                 kernel["emulated"].empty() ? "nothing" : detail::join(kernel["emulated"], "; ")}};
+  if (kernel.contains("values")) {
+    rows.insert(rows.begin(), {{"  for", detail::join(kernel["values"])},
+                               {"  schedule", text(kernel["schedule"])}});
+  }
   // What ptxas says is all in the rows above.
   if (kernel["isa"] != "SASS" && kernel["isa"] != "PTX")
     add_figures(rows, "  driver", kernel["statistics"]);
@@ -203,9 +207,8 @@ Json describe_kernel(const LegalProgram& legal, const KernelFacts& facts) {
 
 void print_report(const Json& report) {
   fmt::print("{}\n", text(report["signature"]));
-  Rows rows = {{"  target", text(report["target"])},
-               {"  compiler", text(report["compiler"])},
-               {"  schedule", text(report["schedule"])}};
+  Rows rows = {{"  target", text(report["target"])}, {"  compiler", text(report["compiler"])}};
+  if (report.contains("schedule")) rows.push_back({"  schedule", text(report["schedule"])});
   for (const Json& note : report["notes"]) rows.push_back({"  note", text(note)});
   print_table(rows);
   for (const Json& kernel : report["kernels"]) print_kernel(kernel);

@@ -15,14 +15,14 @@ Json ratio(uint64_t part, uint64_t whole) {
 
 Json simulate(Options options, const Target& target) {
   options.device = "cuda-sim:" + target.cuda_arch;
-  const Execution execution(options);
+  const std::unique_ptr<Execution> execution = execute(options);
   // Whatever ran while the operands were bound is not part of a call.
-  detail::take_simulator_counts(execution.device);
+  detail::take_simulator_counts(execution->device);
   Progress progress;
   progress.show("simulating");
-  execution.device.submit(execution.bound.commands).wait();
-  const HeddleSimCounters counts = detail::take_simulator_counts(execution.device);
-  return {{"device", execution.device.info().id},
+  execution->device.submit(execution->commands).wait();
+  const HeddleSimCounters counts = detail::take_simulator_counts(execution->device);
+  return {{"device", execution->device.info().id},
           {"instructions", counts.instructions},
           {"matrix_instructions", counts.matrix_instructions},
           {"global_sectors", counts.global_sectors},

@@ -1,0 +1,57 @@
+#include "kernels.hpp"
+
+#include "graph_subject.hpp"
+#include "heddle/graph/detail/steps.hpp"
+#include "op_subject.hpp"
+
+namespace heddle::tools {
+namespace {
+
+std::vector<Kernels::Entry> build(const OpEntry& op, const OpCall& call, const Target& target,
+                                  const std::optional<Schedule>& wanted = {}) {
+  Schedule schedule;
+  OpEntry watched = op;
+  // The build function is given the whole schedule, of which --schedule may name only a part.
+  if (op.build) {
+    watched.build = [&](const BuildContext& context) {
+      schedule = context.schedule;
+      return op.build(context);
+    };
+  }
+  std::vector<Kernels::Entry> entries;
+  for (Program& program : build_programs(watched, call, target, wanted))
+    entries.push_back({std::move(program), schedule});
+  return entries;
+}
+
+Kernels graph_kernels(const Options& options, const Target& target) {
+  GraphSubject subject(options);
+  Graph& graph = subject.graph;
+  PassManager(subject.registry, target).run(graph, passes_of(options));
+  const Named<int64_t> sizes = detail::all_sizes(graph, subject.registry, subject.operands.sizes);
+  Kernels kernels{.id = graph.name, .signature = subject.signature(), .is_graph = true};
+  for (const detail::Step& step :
+       detail::launched_steps(graph, subject.registry, subject.operands.sizes)) {
+    for (Kernels::Entry& entry : build(*step.op, plan_for(step.call, sizes), target)) {
+      entry.values = step.outputs;
+      kernels.entries.push_back(std::move(entry));
+    }
+  }
+  return kernels;
+}
+
+}  // namespace
+
+Kernels kernels_of(const Options& options, const Target& target) {
+  if (is_graph_file(options.subject)) return graph_kernels(options, target);
+  if (is_hd_file(options.subject) && !has_operand_options(options)) {
+    const Program program = read_program(options.subject);
+    return {program.name, program.name, {{program}}};
+  }
+  const OpSubject subject(options);
+  return {subject.op.id, subject.signature(),
+          build(subject.op, plan_for(subject.call_for(target), subject.operands.sizes), target,
+                subject.schedule)};
+}
+
+}  // namespace heddle::tools
