@@ -58,6 +58,9 @@ StoredValues::StoredValues(const Device& device, const Registry& registry, const
 
   const std::vector<Step> steps = launched_steps(graph, registry, sizes_of(graph, inputs));
   std::vector<std::string> stored;
+  for (const Graph::Node& node : graph.nodes) {
+    if (node.is_const) stored.insert(stored.end(), node.results.begin(), node.results.end());
+  }
   for (const Step& step : steps) {
     for (const std::string& value : step.outputs) {
       stored.push_back(value);
@@ -80,16 +83,6 @@ StoredValues::StoredValues(const Device& device, const Registry& registry, const
                                 : run(up_to(exposed, *step, uses)).at(state));
     }
   }
-
-  // Constants take a run of their own, as one that is an output could not be repacked.
-  Graph constants{graph.name, graph.inputs};
-  for (const Step& step : steps_of(graph, registry)) {
-    if (!step.is_const) continue;
-    const auto first = graph.nodes.begin() + ptrdiff_t(step.first);
-    constants.nodes.insert(constants.nodes.end(), first, first + ptrdiff_t(step.count));
-    constants.outputs.insert(constants.outputs.end(), step.outputs.begin(), step.outputs.end());
-  }
-  if (!constants.outputs.empty()) values.merge(run(constants));
 }
 
 }  // namespace heddle::detail

@@ -29,6 +29,18 @@ std::vector<std::string> inputs_named(const Graph& graph, std::string_view optio
   return names;
 }
 
+/// A constant is bound once, so its names are no launch parameters.
+Named<int64_t> sizes_of_constants(const Graph& graph, const Named<int64_t>& sizes) {
+  Named<int64_t> fixed;
+  for (const Graph::Input& input : graph.inputs) {
+    for (const Dim& dim : input.type.shape) {
+      if (input.kind == Graph::Kind::constant && sizes.contains(dim.name))
+        fixed[dim.name] = sizes.at(dim.name);
+    }
+  }
+  return fixed;
+}
+
 }  // namespace
 
 bool is_graph_file(const std::string& subject) {
@@ -71,6 +83,7 @@ GraphSubject::GraphSubject(const Options& options)
     input.type.element = element;
   }
   for (const Graph::Input& input : graph.inputs) operands.check_bounds(input.type.shape);
+  graph = detail::with_sizes(graph, sizes_of_constants(graph, operands.sizes));
   try {
     if (!converted.empty()) verify(graph, registry);
   } catch (const Error& error) {

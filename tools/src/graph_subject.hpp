@@ -22,7 +22,7 @@ struct GraphSubject {
   std::string signature() const;
 
   Registry registry;
-  /// As written, but for the inputs that `--as` retypes. No pass has run.
+  /// As written, but for the types of `--as` and the constants' sizes. No pass has run.
   Graph graph;
   /// One for each input of the graph, of whatever kind.
   Operands operands;

@@ -1,5 +1,7 @@
 #include "kernels.hpp"
 
+#include <algorithm>
+
 #include "graph_subject.hpp"
 #include "heddle/graph/detail/steps.hpp"
 #include "op_subject.hpp"
@@ -28,7 +30,11 @@ Kernels graph_kernels(const Options& options, const Target& target) {
   GraphSubject subject(options);
   Graph& graph = subject.graph;
   PassManager(subject.registry, target).run(graph, passes_of(options));
-  const Named<int64_t> sizes = detail::all_sizes(graph, subject.registry, subject.operands.sizes);
+  // Without every size, a dimension that an op derives is planned for its bound.
+  Named<int64_t> sizes = subject.operands.sizes;
+  const auto has_names = [](const Graph::Input& input) { return input.type.has_names(); };
+  if (std::ranges::none_of(detail::with_sizes(graph, sizes).inputs, has_names))
+    sizes = detail::all_sizes(graph, subject.registry, sizes);
   Kernels kernels{.id = graph.name, .signature = subject.signature(), .is_graph = true};
   for (const detail::Step& step :
        detail::launched_steps(graph, subject.registry, subject.operands.sizes)) {
