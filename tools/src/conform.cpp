@@ -3,8 +3,8 @@
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/ir/detail/files.hpp"
 #include "heddle/ops/ops.hpp"
+#include "op_subject.hpp"
 #include "output.hpp"
-#include "subject.hpp"
 
 namespace heddle::tools {
 namespace {
