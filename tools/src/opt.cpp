@@ -14,15 +14,15 @@ std::string describe_passes() {
   const PassManager manager(registry);
   std::string text = "Passes:\n";
   for (const Pass& pass : manager.passes()) {
-    text += fmt::format("  {}: {}\n", pass.name, pass.summary);
+    text += fmt::format("{}: {}\n", pass.name, pass.summary);
     for (const AttributeSpec& option : pass.options) {
       text += fmt::format(
-          "    {}{}: {}{}\n", option.name,
+          "- {}{}: {}{}\n", option.name,
           option.choices.empty() ? "" : "=" + detail::join(option.choices, "|"), option.help,
           option.default_value.empty() ? "" : ". By default " + option.default_value);
     }
   }
-  return text + "  default: all that keep the results\n  none: no pass\n";
+  return text + "default: all but quantize\nnone: no pass\n";
 }
 
 int opt_command(const Options& options) {

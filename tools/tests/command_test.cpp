@@ -143,7 +143,7 @@ TEST_CASE("bad input exits 2 and says what would fit") {
   const Shell shell;
   shell.write("broken.safetensors", "not a tensor file");
   shell.write("typo.hd", "heddle 1\nprogram \"p\" workgroup(1) {\n  barier\n}\n");
-  shell.fails(2, "run nn.liner", "Did you mean 'nn.linear'");
+  shell.fails(2, "run nn.liner", "The nearest is 'nn.linear'");
   shell.fails(2, "run nn.linear --in 'x=f32[1,5]' --in 'w=f32[3,4]'",
               "'w' is f32[3,4], and must be [N,5]");
   shell.fails(2, "run nn.softmax --in x=broken.safetensors",
