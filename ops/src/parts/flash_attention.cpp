@@ -86,11 +86,14 @@ class FlashLoop {
           move_to(key.named("key"));
           k.look_at(0, 0, stage);
           v.look_at(0, first_value_, stage);
-          Expr weights;
-          builder_.region("scores", [&] { weights = logits(products(q, k, windows.k.cols), key); });
-          builder_.region("softmax",
-                          [&] { weights = advance_softmax(weights, largest, total, output); });
-          builder_.region("values", [&] { output.set(add_values(weights, v, output.get())); });
+          builder_.if_(sequence_->has_tile(key), [&] {
+            Expr weights;
+            builder_.region("scores",
+                            [&] { weights = logits(products(q, k, windows.k.cols), key); });
+            builder_.region("softmax",
+                            [&] { weights = advance_softmax(weights, largest, total, output); });
+            builder_.region("values", [&] { output.set(add_values(weights, v, output.get())); });
+          });
         });
 
     builder_.region("store", [&] { store(largest.get(), total.get(), output.get()); });
@@ -203,7 +206,7 @@ class FlashLoop {
     const Expr on_edge =
         first_key < scoring_.visible(last_query(), key_count_).first ||
         scoring_.visible(query_of(first_row_), key_count_).second < first_key + schedule_.keys;
-    builder_.if_(on_edge || !builder_.constant(boolean, sequence_->has_tile(first_key)), [&] {
+    builder_.if_(on_edge || !builder_.constant(boolean, sequence_->has_all_keys(first_key)), [&] {
       const Expr all = logits.get();
       logits.set(generate(builder_, scores_type_, [&](const Site& at) {
         const Expr logit = scoring_.hide_invisible(at(all), site(at), key_count_);

@@ -35,6 +35,8 @@ class FlashRule {
       queries = divide_up(q[0].size, batch);
       kv_heads = k[2].size;
       keys_ = table[1].size * k[1].size;
+      // Most are far shorter, and a CPU gains nothing from more workgroups than it has cores.
+      if (target.cpu_class) waves_ = 1;
     }
     rows_ = std::max<int64_t>(queries * divide_up(q[1].size, std::max<int64_t>(kv_heads, 1)), 1);
     matrices_ = std::max<int64_t>(batch * kv_heads, 1);
@@ -147,7 +149,7 @@ class FlashRule {
     const int64_t fewest_keys = std::max(128U, 4 * schedule.rows * schedule.teams);
     const double groups =
         double(matrices_) * double(divide_up(rows_, int64_t{schedule.rows} * schedule.teams));
-    const auto wanted = int64_t(std::ceil(4 * target_.compute_units / groups));
+    const auto wanted = int64_t(std::ceil(waves_ * target_.compute_units / groups));
     schedule.splits = uint32_t(std::clamp<int64_t>(std::min(wanted, keys_ / fewest_keys), 1, 64));
     return schedule;
   }
@@ -158,6 +160,7 @@ class FlashRule {
   Dim head_;
   int64_t value_size_;
   int64_t rows_ = 64, matrices_ = 1, keys_ = 0;
+  uint32_t waves_ = 4;  ///< Keys are split until each compute unit has so many workgroups.
 };
 
 }  // namespace

@@ -27,8 +27,6 @@ class DenseSequence final : public Sequence {
   Coords slot(Expr first, Expr offset) const override {
     return {batch, kv_head, min(offset + first, key_count - 1)};
   }
-  Expr has_key(Expr, Expr) const override { return true; }
-  Expr has_tile(Expr) const override { return true; }
 };
 
 /// `q_start` cuts the rows of `q` into B + 2 parts: the sequences, between two parts that have no
@@ -64,13 +62,17 @@ class PagedSequence final : public Sequence {
     return {select(query < queries, first_query_ + query, all_queries_), head};
   }
   Coords slot(Expr first, Expr offset) const override {
-    return {select(has_key(first, offset), page_of(first, offset), 0),
+    return {select(is_in_cache(first, offset), page_of(first, offset), 0),
             min(offset + first, key_count - 1) % cache_[1].value, kv_head};
   }
-  Expr has_key(Expr first, Expr offset) const override {
-    return page_of(first, offset) < cache_[0].value;
-  }
   Expr has_tile(Expr first) const override {
+    return piece_ == tiling_.keys ? is_in_cache(first, 0) : true;
+  }
+  Expr has_key(Expr first, Expr offset) const override {
+    return piece_ == tiling_.keys ? true : is_in_cache(first, offset);
+  }
+  Expr has_all_keys(Expr first) const override {
+    if (piece_ == tiling_.keys) return true;
     // With more pieces, it is cheaper that each lane looks up its own keys.
     if (tiling_.keys > 4 * piece_) return false;
     Expr all = has_key(first, 0);
@@ -114,6 +116,10 @@ class PagedSequence final : public Sequence {
   Expr page_of(Expr first, Expr offset) const {
     const Expr piece = first.builder().constant(u32, offset) / piece_ * piece_;
     return bitcast(u32, table_.at({batch, min(first + piece, key_count - 1) / cache_[1].value}));
+  }
+
+  Expr is_in_cache(Expr first, Expr offset) const {
+    return page_of(first, offset) < cache_[0].value;
   }
 
   Tiling tiling_;

@@ -28,10 +28,12 @@ class Sequence {
   /// The same in `k` and `v`, of the key `offset` into the tile that starts at `first`. Past the
   /// last key they are the last key's: a stale slot, which may hold NaN, is never read.
   virtual Coords slot(Expr first, Expr offset) const = 0;
-  /// False for a key that is nowhere. Its `slot` is then another's, and may hold anything.
-  virtual Expr has_key(Expr first, Expr offset) const = 0;
-  /// True only if the whole tile's keys are there.
-  virtual Expr has_tile(Expr first) const = 0;
+  /// False for a tile whose keys are all nowhere, which is skipped.
+  virtual Expr has_tile(Expr /*first*/) const { return true; }
+  /// Within any other, false for a key that is nowhere. Its `slot` may then hold anything.
+  virtual Expr has_key(Expr /*first*/, Expr /*offset*/) const { return true; }
+  /// True only if `has_key` is for the whole tile.
+  virtual Expr has_all_keys(Expr /*first*/) const { return true; }
 
   Expr batch, kv_head;
   Expr group;  ///< Heads that share the kv head.
