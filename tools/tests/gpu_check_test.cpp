@@ -77,6 +77,6 @@ TEST_CASE("gpu-check times cuBLAS only if its product is right", "[gpu-check]") 
 
 TEST_CASE("gpu-check gives PyTorch the row's sizes, and takes its times", "[gpu-check]") {
   if (!try_open("cuda-sim")) return;
-  CHECK(rows_on_a_card("nn.flash_attention").at(2).at("rivals") ==
+  CHECK(rows_on_a_card("nn.paged_attention").at(0).at("rivals") ==
         json::array({{{"name", "cuda:1 2 4 1 1 256 128 0 <b>|"}, {"ms", 2.5}}}));
 }

@@ -1,6 +1,8 @@
 // The machine code of the benchmark rows, and how it uses memory on the simulator.
 #include <fmt/format.h>
 
+#include "heddle/registry/op.hpp"
+#include "heddle/tensor/files.hpp"
 #include "shell.hpp"
 
 using namespace heddle;
@@ -44,6 +46,27 @@ Row attention(int batch, int queries, int keys, std::string_view causal) {
           queries > 1};
 }
 
+/// The reduced call takes its indices from `write_page_tables`.
+Row paged_decode() {
+  return {
+      "nn.paged_attention --in 'q=f16[64,32,128]' --in 'k=f16[16384,16,8,128]' --in "
+      "'v=f16[16384,16,8,128]' --in 'page_table=i32[64,256]' --in 'kv_len=i32[64]' --in "
+      "'q_start=i32[65]'",
+      "nn.paged_attention --in 'q=f16[2,8,128]' --in 'k=f16[24,16,2,128]' --in "
+      "'v=f16[24,16,2,128]' --in page_table=table.npy --in kv_len=lengths.npy --in "
+      "q_start=starts.npy",
+      true};
+}
+
+void write_page_tables(const Shell& shell) {
+  const auto write = [&](const char* file, const Shape& shape, const CaseData& values) {
+    write_tensors(shell.path() / file, {{"indices", values({i32, shape}, 0)}});
+  };
+  write("table.npy", {2, 12}, data::by_index([](int64_t i) { return i * 7 % 24; }));
+  write("lengths.npy", {2}, data::values({192, 192}));
+  write("starts.npy", {3}, data::values({0, 1, 2}));
+}
+
 std::vector<Row> gpu_rows() {
   std::vector<Row> rows = {matmul("f16", false),
                            matmul("f16", true),
@@ -51,7 +74,8 @@ std::vector<Row> gpu_rows() {
                            matmul("i8", true),
                            attention(1, 16384, 16384, "none"),
                            attention(1, 16384, 16384, "true"),
-                           attention(64, 1, 4096, "none")};
+                           attention(64, 1, 4096, "none"),
+                           paged_decode()};
   for (const char* format : {"q4_0", "repacked", "q4s/b128/f16"}) {
     for (const int count : {1, 16, 512}) rows.push_back(linear(format, count));
   }
@@ -83,6 +107,7 @@ TEST_CASE("the GPU rows' schedules are right, read whole sectors and spread over
           "[gpu-rows]") {
   if (!testing::try_open("cuda-sim")) return;
   const Shell shell;
+  write_page_tables(shell);
   for (const std::string target : {"sm_80", "sm_90a"}) {
     for (const Row& row : gpu_rows()) {
       const std::string schedule = shell.inspect(row.full + " --for " + target).at("schedule");

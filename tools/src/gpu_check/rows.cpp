@@ -67,9 +67,7 @@ Row attention(std::string_view name, const AttentionSizes& sizes) {
                   keys),
       "nn.flash_attention",
       // Large queries let a few keys stand out. An even mean of values would be lost in its bound.
-      {{"q", {f16, {batch, heads, queries, width}}, false, 8},
-       {"k", cache, queries == 1},
-       {"v", cache, queries == 1}},
+      {{"q", {f16, {batch, heads, queries, width}}, false, 8}, {"k", cache}, {"v", cache}},
       {{"causal", causal ? "true" : "false"}}};
   row.operations = double(4 * batch * heads * queries * keys * width) / (causal ? 2 : 1);
   row.attention = sizes;
@@ -80,6 +78,44 @@ Row attention(std::string_view name, const AttentionSizes& sizes) {
     row.samples.push_back({{{"q", {{1, 1, 1, width}, {line}}}, {"k", visible}, {"v", visible}},
                            {},
                            run_of(line * width, width)});
+  }
+  return row;
+}
+
+/// The same work for one query a sequence, on pages of 16 tokens that lie scattered.
+Row paged_decode(const AttentionSizes& sizes) {
+  constexpr int64_t kPage = 16;
+  const int64_t entries = sizes.keys / kPage;
+  const int64_t pages = sizes.batch * entries;
+  // The factor is a prime, so no page is named twice.
+  const auto page_at = [pages](int64_t entry) { return entry * 7919 % pages; };
+  const TensorType cache{f16, {pages, kPage, sizes.kv_heads, sizes.width}};
+  const auto indices = [](const char* name, Shape shape, std::function<double(int64_t)> value) {
+    return RowOperand{name, {i32, std::move(shape)}, false, 0, data::by_index(std::move(value))};
+  };
+  Row row = attention("paged decode", sizes);
+  row.op = "nn.paged_attention";
+  row.operands[0].type.shape = {sizes.batch, sizes.heads, sizes.width};
+  row.operands = {row.operands[0],
+                  {"k", cache, true},
+                  {"v", cache, true},
+                  indices("page_table", {sizes.batch, entries}, page_at),
+                  indices("kv_len", {sizes.batch}, [keys = sizes.keys](int64_t) { return keys; }),
+                  indices("q_start", {sizes.batch + 1}, [](int64_t i) { return i; })};
+  for (Sample& sample : row.samples) {
+    Sample::Part& keys = sample.inputs["k"];
+    keys.shape = {1, sizes.keys, 1, sizes.width};
+    for (int64_t& line : keys.lines) {
+      const int64_t key = line % sizes.keys;
+      const int64_t matrix = line / sizes.keys;
+      const int64_t page = page_at(matrix / sizes.kv_heads * entries + key / kPage);
+      line = (page * kPage + key % kPage) * sizes.kv_heads + matrix % sizes.kv_heads;
+    }
+    sample.inputs["v"] = keys;
+    sample.inputs["q"].shape = {1, 1, sizes.width};
+    sample.indices = {{"page_table", data::values({0})({i32, {1, 1}}, 0)},
+                      {"kv_len", data::values({double(sizes.keys)})({i32, {1}}, 0)},
+                      {"q_start", data::values({0, 1})({i32, {2}}, 0)}};
   }
   return row;
 }
@@ -100,8 +136,7 @@ std::vector<Row> benchmark_rows(bool reduced) {
   for (const Scalar type : {f16, i8}) rows.push_back(matmul(type, size(4096, 128)));
   rows.push_back(attention("prefill", {1, heads, kv_heads, tokens, tokens, 128, false}));
   rows.push_back(attention("causal prefill", {1, heads, kv_heads, tokens, tokens, 128, true}));
-  rows.push_back(
-      attention("dense decode", {size(64, 2), heads, kv_heads, 1, size(4096, 256), 128, false}));
+  rows.push_back(paged_decode({size(64, 2), heads, kv_heads, 1, size(4096, 256), 128, false}));
   return rows;
 }
 

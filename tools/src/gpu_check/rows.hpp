@@ -13,6 +13,7 @@ struct RowOperand {
   /// It is the same from call to call, so calls go round copies of it that the cache cannot hold.
   bool is_weight = false;
   double largest = 1;  ///< Its values are uniform up to this size.
+  CaseData data = {};  ///< Instead, for indices.
 };
 
 /// A small call of the same op that gives some of a row's outputs.
@@ -25,7 +26,8 @@ struct Sample {
 
   Named<Part> inputs;
   Attributes attributes;
-  std::vector<int64_t> outputs;  ///< Where its outputs lie among the row's, in row-major order.
+  std::vector<int64_t> outputs;    ///< Where its outputs lie among the row's, in row-major order.
+  Named<HostTensor> indices = {};  ///< Inputs of its own.
 };
 
 struct AttentionSizes {

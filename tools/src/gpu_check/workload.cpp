@@ -34,6 +34,7 @@ HostTensor gather(const HostTensor& from, const Sample::Part& part) {
 /// stock of two million random values.
 HostTensor random_lines(const RowOperand& operand, uint64_t seed) {
   const TensorType& type = operand.type;
+  if (operand.data) return operand.data(type, seed);
   const int64_t stocked = std::max<int64_t>((2 << 20) / type.dim(-1).size, 1);
   if (count_lines(type) <= stocked)
     return HostTensor::random(type, seed, -operand.largest, operand.largest);
@@ -103,7 +104,7 @@ void Workload::check(const std::function<void()>& compute) const {
 }
 
 void Workload::check_sample(const Sample& sample, const Bytes& computed) const {
-  Named<HostTensor> parts;
+  Named<HostTensor> parts = sample.indices;
   for (const auto& [name, part] : sample.inputs)
     parts.emplace(name, gather(inputs_.at(name), part));
   const Expected expected = expected_outputs(op_, {.attributes = sample.attributes}, parts)[0];
