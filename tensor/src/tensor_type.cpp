@@ -116,8 +116,8 @@ void validate(const TensorType& type) {
     reject("{} needs at least two axes", to_string(type));
   if (!type.dim(-1).is_named() && type.dim(-1).size % format->block_length() != 0) {
     reject(
-        "{} needs a last axis that is a multiple of {}. A scheme such as q4s/b32 or q8s/row takes "
-        "any length",
+        "{} needs a last axis that is a multiple of {}, or its blocks would span rows, which in a "
+        "cache are heads and tokens. A scheme such as q4s/b32 or q8s/row takes any length",
         to_string(type), format->block_length());
   }
 }
