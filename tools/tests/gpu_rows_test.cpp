@@ -115,7 +115,12 @@ TEST_CASE("the GPU rows' schedules are right, read whole sectors and spread over
       INFO(call << " on " << target);
       const json counts =
           shell.inspect(fmt::format("{} --for {} --simulate", call, target)).at("simulation");
-      CHECK(counts.at("worst_workgroup_sector_use") >= 0.9);
+      // Paged attention has spare workgroups, which read a few words of `q_start` and end.
+      if (call.starts_with("nn.paged_attention")) {
+        CHECK(counts.at("sector_use") >= 0.99);
+      } else {
+        CHECK(counts.at("worst_workgroup_sector_use") >= 0.9);
+      }
       const json& passes = counts.at("shared_pass_ratio");
       CHECK((schedule.starts_with("rows") ? passes.is_null() : passes.get<double>() <= 1.1));
       shell.succeeds(fmt::format("run {} --device cuda-sim:{} --check", call, target));
