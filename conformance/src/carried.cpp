@@ -94,10 +94,10 @@ class Evaluation {
   std::vector<Expected> run() && {
     if (inexact_.empty()) return std::move(expected_);
     for (Expected& output : expected_) decode(output);
-    if (op_.value) {
-      for (const std::string& operand : inexact_) add(effect_on_each(operand));
-    } else {
-      add(effect_on_all());
+    const Numbers effects = op_.value ? effect_on_each() : effect_on_all();
+    for (size_t output = 0; output < effects.size(); ++output) {
+      for (size_t i = 0; i < effects[output].size(); ++i)
+        expected_[output].values[i].error += effects[output][i];
     }
     return std::move(expected_);
   }
@@ -157,13 +157,32 @@ class Evaluation {
   }
 
   /// An op with `value` reads a few places for each result, so probes soon find each one's worst.
-  Numbers effect_on_each(const std::string& operand) const {
+  Numbers effect_of(const std::string& operand) const {
     Numbers largest = effect_of_rounding({operand});
     for (int probe = 0, idle = 0; probe < kMostProbes && (probe < 4 || idle < 3); ++probe) {
       const HostTensor tensor = moved(operands_.at(operand), probe, 1, 0);
       idle = keep_largest(largest, deviations({{operand, tensor}})) && probe >= 2 ? 0 : idle + 1;
     }
     return largest;
+  }
+
+  Numbers effect_on_each() const {
+    Numbers total = effect_of(inexact_[0]);
+    if (inexact_.size() == 1) return total;
+    for (const std::string& operand : std::span(inexact_).subspan(1)) {
+      const std::vector<double> more = effect_of(operand)[0];
+      std::ranges::transform(total[0], more, total[0].begin(), std::plus());
+    }
+    // Operands may also do together what none does alone, as in a product of two zeros.
+    for (uint32_t signs = 0; signs < 1U << std::min<size_t>(inexact_.size(), 4); ++signs) {
+      Named<HostTensor> changed;
+      for (const std::string& name : inexact_) {
+        const int probe = int(signs >> changed.size() % 4 & 1);
+        changed.emplace(name, moved(operands_.at(name), probe, 1, 0));
+      }
+      keep_largest(total, deviations(std::move(changed)));
+    }
+    return total;
   }
 
   /// In any other op the errors of a sum cancel by chance, so each result takes the largest effect.
@@ -188,13 +207,6 @@ class Evaluation {
       for (double& effect : output) effect = std::max(effect, 2 * most);
     }
     return largest;
-  }
-
-  void add(const Numbers& effects) {
-    for (size_t output = 0; output < effects.size(); ++output) {
-      for (size_t i = 0; i < effects[output].size(); ++i)
-        expected_[output].values[i].error += effects[output][i];
-    }
   }
 
   const OpEntry& op_;

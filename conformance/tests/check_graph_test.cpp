@@ -190,6 +190,30 @@ TEST_CASE("a fused value may be rounded to its type, or not") {
   }
 }
 
+TEST_CASE("the errors of two operands may multiply") {
+  // Without the rounding of `sum`, `lost` is 0. With it, it is all error.
+  const Sample sample(R"(
+    graph g(x: f16[64]) -> (y) {
+      sum = math.add(x, 100)
+      back = math.sub(sum, 100, dtype=f32)
+      lost = math.sub(back, x)
+      y = math.mul(lost, lost)
+    })");
+  // Under other names the values are hidden from the check, though each is rounded and stored.
+  const Graph hidden = parse_graph(R"(
+    graph g(x: f16[64]) -> (y) {
+      a = math.add(x, 100)
+      b = math.sub(a, 100, dtype=f32)
+      c = math.sub(b, x)
+      y = math.mul(c, c)
+    })",
+                                   builtins());
+  const GraphCheck check =
+      check_graph(Device::open("reference"), builtins(), sample.graph, hidden, sample.inputs);
+  CHECK(check.failure == "");
+  CHECK(check.max_error > 1e-4);
+}
+
 TEST_CASE("masks, overflow and NaN are carried") {
   const auto hides = [](double entry) {
     return data::by_index([entry](int64_t i) { return i % 8 > i / 8 ? entry : 0; });
