@@ -56,7 +56,7 @@ class Walk {
 
  private:
   /// Every name of a state stands for what it holds by then.
-  const std::string& memory_of(const std::string& value) const {
+  std::string memory_of(const std::string& value) const {
     return types_[value].state.empty() ? value : types_[value].state;
   }
 

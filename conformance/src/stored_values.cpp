@@ -74,13 +74,13 @@ StoredValues::StoredValues(const Device& device, const Registry& registry, const
 
   // A state shows only its last update, so an earlier one takes a run that stops there.
   std::unordered_set<std::string> updated_later;
-  for (auto step = steps.rbegin(); step != steps.rend(); ++step) {
-    for (const std::string& value : step->outputs) {
+  for (size_t i = steps.size(); i-- > 0;) {
+    for (const std::string& value : steps[i].outputs) {
       const std::string& state = types[value].state;
       if (state.empty()) continue;
       values.emplace(value, updated_later.insert(state).second
                                 ? values.at(state)
-                                : run(up_to(exposed, *step, uses)).at(state));
+                                : run(up_to(exposed, steps[i], uses)).at(state));
     }
   }
 }

@@ -179,10 +179,10 @@ TEST_CASE("errors do not pile up along stored values") {
 
 TEST_CASE("a fused value may be rounded to its type, or not") {
   // `big` loses most of `x` in f16, and `y` shows whether it did.
-  const std::string nodes = "{\n big = math.add(x, 100)\n y = math.sub(big, 100)\n}";
   const Device device = Device::open("reference");
   for (const std::string outputs : {"(y)", "(y, big)"}) {
-    const Sample sample("graph g(x: f16[64]) -> " + outputs + nodes);
+    const Sample sample("graph g(x: f16[64]) -> " + outputs +
+                        "{\n big = math.add(x, 100)\n y = math.sub(big, 100)\n}");
     for (const char* pass : {"none", "default"}) sample.passes(device, pass);
     CHECK_FALSE(check_edited(sample, [](Graph& graph) {
                   graph.nodes[1].operands["b"].number = 100.25;
@@ -210,7 +210,8 @@ TEST_CASE("the errors of two operands may multiply") {
                                    builtins());
   const GraphCheck check =
       check_graph(Device::open("reference"), builtins(), sample.graph, hidden, sample.inputs);
-  CHECK(check.failure == "");
+  INFO(check.failure);
+  CHECK(check.passed());
   CHECK(check.max_error > 1e-4);
 }
 
@@ -266,7 +267,7 @@ TEST_CASE("a code or an integer may flip on a near tie, and no further") {
       };
     };
     sample->passes(Device::open("reference"));
-    CHECK(check_edited(*sample, times(0.3)).failure == "");
+    CHECK(check_edited(*sample, times(0.3)).passed());
     CHECK(check_edited(*sample, times(0.32)).value == "y");
   }
 }

@@ -43,9 +43,10 @@ struct Sample {
   GraphCheck passes(const Device& device, const std::string& pass = "default") const {
     GraphCheck result = check(device, pass);
     INFO(to_text(after(device, pass), registry));
-    CHECK(result.failure == "");
+    CAPTURE(result.failure, result.indistinct);
+    CHECK(result.passed());
     CHECK(result.compared > 0);
-    CHECK(result.indistinct == std::vector<std::string>());
+    CHECK(result.indistinct.empty());
     return result;
   }
 
