@@ -16,6 +16,8 @@ Registry builtin_ops() {
         cache_write_op, rope_op, embedding_op, conv1d_op, conv2d_op}) {
     registry.add(with_named_format_cases(make()));
   }
+  for (const auto make : {linear_pair_op, linear_triple_op, gated_linear_op, expert_linear_op})
+    registry.add(make());
   for (const auto make : {reshape_op, transpose_op, slice_op, concat_op, top_k_op})
     registry.add(make());
   for (const auto make : {unary_ops, binary_ops, reduction_ops, norm_ops}) {

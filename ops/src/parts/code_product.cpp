@@ -52,15 +52,21 @@ MatmulProblem CodeProduct::apply(MatmulProblem problem) const {
 
 MatmulOperands CodeProduct::apply(const MatmulOperands& operands) const {
   if (type_ == Scalar::none) return operands;
-  const auto scale = [operands](Expr sum, const Coords& at) {
-    Coords row = at;
-    Coords col = at;
-    row.back() = col[col.size() - 2] = 0;
-    if (operands.transpose_b) std::swap(col[col.size() - 2], col.back());
-    return scaled(scaled(cast(f32, sum), operands.a, row), operands.b, col);
+  const auto finish = [*this, operands](Expr sum, const Coords& at) {
+    return scale(sum, operands.a, operands.b, operands.transpose_b, at);
   };
   return {codes_of(operands.a, type_, false), codes_of(operands.b, type_, by_column_),
-          operands.transpose_b, operands.y.map(scale)};
+          operands.transpose_b, operands.y.map(finish)};
+}
+
+Expr CodeProduct::scale(Expr sum, const Source& a, const Source& b, bool transpose_b,
+                        const Coords& at) const {
+  if (type_ == Scalar::none) return sum;
+  Coords row = at;
+  Coords col = at;
+  row.back() = col[col.size() - 2] = 0;
+  if (transpose_b) std::swap(col[col.size() - 2], col.back());
+  return scaled(scaled(cast(f32, sum), a, row), b, col);
 }
 
 }  // namespace heddle::detail

@@ -14,6 +14,8 @@ class CodeProduct {
   // Each gives what it was given, if the operands do not allow it.
   MatmulProblem apply(MatmulProblem problem) const;
   MatmulOperands apply(const MatmulOperands& operands) const;
+  /// What the sink of `apply` makes of the sum at a place.
+  Expr scale(Expr sum, const Source& a, const Source& b, bool transpose_b, const Coords& at) const;
 
  private:
   Scalar type_ = Scalar::none;  ///< One that holds the codes of both.

@@ -28,18 +28,21 @@ struct Batches {
     return {builder, "partial_sums", access, sum_type, all};
   }
 
-  /// This workgroup's matrices and its split. The grid's z runs over both.
-  std::pair<Product, Expr> own(uint32_t splits) const {
+  /// The grid's z runs over the matrices and their splits.
+  void multiply(MatmulLoop& loop) const {
+    const uint32_t splits = loop.splits();
     builder.grid(0, 0, product(builder, shape).value * splits);
     const Expr split = (builder.group_id(2) % splits).named("split");
     const Coords batch = unflatten(builder.group_id(2) / splits, shape);
     Coords share = batch;
     share.insert(share.begin(), split);
-    return {{matrix_at(operands.a, batch), matrix_at(operands.b, batch), operands.transpose_b,
-             splits == 1 ? matrix_at(operands.y, batch)
-                         : matrix_at(partials(splits, Access::write).sink(), share),
-             sum_type},
-            split};
+    const Sink y = splits == 1 ? matrix_at(operands.y, batch)
+                               : matrix_at(partials(splits, Access::write).sink(), share);
+    builder.grid(ceil_div(y.extent(1).value, loop.cols()), ceil_div(y.extent(0).value, loop.rows()),
+                 0);
+    loop.run(
+        {matrix_at(operands.a, batch), {matrix_at(operands.b, batch)}, operands.transpose_b, y},
+        {builder.group_id(1), builder.group_id(0), split});
   }
 
   /// Adds the splits in order, so that a run gives the same bits every time.
@@ -65,24 +68,51 @@ struct Batches {
 
 }  // namespace
 
+MatmulLoop::MatmulLoop(Builder& builder, const Schedule& schedule) {
+  if (schedule.kind == "rows") {
+    builder.set_workgroup({schedule_.emplace<RowsSchedule>(RowsSchedule::from(schedule)).threads});
+    return;
+  }
+  if (schedule.kind != "tiled" && schedule.kind != "matrix")
+    reject("a matmul's schedule is of the kind rows, tiled or matrix, not '{}'", schedule.kind);
+  builder.set_workgroup(
+      {schedule_.emplace<TiledSchedule>(TiledSchedule::from(schedule)).threads()});
+}
+
+uint32_t MatmulLoop::rows() const {
+  return std::visit([](const auto& schedule) { return schedule.m; }, schedule_);
+}
+
+uint32_t MatmulLoop::cols() const {
+  const auto* few = std::get_if<RowsSchedule>(&schedule_);
+  return few != nullptr ? few->threads / few->lanes * few->n : std::get<TiledSchedule>(schedule_).n;
+}
+
+uint32_t MatmulLoop::splits() const {
+  const auto* tiled = std::get_if<TiledSchedule>(&schedule_);
+  return tiled != nullptr ? tiled->splits : 1;
+}
+
+void MatmulLoop::run(const Product& product, const Share& share) {
+  if (splits() > 1 && share.split.empty()) reject("it does not split K, so splits must be 1");
+  if (const auto* few = std::get_if<RowsSchedule>(&schedule_)) {
+    multiply_rows(product, *few, share);
+  } else {
+    multiply_tiles(product, std::get<TiledSchedule>(schedule_), share, panels_);
+  }
+}
+
 std::vector<Program> matmul(std::string_view name,
                             const std::function<MatmulOperands(Builder&)>& operands,
                             const Schedule& schedule) {
   Builder builder(name);
   const Batches batches(operands(builder));
-  if (schedule.kind == "rows") {
-    multiply_rows(batches.own(1).first, RowsSchedule::from(schedule));
-    return {builder.finish()};
-  }
-  if (schedule.kind != "tiled" && schedule.kind != "matrix")
-    reject("a matmul's schedule is of the kind rows, tiled or matrix, not '{}'", schedule.kind);
-  const TiledSchedule tiled = TiledSchedule::from(schedule);
-  const auto [own, split] = batches.own(tiled.splits);
-  multiply_tiles(own, tiled, split);
-  if (tiled.splits == 1) return {builder.finish()};
+  MatmulLoop loop(builder, schedule);
+  batches.multiply(loop);
+  if (loop.splits() == 1) return {builder.finish()};
 
   Builder merger(std::string(name) + ".merge");
-  Batches(operands(merger)).merge(tiled.splits);
+  Batches(operands(merger)).merge(loop.splits());
   return {builder.finish(), merger.finish()};
 }
 

@@ -1,16 +1,27 @@
-// The two main loops of a matmul. Each works on matrices, and uses the grid's x and y.
+// The two main loops of a matmul. Each makes one tile of a product of matrices.
 #pragma once
 
-#include "heddle/registry/op.hpp"
+#include <variant>
+
+#include "heddle/ops/parts.hpp"
 #include "parts/panel.hpp"
 
 namespace heddle::detail {
 
 struct Product {
-  Source a, b;
+  Source a;
+  /// If there are several, they have one shape, and `y` is given a vector of their sums.
+  std::vector<Source> b;
   bool transpose_b;
   Sink y;
-  Scalar sum_type;
+
+  Scalar sum_type() const { return is_integer(a.type()) && is_integer(b[0].type()) ? i32 : f32; }
+};
+
+/// A workgroup's part of a product.
+struct Share {
+  Expr row_tile, col_tile;
+  Expr split = {};  ///< Of K, if the schedule splits it.
 };
 
 /// For few rows, where reading `b` is all the cost. Each lane keeps `m` × `n` sums and takes `step`
@@ -49,8 +60,31 @@ struct TiledSchedule {
   Panel::Window b_window(bool transpose_b) const;
 };
 
-void multiply_rows(const Product& product, const RowsSchedule& schedule);
-/// Sums over the `split`-th share of K.
-void multiply_tiles(const Product& product, const TiledSchedule& schedule, Expr split);
+void multiply_rows(const Product& product, const RowsSchedule& schedule, const Share& share);
+/// `panels` keeps those of the program's first product, whose tiles the later ones use.
+void multiply_tiles(const Product& product, const TiledSchedule& schedule, const Share& share,
+                    std::vector<Panel>& panels);
+
+/// The loop that a schedule names, in one program. It sets the workgroup, but not the grid.
+class MatmulLoop {
+ public:
+  MatmulLoop(Builder& builder, const Schedule& schedule);
+
+  // A tile's size.
+  uint32_t rows() const;
+  uint32_t cols() const;
+  uint32_t splits() const;
+
+  /// A program may hold several, if their operands have the same types and a workgroup runs one.
+  void run(const Product& product, const Share& share);
+
+ private:
+  std::variant<RowsSchedule, TiledSchedule> schedule_;
+  std::vector<Panel> panels_;
+};
+
+/// As `matmul_schedules`, but none splits K. Each workgroup multiplies by `weights` of `b`.
+std::vector<Schedule> unsplit_schedules(const MatmulProblem& problem, const Target& target,
+                                        uint32_t weights = 1);
 
 }  // namespace heddle::detail

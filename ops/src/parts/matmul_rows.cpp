@@ -11,21 +11,21 @@ Expr add_product(Expr sum, Expr a, Expr b) {
 
 class RowsLoop {
  public:
-  RowsLoop(const Product& product, const RowsSchedule& schedule)
+  RowsLoop(const Product& product, const RowsSchedule& schedule, const Share& share)
       : product_(product), schedule_(schedule), builder_(product.a.builder()) {
     const uint32_t groups = schedule.threads / schedule.lanes;
-    builder_.set_workgroup({schedule.threads});
-    builder_.grid(ceil_div(product.y.extent(1).value, groups * schedule.n),
-                  ceil_div(product.y.extent(0).value, schedule.m), 0);
     // Lanes that share sums are neighbours, and neighbouring groups read neighbouring weights.
     lane_ = (builder_.local_index() % schedule.lanes).named("lane");
     const Expr group = builder_.local_index() / schedule.lanes;
-    first_row_ = (builder_.group_id(1) * schedule.m).named("first_row");
-    run_ = product.transpose_b ? product.b.extent(0).common_run(schedule.adjacent) : schedule.n;
-    first_run_ = (builder_.group_id(0) * (groups * schedule.n / run_) + group).named("first_run");
+    first_row_ = (share.row_tile * schedule.m).named("first_row");
+    run_ = product.transpose_b ? product.b[0].extent(0).common_run(schedule.adjacent) : schedule.n;
+    first_run_ = (share.col_tile * (groups * schedule.n / run_) + group).named("first_run");
     run_step_ = groups;
-    for (uint32_t i = 0; i < schedule.m * schedule.n; ++i)
-      sums_.push_back(builder_.var(builder_.constant(product.sum_type, 0), "sum"));
+    sums_.resize(product.b.size());
+    for (std::vector<Var>& sums : sums_) {
+      for (uint32_t i = 0; i < schedule.m * schedule.n; ++i)
+        sums.push_back(builder_.var(builder_.constant(product.sum_type(), 0), "sum"));
+    }
   }
 
   void run() {
@@ -48,37 +48,45 @@ class RowsLoop {
   Expr run_of(uint32_t col) const { return first_run_ + col / run_ * run_step_; }
 
   Expr weight_row(uint32_t col) const {
-    return min(run_of(col), product_.b.extent(0).value / run_ - 1) * run_ + col % run_;
+    return min(run_of(col), product_.b[0].extent(0).value / run_ - 1) * run_ + col % run_;
   }
 
   /// For each of the lane's columns, its `step` weights from `k` on.
-  std::vector<std::vector<Codes>> load_weights(Expr k, uint32_t step) const {
+  std::vector<std::vector<Codes>> load_weights(const Source& b, Expr k, uint32_t step) const {
     std::vector<std::vector<Codes>> weights(schedule_.n, std::vector<Codes>(1));
     for (uint32_t j = 0; product_.transpose_b && j < schedule_.n; ++j)
-      weights[j] = product_.b.load_codes({weight_row(j), k}, step);
+      weights[j] = b.load_codes({weight_row(j), k}, step);
     for (uint32_t i = 0; !product_.transpose_b && i < step; ++i) {
-      const std::vector<Expr> across =
-          product_.b.load_padded({k + i, first_run_ * run_}, schedule_.n);
+      const std::vector<Expr> across = b.load_padded({k + i, first_run_ * run_}, schedule_.n);
       for (uint32_t j = 0; j < schedule_.n; ++j) weights[j][0].codes.push_back(across[j]);
     }
     return weights;
   }
 
   void accumulate(Expr k, uint32_t step) {
-    const Scalar type = product_.sum_type;
-    const uint32_t n = schedule_.n;
     const bool packed =
-        step % 4 == 0 && product_.transpose_b && is_bytes(product_.a) && is_bytes(product_.b);
+        step % 4 == 0 && product_.transpose_b && is_bytes(product_.a) && is_bytes(product_.b[0]);
     std::vector<Expr> rows;
     for (uint32_t i = 0; i < schedule_.m; ++i) {
       const Expr row =
           pack(product_.a.load({min(first_row_ + i, product_.a.extent(0).value - 1), k}, step));
-      rows.push_back(packed ? row : cast(type, row));
+      rows.push_back(packed ? row : cast(product_.sum_type(), row));
     }
-    if (packed) return accumulate_bytes(rows, k, step);
-    const std::vector<std::vector<Codes>> weights = load_weights(k, step);
+    for (size_t i = 0; i < sums_.size(); ++i) {
+      if (packed) {
+        accumulate_bytes(sums_[i], rows, product_.b[i], k, step);
+      } else {
+        accumulate_codes(sums_[i], rows, load_weights(product_.b[i], k, step));
+      }
+    }
+  }
+
+  void accumulate_codes(const std::vector<Var>& held, const std::vector<Expr>& rows,
+                        const std::vector<std::vector<Codes>>& weights) const {
+    const Scalar type = product_.sum_type();
+    const uint32_t n = schedule_.n;
     std::vector<Expr> sums;
-    for (const Var& sum : sums_) sums.push_back(sum.get());
+    for (const Var& sum : held) sums.push_back(sum.get());
 
     uint32_t done = 0;
     for (size_t piece = 0; piece < weights[0].size(); ++piece) {
@@ -99,20 +107,21 @@ class RowsLoop {
       }
       done += length;
     }
-    for (size_t s = 0; s < sums.size(); ++s) sums_[s].set(sums[s]);
+    for (size_t s = 0; s < sums.size(); ++s) held[s].set(sums[s]);
   }
 
   static bool is_bytes(const Source& source) { return source.type() == i8 || source.type() == u8; }
 
-  void accumulate_bytes(const std::vector<Expr>& rows, Expr k, uint32_t step) {
-    for (uint32_t s = 0; s < sums_.size(); ++s) {
+  void accumulate_bytes(const std::vector<Var>& held, const std::vector<Expr>& rows,
+                        const Source& b, Expr k, uint32_t step) const {
+    for (uint32_t s = 0; s < held.size(); ++s) {
       const std::vector<Expr> row = unpack(rows[s / schedule_.n]);
-      const std::vector<Expr> column = product_.b.load({weight_row(s % schedule_.n), k}, step);
-      Expr sum = sums_[s].get();
+      const std::vector<Expr> column = b.load({weight_row(s % schedule_.n), k}, step);
+      Expr sum = held[s].get();
       for (uint32_t at = 0; at < step; at += 4)
         sum =
             dot4(pack(std::span(row).subspan(at, 4)), pack(std::span(column).subspan(at, 4)), sum);
-      sums_[s].set(sum);
+      held[s].set(sum);
     }
   }
 
@@ -124,7 +133,12 @@ class RowsLoop {
 
   void store() {
     std::vector<Expr> sums;
-    for (const Var& sum : sums_) sums.push_back(reduce_add(sum.get(), schedule_.lanes));
+    for (size_t s = 0; s < sums_[0].size(); ++s) {
+      std::vector<Expr> of_each;
+      for (const std::vector<Var>& held : sums_)
+        of_each.push_back(reduce_add(held[s].get(), schedule_.lanes));
+      sums.push_back(pack(of_each));
+    }
     builder_.if_(lane_ == 0, [&] {
       for (uint32_t s = 0; s < sums.size(); s += run_) {
         product_.y.store_clipped({first_row_ + s / schedule_.n, run_of(s % schedule_.n) * run_},
@@ -138,7 +152,7 @@ class RowsLoop {
   Builder& builder_;
   Expr lane_, first_row_, first_run_;
   uint32_t run_, run_step_;
-  std::vector<Var> sums_;
+  std::vector<std::vector<Var>> sums_;  ///< For each `b`.
 };
 
 }  // namespace
@@ -163,8 +177,8 @@ Schedule RowsSchedule::to_schedule() const {
            {"adjacent", adjacent}}};
 }
 
-void multiply_rows(const Product& product, const RowsSchedule& schedule) {
-  RowsLoop(product, schedule).run();
+void multiply_rows(const Product& product, const RowsSchedule& schedule, const Share& share) {
+  RowsLoop(product, schedule, share).run();
 }
 
 }  // namespace heddle::detail

@@ -63,19 +63,44 @@ RowsSchedule gpu_rows(const MatmulProblem& problem) {
   return {128, covering(problem.k / step, 4, 32), m, 2, step};
 }
 
+/// With half the columns, if a team keeps `least` of them or there are teams to spare.
+TiledSchedule halved(TiledSchedule tiles, uint32_t least) {
+  if (tiles.n <= least) return tiles;
+  tiles.n /= 2;
+  tiles.teams_n = std::min(tiles.teams_n, tiles.n / least);
+  return tiles;
+}
+
+/// What a caller of the loops asks for, beyond the problem.
+struct Needs {
+  bool may_split = true;
+  uint32_t weights = 1;  ///< They share the sums that a lane would have for one.
+
+  RowsSchedule fit(RowsSchedule rows) const {
+    rows.n = std::max(rows.n / weights, 1U);
+    rows.adjacent = std::min(rows.adjacent, rows.n);
+    return rows;
+  }
+  TiledSchedule fit(TiledSchedule tiles, uint32_t least_cols) const {
+    for (uint32_t left = weights; left > 1; left /= 2) tiles = halved(tiles, least_cols);
+    return tiles;
+  }
+  TiledSchedule fit(const TiledSchedule& tiles) const { return fit(tiles, tiles.across); }
+};
+
 /// The schedules that stage tiles in workgroup memory, as a GPU wants.
 class TileRule {
  public:
-  TileRule(const MatmulProblem& problem, const Target& target)
-      : problem_(problem), target_(target) {}
+  TileRule(const MatmulProblem& problem, const Target& target, Needs needs)
+      : problem_(problem), target_(target), needs_(needs) {}
 
   TiledSchedule on_registers() const {
     const uint32_t k = is_integer(problem_.a.scalar()) ? 32 : 16;
     for (const TiledSchedule& tiles :
-         {TiledSchedule{128, 128, k, 4, 2, 4, 8, 1}, TiledSchedule{64, 64, k, 2, 2, 4, 8, 1}}) {
+         {needs_.fit({128, 128, k, 4, 2, 4, 8, 1}, 8), needs_.fit({64, 64, k, 2, 2, 4, 8, 1}, 8)}) {
       if (fits(tiles) && fills_device(tiles)) return tiles;
     }
-    return split({32, 32, 32, 2, 2, 4, 8, 1});
+    return spread_out(needs_.fit({32, 32, 32, 2, 2, 4, 8, 1}, 8), 8);
   }
 
   std::optional<TiledSchedule> on_matrix_units() const {
@@ -85,8 +110,10 @@ class TileRule {
     const std::optional<Spread> spread = matrix_spread(*shape, target_);
     if (!spread) return std::nullopt;
 
+    const uint32_t least_cols = decodes_directly() ? shape->m : shape->n;
     std::optional<TiledSchedule> smallest;
     for (TiledSchedule tiles : decodes_directly() ? direct_tiles() : staged_tiles(*shape)) {
+      tiles = needs_.fit(tiles, least_cols);
       tiles.down = spread->down;
       tiles.across = spread->across;
       // ldmatrix cannot transpose single bytes, so there a lane takes two columns of b.
@@ -97,7 +124,7 @@ class TileRule {
       if (fills_device(tiles)) return tiles;
       smallest = tiles;
     }
-    return smallest ? std::optional(split(*smallest)) : std::nullopt;
+    return smallest ? std::optional(spread_out(*smallest, least_cols)) : std::nullopt;
   }
 
  private:
@@ -165,7 +192,8 @@ class TileRule {
     const Scalar b = tiles.held_type(problem_.b.scalar(), a);
     const uint64_t b_bytes =
         std::max(tiles.b_window(true).bytes(b), tiles.b_window(false).bytes(b));
-    return tiles.a_window().bytes(tiles.held_type(a, a)) + (tiles.direct ? 0 : b_bytes);
+    return tiles.a_window().bytes(tiles.held_type(a, a)) +
+           (tiles.direct ? 0 : needs_.weights * b_bytes);
   }
   bool fits(const TiledSchedule& tiles, uint64_t scratch = 0) const {
     return tiles.threads() <= target_.max_invocations &&
@@ -180,6 +208,14 @@ class TileRule {
     return problem_.m >= std::max(tiles.m, 64U) && workgroups(tiles) >= 0.9 * target_.compute_units;
   }
 
+  /// Makes more workgroups of too few: by splitting K, or else with narrower tiles.
+  TiledSchedule spread_out(TiledSchedule tiles, uint32_t least_cols) const {
+    if (needs_.may_split) return split(tiles);
+    while (workgroups(tiles) < target_.compute_units && tiles.n > 2 * least_cols)
+      tiles = halved(tiles, least_cols);
+    return tiles;
+  }
+
   /// Up to four workgroups a unit, each long enough to fill its pipeline and read whole sectors.
   TiledSchedule split(TiledSchedule tiles) const {
     if (problem_.batch_invariant) return tiles;
@@ -192,20 +228,19 @@ class TileRule {
 
   const MatmulProblem& problem_;
   const Target& target_;
+  Needs needs_;
 };
 
-}  // namespace
-
-std::vector<Schedule> matmul_schedules(const MatmulProblem& given, const Target& target) {
-  MatmulProblem problem = given;
+std::vector<Schedule> candidates(MatmulProblem problem, const Target& target, Needs needs) {
   if (problem.batch_invariant) {
     problem.batch = 1;
     problem.m = 32;
   }
-  const TileRule rule(problem, target);
-  std::vector<Schedule> cpu = {cpu_rows(problem, target).to_schedule(),
-                               cpu_tiles(problem, target).to_schedule()};
-  std::vector<Schedule> gpu = {gpu_rows(problem).to_schedule(), rule.on_registers().to_schedule()};
+  const TileRule rule(problem, target, needs);
+  std::vector<Schedule> cpu = {needs.fit(cpu_rows(problem, target)).to_schedule(),
+                               needs.fit(cpu_tiles(problem, target)).to_schedule()};
+  std::vector<Schedule> gpu = {needs.fit(gpu_rows(problem)).to_schedule(),
+                               rule.on_registers().to_schedule()};
   if (problem.m > 8) {
     std::swap(cpu[0], cpu[1]);
     std::swap(gpu[0], gpu[1]);
@@ -218,6 +253,17 @@ std::vector<Schedule> matmul_schedules(const MatmulProblem& given, const Target&
   std::vector<Schedule> all = target.cpu_class ? cpu : gpu;
   for (const Schedule& schedule : target.cpu_class ? gpu : cpu) all.push_back(schedule);
   return all;
+}
+
+}  // namespace
+
+std::vector<Schedule> matmul_schedules(const MatmulProblem& problem, const Target& target) {
+  return candidates(problem, target, {});
+}
+
+std::vector<Schedule> detail::unsplit_schedules(const MatmulProblem& problem, const Target& target,
+                                                uint32_t weights) {
+  return candidates(problem, target, {false, weights});
 }
 
 }  // namespace heddle

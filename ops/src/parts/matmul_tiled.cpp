@@ -8,27 +8,23 @@ namespace {
 
 class TiledLoop {
  public:
-  TiledLoop(const Product& product, const TiledSchedule& schedule)
+  TiledLoop(const Product& product, const TiledSchedule& schedule, const Share& share,
+            std::vector<Panel>& panels)
       : product_(product),
         schedule_(schedule),
         builder_(product.a.builder()),
         rows_(schedule.m / schedule.teams_m),
         cols_(schedule.n / schedule.teams_n),
         spread_(choose_spread()),
-        a_(product.a, "a_tile", schedule.held_type(product.a.type(), product.a.type()),
-           schedule.a_window(), spread_),
-        b_(product.b, "b_tile", schedule.held_type(product.b.type(), product.a.type()),
-           schedule.b_window(product.transpose_b), spread_),
-        accumulator_(Type::fragment(Role::accumulator, product.sum_type,
+        a_(panel(panels, 0)),
+        accumulator_(Type::fragment(Role::accumulator, product.sum_type(),
                                     schedule.direct ? cols_ : rows_,
                                     schedule.direct ? rows_ : cols_)) {
     if (schedule.direct && !product.transpose_b) reject("direct needs b as [N,K]");
-    builder_.set_workgroup({schedule.threads()});
+    for (size_t i = 1; i <= product.b.size(); ++i) b_.push_back(panel(panels, i));
     set_spread(builder_, spread_);
-    builder_.grid(ceil_div(product.y.extent(1).value, schedule.n),
-                  ceil_div(product.y.extent(0).value, schedule.m), 0);
-    first_row_ = (builder_.group_id(1) * schedule.m).named("first_row");
-    first_col_ = (builder_.group_id(0) * schedule.n).named("first_col");
+    first_row_ = (share.row_tile * schedule.m).named("first_row");
+    first_col_ = (share.col_tile * schedule.n).named("first_col");
     team_row_ = (team_index(builder_) / schedule.teams_n * rows_).named("team_row");
     team_col_ = (team_index(builder_) % schedule.teams_n * cols_).named("team_col");
   }
@@ -38,7 +34,9 @@ class TiledLoop {
     const Expr depth = product_.a.extent(1).value;
     const Expr share = ceil_div(depth, schedule_.k * schedule_.splits) * schedule_.k;
     const Expr start = split * share;
-    const Var sums = builder_.var(fill(builder_, accumulator_, 0), "sum");
+    std::vector<Var> sums;
+    while (sums.size() < b_.size())
+      sums.push_back(builder_.var(fill(builder_, accumulator_, 0), "sum"));
     const Pipeline pipeline{
         start, schedule_.splits == 1 ? depth : min(start + share, depth), schedule_.k,
         schedule_.stages,
@@ -47,21 +45,35 @@ class TiledLoop {
         [&](Expr k, Expr stage) {
           builder_.region("load a", [&] { a_.fill(first_row_, k, stage); });
           builder_.region("load b", [&] {
-            b_.fill(transposed ? first_col_ : k, transposed ? k : first_col_, stage);
+            for (const Panel& b : b_)
+              b.fill(transposed ? first_col_ : k, transposed ? k : first_col_, stage);
           });
         },
         [&](Expr k, Expr stage) {
           a_.look_at(first_row_, k.named("k"), stage);
-          b_.look_at(transposed ? first_col_ : k, transposed ? k : first_col_, stage);
+          for (Panel& b : b_)
+            b.look_at(transposed ? first_col_ : k, transposed ? k : first_col_, stage);
           // Unrolled, it lets a driver load all of the tile at once, and spill.
           builder_.loop(
-              0, schedule_.k, step(), [&](Expr at) { sums.set(multiply(at, sums.get())); },
-              Unroll::never);
+              0, schedule_.k, step(), [&](Expr at) { multiply(at, sums); }, Unroll::never);
         });
-    builder_.region("store", [&] { store(sums.get()); });
+    builder_.region("store", [&] { store(sums); });
   }
 
  private:
+  /// That of `a`, and then of each `b`.
+  Panel panel(std::vector<Panel>& made, size_t index) const {
+    const Source& matrix = index == 0 ? product_.a : product_.b[index - 1];
+    if (index < made.size()) {
+      made[index].take_from(matrix);
+      return made[index];
+    }
+    return made.emplace_back(
+        matrix, index == 0 ? "a_tile" : "b_tile",
+        schedule_.held_type(matrix.type(), product_.a.type()),
+        index == 0 ? schedule_.a_window() : schedule_.b_window(product_.transpose_b), spread_);
+  }
+
   Spread choose_spread() const {
     if (schedule_.uses_matrix_units())
       return {schedule_.down, schedule_.across, schedule_.run, schedule_.depth};
@@ -77,24 +89,44 @@ class TiledLoop {
     return std::min(schedule_.k, size_of(type) == 1 ? 8U : 4U);
   }
 
-  Expr multiply(Expr at, Expr sums) const {
+  void multiply(Expr at, const std::vector<Var>& sums) const {
     // The rule offers matrix units for f32 only under precision=fast.
     const Precision precision = schedule_.uses_matrix_units() ? Precision::fast : Precision::exact;
     const bool transposed = product_.transpose_b;
-    const Expr left = schedule_.direct ? b_.fragment(Role::a, cols_, step(), team_col_, at)
-                                       : a_.fragment(Role::a, rows_, step(), team_row_, at);
-    const Expr right = schedule_.direct
-                           ? a_.fragment(Role::b, step(), rows_, team_row_, at, true)
-                           : b_.fragment(Role::b, step(), cols_, transposed ? team_col_ : at,
-                                         transposed ? at : team_col_, transposed);
-    return multiply_add(left, right, sums, precision);
+    const std::vector<Expr> before = values_of(sums);
+    if (schedule_.direct) {
+      std::vector<Expr> weights;
+      for (const Panel& b : b_)
+        weights.push_back(b.fragment(Role::a, cols_, step(), team_col_, at));
+      const Expr a = a_.fragment(Role::b, step(), rows_, team_row_, at, true);
+      for (size_t i = 0; i < sums.size(); ++i)
+        sums[i].set(multiply_add(weights[i], a, before[i], precision));
+      return;
+    }
+    const Expr a = a_.fragment(Role::a, rows_, step(), team_row_, at);
+    for (size_t i = 0; i < sums.size(); ++i) {
+      const Expr b = b_[i].fragment(Role::b, step(), cols_, transposed ? team_col_ : at,
+                                    transposed ? at : team_col_, transposed);
+      sums[i].set(multiply_add(a, b, before[i], precision));
+    }
   }
 
-  void store(Expr sums) const {
+  static std::vector<Expr> values_of(const std::vector<Var>& variables) {
+    std::vector<Expr> values;
+    for (const Var& variable : variables) values.push_back(variable.get());
+    return values;
+  }
+
+  void store(const std::vector<Var>& held) const {
+    const std::vector<Expr> sums = values_of(held);
     const uint32_t length = schedule_.direct ? 1 : spread_.run;
     visit(builder_, accumulator_, {length}, [&](const Site& at) {
       std::vector<Expr> run;
-      for (uint32_t i = 0; i < length; ++i) run.push_back(at(sums, i));
+      for (uint32_t i = 0; i < length; ++i) {
+        std::vector<Expr> of_each;
+        for (const Expr& sum : sums) of_each.push_back(at(sum, i));
+        run.push_back(pack(of_each));
+      }
       const Expr row = schedule_.direct ? at.col() : at.row();
       const Expr col = schedule_.direct ? at.row() : at.col();
       product_.y.store_clipped({first_row_ + team_row_ + row, first_col_ + team_col_ + col}, run);
@@ -106,7 +138,8 @@ class TiledLoop {
   Builder& builder_;
   uint32_t rows_, cols_;  ///< Of the output, for each team.
   Spread spread_;
-  Panel a_, b_;
+  Panel a_;
+  std::vector<Panel> b_;
   Type accumulator_;
   Expr first_row_, first_col_, team_row_, team_col_;
 };
@@ -167,8 +200,10 @@ Panel::Window TiledSchedule::b_window(bool transpose_b) const {
   return {k, n, stages, swizzle, Panel::Beyond::zeros};
 }
 
-void multiply_tiles(const Product& product, const TiledSchedule& schedule, Expr split) {
-  TiledLoop(product, schedule).run(split);
+void multiply_tiles(const Product& product, const TiledSchedule& schedule, const Share& share,
+                    std::vector<Panel>& panels) {
+  TiledLoop(product, schedule, share, panels)
+      .run(share.split.empty() ? product.a.builder().constant(u32, 0) : share.split);
 }
 
 }  // namespace heddle::detail

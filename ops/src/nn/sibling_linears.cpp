@@ -1,0 +1,249 @@
+// Linear layers that share their input, in one kernel.
+#include <algorithm>
+#include <array>
+
+#include "builtin.hpp"
+#include "math/activation.hpp"
+#include "nn/linear_cases.hpp"
+#include "parts/code_product.hpp"
+#include "parts/matmul_loops.hpp"
+
+namespace heddle::detail {
+namespace {
+
+/// The operands of one of an op's layers.
+struct Layer {
+  const char *weight, *bias, *output;
+};
+
+using Layers = std::span<const Layer>;
+
+constexpr std::array kSiblings = {Layer{"w", "bias", "y"}, Layer{"w2", "bias2", "y2"},
+                                  Layer{"w3", "bias3", "y3"}};
+constexpr std::array kGated = {Layer{"gate", "gate_bias", "y"}, Layer{"up", "up_bias", "y"}};
+
+std::vector<TensorType> infer_layers(const OpCall& call, Layers layers) {
+  for (const auto& input : call.inputs) require_floats(call, input.first);
+  const TensorType& x = call.input("x");
+  require(x.rank() >= 1, call, "x", "[...,K]");
+  const Element element = call.attributes.has("dtype")
+                              ? parse_element(call.attributes.text("dtype"))
+                              : Element(x.element.scalar());
+  std::vector<TensorType> outputs;
+  for (const Layer& layer : layers) {
+    const TensorType& w = call.input(layer.weight);
+    require(w.rank() == 2 && w.dim(1).may_equal(x.dim(-1)), call, layer.weight,
+            fmt::format("[N,{}] to fit 'x', which is {}", to_string(x.dim(-1)), to_string(x)));
+    outputs.push_back({element, x.shape});
+    outputs.back().shape.back() = w.dim(0);
+    if (!call.has(layer.bias)) continue;
+    const TensorType& bias = call.input(layer.bias);
+    require(bias.rank() == 1 && bias.dim(0).may_equal(w.dim(0)), call, layer.bias,
+            fmt::format("[{}], a value for each row of '{}'", to_string(w.dim(0)), layer.weight));
+  }
+  return outputs;
+}
+
+std::vector<TensorType> infer_gated(const OpCall& call) {
+  const std::vector<TensorType> both = infer_layers(call, kGated);
+  require(both[1].dim(-1).may_equal(both[0].dim(-1)), call, "up",
+          to_string(call.input("gate").shape) + ", as 'gate' is");
+  return {both[0]};
+}
+
+/// The layers share tiles, so they multiply codes only if all can, as the same type.
+bool multiply_codes(const OpCall& call, Layers layers) {
+  const auto held = [&](const Layer& layer) {
+    return CodeProduct(call.input("x"), call.input(layer.weight), true).apply(MatmulProblem{}).a;
+  };
+  return std::ranges::all_of(layers, [&](const Layer& layer) {
+    return held(layer) != f32 && held(layer) == held(layers[0]);
+  });
+}
+
+/// Of its first plane, which holds the codes.
+double bytes_a_value(const Element& element) {
+  const Plane codes = planes_of(element)[0];
+  double bytes = codes.elements_per_block * size_of(codes.type);
+  for (const uint32_t values : codes.block) bytes /= std::max(values, 1U);
+  return bytes;
+}
+
+/// One schedule serves all the weights. It is chosen for the widest, which takes most registers.
+MatmulProblem problem_of(const OpCall& call, Layers layers) {
+  const TensorType& x = call.input("x");
+  const auto element = [&](const Layer& layer) { return call.input(layer.weight).element; };
+  const Layer widest = std::ranges::max(
+      layers, {}, [&](const Layer& layer) { return bytes_a_value(element(layer)); });
+  const bool are_alike = std::ranges::all_of(layers, [&](const Layer& layer) {
+    return element(widest).format() != nullptr || element(layer) == element(widest);
+  });
+  MatmulProblem problem{.m = planned_count(std::span(x.shape).first(x.rank() - 1)),
+                        .n = 0,
+                        .k = x.dim(-1).size,
+                        .transpose_b = true,
+                        .a = x.element,
+                        .b = element(widest),
+                        .batch_invariant = call.attributes.flag("batch_invariant"),
+                        .fast = is_fast(call),
+                        .is_copyable = !x.dim(-1).is_named() && are_alike};
+  for (const TensorType& y : call.outputs) problem.n += y.dim(-1).size;
+  if (!multiply_codes(call, layers)) return problem;
+  return CodeProduct(x, call.input(widest.weight), true).apply(problem);
+}
+
+/// A layer within a program.
+struct Term {
+  Source a, b;
+  std::function<Expr(Expr sum, const Coords& at)> finish;  ///< Scales it, and adds the bias.
+};
+
+Term term_of(const BuildContext& context, const Source& x, const Layer& layer, Layers all,
+             const Sink& y) {
+  const OpCall& call = context.call;
+  const Source w = context.source(x.builder(), layer.weight);
+  const std::optional<Source> bias =
+      call.has(layer.bias) ? std::optional(context.source(x.builder(), layer.bias)) : std::nullopt;
+  const auto biased = [bias](Expr sum, const Coords& at) {
+    return bias ? sum + cast(f32, bias->at({at[1]})) : sum;
+  };
+  if (!multiply_codes(call, all)) return {x, w, biased};
+  const CodeProduct codes(call.input("x"), call.input(layer.weight), true);
+  const MatmulOperands operands = codes.apply({x, w, true, y});
+  return {operands.a, operands.b, [codes, x, w, biased](Expr sum, const Coords& at) {
+            return biased(codes.scale(sum, x, w, true, at), at);
+          }};
+}
+
+/// The grid's x runs over the first layer's tiles, then the second's, and so on.
+Program side_by_side(std::string_view name, const BuildContext& context, Layers layers) {
+  Builder builder(name);
+  MatmulLoop loop(builder, context.schedule);
+  const Source x = context.source(builder, "x").rows();
+  const std::string& activation = context.call.attributes.text("activation");
+  std::vector<Product> products;
+  std::vector<Expr> starts = {builder.constant(u32, 0)};
+  for (const Layer& layer : layers) {
+    const Sink y = context.sink(builder, layer.output).rows();
+    const Term term = term_of(context, x, layer, layers, y);
+    const auto finish = [term, &activation](Expr sum, const Coords& at) {
+      return activate(activation, term.finish(sum, at));
+    };
+    products.push_back({term.a, {term.b}, true, y.map(finish)});
+    starts.push_back(starts.back() + ceil_div(y.extent(1).value, loop.cols()));
+  }
+  builder.grid(starts.back(), ceil_div(x.extent(0).value, loop.rows()));
+  const std::function<void(size_t)> branch = [&](size_t i) {
+    const auto run = [&] {
+      // The limit is never reached, but shows that whole tiles need no bounds checks.
+      const Expr tile = min(builder.group_id(0) - starts[i], starts[i + 1] - starts[i] - 1);
+      builder.region(layers[i].weight, [&] { loop.run(products[i], {builder.group_id(1), tile}); });
+    };
+    if (i + 1 == layers.size()) return run();
+    builder.if_(builder.group_id(0) < starts[i + 1], run, [&] { branch(i + 1); });
+  };
+  branch(0);
+  return builder.finish();
+}
+
+std::vector<Program> build_gated(const BuildContext& context) {
+  Builder builder("nn.gated_linear");
+  MatmulLoop loop(builder, context.schedule);
+  const Source x = context.source(builder, "x").rows();
+  const Sink y = context.sink(builder).rows();
+  const Term gate = term_of(context, x, kGated[0], kGated, y);
+  const Term up = term_of(context, x, kGated[1], kGated, y);
+  const auto combine = [&](Expr sums, const Coords& at) {
+    const Expr opening =
+        activate(context.call.attributes.text("activation"), gate.finish(sums[0], at));
+    return opening * up.finish(sums[1], at);
+  };
+  builder.grid(ceil_div(y.extent(1).value, loop.cols()), ceil_div(y.extent(0).value, loop.rows()));
+  loop.run({gate.a, {gate.b, up.b}, true, y.map(combine)},
+           {builder.group_id(1), builder.group_id(0)});
+  return {builder.finish()};
+}
+
+/// What the host reference of `nn.linear` gives for one layer.
+Expected layer_on_host(const OpCall& call, const Named<HostTensor>& inputs, const Layer& layer,
+                       std::string_view activation) {
+  Named<HostTensor> own = {{"x", inputs.at("x")}, {"w", inputs.at(layer.weight)}};
+  if (call.has(layer.bias)) own.emplace("bias", inputs.at(layer.bias));
+  OpCall alone{{}, call.attributes};
+  alone.attributes.set("activation", activation);
+  for (const auto& [name, tensor] : own) alone.inputs.emplace(name, tensor.type());
+  const OpEntry linear = linear_op();
+  alone.outputs = linear.infer(alone);
+  return linear.reference(alone, own)[0];
+}
+
+std::vector<Expected> gated_reference(const OpCall& call, const Named<HostTensor>& inputs) {
+  Expected y = layer_on_host(call, inputs, kGated[0], call.attributes.text("activation"));
+  const Expected up = layer_on_host(call, inputs, kGated[1], "none");
+  for (size_t i = 0; i < y.values.size(); ++i) y.values[i] = y.values[i] * up.values[i];
+  return {y};
+}
+
+/// What the three ops have in common.
+OpEntry entry_for(std::string id, std::string summary, Layers layers) {
+  OpEntry op{.id = std::move(id),
+             .category = "nn",
+             .summary = std::move(summary),
+             .inputs = {{"x", "[...,K]"}},
+             .attributes = linear_op().attributes};
+  for (const Layer& layer : layers) op.inputs.push_back({layer.weight, "[N,K], in any format"});
+  for (const Layer& layer : layers)
+    op.inputs.push_back({layer.bias, fmt::format("[N], for {}", layer.weight), true});
+  return op;
+}
+
+OpEntry siblings_op(std::string id, Layers layers, std::vector<Case> (*cases)()) {
+  OpEntry op = entry_for(
+      std::move(id),
+      fmt::format("{} linear layers of one input in one kernel, each with its own N and format",
+                  layers.size()),
+      layers);
+  op.outputs.clear();
+  for (const Layer& layer : layers) op.outputs.emplace_back(layer.output);
+  op.infer = [layers](const OpCall& call) { return infer_layers(call, layers); };
+  op.build = [layers, name = op.id](const BuildContext& context) {
+    return std::vector{side_by_side(name, context, layers)};
+  };
+  op.schedules = [layers](const OpCall& call, const Target& target) {
+    return unsplit_schedules(problem_of(call, layers), target);
+  };
+  op.reference = [layers](const OpCall& call, const Named<HostTensor>& inputs) {
+    std::vector<Expected> all;
+    for (const Layer& layer : layers)
+      all.push_back(layer_on_host(call, inputs, layer, call.attributes.text("activation")));
+    return all;
+  };
+  op.cases = cases;
+  return op;
+}
+
+}  // namespace
+
+OpEntry linear_pair_op() {
+  return siblings_op("nn.linear_pair", Layers(kSiblings).first(2), linear_pair_cases);
+}
+
+OpEntry linear_triple_op() {
+  return siblings_op("nn.linear_triple", kSiblings, linear_triple_cases);
+}
+
+OpEntry gated_linear_op() {
+  OpEntry op =
+      entry_for("nn.gated_linear",
+                "activation(x gate^T + gate_bias) * (x up^T + up_bias) in one kernel", kGated);
+  op.infer = infer_gated;
+  op.build = build_gated;
+  op.schedules = [](const OpCall& call, const Target& target) {
+    return unsplit_schedules(problem_of(call, kGated), target, 2);
+  };
+  op.reference = gated_reference;
+  op.cases = gated_linear_cases;
+  return op;
+}
+
+}  // namespace heddle::detail
