@@ -16,6 +16,7 @@ std::vector<Pass> default_passes() {
       cse_pass(),
       dce_pass(),
       fold_constants_pass(),
+      fuse_linears_pass(),
       fuse_dequantize_matmul_pass(),
       fuse_elementwise_pass(),
   };

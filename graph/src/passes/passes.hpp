@@ -14,6 +14,7 @@ Pass dce_pass();
 Pass fold_constants_pass();
 Pass fuse_dequantize_matmul_pass();
 Pass fuse_elementwise_pass();
+Pass fuse_linears_pass();
 
 /// Makes names that no value of a graph has.
 class FreshNames {
