@@ -12,6 +12,7 @@ dependencies:
   - fmt=12.2
   - nlohmann_json=3.12
   - xxhash=0.8
+  - pcre2=10.47
   - shaderc=2026.3
   - glslang=16.6
   - spirv-tools=2026.2
