@@ -4,3 +4,5 @@ foreach(example first_kernel first_graph int8_round_trip)
   target_link_libraries(${example} PRIVATE heddle::heddle)
   heddle_add_test(example.${example} $<TARGET_FILE:${example}>)
 endforeach()
+
+add_subdirectory(llm)

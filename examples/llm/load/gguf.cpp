@@ -1,0 +1,123 @@
+// A GGUF file in llama.cpp's conventions.
+#include "load/load.hpp"
+
+namespace llm {
+namespace {
+
+using nlohmann::json;
+
+/// Arrays of arrays, which no model needs, become null.
+Keys keys_of(const std::filesystem::path& path, const heddle::Metadata& metadata) {
+  const auto list = []<class Item>(const std::vector<Item>& items) {
+    if constexpr (std::is_same_v<Item, heddle::MetadataArray>)
+      return json();
+    else
+      return json(items);
+  };
+  const auto convert = [&]<class Value>(const Value& value) {
+    if constexpr (std::is_same_v<Value, heddle::MetadataArray>)
+      return std::visit(list, value.items);
+    else
+      return json(value);
+  };
+  Keys keys{path.string(), json::object()};
+  for (const auto& [key, value] : metadata) keys.values[key] = std::visit(convert, value);
+  return keys;
+}
+
+std::vector<double> frequencies_of(const Keys& keys, const std::string& prefix, int64_t head_size,
+                                   Tensors& tensors) {
+  std::vector<double> frequencies = rope_frequencies(
+      keys.positive(prefix + "freq_base", 10000), keys.size(prefix + "dimension_count", head_size));
+  const auto scaling = keys.get<std::string>(prefix + "scaling.type", "linear");
+  if (scaling != "none" && scaling != "linear")
+    reject("rope scaling '{}' is not supported: only linear, and llama3's factors, are", scaling);
+  const double stretch =
+      scaling == "none"
+          ? 1
+          : keys.positive(prefix + "scaling.factor", keys.positive(prefix + "scale_linear", 1));
+  // Despite its name, this tensor holds a divisor for each frequency.
+  std::vector<double> divisors(frequencies.size(), 1);
+  if (tensors.has("rope_freqs.weight"))
+    divisors = tensors.take("rope_freqs.weight", {int64_t(divisors.size())})().values();
+  for (size_t i = 0; i < frequencies.size(); ++i) frequencies[i] /= divisors[i] * stretch;
+  return frequencies;
+}
+
+Config config_of(const Keys& keys, Tensors& tensors) {
+  if (!keys.has("general.architecture"))
+    reject("{} names no architecture: give a model's GGUF file, or its whole folder", keys.file);
+  const auto family = keys.get<std::string>("general.architecture");
+  if (family != "llama" && family != "qwen2")
+    reject("the architecture '{}' is not supported: only llama and qwen2 are", family);
+  if (keys.get("split.count", 1) > 1)
+    reject("{} is one part of a split model, which is not supported: merge the parts", keys.file);
+
+  Config config;
+  if (!tensors.has("token_embd.weight")) reject("{} has no tensor 'token_embd.weight'", keys.file);
+  const heddle::Shape& table = tensors.file().entry("token_embd.weight").shape;
+  config.vocabulary = table.empty() ? 0 : table[0].size;
+  config.width = keys.size(family + ".embedding_length");
+  config.inner_width = keys.size(family + ".feed_forward_length");
+  config.layers = keys.size(family + ".block_count");
+  config.heads = keys.size(family + ".attention.head_count");
+  config.kv_heads = keys.size(family + ".attention.head_count_kv", config.heads);
+  config.head_size = keys.size(family + ".attention.key_length", config.width / config.heads);
+  if (keys.get(family + ".expert_count", 0) != 0) {
+    config.experts = keys.size(family + ".expert_count");
+    config.experts_used = keys.size(family + ".expert_used_count");
+  }
+  config.epsilon = keys.positive(family + ".attention.layer_norm_rms_epsilon");
+  config.frequencies = frequencies_of(keys, family + ".rope.", config.head_size, tensors);
+  // llama.cpp reorders the rows of a Llama's q and k, so that rope's pairs are neighbours.
+  config.interleaved = family == "llama";
+  config.qkv_bias = family == "qwen2";
+  config.tied = !tensors.has("output.weight");
+  for (const char* stop : {"eos", "eot", "eom"}) {
+    const std::string key = fmt::format("tokenizer.ggml.{}_token_id", stop);
+    if (keys.has(key)) config.stop_ids.push_back(keys.get<int32_t>(key));
+  }
+  return config;
+}
+
+Vocabulary vocabulary_of(const Keys& keys) {
+  const auto kind = keys.get<std::string>("tokenizer.ggml.model");
+  if (kind != "gpt2") reject("the tokenizer '{}' is not supported: only byte-level BPE is", kind);
+  Vocabulary vocabulary;
+  const auto pre = keys.get<std::string>("tokenizer.ggml.pre");
+  const bool is_llama3 = pre == "llama-bpe" || pre == "llama3" || pre == "llama-v3";
+  if (is_llama3) vocabulary.splits = {kLlama3Split};
+  if (pre == "smollm") vocabulary.splits = {kDigitSplit, kGpt2Split};
+  if (pre == "gpt-2") vocabulary.splits = {kGpt2Split};
+  if (pre == "qwen2") vocabulary.splits = {kQwen2Split};
+  if (vocabulary.splits.empty())
+    reject("the pre-tokenizer '{}' is not supported: smollm, llama-bpe, gpt-2 and qwen2 are", pre);
+  vocabulary.whole_words = is_llama3;
+  vocabulary.tokens = keys.get<std::vector<std::string>>("tokenizer.ggml.tokens");
+  vocabulary.merges = keys.get<std::vector<std::string>>("tokenizer.ggml.merges");
+
+  constexpr int32_t kControl = 3, kUserDefined = 4;
+  const auto types = keys.get<Ids>("tokenizer.ggml.token_type", {});
+  for (size_t id = 0; id < types.size(); ++id)
+    if (types[id] == kControl || types[id] == kUserDefined) vocabulary.added.push_back(int32_t(id));
+  if (keys.get("tokenizer.ggml.add_bos_token", is_llama3))
+    vocabulary.prefix = {keys.get<int32_t>("tokenizer.ggml.bos_token_id")};
+  vocabulary.chat_template = keys.get<std::string>("tokenizer.chat_template", "");
+  return vocabulary;
+}
+
+}  // namespace
+
+Model load_gguf(const std::filesystem::path& path) {
+  Tensors tensors(path);
+  Keys keys = keys_of(path, tensors.file().metadata());
+  Model model{config_of(keys, tensors)};
+  for_each_weight(model.config, [&](const WeightNames& weight) {
+    model.weights[weight.gguf] = tensors.take(weight.gguf, weight.shape);
+  });
+  tensors.check_all_taken();
+  model.vocabulary = [keys = std::move(keys)] { return vocabulary_of(keys); };
+  return model;
+}
+
+}  // namespace llm
