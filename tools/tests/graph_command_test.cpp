@@ -90,6 +90,18 @@ TEST_CASE("files give a graph's dimensions, and --out takes any value") {
   CHECK(shell.read("all.safetensors", "x").values() == Values{1, 2});
 }
 
+TEST_CASE("--out takes a value that a pass makes, and --check follows the quantised graph") {
+  const Shell shell;
+  // Each row's scale is 1, so a half is lost to the even code.
+  shell.save("w.npy", "f32[2,2]", {127, 2.5, -0.5, -127});
+  const json report = shell.run(kFiles +
+                                " --pass quantize:weights_only --pass default --check "
+                                "--out w.q=q.safetensors --out y=y.npy");
+  CHECK(report["outputs"]["w.q"] == "q8s/row[2,2]");
+  CHECK(shell.read("q.safetensors").values() == Values{127, 2, 0, -127});
+  CHECK(shell.read("y.npy").values() == Values{231, 0});
+}
+
 TEST_CASE("a graph's other inputs are random, and follow the seed") {
   const Shell shell;
   const auto values = [&](const std::string& seed) {
