@@ -36,6 +36,7 @@ void check_given(const OpCall& call, const TensorType& output, const std::string
   if (plane == planes.end())
     reject("'{}' cannot be given for {}, which has none", operand, format.name());
   const TensorType& given = call.input(operand);
+  if (plane->single && given == TensorType{type, {}}) return;
   require(given.element == type && given.rank() == (plane->single ? 1 : output.rank()), call,
           operand, fmt::format("{}, in the shape of the format's scales", type));
   if (output.has_names() || given.has_names()) return;
@@ -116,6 +117,11 @@ std::vector<Case> quantize_cases() {
       {"static tensor",
        {{"x", "f16[4,33]"}, {"scales", "f32[1]", data::values({0.004})}},
        {{"format", "q8s"}}},
+      {"a scale with no axes",
+       {{"x", "f32[4]", data::values({1, -0.75, 99, 0.25})},
+        {"scales", "f32[]", data::values({0.5})}},
+       {{"format", "q8s"}},
+       {data::hex({"02fe7f00", "0000003f"})}},
       {"static blocks",
        {{"x", "f32[2,40]"}, {"scales", "f32[2,3]", data::values({0.1, 0, 1e-9, -0.3, 1e9, NAN})}},
        {{"format", "q4f/b16/f16"}}},
@@ -191,7 +197,7 @@ OpEntry quantize_op() {
       .id = "quant.quantize",
       .category = "quant",
       .summary = "Quantises, to the same bytes on every device",
-      .inputs = {{"x", "floats"},
+      .inputs = {{"x", "floats", false, Reads::few_times},
                  {"scales", "f32, in the shape of a scheme's scales; if absent they are computed",
                   true},
                  {"zeros",

@@ -126,8 +126,10 @@ class SchemeKernels {
   /// Writes a group's scale and zero, each given or computed.
   ReachUse group_writer(Builder& builder) const {
     const auto given = [&](const char* operand) {
-      return context_.call.has(operand) ? std::optional(context_.source(builder, operand))
-                                        : std::nullopt;
+      if (!context_.call.has(operand)) return std::optional<Source>();
+      const Source source = context_.source(builder, operand);
+      return std::optional(source.shape().empty() ? source.broadcast(extents_of(builder, {1}))
+                                                  : source);
     };
     return [this, scales = given("scales"), zeros = given("zeros"),
             planes = context_.planes(builder, "y", Access::write)](const Coords& group,
