@@ -7,7 +7,7 @@
 
 #include "builtin.hpp"
 #include "heddle/ir/detail/strings.hpp"
-#include "heddle/ops/parts.hpp"
+#include "parts/code_product.hpp"
 
 namespace heddle::detail {
 namespace {
@@ -75,17 +75,35 @@ std::vector<TensorType> infer(const OpCall& call, size_t axes) {
   return {y};
 }
 
+/// A patch crosses the rows and columns of `x`, and the rows of a `w` that is no matrix.
+CodeProduct code_product(const OpCall& call) {
+  const auto has_one_scale = [](const TensorType& type) {
+    const std::vector<Plane> planes = planes_of(type.element);
+    return planes.size() == 1 || planes[1].single;
+  };
+  const TensorType& x = call.input("x");
+  const TensorType& w = call.input("w");
+  if (!has_one_scale(x) || (w.rank() != 2 && !has_one_scale(w))) return {};
+  return {{w.element, {w.dim(0), planned_count(std::span(w.shape).subspan(1))}}, x, false};
+}
+
 std::vector<Schedule> schedules(const OpCall& call, const Target& target) {
   const TensorType& w = call.input("w");
   const Shape& y = call.outputs[0].shape;
   const int64_t groups = ConvolutionOptions(call).groups;
   const bool invariant = call.attributes.flag("batch_invariant");
   const Scalar type = call.input("x").element.scalar();
-  return matmul_schedules(
-      {(invariant ? 1 : y[0].size) * groups, w.dim(0).size / groups,
-       planned_count(std::span(y).subspan(2)), planned_count(std::span(w.shape).subspan(1)), false,
-       type, type, false, is_fast(call), false},
-      target);
+  const MatmulProblem problem{(invariant ? 1 : y[0].size) * groups,
+                              w.dim(0).size / groups,
+                              planned_count(std::span(y).subspan(2)),
+                              planned_count(std::span(w.shape).subspan(1)),
+                              false,
+                              type,
+                              type,
+                              false,
+                              is_fast(call),
+                              false};
+  return matmul_schedules(code_product(call).apply(problem), target);
 }
 
 /// Its matrices have the batch axes [B,groups].
@@ -95,6 +113,7 @@ class AsMatmul {
       : context_(context),
         builder_(builder),
         options_(context.call),
+        codes_(code_product(context.call)),
         x_(context.source(builder, "x")) {
     const Shape& w = context.call.input("w").shape;
     const Extents y = extents_of(builder, context.call.outputs[0].shape);
@@ -111,13 +130,14 @@ class AsMatmul {
   MatmulOperands operands() const {
     const Source left = weights();
     const Source right = patches();
-    return {left, right, false, output()};
+    return codes_.apply(MatmulOperands{left, right, false, output()});
   }
 
  private:
   Source weights() const {
     Source w = context_.source(builder_, "w");
-    if (const Scalar type = x_.type(); context_.schedule.kind == "matrix" && w.type() != type)
+    if (const Scalar type = x_.type();
+        context_.schedule.kind == "matrix" && w.type() != type && !codes_.applies())
       w = w.map(type, [type](Expr value, const Coords&) { return cast(type, value); });
     const bool flat = w.shape().size() == 2;
     return w.view(
@@ -131,8 +151,8 @@ class AsMatmul {
   }
 
   Source patches() const {
-    const auto value = [x = x_, options = options_, taps = taps_,
-                        places = places_](const Coords& at) {
+    const auto load = [x = x_, options = options_, taps = taps_, places = places_,
+                       as_codes = codes_.applies()](const Coords& at, uint32_t) {
       const Coords tap = unflatten(at[2], taps);
       const Coords place = unflatten(at[3], places);
       Coords coords = {at[0], at[1] * taps[0].value + tap[0]};
@@ -145,10 +165,11 @@ class AsMatmul {
         inside = inside && index < size;
         coords.push_back(min(index, size - 1));
       }
-      return select(inside, x.at(coords), 0);
+      Codes run = as_codes ? x.load_codes(coords, 1)[0] : Codes{{x.at(coords)}};
+      run.codes[0] = select(inside, run.codes[0], 0);
+      return run;
     };
-    return Source::computed(builder_, x_.type(),
-                            {batch_, groups_, depth_, product(builder_, places_)}, value);
+    return {builder_, x_.type(), {batch_, groups_, depth_, product(builder_, places_)}, 1, load};
   }
 
   Sink output() const {
@@ -170,6 +191,7 @@ class AsMatmul {
   const BuildContext& context_;
   Builder& builder_;
   ConvolutionOptions options_;
+  CodeProduct codes_;
   Source x_;
   Extent batch_, groups_, outputs_, depth_;  ///< The last two are those of one group.
   Extents places_, taps_;  ///< The output's axes, and a patch's with its channels.

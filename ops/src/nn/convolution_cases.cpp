@@ -54,6 +54,12 @@ std::vector<Case> conv1d_cases() {
       {"q8_0, dilated",
        {{"x", "f16[2,32,20]"}, {"w", "q8_0[12,96]"}},
        {{"kernel", "3"}, {"dilation", "2"}, {"pad", "2"}}},
+      {"fp8 codes by fp8 codes",
+       {{"x", "e4m3[1,4,9]"}, {"w", "e5m2/native[5,4,3]"}},
+       {{"pad", "1"}}},
+      {"scales that change within a patch",
+       {{"x", "q8s/col[1,2,7]"}, {"w", "q8s/row[3,6]"}},
+       {{"kernel", "3"}}},
       {"depthwise, a named length",
        {{"x", "f32[b,6,t]"}, {"w", "f16[6,1,4]"}, {"bias", "f16[6]"}},
        {{"groups", "6"}, {"pad", "3"}},
@@ -76,6 +82,9 @@ std::vector<Case> conv2d_cases() {
        {},
        true},
       {"q4_0", {{"x", "f16[1,32,5,6]"}, {"w", "q4_0[20,288]"}}, {{"kernel", "3"}, {"pad", "1"}}},
+      {"int8 codes by int8 codes",
+       {{"x", "q8s[2,10,5,6]"}, {"w", "q8s/row[18,45]"}, {"bias", "f32[18]"}},
+       {{"kernel", "3"}, {"pad", "1"}, {"groups", "2"}}},
       {"no channels", {{"x", "f32[1,0,2,2]"}, {"w", "f32[3,0,1,1]"}, {"bias", "f32[3]"}}},
   };
 }

@@ -9,7 +9,11 @@ namespace heddle::detail {
 
 class CodeProduct {
  public:
+  /// One that does not apply.
+  CodeProduct() = default;
   CodeProduct(const TensorType& a, const TensorType& b, bool transpose_b);
+
+  bool applies() const { return type_ != Scalar::none; }
 
   // Each gives what it was given, if the operands do not allow it.
   MatmulProblem apply(MatmulProblem problem) const;
