@@ -150,7 +150,9 @@ class FlashRule {
     const double groups =
         double(matrices_) * double(divide_up(rows_, int64_t{schedule.rows} * schedule.teams));
     const auto wanted = int64_t(std::ceil(waves_ * target_.compute_units / groups));
-    schedule.splits = uint32_t(std::clamp<int64_t>(std::min(wanted, keys_ / fewest_keys), 1, 64));
+    // With many rows the partial results are most of the memory, so each row keeps to 200 floats.
+    const int64_t most = rows_ < 2048 ? 64 : std::max<int64_t>(200 / (value_size_ + 2), 1);
+    schedule.splits = uint32_t(std::clamp<int64_t>(std::min(wanted, keys_ / fewest_keys), 1, most));
     return schedule;
   }
 
