@@ -63,7 +63,8 @@ class ThreeSteps {
   explicit ThreeSteps(const BuildContext& context) : context_(context), call_(context.call) {}
 
   MatmulOperands score(Builder& builder) const {
-    const Source q = context_.source(builder, "q");
+    Source q = context_.source(builder, "q");
+    if (context_.schedule.kind == "matrix") q = q.as(product_type(call_));
     const Source k = for_each_head(context_.source(builder, "k"));
     const Expr keys = k.extent(2).value;
     const Scoring scoring(context_, builder, q.extent(2).value, keys);
@@ -106,7 +107,7 @@ class ThreeSteps {
     }
     const Sink y = context_.sink(builder);
     if (context_.schedule.kind != "matrix") return {weights, for_each_head(v), false, y};
-    const Scalar type = call_.input("q").element.scalar();
+    const Scalar type = product_type(call_);
     const double boost = type == f16 ? kWeightBoost : 1;
     return {weights.map(type, [type, boost](Expr weight,
                                             const Coords&) { return cast(type, weight * boost); }),

@@ -9,6 +9,14 @@
 namespace heddle::detail {
 namespace {
 
+/// The narrowest type that anything may be rounded to. A format is no such type itself.
+Scalar activations_of(const OpCall& call) {
+  const Element& q = call.input("q").element;
+  if (q.format() == nullptr) return q.scalar();
+  if (call.outputs[0].element == bf16) return bf16;
+  return call.outputs[0].element == f16 || is_fast(call) ? f16 : f32;
+}
+
 class HostAttention {
  public:
   HostAttention(const OpCall& call, const Named<HostTensor>& inputs)
@@ -19,7 +27,7 @@ class HostAttention {
         kv_heads_(size("k", 1)),
         keys_(size("k", 2)),
         width_(size("v", 3)),
-        activations_(call.input("q").element.scalar()),
+        activations_(activations_of(call)),
         causal_(call.attributes.text("causal")),
         window_(call.attributes.integer("window")),
         softcap_(call.attributes.real("softcap")) {
@@ -58,9 +66,14 @@ class HostAttention {
   }
 
   Estimate logit(int64_t row, int64_t key, int64_t slot) const {
-    Estimate score =
-        scale_ * dot(std::span(values_.at("q")).subspan(row * depth_, depth_),
-                     std::span(values_.at("k")).subspan(slot * depth_, depth_), activations_);
+    const auto q = std::span(values_.at("q")).subspan(row * depth_, depth_);
+    const auto k = std::span(values_.at("k")).subspan(slot * depth_, depth_);
+    Estimate score = dot(q, k, activations_);
+    for (int64_t d = 0; call_.input("q").element != activations_ && d < depth_; ++d) {
+      score.error +=
+          rounding_loss(activations_, q[d]) * (std::abs(k[d]) + rounding_loss(activations_, k[d]));
+    }
+    score = scale_ * score;
     if (softcap_ != 0) score = rounded(softcap_) * tanh(score / rounded(softcap_));
     if (!call_.has("mask")) return score;
     const TensorType& mask = call_.input("mask");

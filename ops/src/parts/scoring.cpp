@@ -5,7 +5,11 @@
 namespace heddle::detail {
 
 Scalar product_type(const OpCall& call) {
-  const Scalar type = call.input("q").element.scalar();
+  Scalar type = call.input("q").element.scalar();
+  if (call.input("q").element.format() != nullptr) {
+    const Element& y = call.outputs[0].element;
+    type = y == f16 || y == bf16 ? y.scalar() : is_fast(call) ? f16 : f32;
+  }
   for (const char* operand : {"k", "v"}) {
     const Element& element = call.input(operand).element;
     if (type == f16 && element.format() == nullptr && element != f16) return f32;

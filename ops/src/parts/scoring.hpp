@@ -14,6 +14,7 @@ enum class Causal : uint8_t { none, top_left, bottom_right };
 inline constexpr double kWeightBoost = 0x1p15;
 
 /// What matrix units may take q, k and v as: q's type, or f32 if k or v is of one with more range.
+/// For a q in a format that is a 16-bit output's type, or f16 under `precision=fast`.
 Scalar product_type(const OpCall& call);
 
 /// An i32 from data as a u32 from 0 to `most`.
