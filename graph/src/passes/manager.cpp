@@ -15,6 +15,7 @@ std::vector<Pass> default_passes() {
   return {
       cse_pass(),
       dce_pass(),
+      flash_attention_pass(),
       fold_constants_pass(),
       fuse_linears_pass(),
       fuse_dequantize_matmul_pass(),
@@ -23,7 +24,7 @@ std::vector<Pass> default_passes() {
 }
 
 /// Those that run only when they are asked for.
-std::vector<Pass> other_passes() { return {}; }
+std::vector<Pass> other_passes() { return {quantize_pass()}; }
 
 void check_option(const Pass& pass, const std::string& name, const std::string& value) {
   std::vector<std::string> names;

@@ -11,10 +11,12 @@ namespace heddle::detail {
 
 Pass cse_pass();
 Pass dce_pass();
+Pass flash_attention_pass();
 Pass fold_constants_pass();
 Pass fuse_dequantize_matmul_pass();
 Pass fuse_elementwise_pass();
 Pass fuse_linears_pass();
+Pass quantize_pass();
 
 /// Makes names that no value of a graph has.
 class FreshNames {

@@ -1,0 +1,129 @@
+#include "heddle/graph/calibration.hpp"
+
+#include <algorithm>
+#include <cfloat>
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "heddle/ir/detail/fail.hpp"
+#include "heddle/ir/detail/files.hpp"
+#include "passes/passes.hpp"
+#include "passes/quantize_sites.hpp"
+
+namespace heddle {
+namespace {
+
+using namespace detail;
+using Json = nlohmann::json;
+
+constexpr std::string_view kKind = "heddle-calibration";
+constexpr uint64_t kVersion = 1;
+
+/// Makes the activations the graph's only outputs. Gives the value that each output stands for.
+Named<std::string> expose_activations(Graph& graph, const Registry& registry) {
+  const Types types(graph, registry);
+  const QuantizeSites sites(graph, types);
+  FreshNames fresh(graph);
+  Named<std::string> watched;
+  std::vector<Graph::Node> nodes;
+  for (size_t i = 0; i < graph.nodes.size(); ++i) {
+    for (const QuantizeSites::Site& site : sites.of_node(i)) {
+      if (site.is_weight || !site.obstacle.empty() || sites[site.value].is_constant) continue;
+      std::string output = site.value;
+      // State may be written again before the graph ends.
+      if (!types[site.value].state.empty()) {
+        output = fresh(site.value + ".copy");
+        nodes.push_back({{output}, "math.cast", {{"x", {site.value}}}, {{"dtype", "f32"}}});
+      }
+      watched.emplace(output, site.value);
+    }
+    nodes.push_back(std::move(graph.nodes[i]));
+    nodes.back().block = 0;
+  }
+  graph.nodes = std::move(nodes);
+  graph.outputs.clear();
+  for (const auto& entry : watched) graph.outputs.push_back(entry.first);
+  return watched;
+}
+
+void widen(ValueRange& range, double number) {
+  if (std::isfinite(number))
+    range = {std::min(range.min, float(number)), std::max(range.max, float(number))};
+}
+
+ValueRange parse_range(const std::string& name, const Json& entry) {
+  const auto end = [&](const char* key) {
+    if (!entry.contains(key) || !entry[key].is_number() ||
+        std::abs(entry[key].get<double>()) > FLT_MAX)
+      reject("the range of '{}' needs a '{}' that is a finite f32", name, key);
+    return entry[key].get<float>();
+  };
+  const ValueRange range{end("min"), end("max")};
+  if (range.min > range.max) reject("the range of '{}' has its min above its max", name);
+  return range;
+}
+
+Calibration parse_calibration(const std::string& text) {
+  const Json document = Json::parse(text, nullptr, false);
+  if (document.is_discarded()) reject("it is not JSON");
+  if (!document.contains("format") || document["format"] != Json(kKind))
+    reject("it is no calibration file, whose 'format' is \"{}\"", kKind);
+  if (!document.contains("version") || !document["version"].is_number_unsigned())
+    reject("it needs a 'version' that is a whole number");
+  if (const auto version = document["version"].get<uint64_t>(); version != kVersion)
+    reject("it is of version {}, and this heddle reads version {}", version, kVersion);
+  if (!document.contains("ranges") || !document["ranges"].is_object())
+    reject("it needs 'ranges', an object");
+  Calibration ranges;
+  for (const auto& [name, entry] : document["ranges"].items())
+    merge_calibration(ranges, {{name, parse_range(name, entry)}});
+  return ranges;
+}
+
+}  // namespace
+
+Calibration calibrate(const Device& device, const Constants& constants, const Registry& registry,
+                      Graph graph, const std::vector<Named<Tensor>>& samples) {
+  const Named<std::string> watched = expose_activations(graph, registry);
+  Calibration ranges;
+  if (watched.empty()) return ranges;
+  const CompiledGraph compiled(constants, registry, std::move(graph));
+  for (const Named<Tensor>& inputs : samples) {
+    for (const auto& [output, tensor] : compiled(inputs)) {
+      ValueRange& range = ranges[watched.at(output)];
+      for (const double number : tensor.download(device).values()) widen(range, number);
+    }
+  }
+  return ranges;
+}
+
+void merge_calibration(Calibration& into, const Calibration& more) {
+  for (const auto& [name, range] : more) {
+    widen(into[name], range.min);
+    widen(into[name], range.max);
+  }
+}
+
+Calibration read_calibration(const std::filesystem::path& path) {
+  const std::string text = read_file(path);
+  try {
+    return parse_calibration(text);
+  } catch (const Error& error) {
+    fail(error.kind(), "{}: {}", path.string(), error.what());
+  }
+}
+
+Calibration add_calibration(const std::filesystem::path& path, const Calibration& more) {
+  std::error_code absent;
+  const bool has_ranges =
+      std::filesystem::is_regular_file(path, absent) && !std::filesystem::is_empty(path, absent);
+  Calibration all = has_ranges ? read_calibration(path) : Calibration();
+  merge_calibration(all, more);
+  Json document = {{"format", kKind}, {"version", kVersion}, {"ranges", Json::object()}};
+  for (const auto& [name, range] : all)
+    document["ranges"][name] = {{"min", range.min}, {"max", range.max}};
+  write_file(path, {document.dump(2, ' ', false, Json::error_handler_t::replace), "\n"});
+  return all;
+}
+
+}  // namespace heddle

@@ -1,0 +1,160 @@
+#include "passes/attention_pattern.hpp"
+
+#include <cmath>
+
+#include "fusion/fusion.hpp"
+
+namespace heddle::detail {
+namespace {
+
+using Read = AttentionPattern::Read;
+
+bool is_minus_infinity(const Graph::Operand& operand) {
+  return operand.is_number() && operand.number == -HUGE_VAL;
+}
+
+/// Walks from the last matmul up to the first. A copy of it can try a branch.
+class Matcher {
+ public:
+  Matcher(const Graph& graph, const Types& types, const Uses& uses)
+      : graph_(&graph), types_(&types), uses_(&uses) {}
+
+  std::optional<AttentionPattern> run(size_t last) {
+    if (node(last).op != "linalg.matmul") return std::nullopt;
+    found_.v = right_operand(last, false);
+    at_ = node(last).operands.at("a").value;
+    if (take_factors() != 1 || !is_made_by("nn.softmax")) return std::nullopt;
+    const int64_t axis = types_->node(maker()).call.attributes.integer("axis");
+    if (axis != -1 && axis + 1 != int64_t(type_of(at_).rank())) return std::nullopt;
+    step("x");
+    if (take_factors() != 1 && (is_made_by("math.add") || is_made_by("math.where")))
+      return std::nullopt;
+    for (const char* side : {"a", "b"}) {
+      if (Matcher masked = *this; masked.take_mask(side) && masked.take_scores())
+        return masked.found_;
+    }
+    return take_scores() ? std::optional(found_) : std::nullopt;
+  }
+
+ private:
+  /// Keeps the time linear, however many patterns share a chain.
+  static constexpr size_t kLongest = 16;
+
+  const Graph::Node& node(size_t index) const { return graph_->nodes[index]; }
+  const TensorType& type_of(const std::string& value) const { return (*types_)[value].type; }
+  size_t maker() const { return at_.empty() ? Uses::kNoNode : (*uses_)[at_].maker; }
+  const Graph::Operand& operand(const char* name) const { return node(maker()).operands.at(name); }
+
+  /// By a step that keeps floats as floats.
+  bool is_made_by(std::string_view op) const {
+    return maker() != Uses::kNoNode && node(maker()).op == op &&
+           is_float(type_of(at_).element.scalar()) && found_.inner.size() < kLongest;
+  }
+
+  void step(const char* name) {
+    found_.inner.push_back(maker());
+    at_ = operand(name).value;
+  }
+
+  /// Steps over one product with a number, or one cast, and gives its factor.
+  std::optional<double> take_factor() {
+    if (is_made_by("math.cast")) {
+      step("x");
+      return 1;
+    }
+    const bool divides = is_made_by("math.div");
+    if (!divides && !is_made_by("math.mul")) return std::nullopt;
+    const bool on_right = operand("b").is_number();
+    if (!on_right && (divides || !operand("a").is_number())) return std::nullopt;
+    const double number = operand(on_right ? "b" : "a").number;
+    step(on_right ? "a" : "b");
+    return divides ? 1 / number : number;
+  }
+
+  /// The product of a run of those, which also goes into the scale.
+  double take_factors() {
+    double product = 1;
+    while (const std::optional<double> factor = take_factor()) product *= *factor;
+    found_.scale *= product;
+    return product;
+  }
+
+  /// With the scores as the operand `side`.
+  bool take_mask(const char* side) {
+    const bool selects = is_made_by("math.where");
+    if (!selects && !is_made_by("math.add")) return false;
+    const bool is_first = std::string_view(side) == "a";
+    const Graph::Operand& other = operand(is_first ? "b" : "a");
+    const Graph::Operand& mask = selects ? operand("cond") : other;
+    if (mask.is_number() || (selects && !is_minus_infinity(other))) return false;
+    found_.mask = {mask.value, maker()};
+    found_.mask_hides = selects && !is_first;
+    step(side);
+    return true;
+  }
+
+  bool take_scores() {
+    take_factors();
+    if (is_made_by("math.tanh")) {
+      // c · tanh(f · s) is the cap c on the scale c · f.
+      found_.softcap = found_.scale;
+      if (!(found_.softcap >= 1e-9 && found_.softcap <= 1e9)) return false;
+      step("x");
+      take_factors();
+    }
+    if (!is_made_by("linalg.matmul")) return false;
+    found_.product = maker();
+    found_.k = right_operand(found_.product, true);
+    step("a");
+    found_.q = {at_, found_.product};
+    take_scale_of_q();
+    return std::isfinite(float(found_.scale));
+  }
+
+  void take_scale_of_q() {
+    Matcher scaled = *this;
+    const std::optional<double> factor = scaled.take_factor();
+    const Uses::Value& use = (*uses_)[at_];
+    if (!factor || scaled.at_.empty() || type_of(scaled.at_) != type_of(at_) ||
+        use.users.size() != 1 || use.is_output || !can_bypass(maker()))
+      return;
+    found_.q = {scaled.at_, maker()};
+    found_.scale *= *factor;
+  }
+
+  /// Attention can also read what such a node makes, so in doubt it is left in place.
+  bool can_bypass(size_t index) const {
+    const Graph::Node& made = node(index);
+    return made.block == 0 && !made.is_const && !made.attributes.has("dtype");
+  }
+
+  /// A matmul's `b`, or what that is the transpose of. Attention wants `k` transposed and `v` not.
+  Read right_operand(size_t matmul, bool wants_transposed) const {
+    const bool is_transposed =
+        types_->node(matmul).call.attributes.flag("transpose_b") != wants_transposed;
+    const std::string& value = node(matmul).operands.at("b").value;
+    const size_t source = (*uses_)[value].maker;
+    if (is_transposed && source != Uses::kNoNode && swaps_last_axes(source) && can_bypass(source))
+      return {node(source).operands.at("x").value, source};
+    return {value, matmul, is_transposed};
+  }
+
+  bool swaps_last_axes(size_t index) const {
+    return node(index).op == "tensor.transpose" && swaps_last_two_axes(types_->node(index).call);
+  }
+
+  const Graph* graph_;
+  const Types* types_;
+  const Uses* uses_;
+  std::string at_;
+  AttentionPattern found_;
+};
+
+}  // namespace
+
+std::optional<AttentionPattern> match_attention(const Graph& graph, const Types& types,
+                                                const Uses& uses, size_t last) {
+  return Matcher(graph, types, uses).run(last);
+}
+
+}  // namespace heddle::detail

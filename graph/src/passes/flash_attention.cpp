@@ -1,0 +1,264 @@
+// Replaces attention that writes its scores to memory, as one op or spelled out, when they are
+// many.
+#include <algorithm>
+#include <cmath>
+#include <map>
+
+#include "heddle/ir/detail/fail.hpp"
+#include "heddle/ir/detail/strings.hpp"
+#include "passes/attention_pattern.hpp"
+#include "passes/passes.hpp"
+
+namespace heddle::detail {
+namespace {
+
+using Read = AttentionPattern::Read;
+
+constexpr const char* kFlash = "nn.flash_attention";
+
+/// A name says which axis of the operand is kept, and cannot do so if it moves to the front.
+Attributes reshaping_to(const Shape& shape, bool drops_first_axes = false) {
+  const bool has_one_name = std::ranges::count_if(shape, &Dim::is_named) == 1;
+  std::vector<std::string> sizes;
+  for (const Dim& dim : shape) {
+    std::string& size = sizes.emplace_back(dim.is_named() ? dim.name : std::to_string(dim.size));
+    if (size.find('x') != size.npos) size = has_one_name ? "-1" : "_";
+  }
+  if (drops_first_axes && shape[0].is_named()) sizes[0] = "-1";
+  return {{"shape", join(sizes, "x")}};
+}
+
+std::string last_axes_swapped(size_t rank) {
+  return rank == 2 ? "1x0" : rank == 3 ? "0x2x1" : "0x1x3x2";
+}
+
+Shape with_four_axes(Shape shape) {
+  if (shape.size() < 4) shape.insert(shape.begin(), 4 - shape.size(), 1);
+  return shape;
+}
+
+class FlashRewriter {
+ public:
+  FlashRewriter(Graph& graph, PassContext& context)
+      : graph_(graph),
+        context_(context),
+        threshold_(context.options.integer("threshold")),
+        types_(context.analysis<Types>()),
+        uses_(context.analysis<Uses>()),
+        states_(context.analysis<StateOrder>()),
+        fresh_(graph),
+        next_block_(unused_block(graph)) {
+    if (threshold_ < 0) reject("threshold is {}, and must be a number of keys", threshold_);
+  }
+
+  bool run() {
+    bool changed = false;
+    for (size_t i = 0; i < graph_.nodes.size(); ++i) {
+      const size_t first = nodes_.size();
+      if (!replace(i)) {
+        nodes_.push_back(graph_.nodes[i]);
+        continue;
+      }
+      changed = true;
+      if (nodes_.size() == first + 1) continue;
+      for (Graph::Node& node : std::span(nodes_).subspan(first)) node.block = next_block_;
+      ++next_block_;
+    }
+    if (!changed) return false;
+    graph_.nodes = std::move(nodes_);
+    remove_orphans(graph_, context_.registry, std::move(bypassed_));
+    return true;
+  }
+
+ private:
+  bool replace(size_t index) {
+    const Graph::Node& node = graph_.nodes[index];
+    const bool joins_heads = node.op == "nn.multi_head_attention";
+    const std::optional<AttentionPattern> pattern = match_attention(graph_, types_, uses_, index);
+    if (!pattern && !joins_heads && node.op != "nn.attention") return false;
+    const std::string obstacle =
+        pattern ? obstacle_in(*pattern, index)
+                : obstacle_at(index, types_.node(index).call.input("k").dim(-2));
+    if (!obstacle.empty()) {
+      context_.explain(fmt::format("{} is left as it is, because {}", node.results[0], obstacle));
+      return false;
+    }
+    if (pattern) {
+      replace_pattern(*pattern, index);
+    } else if (joins_heads) {
+      take_heads_apart(index);
+    } else {
+      nodes_.emplace_back(node).op = kFlash;
+    }
+    return true;
+  }
+
+  std::string obstacle_at(size_t index, const Dim& keys) const {
+    const Graph::Node& node = graph_.nodes[index];
+    if (const int64_t most = keys.is_named() ? keys.bound : keys.size; most <= threshold_)
+      return fmt::format("it has at most {} keys, and the threshold is {}", most, threshold_);
+    for (const auto& [name, type] : types_.node(index).call.inputs) {
+      if (std::ranges::count(type.shape, Dim(0)) != 0)
+        return fmt::format("'{}' is empty", node.operands.at(name).value);
+    }
+    if (node.block != 0) return fmt::format("'{}' is in a fused block", node.results[0]);
+    return node.is_const ? fmt::format("'{}' is const", node.results[0]) : "";
+  }
+
+  std::string obstacle_in(const AttentionPattern& pattern, size_t last) const {
+    const Shape& scores = types_.node(pattern.product).call.outputs[0].shape;
+    std::string obstacle = obstacle_at(last, scores.back());
+    for (size_t i = 0; obstacle.empty() && i < pattern.inner.size(); ++i) {
+      const std::string& value = graph_.nodes[pattern.inner[i]].results[0];
+      obstacle = obstacle_at(pattern.inner[i], scores.back());
+      if (uses_[value].users.size() > 1 || uses_[value].is_output || value == pattern.v.value ||
+          (pattern.mask && value == pattern.mask->value))
+        obstacle = fmt::format("'{}' has another use", value);
+      if (types_[value].type.shape != scores)
+        obstacle = fmt::format("'{}' has another shape than the scores", value);
+    }
+    if (!obstacle.empty()) return obstacle;
+    for (const Read& read : {pattern.q, pattern.k, pattern.v, pattern.mask.value_or(pattern.q)}) {
+      if (states_.updates_before(read.value, read.node) != states_.updates_before(read.value, last))
+        return fmt::format("'{}' is updated on the way", read.value);
+      const Element& element = types_[read.value].type.element;
+      if (element != boolean && !is_float(element.scalar()))
+        return fmt::format("'{}' holds integers", read.value);
+    }
+    return batches_fit(pattern) ? ""
+                                : "its operands are not [B,H,S,D], [B,G,T,D] and [B,G,T,E] with "
+                                  "G either H or 1, nor those without their first axes";
+  }
+
+  bool batches_fit(const AttentionPattern& pattern) const {
+    const Shape q = with_four_axes(types_[pattern.q.value].type.shape);
+    const Shape k = with_four_axes(types_[pattern.k.value].type.shape);
+    const Shape v = with_four_axes(types_[pattern.v.value].type.shape);
+    return std::max({q.size(), k.size(), v.size()}) == 4 && k[0] == q[0] && v[0] == q[0] &&
+           k[1] == v[1] && (k[1] == q[1] || k[1].is(1));
+  }
+
+  std::string add(std::string result, const char* op, const std::string& x,
+                  const Attributes& attributes) {
+    nodes_.push_back({{result}, op, {{"x", {x}}}, attributes});
+    return result;
+  }
+
+  /// Decoded to f32, keys in a format would keep 16-bit queries off the matrix units.
+  Attributes decoding(Attributes attributes, const std::string& value, const Element& q) const {
+    if (types_[value].type.element.format() != nullptr && q.scalar() != f32)
+      attributes.set("dtype", to_string(q));
+    return attributes;
+  }
+
+  void take_heads_apart(size_t index) {
+    const Graph::Node& node = graph_.nodes[index];
+    const OpCall& call = types_.node(index).call;
+    const std::string& result = node.results[0];
+    const Attributes swap = {{"order", "0x2x1x3"}};
+    Graph::Node flash{{fresh_(result + ".heads")}, kFlash, node.operands};
+    for (const auto& [name, value] : node.attributes.all()) {
+      if (name != "heads" && name != "kv_heads") flash.attributes.set(name, value);
+    }
+    std::map<std::pair<std::string, int64_t>, std::string> taken_apart;
+    for (const std::string operand : {"q", "k", "v"}) {
+      const int64_t heads = call.attributes.integer(
+          operand != "q" && call.attributes.has("kv_heads") ? "kv_heads" : "heads");
+      std::string& value = flash.operands.at(operand).value;
+      std::string& apart = taken_apart[{value, heads}];
+      if (apart.empty()) {
+        const Shape& shape = call.input(operand).shape;
+        const Attributes split = reshaping_to({shape[0], shape[1], heads, shape[2].size / heads});
+        apart = add(fresh_(value + ".split"), "tensor.reshape", value,
+                    decoding(split, value, call.input("q").element));
+        apart = add(fresh_(value + ".heads"), "tensor.transpose", apart, swap);
+      }
+      value = apart;
+    }
+    nodes_.push_back(flash);
+    add(result, "tensor.reshape",
+        add(fresh_(result + ".split"), "tensor.transpose", flash.results[0], swap),
+        reshaping_to(call.outputs[0].shape));
+  }
+
+  /// The value as attention takes it.
+  std::string add_views(const Read& read, const Element& q) {
+    std::string value = read.value;
+    Shape shape = types_[value].type.shape;
+    if (read.is_transposed) {
+      value = add(fresh_(read.value + ".rows"), "tensor.transpose", value,
+                  decoding({{"order", last_axes_swapped(shape.size())}}, read.value, q));
+      std::swap(shape[shape.size() - 2], shape.back());
+    }
+    if (shape.size() == 4) return value;
+    return add(fresh_(read.value + ".heads"), "tensor.reshape", value,
+               decoding(reshaping_to(with_four_axes(shape)), read.value, q));
+  }
+
+  Attributes attributes_of(const AttentionPattern& pattern, size_t last) const {
+    Attributes attributes = {{"scale", fmt::format("{}", float(pattern.scale))}};
+    if (pattern.softcap != 0) attributes.set("softcap", fmt::format("{}", float(pattern.softcap)));
+    const Attributes& first = types_.node(pattern.product).call.attributes;
+    const Attributes& second = types_.node(last).call.attributes;
+    if (first.text("precision") == "fast" && second.text("precision") == "fast")
+      attributes.set("precision", "fast");
+    if (first.flag("batch_invariant") || second.flag("batch_invariant"))
+      attributes.set("batch_invariant", "true");
+    return attributes;
+  }
+
+  void replace_pattern(const AttentionPattern& pattern, size_t last) {
+    const Graph::Node& node = graph_.nodes[last];
+    const OpCall& call = types_.node(last).call;
+    Graph::Node flash{node.results, kFlash, {}, attributes_of(pattern, last)};
+    Element type = types_[pattern.q.value].type.element.scalar();
+    std::string q = add_views(pattern.q, f32);
+    // Attention may round the softmax's weights to the type of q.
+    if (type != f32 && call.input("a").element != type) {
+      type = f32;
+      q = add(fresh_(pattern.q.value + ".f32"), "math.cast", q, {{"dtype", "f32"}});
+    }
+    flash.operands["q"].value = q;
+    flash.operands["k"].value = add_views(pattern.k, type);
+    flash.operands["v"].value = add_views(pattern.v, type);
+    if (pattern.mask) flash.operands["mask"].value = pattern.mask->value;
+    if (pattern.mask && pattern.mask_hides) {
+      const std::string added = fresh_(pattern.mask->value + ".added");
+      nodes_.push_back({{added},
+                        "math.where",
+                        {{"cond", {pattern.mask->value}}, {"a", {{}, -HUGE_VAL}}, {"b", {{}, 0}}}});
+      flash.operands["mask"].value = added;
+    }
+    const TensorType& y = call.outputs[0];
+    if (y.element != type) flash.attributes.set("dtype", to_string(y.element));
+    if (y.rank() != 4) flash.results = {fresh_(node.results[0] + ".heads")};
+    nodes_.push_back(flash);
+    if (y.rank() != 4)
+      add(node.results[0], "tensor.reshape", flash.results[0], reshaping_to(y.shape, true));
+    for (const auto& [name, operand] : node.operands) bypassed_.insert(operand.value);
+  }
+
+  Graph& graph_;
+  PassContext& context_;
+  int64_t threshold_;
+  const Types& types_;
+  const Uses& uses_;
+  const StateOrder& states_;
+  FreshNames fresh_;
+  uint32_t next_block_;
+  std::vector<Graph::Node> nodes_;
+  std::unordered_set<std::string> bypassed_;
+};
+
+}  // namespace
+
+Pass flash_attention_pass() {
+  return {
+      .name = "flash-attention",
+      .summary = "Replaces attention over many keys by nn.flash_attention, which stores no scores",
+      .run = [](Graph& graph, PassContext& context) { return FlashRewriter(graph, context).run(); },
+      .options = {{"threshold", "the most keys that attention is left with", "512"}},
+  };
+}
+
+}  // namespace heddle::detail

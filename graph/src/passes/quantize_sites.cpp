@@ -1,0 +1,80 @@
+#include "passes/quantize_sites.hpp"
+
+#include <algorithm>
+
+#include "passes/passes.hpp"
+
+namespace heddle::detail {
+namespace {
+
+std::vector<std::string> covered_operands(const Graph::Node& node) {
+  if (node.op == "linalg.matmul") return {"a", "b"};
+  if (node.op == "nn.linear" || is_convolution(node)) return {"x", "w"};
+  if (node.op == "nn.attention" || node.op == "nn.multi_head_attention" ||
+      node.op == "nn.flash_attention")
+    return {"q", "k", "v"};
+  return {};
+}
+
+}  // namespace
+
+bool is_convolution(const Graph::Node& node) {
+  return node.op == "nn.conv1d" || node.op == "nn.conv2d";
+}
+
+QuantizeSites::QuantizeSites(const Graph& graph, const Types& types) {
+  const auto add = [&](const std::string& name, Value value) {
+    if (types[name].type.element.format() != nullptr) value.is_decoded = value.has_codes = true;
+    if (value.origin.empty()) value.origin = name;
+    values_.emplace(name, std::move(value));
+  };
+  for (const Graph::Input& input : graph.inputs)
+    add(input.name, {input.kind == Graph::Kind::constant, input.kind == Graph::Kind::input});
+  for (size_t i = 0; i < graph.nodes.size(); ++i) {
+    const Graph::Node& node = graph.nodes[i];
+    const Value value = result_of(node, types.node(i));
+    for (const std::string& result : node.results) add(result, value);
+    sites_.push_back(sites_of(node, types.node(i).call));
+  }
+}
+
+QuantizeSites::Value QuantizeSites::result_of(const Graph::Node& node,
+                                              const Types::Call& call) const {
+  const OpEntry& op = *call.op;
+  const bool only_moves = op.view || op.scatter;
+  const bool keeps_numbers = only_moves || op.id == "quant.dequantize" || op.id == "math.cast";
+  Value result{.is_constant = !updates_in_place(node, op) &&
+                              std::ranges::none_of(call.call.outputs, &TensorType::has_names)};
+  for (const auto& [name, operand] : node.operands) {
+    if (operand.is_number()) continue;
+    const Value& from = values_.at(operand.value);
+    result.is_constant = result.is_constant && from.is_constant;
+    result.is_decoded = keeps_numbers && from.is_decoded;
+    result.has_codes = result.has_codes || (op.value && from.has_codes);
+    if (only_moves) result.origin = from.origin;
+  }
+  return result;
+}
+
+std::vector<QuantizeSites::Site> QuantizeSites::sites_of(const Graph::Node& node,
+                                                         const OpCall& call) const {
+  std::vector<Site> sites;
+  for (const std::string& operand : covered_operands(node)) {
+    Site site{operand, node.operands.at(operand).value};
+    const Value& value = values_.at(site.value);
+    // Either side of a matmul may be the weight, or neither.
+    site.is_weight = operand == "w" || ((operand == "a" || operand == "b") && value.is_constant) ||
+                     (operand == "b" && value.is_plain_input && !sites[0].is_weight);
+    if (value.is_decoded || (value.has_codes && (site.is_weight || operand == "b"))) {
+      site.obstacle = "it is quantised already";
+    } else if (!is_float(call.input(operand).element.scalar())) {
+      site.obstacle = "it holds integers";
+    } else if (values_.at(node.results[0]).is_constant) {
+      site.obstacle = "the op works on constants alone";
+    }
+    sites.push_back(std::move(site));
+  }
+  return sites;
+}
+
+}  // namespace heddle::detail

@@ -1,0 +1,190 @@
+// The pass `flash-attention`, as text and by what it runs.
+#include <algorithm>
+#include <cmath>
+
+#include "graphs.hpp"
+#include "heddle/ir/detail/fail.hpp"
+
+using namespace heddle;
+using namespace heddle::testing;
+
+namespace {
+
+constexpr const char* kAlways = "flash-attention:threshold=0";
+constexpr const char* kHeads = "q: f32[2,2,3,4], k: f32[2,2,5,4], v: f32[2,2,5,6]";
+constexpr const char* kScores = "s = linalg.matmul(q, k, transpose_b=true); ";
+constexpr const char* kMix = "; p = nn.softmax(z); y = linalg.matmul(p, v)";
+
+/// The nodes have semicolons between them.
+std::string graph_of(const std::string& inputs, std::string nodes, const char* outputs = "y") {
+  std::ranges::replace(nodes, ';', '\n');
+  return fmt::format("graph g({}) -> ({}) {{\n{}\n}}", inputs, outputs, nodes);
+}
+
+/// Also runs both forms. A wrong axis, scale or mask moves these outputs by 0.1 or so.
+void check_becomes(const std::string& inputs, const std::string& before, const std::string& after,
+                   const Named<HostTensor>& given = {}, double tolerance = 1e-5) {
+  const std::string text = graph_of(inputs, before);
+  INFO(text);
+  CHECK(rewritten(text, kAlways) == tidy(graph_of(inputs, after)));
+  const Device device = Device::open("reference");
+  const std::vector<double> plain = GraphRun(device, text, {"none"}, given).outputs.at("y");
+  const GraphRun flash(device, text, {kAlways}, given);
+  CHECK(flash.dispatches == 1);
+  CHECK(flash.peak_bytes == 0);
+  CHECK(std::ranges::equal(plain, flash.outputs.at("y"),
+                           [&](double a, double b) { return std::abs(a - b) <= tolerance; }));
+}
+
+void check_stays(const std::string& text, const std::string& reason) {
+  INFO(text);
+  CHECK(rewritten(text, kAlways) == tidy(text));
+  const std::string notes = explained(text, kAlways);
+  INFO(notes);
+  CHECK((reason.empty() ? notes.empty() : occurrences(notes, reason) == 1));
+}
+
+HostTensor noise(const char* type) { return HostTensor::random(parse_type(type), type[4]); }
+
+}  // namespace
+
+TEST_CASE("flash-attention starts above 512 keys, and keeps every operand and attribute") {
+  const auto with = [](const char* keys, const char* op) {
+    return graph_of(
+        fmt::format("q: f16[1,2,3,8], k: q8s[1,1,{0},8], m: bool[{0}], n: i32[1], s: f32[2]", keys),
+        fmt::format("y = {}(q, k, k, m, n, s, causal=bottom_right, window=9, softcap=30, scale=2, "
+                    "dtype=f32, batch_invariant=true)",
+                    op));
+  };
+  for (const char* keys : {"512", "t<=512"})
+    CHECK(rewritten(with(keys, "nn.attention"), "default") == tidy(with(keys, "nn.attention")));
+  for (const char* keys : {"513", "t<=513", "t"})
+    CHECK(rewritten(with(keys, "nn.attention"), "default") ==
+          tidy(with(keys, "nn.flash_attention")));
+  CHECK(explained(with("512", "nn.attention"), "flash-attention") ==
+        "y is left as it is, because it has at most 512 keys, and the threshold is 512\n");
+  check_error([&] { rewritten(with("4", "nn.attention"), "flash-attention:threshold=-1"); },
+              {"threshold is -1"});
+}
+
+TEST_CASE("multi-head attention becomes one op on views") {
+  check_becomes(
+      "q: f32[b,s,16], k: q8s/row[b,ctx,8], m: f32[4,1,ctx]",
+      "y = nn.multi_head_attention(q, k, k, m, heads=4, kv_heads=2, causal=top_left)",
+      R"(fused {
+    q.split = tensor.reshape(q, shape=bxsx4x4)
+    q.heads = tensor.transpose(q.split, order=0x2x1x3)
+    k.split = tensor.reshape(k, shape=bx_x2x4)
+    k.heads = tensor.transpose(k.split, order=0x2x1x3)
+    y.heads = nn.flash_attention(q.heads, k.heads, k.heads, m, causal=top_left)
+    y.split = tensor.transpose(y.heads, order=0x2x1x3)
+    y = tensor.reshape(y.split, shape=bxsx16)
+  })",
+      {{"q", noise("f32[2,3,16]")}, {"k", noise("q8s/row[2,5,8]")}, {"m", noise("f32[4,1,5]")}});
+}
+
+TEST_CASE("spelled-out attention is recognised with any scale, cap and mask") {
+  const auto check = [](const std::string& more, const std::string& middle,
+                        const std::string& arguments) {
+    check_becomes(kHeads + more, kScores + middle + kMix,
+                  "y = nn.flash_attention(q, k, v, " + arguments + ")");
+  };
+  check("", "z = math.mul(s, 0.3)", "scale=0.3");
+  check("", "t = math.mul(-3, s); z = math.div(t, 2)", "scale=-1.5");
+  check(", m: f32[2,1,5]", "t = math.div(s, 8); z = math.add(m, t)", "mask=m, scale=0.125");
+  check(", m: bool[3,5]", "z = math.where(m, s, -inf)", "mask=m, scale=1");
+  check("", "t = math.mul(s, 4); u = math.div(t, 2); c = math.tanh(u); z = math.mul(c, 2)",
+        "scale=4, softcap=2");
+  check_becomes(kHeads,
+                "r = math.mul(q, 3); t = tensor.transpose(k, order=0x1x3x2);"
+                "z = linalg.matmul(r, t); p = nn.softmax(z, axis=3); y = linalg.matmul(p, v)",
+                "y = nn.flash_attention(q, k, v, scale=3)");
+  check_becomes(kHeads + std::string(", m: bool[3,5]"),
+                kScores + std::string("z = math.where(m, -inf, s)") + kMix,
+                "fused {; m.added = math.where(m, -inf, 0);"
+                "y = nn.flash_attention(q, k, v, m.added, scale=1); }");
+}
+
+TEST_CASE("spelled-out attention of fewer axes, or other layouts, gets views") {
+  const std::string plain = std::string("z = linalg.matmul(q, k, transpose_b=true)") + kMix;
+  check_becomes("q: f32[h,s,4], k: f32[t,4], v: f32[1,t,6]", plain, R"(fused {
+    q.heads = tensor.reshape(q, shape=1xhxsx4)
+    k.heads = tensor.reshape(k, shape=1x1xtx4)
+    v.heads = tensor.reshape(v, shape=1x1xtx6)
+    y.heads = nn.flash_attention(q.heads, k.heads, v.heads, scale=1)
+    y = tensor.reshape(y.heads, shape=-1xsx6)
+  })",
+                {{"q", noise("f32[2,3,4]")}, {"k", noise("f32[5,4]")}, {"v", noise("f32[1,5,6]")}});
+  check_becomes("q: f32[3,4], k: f32[4,5], v: f32[6,5]",
+                "z = linalg.matmul(q, k); p = nn.softmax(z);"
+                "y = linalg.matmul(p, v, transpose_b=true)",
+                R"(fused {
+    q.heads = tensor.reshape(q, shape=1x1x3x4)
+    k.rows = tensor.transpose(k, order=1x0)
+    k.heads = tensor.reshape(k.rows, shape=1x1x5x4)
+    v.rows = tensor.transpose(v, order=1x0)
+    v.heads = tensor.reshape(v.rows, shape=1x1x5x6)
+    y.heads = nn.flash_attention(q.heads, k.heads, v.heads, scale=1)
+    y = tensor.reshape(y.heads, shape=3x6)
+  })");
+}
+
+TEST_CASE("spelled-out attention keeps its output's type, and f32 weights") {
+  const std::string halves = "q: f16[1,2,3,4], k: f16[1,1,5,4], v: f16[1,1,5,6]";
+  const std::string wide = "z = linalg.matmul(q, k, transpose_b=true, dtype=f32)";
+  check_becomes(halves, wide + kMix,
+                "fused {; q.f32 = math.cast(q, dtype=f32);"
+                "y = nn.flash_attention(q.f32, k, v, scale=1); }");
+  // Five weights that sum to 1 are each rounded to f16, and the values are below 1.
+  check_becomes(halves, wide + "; p = nn.softmax(z, dtype=f16); y = linalg.matmul(p, v, dtype=f32)",
+                "y = nn.flash_attention(q, k, v, scale=1, dtype=f32)", {}, 0x1p-11);
+}
+
+TEST_CASE("what only looks like attention stays") {
+  const auto with = [](const std::string& more, const std::string& middle, const char* outputs) {
+    return graph_of(kHeads + more, kScores + middle + kMix, outputs);
+  };
+  check_stays(with("", "z = math.mul(s, 2)", "y, p"), "'p' has another use");
+  check_stays(with("", "z = math.mul(s, 2); e = math.exp(s)", "y, e"), "'s' has another use");
+  check_stays(with("", "z = math.add(s, s)", "y"), "'s' has another use");
+  check_stays(with(", m: f32[7,1,1,1,5]", "z = math.add(s, m)", "y"), "another shape");
+  check_stays(with("", "fused {; t = math.mul(s, 2); z = math.mul(t, 2); }", "y"), "fused block");
+  check_stays(with("", "z = math.div(2, s)", "y"), "");
+  check_stays(with("", "z = math.div(s, 0)", "y"), "");
+  check_stays(with("", "z = math.cast(s, dtype=f32); z2 = math.relu(z)", "y, z2"), "another use");
+  check_stays(with(", m: bool[5]", "z = math.where(m, s, -1e9)", "y"), "");
+  check_stays(with(", m: f32[5]", "t = math.add(s, m); z = math.mul(t, 2)", "y"), "");
+  check_stays(graph_of(kHeads, kScores + std::string("p = nn.softmax(s, axis=2);") +
+                                   "y = linalg.matmul(p, v)"),
+              "");
+  check_stays(graph_of("q: f32[2,2,3,4], k: f32[1,2,5,4], v: f32[1,2,5,4]",
+                       kScores + std::string("z = math.mul(s, 2)") + kMix),
+              "[B,H,S,D]");
+  check_stays(
+      graph_of("q: f32[1,1,3,4], k: state f32[1,1,1,4], v: f32[1,1,1,4], x: f32[1,1,4], "
+               "at: i32[1]",
+               kScores + std::string("d = nn.cache_write(k, x, at); z = math.mul(s, 2)") + kMix),
+      "'k' is updated on the way");
+}
+
+TEST_CASE("at 4096 by 4096 memory falls at least 20-fold, and then grows with the length") {
+  for (const char* id : {"reference:portable", "reference:sm_80"}) {
+    const Device device = Device::open(id);
+    for (const std::string element : {"f16", "f32"}) {
+      const auto peak = [&](int length, const char* pass) {
+        const std::string type = fmt::format("{}[1,1,{},64]", element, length);
+        const Graph graph =
+            parse_graph(graph_of("x: " + type, "y = nn.attention(x, x, x, causal=true)"), ops());
+        return CompiledGraph(device, ops(), graph, {pass})
+            .bind({{"x", Tensor::allocate(device, parse_type(type))}})
+            .peak_bytes;
+      };
+      INFO(id << ", " << element);
+      const uint64_t scores = peak(4096, "none");
+      const uint64_t flash = peak(4096, "default");
+      CHECK(scores == 4096 * 4096 * 4);
+      CHECK(20 * flash <= scores);
+      CHECK(peak(8192, "default") <= 2 * flash);
+    }
+  }
+}
