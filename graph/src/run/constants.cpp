@@ -59,7 +59,7 @@ std::optional<Tensor> as_view(const Step& step, const std::vector<Tensor>& opera
 }
 
 std::vector<Tensor> run_once(const Device& device, const Step& step,
-                             const Named<Tensor>& operands) {
+                             const Named<Tensor>& operands) try {
   Arguments arguments;
   for (const auto& [name, tensor] : operands) arguments.add(name, step.call.input(name), tensor);
   std::vector<Tensor> results;
@@ -77,6 +77,13 @@ std::vector<Tensor> run_once(const Device& device, const Step& step,
   // Waiting lets each operand go before the next is uploaded.
   device.submit(commands).wait();
   return results;
+} catch (const Error& error) {
+  // Some formats are quantised on the host only.
+  const Element& element = step.call.outputs[0].element;
+  if (error.kind() != ErrorKind::input || step.op->id != "quant.quantize" ||
+      element.format()->scheme() != nullptr)
+    throw;
+  return {Tensor::upload(device, operands.at("x").download(device).convert(element))};
 }
 
 }  // namespace
