@@ -2,6 +2,6 @@ heddle_library(graph USES registry runtime LINKS $<BUILD_INTERFACE:nlohmann_json
 
 if(HEDDLE_BUILD_TESTS)
   # Catch2 hides these from a plain run. `./dev test --full` runs the label.
-  heddle_add_test(graph.sweep $<TARGET_FILE:test_graph> [sweep])
+  heddle_add_test(graph.sweep $<TARGET_FILE:test_graph> [full])
   set_tests_properties(graph.sweep PROPERTIES LABELS sweep)
 endif()

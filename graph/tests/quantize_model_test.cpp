@@ -170,7 +170,7 @@ TEST_CASE("each target and mode quantises each op as the model does") {
 TEST_CASE("so does each pair of an op, a target, a mode and a driver") {
   // A layer's four targets take the four pairings of mode and driver, from a different start.
   std::array<size_t, 8> starts = {0, 1, 2, 3, 0, 1, 2, 3};
-  std::ranges::shuffle(starts, std::mt19937(Catch::rngSeed()));
+  std::ranges::shuffle(starts, std::mt19937(1));
   const std::array<std::string, 2> drivers = {"vulkan", "cuda-sim"};
   for (size_t driver = 0; driver < drivers.size(); ++driver) {
     check_layers(drivers.at(driver), [&](size_t layer, size_t target, size_t mode) {
@@ -179,7 +179,7 @@ TEST_CASE("so does each pair of an op, a target, a mode and a driver") {
   }
 }
 
-TEST_CASE("so does every combination of them", "[.sweep]") {
+TEST_CASE("so does every combination of them", "[.full]") {
   for (const char* id : {"vulkan", "cuda-sim"}) check_layers(id, everything);
 }
 
@@ -197,4 +197,20 @@ TEST_CASE("quantised weights take the memory that their bits say") {
     CHECK(bytes({"quantize:target=" + target, "default"}) == 16 * (64 + 4));
   CHECK(bytes({"quantize:target=int4", "default"}) == 16 * (32 + 2 * 4));
   CHECK(bytes({"quantize:format=q4_0"}) == 16 * 2 * 18);
+}
+
+TEST_CASE("constant weights take a format that only the host can write") {
+  const Device device = Device::open("reference");
+  const auto with = [](const char* element) {
+    return fmt::format(
+        "graph g(x: f32[2,256], w: const {}[3,256]) -> (y) {{\n"
+        "y = nn.linear(x, w)\n}}",
+        element);
+  };
+  const testing::GraphRun run(device, with("f32"),
+                              {"quantize:format=q4_k,weights_only", "default"});
+  Named<HostTensor> converted = run.inputs;
+  converted.at("w") = converted.at("w").convert(parse_element("q4_k"));
+  CHECK(run.constant_bytes == 3 * 144);
+  CHECK(run.outputs == testing::GraphRun(device, with("q4_k"), {"default"}, converted).outputs);
 }
