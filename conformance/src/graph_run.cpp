@@ -11,6 +11,8 @@ const HostTensor& given(const Graph::Input& input, const Named<HostTensor>& inpu
   return found->second;
 }
 
+}  // namespace
+
 Constants constants_of(const Device& device, const Graph& graph, const Named<HostTensor>& inputs) {
   Constants constants(device);
   for (const Graph::Input& input : graph.inputs) {
@@ -19,7 +21,8 @@ Constants constants_of(const Device& device, const Graph& graph, const Named<Hos
   return constants;
 }
 
-Named<Tensor> upload(const Device& device, const Graph& graph, const Named<HostTensor>& inputs) {
+Named<Tensor> variables_of(const Device& device, const Graph& graph,
+                           const Named<HostTensor>& inputs) {
   Named<Tensor> tensors;
   for (const Graph::Input& input : graph.inputs) {
     if (input.kind != Graph::Kind::constant)
@@ -27,8 +30,6 @@ Named<Tensor> upload(const Device& device, const Graph& graph, const Named<HostT
   }
   return tensors;
 }
-
-}  // namespace
 
 void Rewrite::run(const PassManager& manager, const std::string& step) {
   for (const PassReport& report : manager.run(result, {step})) {
@@ -40,7 +41,7 @@ void Rewrite::run(const PassManager& manager, const std::string& step) {
 GraphRun::GraphRun(const Device& device, const Registry& registry, const Graph& graph,
                    const Named<HostTensor>& inputs)
     : compiled(constants_of(device, graph, inputs), registry, graph, {"none"}),
-      tensors(upload(device, graph, inputs)),
+      tensors(variables_of(device, graph, inputs)),
       bound(compiled.bind(tensors)) {}
 
 }  // namespace heddle::detail

@@ -51,6 +51,7 @@ int inspect_command(const Options& options);
 int opt_command(const Options& options);
 /// The passes and their options, for `heddle opt --help`.
 std::string describe_passes();
+int calibrate_command(const Options& options);
 int run_command(const Options& options);
 int conform_command(const Options& options);
 int bench_command(const Options& options);

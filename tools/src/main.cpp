@@ -87,6 +87,7 @@ class CommandLine {
         ->check(CLI::Range(0.0, 3600.0));
 
     add_opt();
+    add_calibrate();
     add_gpu_check();
   }
 
@@ -145,6 +146,19 @@ class CommandLine {
     opt.add_option("--for", options_.target, "A target or a device. By default portable");
   }
 
+  void add_calibrate() {
+    CLI::App& calibrate =
+        add("calibrate", calibrate_command,
+            "Run a graph, and add the ranges that quantize:mode=static needs to a file",
+            "heddle calibrate layer.hd --in x=sample.npy --in w=w.npy -o ranges.json");
+    calibrate.add_option("GRAPH", options_.subject, "A .hd graph")->required();
+    add_operands(calibrate, "Every input needs one");
+    add_passes(calibrate);
+    add_device(calibrate);
+    calibrate.add_option("-o", options_.path, "A calibration file, which need not exist")
+        ->required();
+  }
+
   void add_passes(CLI::App& command) {
     command
         .add_option("--pass", options_.passes,
@@ -171,25 +185,29 @@ class CommandLine {
   void add_subject(CLI::App& command) {
     command.add_option("SUBJECT", options_.subject, "An op id, or a .hd graph or program")
         ->required();
+    add_operands(command,
+                 "With none, an op takes its first golden case. A graph's other inputs are random");
+    command
+        .add_option("--constant", options_.constants,
+                    "NAME: that operand is constant weights, which may be repacked once")
+        ->allow_extra_args(false);
+    command.add_option("--schedule", options_.schedule,
+                       "Such as tiled:m=64,n=64. By default the rule's choice");
+    add_passes(command);
+  }
+
+  void add_operands(CLI::App& command, const std::string& about_absent) {
     // CLI11 would take a value such as [1,2] apart, and let one option swallow the subject.
     command
         .add_option("--in", options_.inputs,
-                    "NAME=FILE[:TENSOR], or NAME=TYPE for random data. With none, an op takes its "
-                    "first golden case. A graph's other inputs are random")
+                    "NAME=FILE[:TENSOR], or NAME=TYPE for random data. " + about_absent)
         ->allow_extra_args(false);
     command
         .add_option("--as", options_.conversions,
                     "NAME=ELEMENT: convert or quantise that operand first")
         ->allow_extra_args(false);
-    command
-        .add_option("--constant", options_.constants,
-                    "NAME: that operand is constant weights, which may be repacked once")
-        ->allow_extra_args(false);
     command.add_option("--set", options_.settings, "KEY=VALUE: an attribute, or a named dimension")
         ->allow_extra_args(false);
-    command.add_option("--schedule", options_.schedule,
-                       "Such as tiled:m=64,n=64. By default the rule's choice");
-    add_passes(command);
     command.add_option("--seed", options_.seed, "For random data");
   }
 

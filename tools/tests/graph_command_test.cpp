@@ -102,6 +102,27 @@ TEST_CASE("--out takes a value that a pass makes, and --check follows the quanti
   CHECK(shell.read("y.npy").values() == Values{231, 0});
 }
 
+TEST_CASE("calibrate widens a file's ranges, and static quantising takes its scales from them") {
+  const Shell shell;
+  const std::string pass = " --pass quantize:mode=static,calibration=ranges.json --pass default";
+  const std::string calibrate = "calibrate " + kFiles + " --device reference -o ranges.json";
+  shell.fails(2, "run " + kFiles + pass, "'x'");
+  CHECK(shell.report(calibrate)["ranges"] == json::parse(R"({"x": {"min": 0, "max": 2}})"));
+  shell.save("x.npy", "f32[1,2]", {-127, 1});
+  CHECK(shell.report(calibrate)["ranges"] == json::parse(R"({"x": {"min": -127, "max": 2}})"));
+
+  // Every scale is 1, so 200 saturates and 2.5 goes to the even code.
+  shell.save("x.npy", "f32[1,2]", {200, 2.5});
+  shell.save("w.npy", "f32[2,2]", {127, 0, 0, 127});
+  shell.run(kFiles + pass + " --check --out y=y.npy");
+  CHECK(shell.read("y.npy").values() == Values{127 * 127 + 100, 2 * 127 + 1});
+
+  shell.fails(2, "calibrate small.hd --in x=x.npy -o ranges.json", "has no --in for: w, r");
+  shell.write("ranges.json", "notes");
+  shell.fails(2, calibrate, "ranges.json: it is not JSON");
+  CHECK(detail::read_file(shell.path() / "ranges.json") == "notes");
+}
+
 TEST_CASE("a graph's other inputs are random, and follow the seed") {
   const Shell shell;
   const auto values = [&](const std::string& seed) {

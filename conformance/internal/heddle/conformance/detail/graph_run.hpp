@@ -19,6 +19,11 @@ struct Rewrite {
   std::vector<PassReport> reports;
 };
 
+Constants constants_of(const Device& device, const Graph& graph, const Named<HostTensor>& inputs);
+/// Uploads the plain and the `state` inputs.
+Named<Tensor> variables_of(const Device& device, const Graph& graph,
+                           const Named<HostTensor>& inputs);
+
 /// A graph compiled as it stands, and bound to copies of the host's tensors.
 struct GraphRun {
   GraphRun(const Device& device, const Registry& registry, const Graph& graph,
