@@ -7,6 +7,20 @@
 #include <set>
 
 namespace llm {
+namespace {
+
+/// The text of a Jinja string.
+std::string unescaped(std::string_view literal) {
+  std::string text;
+  for (size_t i = 0; i < literal.size(); ++i) {
+    const bool is_escape = literal[i] == '\\' && i + 1 < literal.size();
+    const char letter = literal[is_escape ? ++i : i];
+    text += is_escape && letter == 'n' ? '\n' : letter;
+  }
+  return text;
+}
+
+}  // namespace
 
 class Tokenizer::Pattern {
  public:
@@ -108,11 +122,15 @@ Ids Tokenizer::encode_chat(std::string_view message) const {
   if (form.find("<|im_start|>") == std::string::npos)
     reject("--chat needs a model whose chat template is ChatML or Llama 3's");
   // The template is not run. Its default system message is the one that it spells out in full.
+  // That has no Jinja in it, and no quote that ends a string to add another.
   const auto system =
-      Pattern(R"(<\|im_start\|>system(\n|\\n)\K[^'"{}<]+(?=<\|im_end\|>))").cut(form, true);
-  return encode(
-      (system.empty() ? "" : fmt::format("<|im_start|>system\n{}<|im_end|>\n", system[0])) +
-      fmt::format("<|im_start|>user\n{}<|im_end|>\n<|im_start|>assistant\n", message));
+      Pattern(R"(<\|im_start\|>system(\n|\\n)\K((?!\{[{%]|[}%]\}|<\||(?<!\\)['"]\s*[+~])[\s\S])+)"
+              R"((?=<\|im_end\|>))")
+          .cut(form, true);
+  return encode((system.empty()
+                     ? ""
+                     : fmt::format("<|im_start|>system\n{}<|im_end|>\n", unescaped(system[0]))) +
+                fmt::format("<|im_start|>user\n{}<|im_end|>\n<|im_start|>assistant\n", message));
 }
 
 void Tokenizer::encode_plain(std::string_view text, size_t split, Ids& ids) const {

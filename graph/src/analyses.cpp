@@ -31,10 +31,8 @@ void use_known(TensorType& type, const Named<Dim>& dims) {
 }  // namespace
 
 Types::Types(const Graph& graph, const Registry& registry) : registry_(&registry) {
-  values_.reserve(graph.inputs.size() + graph.nodes.size());
-  calls_.reserve(graph.nodes.size());
   for (const Graph::Input& input : graph.inputs) add(input);
-  for (auto& [name, value] : values_) use_known(value.type, dims_);
+  for (Value& value : values_) use_known(value.type, dims_);
   for (const Graph::Node& node : graph.nodes) add(node);
   std::unordered_set<std::string_view> outputs;
   for (const std::string& output : graph.outputs) {
@@ -60,11 +58,48 @@ void Types::add(const Graph::Input& input) {
   validate(input.type);
   for (const Dim& dim : input.type.shape) {
     if (!dim.is_named()) continue;
-    Dim& all = dims_.try_emplace(dim.name, dim).first->second;
-    all.bound = std::min(all.bound, dim.bound);
+    const auto [known, is_new] = dims_.try_emplace(dim.name, dim);
+    if (is_new || dim.bound < known->second.bound) ++dims_changes_;
+    known->second.bound = std::min(known->second.bound, dim.bound);
   }
-  values_[input.name] = {input.type, input.kind == Graph::Kind::constant,
-                         input.kind == Graph::Kind::state ? input.name : ""};
+  value_of_.push_back(intern({input.type, input.kind == Graph::Kind::constant,
+                              input.kind == Graph::Kind::state ? input.name : ""}));
+  names_.add(input.name);
+}
+
+uint32_t Types::intern(Value value) {
+  std::string key = fmt::format("{} {} {}", to_string(value.type), value.is_const, value.state);
+  for (const Dim& dim : value.type.shape) {
+    if (dim.is_named()) key += fmt::format(" {} {}", dim.size, dim.multiple_of);
+  }
+  const size_t number = value_keys_.add(key);
+  if (number == values_.size()) values_.push_back(std::move(value));
+  return uint32_t(number);
+}
+
+std::string Types::key_of(const Graph::Node& node) const {
+  std::string key;
+  const auto add_number = [&](auto number) {
+    key.append(reinterpret_cast<const char*>(&number), sizeof(number));
+  };
+  const auto add_text = [&](const std::string& text) {
+    add_number(uint32_t(text.size()));
+    key += text;
+  };
+  add_number(dims_changes_);
+  add_number(node.is_const);
+  add_number(uint32_t(node.operands.size()));
+  add_text(node.op);
+  for (const auto& [name, operand] : node.operands) {
+    add_text(name);
+    add_number(operand.is_number());
+    add_number(operand.is_number() ? operand.number : double(number_of(operand.value)));
+  }
+  for (const auto& [name, value] : node.attributes.all()) {
+    add_text(name);
+    add_text(value);
+  }
+  return key;
 }
 
 void Types::add(const Graph::Node& node) try {
@@ -75,7 +110,18 @@ void Types::add(const Graph::Node& node) try {
     check_new_name(result);
     if (std::ranges::count(node.results, result) > 1) reject("'{}' is defined twice", result);
   }
+  const std::string key = key_of(node);
+  if (call_keys_.find(key) == calls_.size()) calls_.push_back(resolve(node, op));
+  const KnownCall& known = calls_[call_of_.emplace_back(call_keys_.add(key))];
+  for (size_t i = 0; i < node.results.size(); ++i) {
+    names_.add(node.results[i]);
+    value_of_.push_back(known.results[i]);
+  }
+} catch (const Error& error) {
+  detail::fail(error.kind(), "at '{}': {}", detail::join(node.results), error.what());
+}
 
+Types::KnownCall Types::resolve(const Graph::Node& node, const OpEntry& op) {
   Named<TensorType> given;
   for (const auto& [name, operand] : node.operands) {
     if (operand.is_number()) continue;
@@ -98,39 +144,45 @@ void Types::add(const Graph::Node& node) try {
     if (states[i].empty())
       reject("{} updates '{}' in place, so that must be a state input", op.id, updated->first);
   }
+  std::vector<uint32_t> results;
   for (size_t i = 0; i < states.size(); ++i)
-    values_[node.results[i]] = {call.outputs[i], node.is_const, states[i]};
-  calls_.push_back({&op, std::move(call)});
-} catch (const Error& error) {
-  detail::fail(error.kind(), "at '{}': {}", detail::join(node.results), error.what());
+    results.push_back(intern({call.outputs[i], node.is_const, states[i]}));
+  return {{&op, std::move(call)}, results};
 }
 
-const Types::Value& Types::operator[](const std::string& value) const {
-  if (const auto found = values_.find(value); found != values_.end()) return found->second;
-  std::vector<std::string> names;
-  for (const auto& known : values_) names.push_back(known.first);
+uint32_t Types::number_of(const std::string& value) const {
+  if (const size_t found = names_.find(value); found < names_.size()) return value_of_[found];
+  std::vector<std::string> names = names_.names();
   std::ranges::sort(names);
   reject("there is no value '{}'. {}", value, detail::suggest(value, names));
 }
 
+const Types::Value& Types::operator[](const std::string& value) const {
+  return values_[number_of(value)];
+}
+
 Uses::Uses(const Graph& graph, const Registry& /*registry*/) {
   values_.reserve(graph.inputs.size() + graph.nodes.size());
-  for (const Graph::Input& input : graph.inputs) values_[input.name] = {};
+  const auto value = [&](const std::string& name) -> Value& {
+    const size_t number = names_.add(name);
+    return number < values_.size() ? values_[number] : values_.emplace_back();
+  };
+  for (const Graph::Input& input : graph.inputs) value(input.name);
   for (size_t i = 0; i < graph.nodes.size(); ++i) {
     for (const auto& [name, operand] : graph.nodes[i].operands) {
       if (operand.is_number()) continue;
-      std::vector<size_t>& users = values_[operand.value].users;
+      std::vector<size_t>& users = value(operand.value).users;
       if (users.empty() || users.back() != i) users.push_back(i);
     }
-    for (const std::string& result : graph.nodes[i].results) values_[result].maker = i;
+    for (const std::string& result : graph.nodes[i].results) value(result).maker = i;
   }
-  for (const std::string& output : graph.outputs) values_[output].is_output = true;
+  for (const std::string& output : graph.outputs) value(output).is_output = true;
 }
 
 const Uses::Value& Uses::operator[](const std::string& value) const {
-  const auto found = values_.find(value);
-  if (found == values_.end()) reject("there is no value '{}'", value);
-  return found->second;
+  const size_t number = names_.find(value);
+  if (number == names_.size()) reject("there is no value '{}'", value);
+  return values_[number];
 }
 
 namespace detail {

@@ -22,7 +22,7 @@ constexpr uint64_t kVersion = 1;
 /// Makes the activations the graph's only outputs. Gives the value that each output stands for.
 Named<std::string> expose_activations(Graph& graph, const Registry& registry) {
   const Types types(graph, registry);
-  const QuantizeSites sites(graph, types);
+  const QuantizeSites sites(graph, types, Uses(graph, registry));
   FreshNames fresh(graph);
   Named<std::string> watched;
   std::vector<Graph::Node> nodes;

@@ -23,15 +23,16 @@ std::string graph_of(const std::string& inputs, std::string nodes, const char* o
 
 /// Also runs both forms. A wrong axis, scale or mask moves these outputs by 0.1 or so.
 void check_becomes(const std::string& inputs, const std::string& before, const std::string& after,
-                   const Named<HostTensor>& given = {}, double tolerance = 1e-5) {
+                   const Named<HostTensor>& given = {}, double tolerance = 1e-5,
+                   size_t dispatches = 1) {
   const std::string text = graph_of(inputs, before);
   INFO(text);
   CHECK(rewritten(text, kAlways) == tidy(graph_of(inputs, after)));
   const Device device = Device::open("reference");
   const std::vector<double> plain = GraphRun(device, text, {"none"}, given).outputs.at("y");
   const GraphRun flash(device, text, {kAlways}, given);
-  CHECK(flash.dispatches == 1);
-  CHECK(flash.peak_bytes == 0);
+  CHECK(flash.dispatches == dispatches);
+  CHECK(flash.peak_bytes == 4 * (dispatches - 1));
   CHECK(std::ranges::equal(plain, flash.outputs.at("y"),
                            [&](double a, double b) { return std::abs(a - b) <= tolerance; }));
 }
@@ -105,6 +106,57 @@ TEST_CASE("spelled-out attention is recognised with any scale, cap and mask") {
                 "y = nn.flash_attention(q, k, v, m.added, scale=1); }");
 }
 
+TEST_CASE("masks may be several, scaled or bools that are added, and the scale a tensor") {
+  const auto check = [](const std::string& more, const std::string& middle,
+                        const std::string& block) {
+    check_becomes(kHeads + more, kScores + middle + kMix, "fused {;" + block + "; }");
+  };
+  check(", m: bool[3,5]", "z = math.add(s, m)",
+        "m.added = math.mul(1, m, dtype=f32); y = nn.flash_attention(q, k, v, m.added, scale=1)");
+  check(", m: f32[5]", "t = math.add(s, m); z = math.mul(t, 2)",
+        "m.added = math.mul(2, m, dtype=f32); y = nn.flash_attention(q, k, v, m.added, scale=2)");
+  check(", m: f32[3,5], c: bool[5]", "t = math.add(s, m); z = math.where(c, t, -inf)",
+        "c.added = math.where(c, 0, -inf); m.sum = math.add(c.added, m, dtype=f32);"
+        "y = nn.flash_attention(q, k, v, m.sum, scale=1)");
+  check(", c: const f32[1]", "z = math.mul(c, s)",
+        "q.scaled = math.mul(q, c, dtype=f32); y = nn.flash_attention(q.scaled, k, v, scale=1)");
+  check_becomes(kHeads, "c = math.sqrt(4);" + std::string(kScores) + "z = math.div(s, c)" + kMix,
+                "c = math.sqrt(4); fused {; q.scaled = math.div(q, c, dtype=f32);"
+                "y = nn.flash_attention(q.scaled, k, v, scale=1); }",
+                {}, 1e-5, 2);
+}
+
+TEST_CASE("lengths may be derived from names") {
+  const Device device = Device::open("reference");
+  for (const std::string nodes :
+       {"k = tensor.concat(x, x, axis=1); y = nn.multi_head_attention(x, k, k, heads=2)",
+        "q = tensor.slice(x, axis=1, start=-1); y = nn.multi_head_attention(q, x, x, heads=2)",
+        "q = tensor.reshape(x, shape=bx-1x4); y = nn.multi_head_attention(q, q, q, heads=2)",
+        "k = tensor.concat(x, x, axis=1); z = linalg.matmul(k, k, transpose_b=true);"
+        "p = nn.softmax(z); y = linalg.matmul(p, k)",
+        "k = tensor.reshape(x, shape=-1x4); z = linalg.matmul(k, k, transpose_b=true);"
+        "p = nn.softmax(z); y = linalg.matmul(p, k)"}) {
+    const std::string text = graph_of("x: f32[b,t,8]", nodes);
+    INFO(text);
+    CHECK(occurrences(rewritten(text, "default"), "nn.flash_attention") == 1);
+    const Named<HostTensor> given = {{"x", noise("f32[2,3,8]")}};
+    CHECK(largest_difference(GraphRun(device, text, {"default"}, given),
+                             GraphRun(device, text, {"none"}, given)) < 1e-5);
+  }
+}
+
+TEST_CASE("quantising first leaves spelled-out attention over many keys for this pass") {
+  const auto with = [](int keys) {
+    return graph_of(fmt::format("q: f32[3,8], k: f32[{0},8], v: f32[{0},8]", keys),
+                    kScores + std::string("z = math.mul(s, 2)") + kMix);
+  };
+  CHECK(occurrences(rewritten(with(512), "quantize"), "quant.quantize(") == 4);
+  CHECK(rewritten(with(512), "quantize:weights_only") == tidy(with(512)));
+  const std::string quantised = rewritten(with(513), "quantize");
+  CHECK(occurrences(quantised, "quant.quantize(") == 3);
+  CHECK(occurrences(rewritten(quantised, "default"), "nn.flash_attention") == 1);
+}
+
 TEST_CASE("spelled-out attention of fewer axes, or other layouts, gets views") {
   const std::string plain = std::string("z = linalg.matmul(q, k, transpose_b=true)") + kMix;
   check_becomes("q: f32[h,s,4], k: f32[t,4], v: f32[1,t,6]", plain, R"(fused {
@@ -115,6 +167,11 @@ TEST_CASE("spelled-out attention of fewer axes, or other layouts, gets views") {
     y = tensor.reshape(y.heads, shape=-1xsx6)
   })",
                 {{"q", noise("f32[2,3,4]")}, {"k", noise("f32[5,4]")}, {"v", noise("f32[1,5,6]")}});
+  check_becomes(
+      "q: f32[1,2,3,4], k: f32[1,5,2,4], v: f32[1,2,5,6]",
+      std::string("t = tensor.transpose(k, order=0x2x3x1); z = linalg.matmul(q, t)") + kMix,
+      "fused {; k.rows = tensor.transpose(k, order=0x2x1x3);"
+      "y = nn.flash_attention(q, k.rows, v, scale=1); }");
   check_becomes("q: f32[3,4], k: f32[4,5], v: f32[6,5]",
                 "z = linalg.matmul(q, k); p = nn.softmax(z);"
                 "y = linalg.matmul(p, v, transpose_b=true)",
@@ -149,11 +206,13 @@ TEST_CASE("what only looks like attention stays") {
   check_stays(with("", "z = math.add(s, s)", "y"), "'s' has another use");
   check_stays(with(", m: f32[7,1,1,1,5]", "z = math.add(s, m)", "y"), "another shape");
   check_stays(with("", "fused {; t = math.mul(s, 2); z = math.mul(t, 2); }", "y"), "fused block");
-  check_stays(with("", "z = math.div(2, s)", "y"), "");
-  check_stays(with("", "z = math.div(s, 0)", "y"), "");
+  const std::string stranger = "'z' is not a matmul's result with only scales";
+  check_stays(with("", "z = math.div(2, s)", "y"), stranger);
+  check_stays(with("", "z = math.div(s, 0)", "y"), stranger);
+  check_stays(with(", c: f32[5]", "z = math.mul(s, c)", "y"), stranger);
   check_stays(with("", "z = math.cast(s, dtype=f32); z2 = math.relu(z)", "y, z2"), "another use");
-  check_stays(with(", m: bool[5]", "z = math.where(m, s, -1e9)", "y"), "");
-  check_stays(with(", m: f32[5]", "t = math.add(s, m); z = math.mul(t, 2)", "y"), "");
+  check_stays(with(", m: bool[5]", "z = math.where(m, s, -1e9)", "y"), stranger);
+  check_stays(with(", m: f32[5]", "t = math.add(s, m); z = math.mul(t, -2)", "y"), stranger);
   check_stays(graph_of(kHeads, kScores + std::string("p = nn.softmax(s, axis=2);") +
                                    "y = linalg.matmul(p, v)"),
               "");

@@ -82,6 +82,17 @@ TEST_CASE("factors that cannot vanish are still a pair") {
     check_becomes(outputs, apart + rest, pair + rest);
 }
 
+TEST_CASE("quantised activations do not keep weights of different formats apart") {
+  for (const std::string weights :
+       {"a: q4_0[8,64], b: q8_0[8,64]", "a: q8s/row[8,64], b: q4s/tensor[8,64]"}) {
+    const std::string text = "graph g(x: q8s/row[3,64], " + weights + R"() -> (p, q) {
+      p = nn.linear(x, a)
+      q = nn.linear(x, b)
+    })";
+    CHECK(testing::occurrences(rewritten(text, "fuse-linears"), "nn.linear_pair(x, a, b)") == 1);
+  }
+}
+
 TEST_CASE("linears that are left apart say why") {
   const auto beside = [](const std::string& second) {
     return graph_of("p, q", "p = nn.linear(x, a)\n" + second);

@@ -30,19 +30,28 @@ void check_one_block(const std::string& pass, const std::string& header, const s
 Registry with_user_ops() {
   Registry registry = builtin_ops();
   const auto same_type = [](const OpCall& call) { return std::vector{call.input("x")}; };
-  registry.add({.id = "my.cube", .inputs = {{"x"}}, .infer = same_type,
+  registry.add({.id = "my.cube",
+                .inputs = {{"x"}},
+                .infer = same_type,
                 .value = [](const Named<Source>& in, const Attributes&) {
                   return in.at("x").map(f32, [](Expr x, const Coords&) { return x * x * x; });
                 }});
-  registry.add({.id = "my.flip", .inputs = {{"x"}}, .infer = same_type,
+  registry.add({.id = "my.flip",
+                .inputs = {{"x"}},
+                .infer = same_type,
                 .value = [](const Named<Source>& in, const Attributes&) {
                   const Source& x = in.at("x");
-                  return x.view(x.shape(), [last = x.extent(-1).value - 1](Coords at) {
-                    at.back() = last - at.back();
-                    return at;
-                  }, false);
+                  return x.view(
+                      x.shape(),
+                      [last = x.extent(-1).value - 1](Coords at) {
+                        at.back() = last - at.back();
+                        return at;
+                      },
+                      false);
                 }});
-  registry.add({.id = "my.raw", .inputs = {{"x", "", false, Reads::few_times}}, .infer = same_type,
+  registry.add({.id = "my.raw",
+                .inputs = {{"x", "", false, Reads::few_times}},
+                .infer = same_type,
                 .build = [](const BuildContext& context) {
                   Builder builder("my.raw");
                   const Memory x = context.planes(builder, "x", Access::read)[0].memory;
@@ -57,7 +66,8 @@ Registry with_user_ops() {
 }  // namespace
 
 TEST_CASE("a dequantise folds into the matmul, and what follows joins it") {
-  check_fusion("fuse-dequantize-matmul", "(x: f32[3,64], w: const q4_0[8,64], b: const f32[8]) -> (y)",
+  check_fusion("fuse-dequantize-matmul",
+               "(x: f32[3,64], w: const q4_0[8,64], b: const f32[8]) -> (y)",
                R"(d = quant.dequantize(w)
                   t = tensor.transpose(d, order=1x0)
                   h = linalg.matmul(x, t)
@@ -65,7 +75,8 @@ TEST_CASE("a dequantise folds into the matmul, and what follows joins it") {
                   y = math.silu(s))",
                fused(R"(h = linalg.matmul(x, w, transpose_b=true)
                         s = math.add(h, b)
-                        y = math.silu(s))"), 1);
+                        y = math.silu(s))"),
+               1);
 }
 
 TEST_CASE("folding a dequantise keeps the result's type, and the dequantise for its other users") {
@@ -77,7 +88,9 @@ TEST_CASE("folding a dequantise keeps the result's type, and the dequantise for 
   CHECK(occurrences(rewritten(R"(graph g(x: q8s/row[3,64], w: f16[8,64]) -> (y) {
     a = quant.dequantize(x, dtype=f16)
     y = nn.linear(a, w)
-  })", "fuse-dequantize-matmul"), "y = nn.linear(x, w, dtype=f16)") == 1);
+  })",
+                              "fuse-dequantize-matmul"),
+                    "y = nn.linear(x, w, dtype=f16)") == 1);
 }
 
 TEST_CASE("each matmul gets its own copy of a weight's expression") {
@@ -93,7 +106,8 @@ TEST_CASE("each matmul gets its own copy of a weight's expression") {
                                         g.3 = tensor.reshape(c.3, shape=8x4x16)
                                         p.3 = math.mul(g.3, scales)
                                         w.3 = tensor.reshape(p.3, shape=8x64)
-                                        z = nn.linear(u, w.3))"), 2);
+                                        z = nn.linear(u, w.3))"),
+               2);
 }
 
 TEST_CASE("fuse-dequantize-matmul leaves a matmul that reads no format") {
@@ -118,6 +132,23 @@ TEST_CASE("values with other users are stored on the way") {
   }
 }
 
+TEST_CASE("an epilogue may add leading axes, and the two passes may come in either order") {
+  const std::string text = R"(
+  graph g(x: f32[3,64], w: const q4s/none[16,64], s: const f32[16,1], e: f32[1,1,16]) -> (h, y) {
+    c = quant.dequantize(w)
+    d = math.mul(c, s)
+    h = linalg.matmul(x, d, transpose_b=true)
+    t = math.add(h, e)
+    y = tensor.transpose(t, order=2x0x1)
+  })";
+  const Device device = Device::open("reference");
+  for (const char* first : {"none", "fuse-elementwise"}) {
+    const GraphRun fused(device, text, {first, "default"});
+    CHECK(fused.dispatches == 1);
+    CHECK(largest_difference(fused, GraphRun(device, text, {"none"})) < 1e-4);
+  }
+}
+
 TEST_CASE("a user's ops fuse by what they do") {
   const Registry registry = with_user_ops();
   const std::string header = "(x: f32[3,8], w: f32[5,8]) -> (y)";
@@ -132,7 +163,8 @@ TEST_CASE("a user's ops fuse by what they do") {
 
 TEST_CASE("fusion says why it stops") {
   const auto why = [](const std::string& nodes) {
-    return explained("graph g(x: f32[4,4], z: f32[2,4,4]) -> (y) {\n" + nodes + "\n}", "fuse-elementwise");
+    return explained("graph g(x: f32[4,4], z: f32[2,4,4]) -> (y) {\n" + nodes + "\n}",
+                     "fuse-elementwise");
   };
   CHECK(why("a = math.exp(x)\n y = linalg.matmul(a, x)") ==
         "'a' is not fused with 'y': it is read many times, and would be computed as often\n");
@@ -150,7 +182,9 @@ TEST_CASE("fusion keeps to the target's buffers, and to what one kernel can hold
     if (i <= 20) inputs += ", x" + next + ": f32[8]";
     if (i <= 20) sums += next + " = math.add(" + last + ", x" + next + ")\n";
     diamonds += next + " = math.max(" + last + ", " + last + ")\n";
-    if (i <= 20) flips += "f" + next + " = my.flip(" + last + ")\n" + next + " = math.max(" + last + ", f" + next + ")\n";
+    if (i <= 20)
+      flips += "f" + next + " = my.flip(" + last + ")\n" + next + " = math.max(" + last + ", f" +
+               next + ")\n";
   }
   const Registry registry = with_user_ops();
   const Device device = Device::open("reference:portable");

@@ -115,6 +115,15 @@ TEST_CASE("skip matches ops, results, weights and activations") {
   CHECK(occurrences(explained(kTwoLayers, "quantize:skip=y"), "because of skip=y") == 2);
 }
 
+TEST_CASE("quantize covers linears that have been joined, and a weight behind a view") {
+  const std::string head = "graph g(x: f32[2,32], a: const f32[8,32], b: f32[8,32]) -> (y) {\n";
+  for (const std::string node : {"y, z = nn.linear_pair(x, a, b)", "y = nn.gated_linear(x, a, b)",
+                                 "y, z, t = nn.linear_triple(x, a, a, b)"})
+    CHECK(formats(head + node + "\n}", "quantize:target=int4") == "x:q8s/row a:q4s/b32 b:q4s/b32");
+  CHECK(formats(head + "t = tensor.transpose(b)\ny = linalg.matmul(x, t)\n}",
+                "quantize:weights_only") == "t:q8s/col");
+}
+
 TEST_CASE("quantize takes a fused block apart, and says so") {
   const std::string text = R"(graph g(x: f32[2,8], w: const f32[4,8]) -> (y) {
     fused {

@@ -11,7 +11,7 @@ TEST_CASE("the registry refuses a taken id and an incomplete entry") {
   Registry registry = builtin_ops();
   check_error([&] { registry.add(registry.find("nn.linear")); }, {"already is an op 'nn.linear'"});
   check_error([&] { registry.add({.id = "mine"}); }, {"'mine' needs", "infer"});
-  check_error([&] { registry.find("nn.linaer"); }, {"Did you mean 'nn.linear'"});
+  check_error([&] { registry.find("nn.linaer"); }, {"The nearest is 'nn.linear'"});
   check_error([&] { registry.formats.add(registry.formats.named()[0]); }, {"already is a format"});
 }
 
@@ -33,12 +33,21 @@ TEST_CASE("resolving fills in defaults, applies dtype and ties names together") 
 
   const Named<TensorType> operands = {{"x", parse_type("f32[4]")}, {"w", parse_type("f32[2,4]")}};
   check_error([&] { op.resolve({{"x", parse_type("f32[4]")}}, {}); }, {"nn.linear: operand 'w'"});
-  check_error([&] { op.resolve({{"weight", parse_type("f32[4]")}}, {}); },
-              {"no operand 'weight'", "x, w, bias, residual"});
-  check_error([&] { op.resolve(operands, {{"activaton", "relu"}}); },
-              {"Did you mean 'activation'"});
-  check_error([&] { op.resolve(operands, {{"activation", "swish"}}); },
-              {"cannot be 'swish'", "silu"});
+  check_error(
+      [&] {
+        op.resolve({{"weight", parse_type("f32[4]")}}, {});
+      },
+      {"no operand 'weight'", "x, w, bias, residual"});
+  check_error(
+      [&] {
+        op.resolve(operands, {{"activaton", "relu"}});
+      },
+      {"Did you mean 'activation'"});
+  check_error(
+      [&] {
+        op.resolve(operands, {{"activation", "swish"}});
+      },
+      {"cannot be 'swish'", "silu"});
 }
 
 TEST_CASE("attributes and schedules parse whole, or say why not") {

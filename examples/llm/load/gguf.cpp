@@ -1,4 +1,6 @@
 // A GGUF file in llama.cpp's conventions.
+#include <algorithm>
+
 #include "load/load.hpp"
 
 namespace llm {
@@ -32,6 +34,8 @@ std::vector<double> frequencies_of(const Keys& keys, const std::string& prefix, 
   const auto scaling = keys.get<std::string>(prefix + "scaling.type", "linear");
   if (scaling != "none" && scaling != "linear")
     reject("rope scaling '{}' is not supported: only linear, and llama3's factors, are", scaling);
+  if (keys.get(prefix + "scaling.attn_factor", 1.0) != 1)
+    reject("{}scaling.attn_factor is not supported", prefix);
   const double stretch =
       scaling == "none"
           ? 1
@@ -42,6 +46,22 @@ std::vector<double> frequencies_of(const Keys& keys, const std::string& prefix, 
     divisors = tensors.take("rope_freqs.weight", {int64_t(divisors.size())})().values();
   for (size_t i = 0; i < frequencies.size(); ++i) frequencies[i] /= divisors[i] * stretch;
   return frequencies;
+}
+
+/// A file names only one as a rule, so the others are known by their text.
+Ids stop_ids_of(const Keys& keys) {
+  Ids ids;
+  for (const char* stop : {"eos", "eot", "eom"}) {
+    const std::string key = fmt::format("tokenizer.ggml.{}_token_id", stop);
+    if (keys.has(key)) ids.push_back(keys.get<int32_t>(key));
+  }
+  const auto tokens = keys.get<std::vector<std::string>>("tokenizer.ggml.tokens", {});
+  for (const char* text :
+       {"<|eot_id|>", "<|eom_id|>", "<|im_end|>", "<|end_of_text|>", "<|endoftext|>"}) {
+    const auto id = int32_t(std::ranges::find(tokens, text) - tokens.begin());
+    if (id < std::ssize(tokens) && std::ranges::count(ids, id) == 0) ids.push_back(id);
+  }
+  return ids;
 }
 
 Config config_of(const Keys& keys, Tensors& tensors) {
@@ -67,16 +87,15 @@ Config config_of(const Keys& keys, Tensors& tensors) {
     config.experts = keys.size(family + ".expert_count");
     config.experts_used = keys.size(family + ".expert_used_count");
   }
+  if (keys.get(family + ".attention.sliding_window", 0) != 0)
+    config.window = keys.size(family + ".attention.sliding_window");
   config.epsilon = keys.positive(family + ".attention.layer_norm_rms_epsilon");
   config.frequencies = frequencies_of(keys, family + ".rope.", config.head_size, tensors);
   // llama.cpp reorders the rows of a Llama's q and k, so that rope's pairs are neighbours.
   config.interleaved = family == "llama";
   config.qkv_bias = family == "qwen2";
   config.tied = !tensors.has("output.weight");
-  for (const char* stop : {"eos", "eot", "eom"}) {
-    const std::string key = fmt::format("tokenizer.ggml.{}_token_id", stop);
-    if (keys.has(key)) config.stop_ids.push_back(keys.get<int32_t>(key));
-  }
+  config.stop_ids = stop_ids_of(keys);
   return config;
 }
 

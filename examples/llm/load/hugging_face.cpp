@@ -25,8 +25,10 @@ Keys read_keys(const path& file) {
 Keys read_optional_keys(const path& file) { return exists(file) ? read_keys(file) : Keys{}; }
 
 std::vector<double> frequencies_of(const Keys& keys, int64_t head_size, double usual_theta) {
-  // Before transformers 5, theta stood apart, and the rest was called rope_scaling.
-  const Keys rope = keys.part(keys.has("rope_parameters") ? "rope_parameters" : "rope_scaling");
+  // Before transformers 5, theta stood apart, and the rest was called rope_scaling. That still
+  // wins.
+  const Keys older = keys.part("rope_scaling");
+  const Keys rope = older.values.empty() ? keys.part("rope_parameters") : older;
   const double theta = rope.positive("rope_theta", keys.positive("rope_theta", usual_theta));
   if (rope.get("partial_rotary_factor", keys.get("partial_rotary_factor", 1.0)) != 1)
     reject("partial_rotary_factor is not supported");
@@ -73,8 +75,12 @@ Config config_of(const path& folder) {
     config.experts = keys.size("num_local_experts");
     config.experts_used = keys.size("num_experts_per_tok");
   }
-  if (family == "mistral" || family == "mixtral") config.window = keys.size("sliding_window", 0);
-  config.epsilon = keys.positive("rms_norm_eps");
+  // The defaults are those of transformers, where a null window is none.
+  if (family == "mistral" || family == "mixtral") {
+    const bool has_usual_window = family == "mistral" && !keys.values.contains("sliding_window");
+    config.window = keys.size("sliding_window", has_usual_window ? 4096 : 0);
+  }
+  config.epsilon = keys.positive("rms_norm_eps", family == "mixtral" ? 1e-5 : 1e-6);
   config.frequencies = frequencies_of(keys, config.head_size, family == "mixtral" ? 1e6 : 1e4);
   config.qkv_bias = family == "qwen2";
   config.tied = keys.get("tie_word_embeddings", false);
@@ -161,8 +167,12 @@ Ids prefix_of(const Keys& tokenizer) {
 std::string chat_template_of(const path& folder) {
   std::string text;
   if (std::getline(std::ifstream(folder / "chat_template.jinja"), text, '\0')) return text;
-  const auto given =
-      read_optional_keys(folder / "tokenizer_config.json").get("chat_template", json());
+  const Keys keys = read_optional_keys(folder / "tokenizer_config.json");
+  const auto given = keys.get("chat_template", json());
+  for (const json& entry : given.is_array() ? given : json::array()) {
+    if (const Keys named{keys.file, entry}; named.get<std::string>("name") == "default")
+      return named.get<std::string>("template");
+  }
   return given.is_string() ? given.get<std::string>() : "";
 }
 
@@ -201,11 +211,27 @@ Vocabulary vocabulary_of(const path& folder, int64_t size) {
   return vocabulary;
 }
 
+/// By name, since a folder may hold other tensors too.
+path weights_of(const path& folder) {
+  for (const char* name : {"model.safetensors", "model.safetensors.index.json"})
+    if (exists(folder / name)) return folder / name;
+  return folder;
+}
+
+/// As in transformers, a head that differs from the table is used even if the config ties them.
+bool has_own_head(const Tensors& tensors) {
+  const char *head = "lm_head.weight", *table = "model.embed_tokens.weight";
+  if (!tensors.has(head) || !tensors.has(table)) return false;
+  const HostTensor a = tensors.file().read(head), b = tensors.file().read(table);
+  return a.type() != b.type() || !std::ranges::equal(a.planes()[0].span(), b.planes()[0].span());
+}
+
 }  // namespace
 
 Model load_hugging_face(const path& folder) {
   Model model{config_of(folder)};
-  Tensors tensors(folder);
+  Tensors tensors(weights_of(folder));
+  model.config.tied = model.config.tied && !has_own_head(tensors);
   for_each_weight(model.config, [&](const WeightNames& weight) {
     model.weights[weight.gguf] = weight.shape.size() == 3
                                      ? take_experts(tensors, weight)

@@ -40,10 +40,48 @@ TEST_CASE("a chat takes its form and its system message from the template") {
   CHECK(chat(R"({{ '<|im_start|>system\n' + given + '<|im_end|>' }})") == turn);
   CHECK(chat(R"({{ '<|im_start|>system\nBe brief.<|im_end|>\n' }})") ==
         "<|im_start|>system\nBe brief.<|im_end|>\n" + turn);
+  CHECK(chat(R"({{ '<|im_start|>system\nIt\'s in \\boxed{}, "a<b".<|im_end|>\n' }})") ==
+        "<|im_start|>system\nIt's in \\boxed{}, \"a<b\".<|im_end|>\n" + turn);
+  CHECK(chat("<|im_start|>system\n{{ given }}<|im_end|>") == turn);
   CHECK(chat("{{ '<|start_header_id|>' }}") ==
         "<|start_header_id|>user<|end_header_id|>\n\nHi<|eot_id|>"
         "<|start_header_id|>assistant<|end_header_id|>\n\n");
   check_error([&] { chat("[INST]"); }, {"--chat", "ChatML"});
+
+  std::filesystem::remove(folder.path() / "chat_template.jinja");
+  folder.write("tokenizer_config.json", R"({"chat_template": [
+    {"name": "rag", "template": "a"}, {"name": "default", "template": "b"}]})");
+  CHECK(load_model(folder.path()).vocabulary().chat_template == "b");
+}
+
+TEST_CASE("a folder is read as transformers reads it") {
+  const tiny::Folder folder(json{{"model_type", "mistral"}, {"rms_norm_eps", nullptr}});
+  std::vector<heddle::NamedTensor> weights = tiny::weights();
+  heddle::write_tensors(folder.path() / "consolidated.safetensors", {weights[1]});
+  const Config config = load_model(folder.path()).config;
+  CHECK(config.window == 4096);
+  CHECK(config.epsilon == 1e-6);
+
+  const auto is_tied_with = [&](const heddle::HostTensor& head) {
+    std::vector<heddle::NamedTensor> all = weights;
+    all.push_back({"lm_head.weight", head});
+    write_tensors(folder.path() / "model.safetensors", all);
+    return load_model(folder.path()).config.tied;
+  };
+  CHECK(is_tied_with(weights[0].tensor));
+  CHECK(!is_tied_with(heddle::HostTensor::random(weights[0].tensor.type(), 1)));
+}
+
+TEST_CASE("a GGUF file gives its window, and the tokens that end a turn") {
+  const tiny::Folder folder;
+  const std::vector<std::string> tokens = {"a", "<|eot_id|>", "<|end_of_text|>"};
+  const Config config =
+      load_model(folder.write_gguf({{"llama.attention.sliding_window", 2U},
+                                    {"tokenizer.ggml.eos_token_id", 2U},
+                                    {"tokenizer.ggml.tokens", heddle::MetadataArray{tokens}}}))
+          .config;
+  CHECK(config.window == 2);
+  CHECK(config.stop_ids == Ids{2, 1});
 }
 
 TEST_CASE("another kind of tokenizer, and text that is not UTF-8, are errors") {
@@ -58,8 +96,11 @@ TEST_CASE("another kind of tokenizer, and text that is not UTF-8, are errors") {
     check_error([&] { tokenizer_of(folder.path()); }, {message});
   }
   const tiny::Folder folder;
-  check_error([&] { tokenizer_of(folder.write_gguf({{"tokenizer.ggml.pre", "falcon"}})); },
-              {"'falcon' is not supported"});
+  check_error(
+      [&] {
+        tokenizer_of(folder.write_gguf({{"tokenizer.ggml.pre", "falcon"}}));
+      },
+      {"'falcon' is not supported"});
   check_error([&] { tokenizer_of(folder.path()).encode("caf\xe9"); }, {"UTF-8"});
 }
 
@@ -69,7 +110,9 @@ TEST_CASE("rope's settings are read from old and new keys, and from GGUF's divis
   const tiny::Folder old_keys;
   const tiny::Folder new_keys(
       {{"rope_theta", nullptr}, {"rope_scaling", nullptr}, {"rope_parameters", rope}});
-  for (const auto& path : {old_keys.path(), new_keys.path(), old_keys.write_gguf()}) {
+  const tiny::Folder both_keys(json::parse(R"({"rope_parameters": {"rope_type": "default"}})"));
+  for (const auto& path :
+       {old_keys.path(), new_keys.path(), both_keys.path(), old_keys.write_gguf()}) {
     const std::vector<double> frequencies = load_model(path).config.frequencies;
     REQUIRE(frequencies.size() == 16);
     for (int i = 0; i < 16; ++i) {
@@ -101,9 +144,13 @@ TEST_CASE("a model that the decoder cannot run is an error that says why") {
     load_model(folder.write_gguf(changes));
   };
   check_error([&] { load_gguf({{"general.architecture", "mamba"}}); }, {"architecture 'mamba'"});
-  check_error([&] { load_gguf({{"llama.block_count", 3U}}); },
-              {"no tensor 'blk.2.attn_norm.weight'"});
+  check_error(
+      [&] {
+        load_gguf({{"llama.block_count", 3U}});
+      },
+      {"no tensor 'blk.2.attn_norm.weight'"});
   check_error([&] { load_gguf({{"llama.rope.scaling.type", "yarn"}}); }, {"rope scaling 'yarn'"});
+  check_error([&] { load_gguf({{"llama.rope.scaling.attn_factor", 2.0F}}); }, {"attn_factor"});
   check_error([&] { load_model(folder.path() / "model.safetensors"); }, {"its whole folder"});
   folder.write("config.json", "{");
   check_error([&] { load_model(folder.path()); }, {"config.json is not JSON"});

@@ -13,11 +13,19 @@ bool holds(const Block& block, size_t node) {
   return std::ranges::binary_search(block.nodes, node);
 }
 
-bool is_same_place(const Coords& a, const Coords& b, const Shape& shape) {
-  for (size_t axis = 0; axis < shape.size(); ++axis) {
-    if (!shape[axis].is(1) && a[axis].id() != b[axis].id()) return false;
+/// `own` may lack leading axes of `place`.
+bool is_same_place(const Coords& own, const Coords& place, const Shape& shape) {
+  const size_t lacking = place.size() - own.size();
+  for (size_t axis = lacking; axis < shape.size(); ++axis) {
+    if (!shape[axis].is(1) && own[axis - lacking].id() != place[axis].id()) return false;
   }
   return true;
+}
+
+bool differ_by_leading_ones(Shape shorter, const Shape& longer) {
+  if (shorter.size() < longer.size())
+    shorter.insert(shorter.begin(), longer.size() - shorter.size(), 1);
+  return shorter == longer;
 }
 
 }  // namespace
@@ -51,7 +59,7 @@ const Named<BlockRules::Reading>& BlockRules::readings(size_t node) {
   Named<Source> operands;
   for (const auto& [name, type] : call.inputs) {
     Reading& reading = entry->second[name];
-    reading.in_place = type.shape == shape;
+    reading.in_place = differ_by_leading_ones(type.shape, shape);
     const Scalar scalar = type.element.scalar();
     const auto watch = [&, scalar](const Coords& at) {
       ++reading.count;

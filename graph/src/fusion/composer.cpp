@@ -11,6 +11,12 @@ namespace {
 /// So that floats reach memory with one rounding, to the type that it holds.
 Source unrounded(const Source& source) { return is_float(source.type()) ? source.as(f32) : source; }
 
+/// Broadcasting may have given a value leading axes of size 1 that its frame lacks.
+Coords with_axes_of(const Source& value, Coords at) {
+  at.insert(at.begin(), value.shape().size() - at.size(), value.builder().constant(u32, 0));
+  return at;
+}
+
 bool is_in_scope(Builder& builder, const Codes& run) {
   const auto is_usable = [&](const Expr& value) {
     return value.empty() || value.is_literal() ||
@@ -63,7 +69,9 @@ Source Composer::compute(const Fused::Node& node) {
       std::make_shared<const Source>(node.op->value(operands, node.call.attributes).as(type));
   // Sizes that an op works out become the parameters that all of its users know them by.
   const Extents shape = extents(node.results[0]);
-  if (made->is_plain()) return made->view(shape, [](const Coords& at) { return at; }, true);
+  if (made->is_plain())
+    return made->view(
+        shape, [](const Coords& at) { return at; }, true);
 
   const uint32_t region = Draft::of(builder_).child_region(0, node.op->id);
   const auto load = [made, region, memo = memo_](const Coords& at, uint32_t count) {
@@ -121,9 +129,11 @@ Sink Composer::sink(const std::string& value) {
       memo->runs.clear();
       memo->arriving[value] =
           Source::computed(builder, given_type, {}, given).as(type).load_codes({}, 1)[0];
-      for (size_t way = 0; way < ways.size(); ++way) results[way].push_back(ways[way].first.at(at));
+      for (size_t way = 0; way < ways.size(); ++way)
+        results[way].push_back(ways[way].first.at(with_axes_of(ways[way].first, at)));
     }
-    for (size_t way = 0; way < ways.size(); ++way) ways[way].second.store(first, results[way]);
+    for (size_t way = 0; way < ways.size(); ++way)
+      ways[way].second.store(with_axes_of(ways[way].first, first), results[way]);
   };
   return {builder_, extents(value), store};
 }

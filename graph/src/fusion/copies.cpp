@@ -25,6 +25,12 @@ class Copier {
         next_block_(unused_block(graph)) {}
 
   bool run() {
+    for (const std::vector<size_t>& run : runs_of(graph_)) {
+      // Decoding is worth taking out of a block that `fuse-elementwise` has made of it.
+      const bool is_loose =
+          graph_.nodes[run[0]].block == 0 || (what_ == Fusing::decoders && !has_kernels(run));
+      is_loose_.insert(is_loose_.end(), run.size(), is_loose);
+    }
     for (size_t node = 0; node < graph_.nodes.size(); ++node) cheap_.push_back(is_cheap(node));
     for (const std::vector<size_t>& run : runs_of(graph_)) add(run, worth_copying(run));
     if (originals_.empty()) return false;
@@ -43,8 +49,12 @@ class Copier {
   }
 
  private:
+  bool has_kernels(const std::vector<size_t>& run) const {
+    return std::ranges::any_of(run, [&](size_t node) { return bool(types_.node(node).op->build); });
+  }
+
   bool is_free(size_t node) const {
-    return node != Uses::kNoNode && types_.node(node).op->value && graph_.nodes[node].block == 0 &&
+    return node != Uses::kNoNode && types_.node(node).op->value && is_loose_[node] &&
            !graph_.nodes[node].is_const;
   }
 
@@ -88,8 +98,7 @@ class Copier {
 
   std::set<size_t> worth_copying(const std::vector<size_t>& run) {
     std::set<size_t> chosen;
-    const auto has_kernels = [&](size_t node) { return bool(types_.node(node).op->build); };
-    if (std::ranges::none_of(run, has_kernels) || graph_.nodes[run[0]].is_const) return chosen;
+    if (!has_kernels(run) || graph_.nodes[run[0]].is_const) return chosen;
     for (const size_t node : run) {
       for (const auto& [name, operand] : graph_.nodes[node].operands) {
         const size_t maker = maker_of(operand);
@@ -147,7 +156,7 @@ class Copier {
   BlockRules rules_;
   FreshNames fresh_;
   uint32_t next_block_;
-  std::vector<bool> cheap_;
+  std::vector<bool> is_loose_, cheap_;
   std::vector<Graph::Node> nodes_;
   std::vector<std::pair<std::string, std::string>> originals_;  ///< Each after its copy's name.
 };

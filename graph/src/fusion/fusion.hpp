@@ -22,9 +22,6 @@ bool copy_into_readers(Graph& graph, const PassContext& context, Fusing what,
 bool merge_blocks(Graph& graph, const PassContext& context, Fusing what,
                   std::vector<std::string>& notes);
 
-/// Of a call of `tensor.transpose`: whether that is all that it does.
-bool swaps_last_two_axes(const OpCall& call);
-
 /// Why the target cannot give one kernel these values, or nothing.
 std::string check_buffers(const Target& target, const Types& types,
                           const std::vector<std::string>& values, bool has_scratch);

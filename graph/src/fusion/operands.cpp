@@ -4,6 +4,7 @@
 #include "passes/passes.hpp"
 
 namespace heddle::detail {
+namespace {
 
 bool swaps_last_two_axes(const OpCall& call) {
   const size_t rank = call.outputs[0].rank();
@@ -17,8 +18,6 @@ bool swaps_last_two_axes(const OpCall& call) {
   }
   return true;
 }
-
-namespace {
 
 class OperandFolder {
  public:

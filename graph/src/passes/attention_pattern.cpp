@@ -1,8 +1,10 @@
 #include "passes/attention_pattern.hpp"
 
+#include <algorithm>
 #include <cmath>
+#include <numeric>
 
-#include "fusion/fusion.hpp"
+#include "heddle/ir/detail/strings.hpp"
 
 namespace heddle::detail {
 namespace {
@@ -27,18 +29,14 @@ class Matcher {
     const int64_t axis = types_->node(maker()).call.attributes.integer("axis");
     if (axis != -1 && axis + 1 != int64_t(type_of(at_).rank())) return std::nullopt;
     step("x");
-    if (take_factors() != 1 && (is_made_by("math.add") || is_made_by("math.where")))
-      return std::nullopt;
-    for (const char* side : {"a", "b"}) {
-      if (Matcher masked = *this; masked.take_mask(side) && masked.take_scores())
-        return masked.found_;
-    }
-    return take_scores() ? std::optional(found_) : std::nullopt;
+    const std::string scores = at_;
+    if (!take_masks_and_scores()) found_.stranger = scores;
+    return found_;
   }
 
  private:
-  /// Keeps the time linear, however many patterns share a chain.
-  static constexpr size_t kLongest = 16;
+  /// These keep the time linear, however many patterns share a chain.
+  static constexpr size_t kLongest = 16, kMostMasks = 3;
 
   const Graph::Node& node(size_t index) const { return graph_->nodes[index]; }
   const TensorType& type_of(const std::string& value) const { return (*types_)[value].type; }
@@ -79,23 +77,55 @@ class Matcher {
     return product;
   }
 
+  bool take_masks_and_scores() {
+    take_factors();
+    for (const char* side : {"a", "b"}) {
+      if (Matcher masked = *this; masked.take_mask(side) && masked.take_masks_and_scores()) {
+        *this = masked;
+        return true;
+      }
+    }
+    for (const char* side : {"a", "b"}) {
+      if (Matcher scaled = *this; scaled.take_tensor_scale(side) && scaled.take_scores()) {
+        *this = scaled;
+        return true;
+      }
+    }
+    return take_scores();
+  }
+
   /// With the scores as the operand `side`.
   bool take_mask(const char* side) {
     const bool selects = is_made_by("math.where");
-    if (!selects && !is_made_by("math.add")) return false;
+    if ((!selects && !is_made_by("math.add")) || !(found_.scale > 0) ||
+        found_.masks.size() == kMostMasks)
+      return false;
     const bool is_first = std::string_view(side) == "a";
     const Graph::Operand& other = operand(is_first ? "b" : "a");
     const Graph::Operand& mask = selects ? operand("cond") : other;
     if (mask.is_number() || (selects && !is_minus_infinity(other))) return false;
-    found_.mask = {mask.value, maker()};
-    found_.mask_hides = selects && !is_first;
+    using enum AttentionPattern::Mask::Kind;
+    const auto kind = !selects ? added : is_first ? true_is_seen : true_is_hidden;
+    found_.masks.push_back({{mask.value, maker()}, kind, found_.scale});
+    step(side);
+    return true;
+  }
+
+  bool take_tensor_scale(const char* side) {
+    const bool is_first = std::string_view(side) == "a";
+    found_.divides_by_it = is_first && is_made_by("math.div");
+    if (!found_.divides_by_it && !is_made_by("math.mul")) return false;
+    const Graph::Operand& scale = operand(is_first ? "b" : "a");
+    const auto is_one = [](const Dim& dim) { return dim.is(1); };
+    if (scale.is_number() || !std::ranges::all_of(type_of(scale.value).shape, is_one)) return false;
+    found_.tensor_scale = {scale.value, maker()};
     step(side);
     return true;
   }
 
   bool take_scores() {
     take_factors();
-    if (is_made_by("math.tanh")) {
+    if (is_made_by("math.tanh") && !found_.tensor_scale) {
       // c · tanh(f · s) is the cap c on the scale c · f.
       found_.softcap = found_.scale;
       if (!(found_.softcap >= 1e-9 && found_.softcap <= 1e9)) return false;
@@ -134,13 +164,26 @@ class Matcher {
         types_->node(matmul).call.attributes.flag("transpose_b") != wants_transposed;
     const std::string& value = node(matmul).operands.at("b").value;
     const size_t source = (*uses_)[value].maker;
-    if (is_transposed && source != Uses::kNoNode && swaps_last_axes(source) && can_bypass(source))
-      return {node(source).operands.at("x").value, source};
-    return {value, matmul, is_transposed};
+    if (!is_transposed) return {value, matmul};
+    Read read{value, matmul, std::vector<size_t>(type_of(value).rank())};
+    std::iota(read.order.begin(), read.order.end(), 0);
+    if (source != Uses::kNoNode && node(source).op == "tensor.transpose" && can_bypass(source))
+      read = {node(source).operands.at("x").value, source, order_of(source)};
+    std::swap(read.order[read.order.size() - 2], read.order.back());
+    if (std::ranges::is_sorted(read.order)) read.order.clear();
+    return read;
   }
 
-  bool swaps_last_axes(size_t index) const {
-    return node(index).op == "tensor.transpose" && swaps_last_two_axes(types_->node(index).call);
+  std::vector<size_t> order_of(size_t transpose) const {
+    const OpCall& call = types_->node(transpose).call;
+    const auto rank = int64_t(call.outputs[0].rank());
+    std::vector<size_t> order;
+    if (call.attributes.has("order")) {
+      for (const std::string_view axis : split(call.attributes.text("order"), 'x'))
+        order.push_back((parse_integer(axis).value_or(0) + rank) % rank);
+    }
+    while (std::ssize(order) < rank) order.push_back(rank - 1 - order.size());
+    return order;
   }
 
   const Graph* graph_;
@@ -151,6 +194,13 @@ class Matcher {
 };
 
 }  // namespace
+
+std::vector<Read> AttentionPattern::reads() const {
+  std::vector<Read> all = {q, k, v};
+  for (const Mask& mask : masks) all.push_back(mask.read);
+  if (tensor_scale) all.push_back(*tensor_scale);
+  return all;
+}
 
 std::optional<AttentionPattern> match_attention(const Graph& graph, const Types& types,
                                                 const Uses& uses, size_t last) {

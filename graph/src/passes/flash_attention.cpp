@@ -1,5 +1,7 @@
 // Replaces attention that writes its scores to memory, as one op or spelled out, when they are
 // many.
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <cmath>
 #include <map>
@@ -22,14 +24,11 @@ Attributes reshaping_to(const Shape& shape, bool drops_first_axes = false) {
   std::vector<std::string> sizes;
   for (const Dim& dim : shape) {
     std::string& size = sizes.emplace_back(dim.is_named() ? dim.name : std::to_string(dim.size));
-    if (size.find('x') != size.npos) size = has_one_name ? "-1" : "_";
+    if (dim.is_named() && (size.find('x') != size.npos || !is_identifier(size)))
+      size = has_one_name ? "-1" : "_";
   }
   if (drops_first_axes && shape[0].is_named()) sizes[0] = "-1";
   return {{"shape", join(sizes, "x")}};
-}
-
-std::string last_axes_swapped(size_t rank) {
-  return rank == 2 ? "1x0" : rank == 3 ? "0x2x1" : "0x1x3x2";
 }
 
 Shape with_four_axes(Shape shape) {
@@ -106,19 +105,27 @@ class FlashRewriter {
   }
 
   std::string obstacle_in(const AttentionPattern& pattern, size_t last) const {
-    const Shape& scores = types_.node(pattern.product).call.outputs[0].shape;
+    const bool is_whole = pattern.stranger.empty();
+    const Shape& scores = is_whole ? types_.node(pattern.product).call.outputs[0].shape
+                                   : types_[pattern.stranger].type.shape;
     std::string obstacle = obstacle_at(last, scores.back());
+    if (obstacle.empty() && !is_whole) {
+      return fmt::format(
+          "'{}' is not a matmul's result with only scales, a cap, and masks that add or give -inf",
+          pattern.stranger);
+    }
+    const std::vector<Read> reads = pattern.reads();
     for (size_t i = 0; obstacle.empty() && i < pattern.inner.size(); ++i) {
       const std::string& value = graph_.nodes[pattern.inner[i]].results[0];
       obstacle = obstacle_at(pattern.inner[i], scores.back());
-      if (uses_[value].users.size() > 1 || uses_[value].is_output || value == pattern.v.value ||
-          (pattern.mask && value == pattern.mask->value))
+      if (uses_[value].users.size() > 1 || uses_[value].is_output ||
+          std::ranges::count(reads, value, &Read::value) != 0)
         obstacle = fmt::format("'{}' has another use", value);
       if (types_[value].type.shape != scores)
         obstacle = fmt::format("'{}' has another shape than the scores", value);
     }
     if (!obstacle.empty()) return obstacle;
-    for (const Read& read : {pattern.q, pattern.k, pattern.v, pattern.mask.value_or(pattern.q)}) {
+    for (const Read& read : reads) {
       if (states_.updates_before(read.value, read.node) != states_.updates_before(read.value, last))
         return fmt::format("'{}' is updated on the way", read.value);
       const Element& element = types_[read.value].type.element;
@@ -130,10 +137,17 @@ class FlashRewriter {
                                   "G either H or 1, nor those without their first axes";
   }
 
+  Shape shape_of(const Read& read) const {
+    const Shape& stored = types_[read.value].type.shape;
+    Shape shape;
+    for (const size_t axis : read.order) shape.push_back(stored[axis]);
+    return read.order.empty() ? stored : shape;
+  }
+
   bool batches_fit(const AttentionPattern& pattern) const {
-    const Shape q = with_four_axes(types_[pattern.q.value].type.shape);
-    const Shape k = with_four_axes(types_[pattern.k.value].type.shape);
-    const Shape v = with_four_axes(types_[pattern.v.value].type.shape);
+    const Shape q = with_four_axes(shape_of(pattern.q));
+    const Shape k = with_four_axes(shape_of(pattern.k));
+    const Shape v = with_four_axes(shape_of(pattern.v));
     return std::max({q.size(), k.size(), v.size()}) == 4 && k[0] == q[0] && v[0] == q[0] &&
            k[1] == v[1] && (k[1] == q[1] || k[1].is(1));
   }
@@ -184,15 +198,44 @@ class FlashRewriter {
   /// The value as attention takes it.
   std::string add_views(const Read& read, const Element& q) {
     std::string value = read.value;
-    Shape shape = types_[value].type.shape;
-    if (read.is_transposed) {
+    const Shape shape = shape_of(read);
+    if (!read.order.empty()) {
       value = add(fresh_(read.value + ".rows"), "tensor.transpose", value,
-                  decoding({{"order", last_axes_swapped(shape.size())}}, read.value, q));
-      std::swap(shape[shape.size() - 2], shape.back());
+                  decoding({{"order", fmt::to_string(fmt::join(read.order, "x"))}}, read.value, q));
     }
     if (shape.size() == 4) return value;
     return add(fresh_(read.value + ".heads"), "tensor.reshape", value,
                decoding(reshaping_to(with_four_axes(shape)), read.value, q));
+  }
+
+  /// In f32, whatever its operands are.
+  std::string add_binary(const std::string& name, const char* op, const Graph::Operand& a,
+                         const Graph::Operand& b) {
+    nodes_.push_back({{fresh_(name)}, op, {{"a", a}, {"b", b}}, {{"dtype", "f32"}}});
+    return nodes_.back().results[0];
+  }
+
+  /// One mask as attention takes it, or else the sum of what each adds to the scores.
+  std::string add_masks(const std::vector<AttentionPattern::Mask>& masks) {
+    using enum AttentionPattern::Mask::Kind;
+    if (masks.size() == 1 && masks[0].kind == true_is_seen) return masks[0].read.value;
+    std::string sum;
+    for (const auto& [read, kind, factor] : masks) {
+      std::string term = read.value;
+      if (kind != added) {
+        const Graph::Operand hidden{{}, -HUGE_VAL}, seen{{}, 0};
+        term = fresh_(read.value + ".added");
+        nodes_.push_back({{term},
+                          "math.where",
+                          {{"cond", {read.value}},
+                           {"a", kind == true_is_seen ? seen : hidden},
+                           {"b", kind == true_is_seen ? hidden : seen}}});
+      } else if (factor != 1 || types_[term].type.element == boolean) {
+        term = add_binary(term + ".added", "math.mul", {{}, factor}, {term});
+      }
+      sum = sum.empty() ? term : add_binary(term + ".sum", "math.add", {sum}, {term});
+    }
+    return sum;
   }
 
   Attributes attributes_of(const AttentionPattern& pattern, size_t last) const {
@@ -213,6 +256,11 @@ class FlashRewriter {
     Graph::Node flash{node.results, kFlash, {}, attributes_of(pattern, last)};
     Element type = types_[pattern.q.value].type.element.scalar();
     std::string q = add_views(pattern.q, f32);
+    if (pattern.tensor_scale) {
+      type = f32;
+      q = add_binary(pattern.q.value + ".scaled", pattern.divides_by_it ? "math.div" : "math.mul",
+                     {q}, {pattern.tensor_scale->value});
+    }
     // Attention may round the softmax's weights to the type of q.
     if (type != f32 && call.input("a").element != type) {
       type = f32;
@@ -221,14 +269,7 @@ class FlashRewriter {
     flash.operands["q"].value = q;
     flash.operands["k"].value = add_views(pattern.k, type);
     flash.operands["v"].value = add_views(pattern.v, type);
-    if (pattern.mask) flash.operands["mask"].value = pattern.mask->value;
-    if (pattern.mask && pattern.mask_hides) {
-      const std::string added = fresh_(pattern.mask->value + ".added");
-      nodes_.push_back({{added},
-                        "math.where",
-                        {{"cond", {pattern.mask->value}}, {"a", {{}, -HUGE_VAL}}, {"b", {{}, 0}}}});
-      flash.operands["mask"].value = added;
-    }
+    if (!pattern.masks.empty()) flash.operands["mask"].value = add_masks(pattern.masks);
     const TensorType& y = call.outputs[0];
     if (y.element != type) flash.attributes.set("dtype", to_string(y.element));
     if (y.rank() != 4) flash.results = {fresh_(node.results[0] + ".heads")};
@@ -257,7 +298,8 @@ Pass flash_attention_pass() {
       .name = "flash-attention",
       .summary = "Replaces attention over many keys by nn.flash_attention, which stores no scores",
       .run = [](Graph& graph, PassContext& context) { return FlashRewriter(graph, context).run(); },
-      .options = {{"threshold", "the most keys that attention is left with", "512"}},
+      .options = {{"threshold", "the most keys that attention is left with",
+                   std::to_string(kUsualThreshold)}},
   };
 }
 

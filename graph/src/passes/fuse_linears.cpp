@@ -146,10 +146,23 @@ class LinearFuser {
   /// The settings that a kernel has only one of.
   std::string settings_of(const Linear& linear) const {
     const Attributes& attributes = types_.node(linear.node).call.attributes;
-    // Codes are multiplied as they are only if every weight allows it.
-    const bool of_codes = types_[undecoded(linear.x)].type.element.format() != nullptr;
     return fmt::format("{} {} {}", attributes.text("precision"), attributes.text("batch_invariant"),
-                       of_codes ? to_string(types_[undecoded(linear.weight)].type.element) : "");
+                       product_of(linear));
+  }
+
+  /// Codes are multiplied as they are only if every weight of a kernel allows it, and in one way.
+  std::string_view product_of(const Linear& linear) const {
+    bool are_integers = true;
+    for (const std::string& value : {linear.x, linear.weight}) {
+      const Format* format = types_[undecoded(value)].type.element.format();
+      const Scheme* scheme = format == nullptr ? nullptr : format->scheme();
+      using enum Scheme::Level;
+      if (scheme == nullptr || scheme->is_affine() ||
+          (scheme->level != row && scheme->level != tensor && scheme->level != none))
+        return "values";
+      are_integers = are_integers && scheme->is_signed();
+    }
+    return are_integers ? "integer codes" : "float codes";
   }
 
   /// Why these cannot be one kernel at `place` that stores `values`, or nothing.

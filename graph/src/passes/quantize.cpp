@@ -65,7 +65,7 @@ class Quantizer {
         types_(context.analysis<Types>()),
         uses_(context.analysis<Uses>()),
         states_(context.analysis<StateOrder>()),
-        sites_(graph, types_),
+        sites_(graph, types_, uses_),
         fresh_(graph),
         before_(graph.nodes.size()) {}
 
@@ -96,7 +96,7 @@ class Quantizer {
     if (options_.skip.empty()) return false;
     const auto matches = [&](const std::string& name) { return matches_glob(options_.skip, name); };
     const Graph::Node& node = graph_.nodes[index];
-    return matches(node.op) || matches(node.results[0]) ||
+    return matches(node.op) || std::ranges::any_of(node.results, matches) ||
            std::ranges::any_of(sites_.of_node(index), [&](const Site& other) {
              return (other.is_weight || &other == &site) &&
                     (matches(other.value) || matches(sites_[other.value].origin));

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "passes/attention_pattern.hpp"
 #include "passes/passes.hpp"
 
 namespace heddle::detail {
@@ -10,6 +11,10 @@ namespace {
 std::vector<std::string> covered_operands(const Graph::Node& node) {
   if (node.op == "linalg.matmul") return {"a", "b"};
   if (node.op == "nn.linear" || is_convolution(node)) return {"x", "w"};
+  // What the pass `fuse-linears` makes.
+  if (node.op == "nn.linear_pair") return {"x", "w", "w2"};
+  if (node.op == "nn.linear_triple") return {"x", "w", "w2", "w3"};
+  if (node.op == "nn.gated_linear") return {"x", "gate", "up"};
   if (node.op == "nn.attention" || node.op == "nn.multi_head_attention" ||
       node.op == "nn.flash_attention")
     return {"q", "k", "v"};
@@ -22,7 +27,7 @@ bool is_convolution(const Graph::Node& node) {
   return node.op == "nn.conv1d" || node.op == "nn.conv2d";
 }
 
-QuantizeSites::QuantizeSites(const Graph& graph, const Types& types) {
+QuantizeSites::QuantizeSites(const Graph& graph, const Types& types, const Uses& uses) {
   const auto add = [&](const std::string& name, Value value) {
     if (types[name].type.element.format() != nullptr) value.is_decoded = value.has_codes = true;
     if (value.origin.empty()) value.origin = name;
@@ -35,7 +40,19 @@ QuantizeSites::QuantizeSites(const Graph& graph, const Types& types) {
     const Value value = result_of(node, types.node(i));
     for (const std::string& result : node.results) add(result, value);
     sites_.push_back(sites_of(node, types.node(i).call));
+    const std::optional<AttentionPattern> attention = match_attention(graph, types, uses, i);
+    if (attention && attention->stranger.empty())
+      take_as_attention(attention->product, i, types.node(i).call.input("a").dim(-1));
   }
+}
+
+void QuantizeSites::take_as_attention(size_t scores, size_t mix, const Dim& keys) {
+  for (const size_t matmul : {scores, mix}) {
+    Site& cache = sites_[matmul][1];
+    cache.is_weight = values_.at(cache.value).is_constant;
+  }
+  if ((keys.is_named() ? keys.bound : keys.size) > kUsualThreshold)
+    sites_[mix][0].obstacle = "it is attention's weights, which flash attention does not store";
 }
 
 QuantizeSites::Value QuantizeSites::result_of(const Graph::Node& node,
@@ -51,6 +68,7 @@ QuantizeSites::Value QuantizeSites::result_of(const Graph::Node& node,
     result.is_constant = result.is_constant && from.is_constant;
     result.is_decoded = keeps_numbers && from.is_decoded;
     result.has_codes = result.has_codes || (op.value && from.has_codes);
+    result.is_plain_input = only_moves && from.is_plain_input;
     if (only_moves) result.origin = from.origin;
   }
   return result;
@@ -63,7 +81,8 @@ std::vector<QuantizeSites::Site> QuantizeSites::sites_of(const Graph::Node& node
     Site site{operand, node.operands.at(operand).value};
     const Value& value = values_.at(site.value);
     // Either side of a matmul may be the weight, or neither.
-    site.is_weight = operand == "w" || ((operand == "a" || operand == "b") && value.is_constant) ||
+    site.is_weight = (!sites.empty() && sites[0].operand == "x") ||
+                     ((operand == "a" || operand == "b") && value.is_constant) ||
                      (operand == "b" && value.is_plain_input && !sites[0].is_weight);
     if (value.is_decoded || (value.has_codes && (site.is_weight || operand == "b"))) {
       site.obstacle = "it is quantised already";

@@ -26,7 +26,7 @@ class QuantizeSites {
     std::string obstacle;  ///< Why it cannot be quantised. Empty if it can.
   };
 
-  QuantizeSites(const Graph& graph, const Types& types);
+  QuantizeSites(const Graph& graph, const Types& types, const Uses& uses);
 
   const Value& operator[](const std::string& value) const { return values_.at(value); }
   /// Empty for an op that the pass does not cover.
@@ -35,6 +35,8 @@ class QuantizeSites {
  private:
   Value result_of(const Graph::Node& node, const Types::Call& call) const;
   std::vector<Site> sites_of(const Graph::Node& node, const OpCall& call) const;
+  /// For the two matmuls of attention that is spelled out.
+  void take_as_attention(size_t scores, size_t mix, const Dim& keys);
 
   std::unordered_map<std::string, Value> values_;
   std::vector<std::vector<Site>> sites_;
