@@ -64,7 +64,7 @@ StoredValues::StoredValues(const Device& device, const Registry& registry, const
   for (const Step& step : steps) {
     for (const std::string& value : step.outputs) {
       stored.push_back(value);
-      const std::vector<size_t>& users = uses[value].users;
+      const std::span<const size_t> users = uses[value].users;
       if (!users.empty() && users[0] < step.first + step.count) used_unrounded.insert(value);
     }
   }

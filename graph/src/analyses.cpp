@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "heddle/graph/passes.hpp"
 #include "heddle/ir/detail/fail.hpp"
@@ -162,21 +163,37 @@ const Types::Value& Types::operator[](const std::string& value) const {
 }
 
 Uses::Uses(const Graph& graph, const Registry& /*registry*/) {
-  values_.reserve(graph.inputs.size() + graph.nodes.size());
-  const auto value = [&](const std::string& name) -> Value& {
-    const size_t number = names_.add(name);
-    return number < values_.size() ? values_[number] : values_.emplace_back();
+  struct Tally {
+    size_t count = 0, last_user = kNoNode;
   };
-  for (const Graph::Input& input : graph.inputs) value(input.name);
+  std::vector<Tally> tallies;
+  values_.reserve(graph.inputs.size() + graph.nodes.size());
+  const auto number_of = [&](const std::string& name) {
+    const size_t number = names_.add(name);
+    values_.resize(names_.size());
+    tallies.resize(names_.size());
+    return number;
+  };
+  std::vector<std::pair<size_t, size_t>> reads;  // The value and the node.
+  for (const Graph::Input& input : graph.inputs) number_of(input.name);
   for (size_t i = 0; i < graph.nodes.size(); ++i) {
     for (const auto& [name, operand] : graph.nodes[i].operands) {
       if (operand.is_number()) continue;
-      std::vector<size_t>& users = value(operand.value).users;
-      if (users.empty() || users.back() != i) users.push_back(i);
+      const size_t value = number_of(operand.value);
+      if (std::exchange(tallies[value].last_user, i) == i) continue;
+      ++tallies[value].count;
+      reads.emplace_back(value, i);
     }
-    for (const std::string& result : graph.nodes[i].results) value(result).maker = i;
+    for (const std::string& result : graph.nodes[i].results) values_[number_of(result)].maker = i;
   }
-  for (const std::string& output : graph.outputs) value(output).is_output = true;
+  for (const std::string& output : graph.outputs) values_[number_of(output)].is_output = true;
+
+  const auto users = std::make_shared<std::vector<size_t>>(reads.size());
+  std::vector<size_t> next(values_.size());
+  for (size_t value = 0, start = 0; value < values_.size(); start += tallies[value++].count)
+    values_[value].users = std::span(*users).subspan(next[value] = start, tallies[value].count);
+  for (const auto& [value, node] : reads) (*users)[next[value]++] = node;
+  users_ = users;
 }
 
 const Uses::Value& Uses::operator[](const std::string& value) const {

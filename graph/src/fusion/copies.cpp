@@ -25,15 +25,18 @@ class Copier {
         next_block_(unused_block(graph)) {}
 
   bool run() {
-    for (const std::vector<size_t>& run : runs_of(graph_)) {
+    const std::vector<std::vector<size_t>> runs = runs_of(graph_);
+    for (const std::vector<size_t>& run : runs) {
       // Decoding is worth taking out of a block that `fuse-elementwise` has made of it.
       const bool is_loose =
           graph_.nodes[run[0]].block == 0 || (what_ == Fusing::decoders && !has_kernels(run));
       is_loose_.insert(is_loose_.end(), run.size(), is_loose);
     }
     for (size_t node = 0; node < graph_.nodes.size(); ++node) cheap_.push_back(is_cheap(node));
-    for (const std::vector<size_t>& run : runs_of(graph_)) add(run, worth_copying(run));
-    if (originals_.empty()) return false;
+    std::vector<std::set<size_t>> copies;
+    for (const std::vector<size_t>& run : runs) copies.push_back(worth_copying(run));
+    if (std::ranges::all_of(copies, &std::set<size_t>::empty)) return false;
+    for (size_t i = 0; i < runs.size(); ++i) add(runs[i], copies[i]);
     graph_.nodes = std::move(nodes_);
     std::unordered_set<std::string> copied;
     for (const auto& [copy, original] : originals_) copied.insert(original);

@@ -6,6 +6,7 @@
 #include <deque>
 #include <functional>
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -94,8 +95,8 @@ class Uses {
   static constexpr size_t kNoNode = SIZE_MAX;
 
   struct Value {
-    size_t maker = kNoNode;     ///< An input has none.
-    std::vector<size_t> users;  ///< In order, each once.
+    size_t maker = kNoNode;         ///< An input has none.
+    std::span<const size_t> users;  ///< In order, each once.
     bool is_output = false;
   };
 
@@ -105,6 +106,7 @@ class Uses {
  private:
   detail::NameIndex names_;
   std::vector<Value> values_;
+  std::shared_ptr<const std::vector<size_t>> users_;  ///< Those of all values, end to end.
 };
 
 /// What a pass works from.
