@@ -32,12 +32,12 @@ NUMPY_TYPES: dict[str, Any] = {
     "bf16": ml_dtypes.bfloat16,
     "fp32": np.float32,
     "fp8e4nv": ml_dtypes.float8_e4m3fn,
+    "fp8e5": ml_dtypes.float8_e5m2,
     "i8": np.int8,
     "i32": np.int32,
 }
 # No tile divides these, so edge tiles copy with a src-size of 0.
 M, N, K = 112, 80, 400
-TILE, TILE_DEPTH, WARPS = 64, 64, 4
 
 
 class SimulatorError(Exception):
@@ -51,14 +51,16 @@ def matmul(
     m: tl.tensor,
     n: tl.tensor,
     k: tl.tensor,
-    tile: tl.constexpr,
+    height: tl.constexpr,
+    width: tl.constexpr,
     depth: tl.constexpr,
     transpose_a: tl.constexpr,
     transpose_b: tl.constexpr,
+    negate_a: tl.constexpr,
 ) -> None:
-    rows = (tl.program_id(0) * tile + tl.arange(0, tile))[:, None]
-    columns = (tl.program_id(1) * tile + tl.arange(0, tile))[None, :]
-    total = tl.zeros((tile, tile), c.dtype.element_ty)
+    rows = (tl.program_id(0) * height + tl.arange(0, height))[:, None]
+    columns = (tl.program_id(1) * width + tl.arange(0, width))[None, :]
+    total = tl.zeros((height, width), c.dtype.element_ty)
     for start in range(0, k, depth):
         along = start + tl.arange(0, depth)[None, :]
         down = start + tl.arange(0, depth)[:, None]
@@ -66,7 +68,7 @@ def matmul(
         in_b = columns * k + down if transpose_b else down * n + columns
         x = tl.load(a + in_a, (rows < m) & (along < k), 0.0)
         y = tl.load(b + in_b, (down < k) & (columns < n), 0.0)
-        total = tl.dot(x, y, total, out_dtype=c.dtype.element_ty)
+        total = tl.dot(-x if negate_a else x, y, total, out_dtype=c.dtype.element_ty)
     tl.store(c + rows * n + columns, total, (rows < m) & (columns < n))
 
 
@@ -78,15 +80,19 @@ class Case:
     instructions: tuple[str, ...]  # That the PTX must hold, for the case to test what it means to.
     transpose_a: bool = False
     transpose_b: bool = False
+    tile: tuple[int, int, int] = (64, 64, 64)  # Height, width and depth.
+    warps: int = 4
+    stages: int = 3
+    negate_a: bool = False  # Which makes it an operand in registers.
 
 
 def compile_case(case: Case) -> tuple[str, int]:
     """The PTX, and the bytes of shared memory that it needs."""
     constants = {
-        "tile": TILE,
-        "depth": TILE_DEPTH,
+        **dict(zip(("height", "width", "depth"), case.tile, strict=True)),
         "transpose_a": case.transpose_a,
         "transpose_b": case.transpose_b,
+        "negate_a": case.negate_a,
     }
     signature = {"a": f"*{case.inputs}", "b": f"*{case.inputs}", "c": f"*{case.output}"}
     signature |= dict.fromkeys("mnk", "i32") | dict.fromkeys(constants, "constexpr")
@@ -94,9 +100,13 @@ def compile_case(case: Case) -> tuple[str, int]:
     kernel = triton.compile(
         ASTSource(triton.jit(matmul), signature, constants, aligned),
         target=GPUTarget("cuda", case.architecture, 32),
-        options={"num_warps": WARPS, "num_stages": 3},
+        options={"num_warps": case.warps, "num_stages": case.stages},
     )
-    return kernel.asm["ptx"], kernel.metadata.shared
+    ptx = kernel.asm["ptx"]
+    if case.output == "fp16":
+        # Triton unpacks these sums before the wait, in moves that ptxas removes.
+        ptx = re.sub(r"wgmma\.commit_group\S+", r"\g<0> wgmma.wait_group.sync.aligned 0;", ptx)
+    return ptx, kernel.metadata.shared
 
 
 def call(name: str, *arguments: object) -> None:
@@ -133,8 +143,8 @@ def simulate(case: Case, ptx: str, shared: int, a: NDArray[Any], b: NDArray[Any]
             ctypes.c_uint64(),
         ]
         pointers = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
-        grid = (triton.cdiv(M, TILE), triton.cdiv(N, TILE), 1)
-        call("cuLaunchKernel", function, *grid, 32 * WARPS, 1, 1, shared, None, pointers, None)
+        grid = (triton.cdiv(M, case.tile[0]), triton.cdiv(N, case.tile[1]), 1)
+        call("cuLaunchKernel", function, *grid, 32 * case.warps, 1, 1, shared, None, pointers, None)
         host = ctypes.c_void_p(c.ctypes.data)
         call("cuMemcpyDtoHAsync_v2", host, result, ctypes.c_size_t(c.nbytes), None)
         call("cuStreamSynchronize", None)
@@ -146,7 +156,7 @@ def simulate(case: Case, ptx: str, shared: int, a: NDArray[Any], b: NDArray[Any]
 
 def operands(case: Case) -> tuple[NDArray[Any], NDArray[Any]]:
     """Whole numbers, small enough that the sums are exact in any order."""
-    limit = 2 if case.output == "fp16" else 16 if case.inputs == "fp8e4nv" else 128
+    limit = 2 if case.output == "fp16" else 16 if case.inputs.startswith("fp8") else 128
     random = np.random.default_rng(1)
     a, b = (random.integers(-limit, limit, shape) for shape in ((M, K), (K, N)))
     return a.astype(NUMPY_TYPES[case.inputs]), b.astype(NUMPY_TYPES[case.inputs])
@@ -154,6 +164,14 @@ def operands(case: Case) -> tuple[NDArray[Any], NDArray[Any]]:
 
 STAGED = ("cp.async.cg", "cp.async.wait_group", "ldmatrix")
 F16 = Case(80, "fp16", "fp32", (*STAGED, ".trans", "m16n8k16.row.col.f32.f16.f16.f32"))
+
+
+def hopper(inputs: str, output: str, form: str, **options: Any) -> Case:  # noqa: ANN401
+    return Case(90, inputs, output, ("wgmma.mma_async.sync.aligned." + form,), **options)
+
+
+HOPPER_F16 = hopper("fp16", "fp32", "m64n64k16.f32.f16.f16")
+HOPPER_STORED = hopper("i8", "i32", "m64n64k32.s32.s8.s8")  # Threads transpose b, and store it.
 CASES = [
     F16,
     Case(80, "fp16", "fp32", F16.instructions, transpose_a=True, transpose_b=True),
@@ -163,6 +181,22 @@ CASES = [
     Case(80, "i8", "i32", (*STAGED, "m16n8k32", "s32.s8.s8.s32")),
     Case(80, "i8", "i32", (*STAGED, "m16n8k32", "s32.s8.s8.s32"), transpose_b=True),
     Case(89, "fp8e4nv", "fp32", (*STAGED, "m16n8k32", "f32.e4m3.e4m3.f32"), transpose_b=True),
+    HOPPER_F16,
+    HOPPER_STORED,
+    # A tile's rows of 32, 64 and 128 bytes each have their own swizzle, and longer ones repeat it.
+    *(
+        hopper("fp16", "fp32", f"m64n{tile[1]}k16", tile=tile, transpose_a=flip, transpose_b=flip)
+        for tile in ((64, 16, 16), (128, 32, 32), (64, 128, 128))
+        for flip in (False, True)
+    ),
+    hopper("bf16", "fp32", "m64n256k16.f32.bf16.bf16", tile=(128, 256, 64), warps=8),
+    # Pipelined, this one writes registers in flight, and ptxas has to add waits of its own.
+    hopper("fp16", "fp32", "m64n64k16.f32.f16.f16", negate_a=True, stages=1),
+    hopper("fp16", "fp16", "m64n64k16.f16.f16.f16"),
+    hopper("fp32", "fp32", "m64n64k8.f32.tf32.tf32", transpose_b=True),
+    hopper("i8", "i32", "m64n64k32.s32.s8.s8", transpose_b=True, negate_a=True),
+    hopper("fp8e4nv", "fp32", "m64n64k32.f32.e4m3.e4m3", transpose_b=True, tile=(64, 64, 128)),
+    hopper("fp8e5", "fp32", "m64n64k32.f32.e5m2.e5m2", transpose_b=True),
 ]
 
 
@@ -173,9 +207,8 @@ class TritonMatmul(unittest.TestCase):
                 ptx, shared = compile_case(case)
                 self.assertEqual([form for form in case.instructions if form not in ptx], [])
                 a, b = operands(case)
-                np.testing.assert_array_equal(
-                    simulate(case, ptx, shared, a, b), a.astype(np.float64) @ b.astype(np.float64)
-                )
+                expected = (-a if case.negate_a else a).astype(np.float64) @ b.astype(np.float64)
+                np.testing.assert_array_equal(simulate(case, ptx, shared, a, b), expected)
 
     def test_damaged_kernels_are_caught(self) -> None:
         ptx, shared = compile_case(F16)
@@ -188,6 +221,18 @@ class TritonMatmul(unittest.TestCase):
                 simulate(F16, re.sub(removed, "", ptx), shared, a, b)
         with self.assertRaisesRegex(SimulatorError, "cp.async.*out of bounds"):
             simulate(F16, ptx, shared, a[:-1], b)
+
+    def test_damaged_hopper_kernels_are_caught(self) -> None:
+        for case, removed, message in [
+            (HOPPER_F16, r"wgmma\.fence\S+;", "no wgmma.fence has run"),
+            (HOPPER_F16, r"wgmma\.wait_group\S+ 0;", "before waiting for that"),
+            (HOPPER_F16, r"wgmma\.wait_group\S+ 1;", "has waited for the wgmma that reads it"),
+            (HOPPER_F16, r"wgmma\.commit_group\S+;", "has waited for the wgmma that reads it"),
+            (HOPPER_STORED, r"fence\.proxy\S+;", "no fence.proxy.async"),
+        ]:
+            ptx, shared = compile_case(case)
+            with self.subTest(removed), self.assertRaisesRegex(SimulatorError, message):
+                simulate(case, re.sub(removed, "", ptx), shared, *operands(case))
 
 
 if __name__ == "__main__":

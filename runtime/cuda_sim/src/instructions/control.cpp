@@ -25,6 +25,10 @@ void sync_lanes(Warp& warp, const Instruction& instruction) {
   }
 }
 
+void fence_proxy(Warp& warp, const Instruction&) {
+  warp.group.shared.fence_proxy(warp.index, warp.active);
+}
+
 void active_mask(Warp& warp, const Instruction& instruction) {
   for (const uint32_t lane : EachLane{warp.active})
     warp.operand(instruction, 0)[lane] = warp.active;
@@ -118,6 +122,12 @@ void decode_barrier(Decoder& in) {
 }
 
 void decode_fence(Decoder& in) {
+  if (in.opcode() == "fence" && in.take_from(90, "proxy")) {
+    in.take_one({"async"});
+    in.out.run =
+        in.take_any({"shared::cta", "shared::cluster", "global"}) == 2 ? do_nothing : fence_proxy;
+    return;
+  }
   if (in.opcode() == "fence") in.take_any({"sc", "acq_rel"});
   in.take_one({"cta", in.opcode() == "fence" ? "gpu" : "gl", "sys"});
   in.out.run = do_nothing;

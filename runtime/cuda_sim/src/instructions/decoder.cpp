@@ -7,9 +7,10 @@
 namespace heddle::sim {
 namespace {
 
-constexpr std::array kFamilies = {decode_move,   decode_integer,    decode_bits,    decode_float,
-                                  decode_half,   decode_memory,     decode_convert, decode_control,
-                                  decode_matrix, decode_async_copy, decode_atomic,  decode_print};
+constexpr std::array kFamilies = {
+    decode_move,   decode_integer, decode_bits,     decode_float,  decode_half,
+    decode_memory, decode_convert, decode_control,  decode_matrix, decode_async_copy,
+    decode_atomic, decode_print,   decode_warpgroup};
 
 }  // namespace
 
@@ -112,10 +113,17 @@ void Decoder::result(const Operand& operand, const Type& type, Fit fit) {
   const Slot slot = operand.kind == Operand::sink ? sink_ : register_slot(operand, type, fit);
   if (slot < kSpecialRegisters.size() || operand.negated) refuse("cannot write '{}'", operand.name);
   out.slots.push_back(slot);
+  watch(operand, true);
 }
 
 void Decoder::input(const Operand& operand, const Type& type, Fit fit) {
   out.slots.push_back(value_slot(operand, type, fit));
+  watch(operand, false);
+}
+
+void Decoder::watch(const Operand& operand, bool is_written) {
+  if (operand.kind == Operand::reg && slots_.is_lent[operand.value] && opcode_ != "wgmma")
+    out.watched.push_back({slots_.of_register[operand.value], is_written});
 }
 
 std::vector<Operand> Decoder::take_list(size_t count) {

@@ -31,6 +31,7 @@ class Decoder {
   Type peek_type() const;
   Space take_space();
   uint32_t architecture() const { return syntax_.architecture; }
+  std::string_view target() const { return syntax_.target; }
   /// Refuses the instruction in a module for an older target.
   void needs(uint32_t architecture) const;
   /// `take`, for a modifier that only newer targets have.
@@ -62,6 +63,7 @@ class Decoder {
  private:
   Slot register_slot(const Operand& operand, const Type& type, Fit fit) const;
   Slot value_slot(const Operand& operand, const Type& type, Fit fit);
+  void watch(const Operand& operand, bool is_written);
   Slot constant_slot(uint64_t value, bool is_wide);
 
   const Syntax& syntax_;
@@ -96,6 +98,7 @@ bool decode_atomic(Decoder& in);
 bool decode_async_copy(Decoder& in);
 bool decode_control(Decoder& in);
 bool decode_matrix(Decoder& in);
+bool decode_warpgroup(Decoder& in);
 bool decode_print(Decoder& in);
 
 /// Runs the decoder that `table` has for the opcode.

@@ -47,6 +47,12 @@ enum class Flow : uint8_t {
   exit,
 };
 
+/// An access to a register that is also an operand of some wgmma.
+struct Watched {
+  Slot slot = 0;
+  bool is_written = false;
+};
+
 struct Instruction {
   Handler run = nullptr;
   std::vector<Slot> slots;  ///< Results first.
@@ -59,6 +65,7 @@ struct Instruction {
   Location location;
   Location source;            ///< Of a copy.
   Handler wrapped = nullptr;  ///< What `run` calls, if it only sets the scene.
+  std::vector<Watched> watched;
 };
 
 struct Constant {

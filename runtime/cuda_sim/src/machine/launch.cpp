@@ -79,12 +79,14 @@ class Runner {
       warp.paths = {{0, warp.present}};
       warp.copies.clear();
       warp.committed_groups.fill(0);
+      warp.products = {};
     }
   }
 
   /// False when the workgroup has ended instead.
   bool run_to_barrier() {
     for (Warp& warp : warps_) advance(*(running_ = &warp));
+    check_warpgroups();
     const auto waiting = std::ranges::find_if(warps_, &Warp::live);
     if (waiting == warps_.end()) return false;
     running_ = &*waiting;
@@ -93,6 +95,18 @@ class Runner {
         fail(CUDA_ERROR_ILLEGAL_INSTRUCTION, "divergent barrier: warp {} {} at line {}", warp.index,
              warp.live == 0 ? "has exited" : "waits at another,", warp.current->line);
     return true;
+  }
+
+  void check_warpgroups() {
+    for (Warp& warp : warps_) {
+      const Warp& first = warps_[warp.index - warp.index % kWarpgroupWarps];
+      if (warp.products.history() == first.products.history()) continue;
+      running_ = &warp;
+      fail(CUDA_ERROR_ILLEGAL_INSTRUCTION,
+           "divergent warpgroup: warps {} and {} came here by different wgmma instructions or "
+           "descriptors",
+           first.index, warp.index);
+    }
   }
 
   void add_sectors() {
@@ -124,6 +138,7 @@ void run(const Kernel& kernel, const Launch& launch, GlobalMemory& memory,
   Workgroup group{kernel, memory, counters, launch.parameters,
                   SharedMemory(kernel.layout.shared_bytes + launch.dynamic_shared_bytes,
                                kernel.shared_granule, (threads + kLanes - 1) / kLanes)};
+  group.threads = threads;
   Runner runner(group, launch, threads);
   for (uint32_t z = 0; z < launch.grid[2]; ++z)
     for (uint32_t y = 0; y < launch.grid[1]; ++y)

@@ -36,7 +36,18 @@ SharedMemory::SharedMemory(uint32_t bytes, uint32_t granule, uint32_t warps)
       shift_(std::countr_zero(granule)),
       writes_(bytes / granule),
       reads_(bytes / granule),
-      meetings_(warps) {}
+      meetings_(warps),
+      fences_(warps) {}
+
+void SharedMemory::start_workgroup() {
+  start_ = barrier_ = ++now_;
+  loans_.clear();
+}
+
+void SharedMemory::barrier() {
+  barrier_ = ++now_;
+  for (Fences& fences : fences_) fences.published = fences.latest;
+}
 
 void SharedMemory::sync_lanes(uint32_t warp, Mask lanes) {
   Lanes now;
@@ -48,6 +59,7 @@ void SharedMemory::sync_lanes(uint32_t warp, Mask lanes) {
 }
 
 void SharedMemory::note_write(uint64_t offset, uint32_t bytes, Accessor who, const uint8_t* value) {
+  check_not_lent(offset, who);
   for (uint64_t cell = offset >> shift_; cell < (offset + bytes) >> shift_; ++cell) {
     Record& write = writes_[cell];
     if (reads_[cell].time >= barrier_) check_after(reads_[cell], cell, who, Kind::write);
@@ -63,6 +75,7 @@ void SharedMemory::note_write(uint64_t offset, uint32_t bytes, Accessor who, con
 }
 
 void SharedMemory::note_atomic(uint64_t offset, uint32_t bytes, Accessor who) {
+  check_not_lent(offset, who);
   for (uint64_t cell = offset >> shift_; cell < (offset + bytes) >> shift_; ++cell) {
     Record& write = writes_[cell];
     check_after(reads_[cell], cell, who, Kind::atomic);
@@ -76,6 +89,7 @@ void SharedMemory::note_atomic(uint64_t offset, uint32_t bytes, Accessor who) {
 }
 
 void SharedMemory::start_copy(uint64_t offset, uint32_t bytes, Accessor who) {
+  check_not_lent(offset, who);
   for (uint64_t cell = offset >> shift_; cell < (offset + bytes) >> shift_; ++cell) {
     check_after(writes_[cell], cell, who, Kind::in_flight);
     check_after(reads_[cell], cell, who, Kind::in_flight);
@@ -87,7 +101,44 @@ void SharedMemory::finish_copy(uint64_t offset, uint32_t bytes) {
   for (uint64_t cell = offset >> shift_; cell < (offset + bytes) >> shift_; ++cell) {
     writes_[cell].kind = Kind::write;
     writes_[cell].time = now_;
+    writes_[cell].is_copied = true;
   }
+}
+
+void SharedMemory::fence_proxy(uint32_t warp, Mask lanes) {
+  ++now_;
+  for (const uint32_t lane : EachLane{lanes}) fences_[warp].latest[lane] = now_;
+}
+
+void SharedMemory::lend(uint64_t offset, Accessor who) {
+  note_read(offset, kChunkBytes, who);
+  for (uint64_t cell = offset >> shift_; cell < (offset + kChunkBytes) >> shift_; ++cell) {
+    const Record& write = writes_[cell];
+    // Triton puts no fence after cp.async, and cards run its kernels.
+    if (write.is_copied || write.time < start_) continue;
+    for (const uint32_t lane : EachLane{write.lanes})
+      if (fences_[write.warp].published[lane] <= write.time)
+        fail(CUDA_ERROR_LAUNCH_FAILED,
+             "thread {} stored byte {} of shared memory at line {}, and no fence.proxy.async of "
+             "its own and barrier have followed",
+             write.warp * kLanes + lane, cell << shift_, write.line);
+  }
+  loans_.resize(data_.size() / kChunkBytes + 1);
+  Loan& loan = loans_[offset / kChunkBytes];
+  loan = {loan.readers + 1, who.line};
+}
+
+void SharedMemory::take_back(uint64_t offset, Accessor who) {
+  --loans_[offset / kChunkBytes].readers;
+  note_read(offset, kChunkBytes, who);
+}
+
+void SharedMemory::check_not_lent(uint64_t offset, Accessor who) const {
+  if (!loans_.empty() && loans_[offset / kChunkBytes].readers != 0)
+    fail_lane(first_lane(who.lanes), CUDA_ERROR_LAUNCH_FAILED,
+              "byte {} of shared memory is written before every warp has waited for the wgmma that "
+              "reads it (line {})",
+              offset, loans_[offset / kChunkBytes].line);
 }
 
 Mask SharedMemory::unordered_lanes(const Record& earlier, Accessor who) const {

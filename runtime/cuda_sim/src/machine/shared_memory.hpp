@@ -24,8 +24,8 @@ class SharedMemory {
   uint32_t size() const { return data_.size(); }
   uint8_t* at(uint64_t offset) { return data_.data() + offset; }
 
-  void start_workgroup() { start_ = barrier_ = ++now_; }
-  void barrier() { barrier_ = ++now_; }
+  void start_workgroup();
+  void barrier();
   void sync_lanes(uint32_t warp, Mask lanes);
 
   void note_read(uint64_t offset, uint32_t bytes, Accessor who) {
@@ -45,6 +45,13 @@ class SharedMemory {
   void start_copy(uint64_t offset, uint32_t bytes, Accessor who);
   void finish_copy(uint64_t offset, uint32_t bytes);
 
+  /// A fence.proxy.async. After the next barrier, a wgmma may read what the lanes have stored.
+  void fence_proxy(uint32_t warp, Mask lanes);
+  /// Between these two a wgmma reads `kChunkBytes`, and nothing may write them.
+  void lend(uint64_t offset, Accessor who);
+  void take_back(uint64_t offset, Accessor who);
+  static constexpr uint32_t kChunkBytes = 16;
+
  private:
   enum class Kind : uint8_t { read, write, atomic, in_flight };
 
@@ -55,6 +62,18 @@ class SharedMemory {
     uint8_t warp = 0;
     Kind kind = Kind::read;
     uint8_t other_warp = 0;  ///< Differs from `warp` if several warps share the record.
+    bool is_copied = false;
+  };
+
+  /// When each lane of a warp last ran a proxy fence, and when it last did before a barrier.
+  struct Fences {
+    Lanes latest{};
+    Lanes published{};
+  };
+
+  struct Loan {
+    uint32_t readers = 0;
+    uint32_t line = 0;
   };
 
   /// When each two lanes of a warp last met at a bar.warp.sync, and when all of them did.
@@ -84,6 +103,7 @@ class SharedMemory {
   [[gnu::noinline]] Mask unordered_lanes(const Record& earlier, Accessor who) const;
   [[gnu::noinline]] void check_readable(uint64_t cell, uint32_t bytes, Accessor who,
                                         Kind kind) const;
+  void check_not_lent(uint64_t offset, Accessor who) const;
   void check_after(const Record& earlier, uint64_t cell, Accessor who, Kind kind) const;
 
   std::vector<uint8_t> data_;
@@ -91,6 +111,8 @@ class SharedMemory {
   std::vector<Record> writes_;
   std::vector<Record> reads_;
   std::vector<Meetings> meetings_;
+  std::vector<Fences> fences_;
+  std::vector<Loan> loans_;  ///< For each chunk, once a wgmma has run.
   /// Time moves on at each synchronisation. What is older than `start_` is another workgroup's.
   uint32_t now_ = 0;
   uint32_t start_ = 0;

@@ -87,6 +87,7 @@ void follow(Warp& warp, Path path) {
       warp.active &= instruction.guard_negated ? ~holds : holds;
       if (warp.active == 0) continue;
     }
+    if (!instruction.watched.empty()) warp.products.note_access(instruction);
     if (instruction.flow == Flow::next)
       instruction.run(warp, instruction);
     else if (!steer(warp, instruction, path))

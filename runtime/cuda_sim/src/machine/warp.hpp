@@ -2,6 +2,7 @@
 #pragma once
 
 #include "machine/kernel.hpp"
+#include "machine/product_queue.hpp"
 #include "machine/shared_memory.hpp"
 
 namespace heddle::sim {
@@ -14,6 +15,7 @@ struct Workgroup {
   SharedMemory shared;
   SectorSet loaded;
   SectorSet stored;
+  uint32_t threads = 0;
   uint64_t instruction_limit = 0;  ///< The count at which the workgroup is taken to be stuck.
 };
 
@@ -44,6 +46,7 @@ struct Warp {
   std::vector<uint8_t> local;
   std::vector<PendingCopy> copies;
   Lanes committed_groups{};
+  ProductQueue products;
 
   Lanes& operand(const Instruction& instruction, size_t position) {
     return slots[instruction.slots[position]];

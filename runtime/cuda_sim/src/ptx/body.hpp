@@ -47,6 +47,7 @@ Body flatten(const Syntax& syntax, const Function& entry, const GlobalAddresses&
 struct SlotMap {
   std::vector<uint32_t> of_register;
   uint32_t count = 0;
+  std::vector<bool> is_lent;  ///< For each register, whether a wgmma may hold it while others run.
 };
 
 /// Short-lived registers share slots, which keeps a warp's state in the host's cache.

@@ -44,11 +44,24 @@ std::vector<Lifetime> find_lifetimes(const Body& body) {
   return lifetimes;
 }
 
+std::vector<bool> find_lent(const Body& body) {
+  std::vector<bool> is_lent(body.register_bits.size());
+  for (const Statement& statement : body.code) {
+    if (!statement.name.starts_with("wgmma.")) continue;
+    for (const Operand& operand : statement.operands)
+      if (operand.kind == Operand::list)
+        visit_registers(operand, [&](uint64_t id) { is_lent[id] = true; });
+  }
+  return is_lent;
+}
+
 }  // namespace
 
 SlotMap assign_slots(const Body& body) {
   std::vector<Lifetime> lifetimes = find_lifetimes(body);
-  SlotMap slots{std::vector<uint32_t>(lifetimes.size(), kNone)};
+  SlotMap slots{std::vector<uint32_t>(lifetimes.size(), kNone), 0, find_lent(body)};
+  for (size_t id = 0; id < lifetimes.size(); ++id)
+    if (slots.is_lent[id]) lifetimes[id].is_temporary = false;
   for (; slots.count < kSpecialRegisters.size(); ++slots.count)
     slots.of_register[slots.count] = slots.count;
   std::array<std::vector<uint32_t>, 2> unused;  // Single slots, and pairs.
