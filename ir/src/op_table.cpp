@@ -118,7 +118,7 @@ constexpr std::array kOps = {
     OpInfo{Opcode::yield, "yield", writes, kVariadic},
     OpInfo{Opcode::load_fragment, "load_fragment", reads, 2, own, 0, {"buffer", "transposed"}},
     OpInfo{Opcode::change_role, "change_role", reads, 1, own, 0, {"first"}},
-    OpInfo{Opcode::multiply_add, "multiply_add", reads, 3, own, 0, {"fast"}},
+    OpInfo{Opcode::multiply_add, "multiply_add", reads, 3, own, 0, {"fast", "a_fp8", "b_fp8"}},
     OpInfo{Opcode::row_sum, "row_sum", reads, 1},
     OpInfo{Opcode::row_max, "row_max", reads, 1},
 
@@ -139,8 +139,14 @@ constexpr std::array kOps = {
     OpInfo{Opcode::matrix_store, "matrix_store", writes, 2, own, 0, {"buffer", "stride"}},
     OpInfo{Opcode::matrix_fill, "matrix_fill", reads, 1},
     OpInfo{Opcode::matrix_scale, "matrix_scale", reads, 2},
-    // On those, or on the words that PTX's mma takes. `a` and `b` are the elements' types.
+    // On those, or on the words that PTX's mma takes. `a` and `b` are `MatrixElement`s.
     OpInfo{Opcode::mma, "mma", reads, 3, own, 0, {"a", "b"}},
+    // PTX's wgmma. It adds to a local array, which is its own until `wait_products`. Its operands
+    // are descriptors, made from `tile_address`, or for `a` four words. `form` is a `ProductForm`.
+    OpInfo{Opcode::tile_address, "tile_address", reads, 0, own, 0, {"buffer"}},
+    OpInfo{Opcode::fence_tiles, "fence_tiles", writes, 0},
+    OpInfo{Opcode::start_product, "start_product", writes, 2, own, 0, {"buffer", "form"}},
+    OpInfo{Opcode::wait_products, "wait_products", writes, 0, own, 0, {"buffer"}},
 };
 
 constexpr bool rows_follow_the_enum() {

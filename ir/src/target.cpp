@@ -56,6 +56,17 @@ Target turing() {
   return target;
 }
 
+Target with_fp8(Target target) {
+  target.fp8_products = true;
+  return target;
+}
+
+Target hopper() {
+  Target target = with_fp8(cuda("sm_90a", 132, 227));
+  target.warpgroup_products = true;
+  return target;
+}
+
 }  // namespace
 
 const MatrixShape* Target::matrix_shape(Scalar a, Scalar b) const {
@@ -75,9 +86,9 @@ std::span<const Target> known_targets() {
       turing(),
       cuda("sm_80", 108, 163),
       cuda("sm_86", 82, 99),
-      cuda("sm_89", 128, 99),
-      cuda("sm_90a", 132, 227),
-      cuda("sm_120", 170, 99),
+      with_fp8(cuda("sm_89", 128, 99)),
+      hopper(),
+      with_fp8(cuda("sm_120", 170, 99)),
   };
   return targets;
 }

@@ -37,10 +37,15 @@ Source Source::computed(Builder& builder, Scalar type, Extents shape,
 Source Source::stored(const Element& element, Extents shape, std::vector<PlaneMemory> planes) {
   Builder& builder = planes.at(0).memory.builder();
   if (const Format* format = element.format()) {
-    return {builder, f32, std::move(shape), format->longest_run(),
-            [element, planes = std::move(planes)](const Coords& coords, uint32_t count) {
-              return element.format()->load(planes, coords, count);
-            }};
+    Source source(builder, f32, shape, format->longest_run(),
+                  [element, planes](const Coords& coords, uint32_t count) {
+                    return element.format()->load(planes, coords, count);
+                  });
+    if (const Scheme* scheme = format->scheme();
+        scheme != nullptr && scheme->bits == 8 && scheme->axis == 0)
+      source.code_bytes_ =
+          std::make_shared<Source>(bytes_of(std::move(shape), std::move(planes[0])));
+    return source;
   }
   const Plain plain{planes[0].memory, [plane = planes[0]](const Coords& coords) {
                       return plane.index(coords, coords.empty() ? 0 : coords.back());
@@ -48,6 +53,22 @@ Source Source::stored(const Element& element, Extents shape, std::vector<PlaneMe
   Source source(builder, element.scalar(), std::move(shape), 16 / size_of(element.scalar()),
                 [plain](const Coords& coords, uint32_t count) {
                   return Codes{unpack(plain.memory.load(plain.index(coords), count))};
+                });
+  if (detail::Draft::of(builder).program.buffers[plain.memory.index()].access == Access::read)
+    source.plain_ = plain;
+  return source;
+}
+
+Source Source::bytes_of(Extents shape, PlaneMemory plane) {
+  Builder& builder = plane.memory.builder();
+  const uint32_t size = size_of(plane.memory.type());
+  const Plain plain{plane.memory, [plane, size](const Coords& coords) {
+                      return plane.index(coords, coords.back() / size);
+                    }};
+  Source source(builder, u8, std::move(shape), 16,
+                [plain, size](const Coords& coords, uint32_t count) {
+                  const Expr offset = plain.index(coords) * size + coords.back() % size;
+                  return Codes{unpack(plain.memory.load_bytes(Type::vector(u8, count), offset, 1))};
                 });
   if (detail::Draft::of(builder).program.buffers[plain.memory.index()].access == Access::read)
     source.plain_ = plain;
@@ -124,6 +145,9 @@ Source Source::view(Extents shape, IndexMap map, bool keeps_runs) const {
                 [inner = *this, map](const Coords& coords, uint32_t count) {
                   return inner.load_codes(map(coords), count)[0];
                 });
+  if (code_bytes_)
+    viewed.code_bytes_ =
+        std::make_shared<Source>(code_bytes_->view(viewed.shape_, map, keeps_runs));
   if (plain_ && keeps_runs) {
     viewed.plain_ = {plain_->memory, [inner = *this, map = std::move(map)](const Coords& coords) {
                        return inner.plain_->index(

@@ -19,7 +19,9 @@ std::vector<std::string> features_of(const Target& target) {
                                   {target.f32_round_to_even, "round-to-even"},
                                   {target.int8_dot, "int8-dot"},
                                   {target.async_copies, "async-copies"},
-                                  {!target.matrix_shapes.empty(), "matrix-units"}}) {
+                                  {!target.matrix_shapes.empty(), "matrix-units"},
+                                  {target.fp8_products, "fp8-products"},
+                                  {target.warpgroup_products, "warpgroup-products"}}) {
     if (has) features.emplace_back(name);
   }
   return features;

@@ -2,6 +2,7 @@
 
 #include "heddle/ir/detail/draft.hpp"
 #include "heddle/ir/detail/fail.hpp"
+#include "heddle/ir/detail/matrix_units.hpp"
 #include "heddle/ir/detail/op_table.hpp"
 #include "legalise/passes.hpp"
 
@@ -33,15 +34,8 @@ void check_limits(LegalProgram& legal) {
     fail(ErrorKind::unsupported, "'{}' needs {} {}, and {} allows {}", program.name, needed, what,
          target.name, limit);
   };
-  uint64_t workgroup_bytes = 0;
-  uint64_t buffers = 0;
-  for (const BufferDecl& buffer : program.buffers) {
-    if (buffer.space == Space::storage) ++buffers;
-    if (buffer.space != Space::workgroup) continue;
-    const uint64_t bytes =
-        uint64_t{program.nodes[buffer.count].immediates[0]} * size_of(buffer.type);
-    workgroup_bytes += (bytes + 15) / 16 * 16;
-  }
+  const uint64_t workgroup_bytes = workgroup_offsets(program).back();
+  const uint64_t buffers = std::ranges::count(program.buffers, Space::storage, &BufferDecl::space);
   check(program.workgroup.size(), target.max_invocations, "invocations a workgroup");
   check(workgroup_bytes, target.max_workgroup_bytes, "bytes of workgroup memory");
   check(buffers, target.max_buffers, "buffers");
@@ -49,7 +43,11 @@ void check_limits(LegalProgram& legal) {
         target.max_parameter_bytes, "bytes of parameters");
   legal.workgroup_bytes = uint32_t(workgroup_bytes);
   constexpr uint32_t kMostStatic = 48 << 10;
-  if (target.api == Api::cuda && workgroup_bytes > kMostStatic)
+  // Only in dynamic memory does the printer say where each array lies.
+  const bool is_placed = std::ranges::any_of(program.buffers, [](const BufferDecl& buffer) {
+    return buffer.space == Space::workgroup && buffer.alignment > 16;
+  });
+  if (target.api == Api::cuda && (workgroup_bytes > kMostStatic || is_placed))
     legal.dynamic_workgroup_bytes = legal.workgroup_bytes;
 }
 

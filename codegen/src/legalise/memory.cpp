@@ -89,7 +89,8 @@ class MemoryLowering {
         for (const uint32_t index : {node.immediates[0], node.immediates[1]})
           plans_[index].used = plans_[index].as_words = true;
       }
-      if (is_native(node.op) && info(node.op).immediates[0] == "buffer")
+      if (is_native(node.op) && info(node.op).immediates[0] == "buffer" &&
+          source_.buffers[node.immediates[0]].space == Space::workgroup)
         plans_[node.immediates[0]].has_other_types = true;
       if (!is_load(node.op) && !is_store(node.op) && !is_atomic(node.op)) continue;
       Plan& plan = plans_[node.immediates[0]];
@@ -128,7 +129,7 @@ class MemoryLowering {
       buffer.count =
           builder_.constant(u32, (facts_[source_.buffers[index].count].low * size + 3) / 4).id();
       buffer.type = plan.word;
-      buffer.alignment = 16;
+      buffer.alignment = std::max(buffer.alignment, 16U);
       buffer.tile = {};
     }
   }
@@ -198,7 +199,8 @@ class MemoryLowering {
     const uint32_t size = size_of(source_.buffers[to].type);
     const std::span<const Id> ids = source_.operands_of(id);
     const Address target = address_of(to, operands[0], facts_[ids[0]], size);
-    const Address origin = address_of(from, operands[1], facts_[ids[1]], size);
+    const Address origin =
+        address_of(from, operands[1], facts_[ids[1]], size_of(source_.buffers[from].type));
     const uint32_t bytes = length * size;
     const uint32_t piece = std::gcd(std::min({target.alignment(), origin.alignment(), 16U}), bytes);
     if (legal_.target.async_copies && piece >= 4) {

@@ -1,8 +1,8 @@
 // The code includes no header, because NVRTC cannot find the toolkit's by itself.
 #include <set>
-#include <utility>
 
 #include "heddle/ir/detail/fail.hpp"
+#include "heddle/ir/detail/matrix_units.hpp"
 #include "heddle/ir/detail/op_table.hpp"
 #include "heddle/ir/detail/strings.hpp"
 #include "print/dialect.hpp"
@@ -25,9 +25,8 @@ class Cuda final : public Dialect {
       if (function && defined.insert(function->name).second) text += function->definition;
     }
     std::vector<std::string> arguments;
-    std::string arrays =
-        is_dynamic() ? "  extern __shared__ __align__(16) uchar workgroup_memory[];\n" : "";
-    uint32_t workgroup_offset = 0;
+    std::string arrays = is_dynamic() ? dynamic_memory() : "";
+    const std::vector<uint64_t> offsets = workgroup_offsets(program_);
     for (size_t i = 0; i < program_.buffers.size(); ++i) {
       const BufferDecl& buffer = program_.buffers[i];
       switch (buffer.space) {
@@ -37,7 +36,7 @@ class Cuda final : public Dialect {
               "{}{}* {}{}", qualifier(buffer), element_type(buffer.type),
               buffer.access == Access::read_write ? "" : "__restrict__ ", names_.buffers[i]));
           break;
-        case Space::workgroup: arrays += workgroup_array(i, workgroup_offset); break;
+        case Space::workgroup: arrays += workgroup_array(i, offsets[i]); break;
         case Space::local: arrays += fmt::format("  {}\n", array_declaration(i)); break;
         case Space::table:
           text += fmt::format("\nstatic __device__ const {}\n", array_declaration(i));
@@ -105,6 +104,10 @@ class Cuda final : public Dialect {
     if (node.op == Opcode::wait_copies)
       return fmt::format(R"(asm volatile("cp.async.wait_group {};" ::: "memory"))",
                          node.immediates[0]);
+    if (node.op == Opcode::fence_tiles)
+      return R"(asm volatile("fence.proxy.async.shared::cta;" ::: "memory"))";
+    if (node.op == Opcode::tile_address)
+      return fmt::format("uint(__cvta_generic_to_shared({}))", names_.buffers[node.immediates[0]]);
     std::vector<Code> arguments(operands.begin(), operands.end());
     if (node.op == Opcode::copy_bytes_async)
       arguments.insert(arguments.begin() + 1, {names_.buffers[node.immediates[1]]});
@@ -123,15 +126,20 @@ class Cuda final : public Dialect {
  private:
   bool is_dynamic() const { return legal_.dynamic_workgroup_bytes != 0; }
 
-  /// Also moves `offset` past the array.
-  std::string workgroup_array(size_t index, uint32_t& offset) const {
+  std::string dynamic_memory() const {
+    uint32_t alignment = 16;
+    for (const BufferDecl& buffer : program_.buffers) {
+      if (buffer.space == Space::workgroup) alignment = std::max(alignment, buffer.alignment);
+    }
+    return fmt::format("  extern __shared__ __align__({}) uchar workgroup_memory[];\n", alignment);
+  }
+
+  std::string workgroup_array(size_t index, uint64_t offset) const {
     if (!is_dynamic())
       return fmt::format("  __shared__ __align__(16) {}\n", array_declaration(index));
     const BufferDecl& buffer = program_.buffers[index];
-    const uint32_t bytes = program_.nodes[buffer.count].immediates[0] * size_of(buffer.type);
     return fmt::format("  {0}* const {1} = ({0}*)(workgroup_memory + {2});\n",
-                       type_name(buffer.type), names_.buffers[index],
-                       std::exchange(offset, offset + (bytes + 15) / 16 * 16));
+                       type_name(buffer.type), names_.buffers[index], offset);
   }
 
   static std::string_view qualifier(const BufferDecl& buffer) {

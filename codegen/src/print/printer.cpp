@@ -200,6 +200,9 @@ class Printer {
       case Opcode::wait_copies:
       case Opcode::copy_bytes_async:
       case Opcode::subgroup_barrier:
+      case Opcode::fence_tiles:
+      case Opcode::start_product:
+      case Opcode::wait_products:
       case Opcode::matrix_store: return line(id, dialect_->instruction(id, operands) + ";");
       case Opcode::barrier: return line(id, dialect_->barrier());
       case Opcode::if_: return open(id, fmt::format("if ({})", operands[0].text));

@@ -1,6 +1,7 @@
 #include "print/ptx.hpp"
 
 #include "heddle/ir/detail/fail.hpp"
+#include "heddle/ir/detail/matrix_units.hpp"
 #include "heddle/ir/detail/strings.hpp"
 
 namespace heddle::detail {
@@ -46,13 +47,30 @@ class Operands {
     return "{" + join(numbers) + "}";
   }
 
+  /// Every element of the array `d`.
+  std::string add_sums(Scalar type, uint32_t count, std::string_view prefix) {
+    std::vector<std::string> numbers;
+    for (uint32_t i = 0; i < count; ++i) {
+      numbers.push_back(fmt::format("%{}", count_++));
+      outputs.push_back(fmt::format("\"{}{}\"(d[{}])", prefix, type == f32 ? 'f' : 'r', i));
+    }
+    return "{" + join(numbers) + "}";
+  }
+
+  std::string add_descriptor(std::string_view name) {
+    inputs.push_back(fmt::format("\"l\"((unsigned long long){0}.y << 32 | {0}.x)", name));
+    return fmt::format("%{}", count_++);
+  }
+
   std::vector<std::string> outputs, inputs;
 
  private:
   uint32_t count_ = 0;
 };
 
-std::string_view ptx_type(Scalar type) {
+std::string_view ptx_type(MatrixElement element) {
+  if (element.fp8 != Fp8::none) return element.fp8 == Fp8::e4m3 ? "e4m3" : "e5m2";
+  const Scalar type = element.type;
   return type == f16    ? "f16"
          : type == bf16 ? "bf16"
          : type == f32  ? "tf32"
@@ -61,10 +79,10 @@ std::string_view ptx_type(Scalar type) {
 }
 
 PtxFunction mma(const Node& node, Type a, Type b) {
-  const auto element = Scalar(node.immediates[0]);
+  const Scalar element = MatrixElement::from(node.immediates[0]).type;
   const std::string_view sum = node.type.scalar == f32 ? "f32" : "s32";
-  const std::string_view left = ptx_type(element);
-  const std::string_view right = ptx_type(Scalar(node.immediates[1]));
+  const std::string_view left = ptx_type(MatrixElement::from(node.immediates[0]));
+  const std::string_view right = ptx_type(MatrixElement::from(node.immediates[1]));
   const std::string shape =
       fmt::format("m{}n8k{}", 4 * node.type.cols, 16 * b.cols / size_of(element));
   const std::string_view rounding = element == f32 ? "to_tf32" : "";
@@ -84,6 +102,43 @@ PtxFunction mma(const Node& node, Type a, Type b) {
                                      "\"f\"(__uint_as_float(a))")
                                   .definition);
   return made;
+}
+
+/// The fence is in the same statement, so that no register is written between the two.
+PtxFunction start_product(ProductForm form, Type a, Scalar sum, uint32_t count) {
+  const bool holds_a = a.cols == 4;
+  const uint32_t size = size_of(form.a.type);
+  const std::string shape = fmt::format("m64n{}k{}", 2 * count, kWarpgroupDepthBytes / size);
+  const bool adds = !form.has(ProductForm::kOverwrites);
+  Operands operands;
+  std::vector<std::string> listed = {operands.add_sums(sum, count, adds ? "+" : "="),
+                                     holds_a ? operands.add(a, "a") : operands.add_descriptor("a"),
+                                     operands.add_descriptor("b"), adds ? "1" : "0"};
+  if (sum == f32) listed.emplace_back("1, 1");
+  if (size == 2 && !holds_a) listed.emplace_back(form.has(ProductForm::kTransposesA) ? "1" : "0");
+  if (size == 2) listed.emplace_back(form.has(ProductForm::kTransposesB) ? "1" : "0");
+  return function(
+      "void",
+      fmt::format("wgmma_{}_{}_{}{}_{}", shape, ptx_type(form.a), ptx_type(form.b),
+                  holds_a ? "_held" : "", form.flags),
+      fmt::format("{}* d, {} a, uint2 b", c_type(sum), c_type(a)),
+      fmt::format("asm volatile(\"{}wgmma.mma_async.sync.aligned.{}.{}.{}.{} {};{}\"\n      : {}\n"
+                  "      : {} : \"memory\");",
+                  form.has(ProductForm::kFences) ? "wgmma.fence.sync.aligned; " : "", shape,
+                  sum == f32 ? "f32" : "s32", ptx_type(form.a), ptx_type(form.b), join(listed),
+                  form.has(ProductForm::kCommits) ? " wgmma.commit_group.sync.aligned;" : "",
+                  join(operands.outputs), join(operands.inputs)));
+}
+
+/// Naming the sums keeps the compiler from using them any earlier.
+PtxFunction wait_products(Scalar sum, uint32_t count) {
+  Operands operands;
+  operands.add_sums(sum, count, "+");
+  return function("void", fmt::format("wgmma_wait_{}x{}", sum, count),
+                  fmt::format("{}* d", c_type(sum)),
+                  fmt::format("asm volatile(\"wgmma.wait_group.sync.aligned 0;\"\n      : {} :: "
+                              "\"memory\");",
+                              join(operands.outputs)));
 }
 
 PtxFunction load_matrices(const Node& node) {
@@ -141,6 +196,13 @@ std::optional<PtxFunction> ptx_function(const Program& program, Id id) {
       return simple("int", "dot4_mixed", "int a, uint b, int c", "dp4a.s32.u32 %0, %1, %2, %3",
                     kWordInputs);
     case Opcode::mma: return mma(node, operand(0), operand(1));
+    case Opcode::start_product:
+    case Opcode::wait_products: {
+      const BufferDecl& sums = program.buffers[node.immediates[0]];
+      const uint32_t count = program.nodes[sums.count].immediates[0];
+      if (node.op == Opcode::wait_products) return wait_products(sums.type, count);
+      return start_product(ProductForm::from(node.immediates[1]), operand(0), sums.type, count);
+    }
     case Opcode::load_matrices: return load_matrices(node);
     case Opcode::copy_bytes_async: return copy_async(node.immediates[2]);
     default: return std::nullopt;

@@ -16,12 +16,15 @@ namespace {
 
 Memory declare_tile(Builder& builder, std::string_view name, Scalar type, uint32_t rows,
                     TileLayout layout) {
+  const uint64_t unit = layout.block != 0 ? detail::kSwizzleRows : 1;
   return detail::declare(
       builder,
       {.name = Draft::of(builder).unused_buffer_name(name),
        .access = Access::read_write,
        .type = type,
-       .count = builder.constant(u32, uint64_t{rows} * (layout.cols + layout.padding)).id(),
+       .count =
+           builder.constant(u32, (rows + unit - 1) / unit * unit * (layout.cols + layout.padding))
+               .id(),
        .space = Space::workgroup,
        .alignment = 16,
        .tile = layout});
@@ -40,6 +43,18 @@ Expr reduce_rows(Opcode op, Expr accumulator) {
 }  // namespace
 
 Expr detail::tile_index(const TileLayout& layout, Expr row, Expr col) {
+  if (const uint32_t run = layout.interleave; run != 0) {
+    const uint32_t word = layout.swizzle / 4;
+    col = col / (4 * run) * (4 * run) + col % run / word * layout.swizzle + col / run % 4 * word +
+          col % word;
+  }
+  if (layout.block != 0) {
+    const Expr line = row % kSwizzleRows;
+    // It wraps, but leaves `row` undivided, so that a loop's part of it can be set apart.
+    return row * layout.cols + line * (0 - layout.cols) +
+           col / layout.block * (kSwizzleRows * layout.block) +
+           tile_index({layout.block, 0, layout.swizzle}, line, col % layout.block);
+  }
   if (layout.swizzle != 0) {
     // Eight chunks span the banks. Short rows share a span, and a long row's spans differ too.
     const uint32_t chunks = layout.cols / layout.swizzle;

@@ -153,7 +153,9 @@ class Parser {
     settings({{"align", &declaration.alignment},
               {"cols", &declaration.tile.cols},
               {"padding", &declaration.tile.padding},
-              {"swizzle", &declaration.tile.swizzle}});
+              {"swizzle", &declaration.tile.swizzle},
+              {"block", &declaration.tile.block},
+              {"interleave", &declaration.tile.interleave}});
     for (bool more = in_.accept('='); more; more = in_.accept(',')) {
       const auto [type, bits] = literal();
       if (type != declaration.type) reject("the table holds {}, not {}", declaration.type, type);

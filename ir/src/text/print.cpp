@@ -128,7 +128,8 @@ class Printer {
                                    buffer.type, value(buffer.count));
     text += setting("align", buffer.alignment, size_of(buffer.type)) +
             setting("cols", buffer.tile.cols) + setting("padding", buffer.tile.padding) +
-            setting("swizzle", buffer.tile.swizzle);
+            setting("swizzle", buffer.tile.swizzle) + setting("block", buffer.tile.block) +
+            setting("interleave", buffer.tile.interleave);
     for (size_t i = 0; i < buffer.values.size(); ++i)
       text += (i == 0 ? " = " : ", ") + literal(buffer.type, buffer.values[i]);
     return text;

@@ -168,8 +168,8 @@ class TypeRules {
     require(
         to.space == Space::workgroup && from.space == Space::storage && from.access == Access::read,
         "it copies from a read-only storage buffer to workgroup memory");
-    require(to.type == from.type, "'{}' holds {} and '{}' holds {}", to.name, to.type, from.name,
-            from.type);
+    require(to.type == from.type || to.type == u8, "'{}' holds {} and '{}' holds {}", to.name,
+            to.type, from.name, from.type);
     require(immediate(2) >= 1 && immediate(2) <= 16, "it copies 1 to 16 elements");
   }
 
@@ -288,8 +288,12 @@ class TypeRules {
             "{} times {} is not {}", a, b, accumulator);
     const auto is_byte = [](Type type) { return type.scalar == i8 || type.scalar == u8; };
     require(immediate(0) <= 1 || node_.op == Opcode::mma, "fast is 0 or 1");
+    const bool is_fp8 = node_.op != Opcode::mma && (immediate(1) | immediate(2)) != 0;
+    require(!is_fp8 ||
+                (a.scalar == u8 && b.scalar == u8 && immediate(1) - 1 < 2 && immediate(2) - 1 < 2),
+            "a_fp8 and b_fp8 go together, on u8: each is 1 for e4m3 or 2 for e5m2");
     require((a.scalar == b.scalar || (is_byte(a) && is_byte(b))) &&
-                is_float(a.scalar) == is_float(accumulator.scalar),
+                (is_fp8 || is_float(a.scalar)) == is_float(accumulator.scalar),
             "{} times {} does not add to {}", a.scalar, b.scalar, accumulator.scalar);
     result_is(accumulator);
   }
@@ -299,9 +303,11 @@ class TypeRules {
     const Opcode op = node_.op;
     if (info(op).effect == Effect::writes) result_is({});
     if (info(op).immediates[0] == "buffer") {
-      require(program_.buffers[immediate(0)].space == Space::workgroup,
-              "it takes workgroup memory");
-      operand_is(0, u32);
+      const bool takes_sums = op >= Opcode::start_product;
+      require(
+          program_.buffers[immediate(0)].space == (takes_sums ? Space::local : Space::workgroup),
+          "it takes {} memory", takes_sums ? "local" : "workgroup");
+      if (op < Opcode::tile_address) operand_is(0, u32);
     }
     if (op == Opcode::mma || op == Opcode::matrix_scale) result_is(operand(operands_.size() - 1));
     if (op == Opcode::mma && node_.type.is_fragment())

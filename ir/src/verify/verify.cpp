@@ -16,8 +16,9 @@ void check_declaration(const BufferDecl& buffer) {
   };
   require(buffer.type != Scalar::none && buffer.type <= f32, "it needs an element type");
   require(std::has_single_bit(buffer.alignment) && buffer.alignment >= size_of(buffer.type) &&
-              buffer.alignment <= 256,
-          "its alignment must be a power of two from its element's size to 256");
+              buffer.alignment <= (buffer.space == Space::workgroup ? 1024 : 256),
+          "its alignment must be a power of two from its element's size to 256, or in workgroup "
+          "memory to 1024");
   require((buffer.space == Space::table) == !buffer.values.empty(),
           "a table, and only a table, has values");
   require(buffer.space == Space::storage ||
@@ -26,9 +27,18 @@ void check_declaration(const BufferDecl& buffer) {
   const TileLayout& tile = buffer.tile;
   require(tile == TileLayout{} || (buffer.space == Space::workgroup && tile.cols > 0),
           "only workgroup memory with columns is a tile");
-  require(tile.swizzle == 0 || (std::has_single_bit(tile.swizzle) &&
-                                std::has_single_bit(tile.cols) && tile.swizzle <= tile.cols),
+  const uint32_t width = tile.block != 0 ? tile.block : tile.cols;
+  require(tile.swizzle == 0 || (std::has_single_bit(tile.swizzle) && std::has_single_bit(width) &&
+                                tile.swizzle <= width),
           "a swizzled tile's columns and chunk are powers of two, and a chunk fits a row");
+  require(
+      tile.block == 0 || (tile.swizzle != 0 && tile.padding == 0 && tile.cols % tile.block == 0),
+      "a tile in blocks is swizzled and not padded, and its columns are whole blocks");
+  require(tile.interleave == 0 || (std::has_single_bit(tile.interleave) && tile.swizzle >= 4 &&
+                                   tile.interleave >= tile.swizzle / 4 &&
+                                   tile.cols % (uint64_t{4} * tile.interleave) == 0),
+          "an interleaved tile is swizzled in chunks of at least 4, and its columns are fours of "
+          "runs, each a power of two and at least a quarter of a chunk");
 }
 
 void check_declaration(const Param& param) {

@@ -316,8 +316,10 @@ class Interpreter {
       const uint32_t size = node.op == Opcode::copy_async ? size_of(program_.buffers[to].type) : 1;
       const uint32_t plus = node.op == Opcode::copy_async ? 0 : operand(id, 3)[lane];
       const uint32_t alignment = node.op == Opcode::copy_async ? 1 : length;
+      const uint32_t unit =
+          node.op == Opcode::copy_async ? size_of(program_.buffers[from].type) : 1;
       const std::byte* bytes = memory_.resolve(
-          {from, uint64_t{operand(id, 1)[lane]} * size + plus, length * size, alignment}, actor_);
+          {from, uint64_t{operand(id, 1)[lane]} * unit + plus, length * size, alignment}, actor_);
       const Request request{to, uint64_t{operand(id, 0)[lane]} * size, length * size, alignment,
                             Touch::write};
       memory_.resolve(request, actor_);

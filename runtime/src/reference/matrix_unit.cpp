@@ -2,12 +2,25 @@
 // which is no layout that legalisation knows, so a kernel that relied on one would fail here.
 #include "reference/matrix_unit.hpp"
 
+#include <cmath>
 #include <cstring>
 
 #include "heddle/ir/detail/evaluate.hpp"
+#include "heddle/ir/detail/matrix_units.hpp"
 
 namespace heddle::detail {
 namespace {
+
+double value_of(MatrixElement element, uint32_t bits) {
+  if (element.fp8 == Fp8::e5m2) return from_bits(f16, bits << 8);
+  if (element.fp8 == Fp8::e4m3) {
+    const auto exponent = int(bits / 8 % 16);
+    const double size = std::ldexp(bits % 8 + (exponent != 0 ? 8 : 0), std::max(exponent, 1) - 10);
+    return bits % 128 == 127 ? NAN : bits % 256 < 128 ? size : -size;
+  }
+  const bool to_tf32 = element.type == f32 && bits << 1 < 0xff000000;
+  return from_bits(element.type, to_tf32 ? (bits + 0x1000) & ~0x1fffU : bits);
+}
 
 class MatrixUnit {
  public:
@@ -28,6 +41,13 @@ class MatrixUnit {
       case Opcode::matrix_load: return transfer(id_, Touch::read);
       case Opcode::matrix_store: return transfer(operands_[1], Touch::write);
       case Opcode::mma: return node_.type.is_fragment() ? multiply_matrices() : multiply_words();
+      case Opcode::tile_address:
+        std::fill_n(&held(id_, 0, 0), team_, workgroup_offsets(program_)[node_.immediates[0]]);
+        return;
+      case Opcode::start_product: return multiply_as_warpgroup();
+      // Products are made at once here. It is the simulator that checks their order.
+      case Opcode::fence_tiles:
+      case Opcode::wait_products: return;
       default: break;
     }
     for (uint32_t i = 0; i < uint32_t{node_.type.rows} * node_.type.cols; ++i) {
@@ -81,21 +101,21 @@ class MatrixUnit {
   /// Operand `side` as lines along K, from a function that gives each element's bits.
   template <class Bits>
   std::vector<double> lines(size_t side, uint32_t count, uint32_t depth, Bits bits_at) const {
-    const auto type = Scalar(node_.immediates[side]);
+    const auto type = MatrixElement::from(
+        node_.op == Opcode::mma ? node_.immediates[side] : node_.immediates[1] >> 8 * side);
     std::vector<double> values(size_t{count} * depth);
-    for (uint32_t i = 0; i < values.size(); ++i) {
-      const uint32_t bits = bits_at(i / depth, i % depth);
-      const bool to_tf32 = type == f32 && bits << 1 < 0xff000000;
-      values[i] = from_bits(type, to_tf32 ? (bits + 0x1000) & ~0x1fffU : bits);
-    }
+    for (uint32_t i = 0; i < values.size(); ++i)
+      values[i] = value_of(type, bits_at(i / depth, i % depth));
     return values;
   }
 
   uint32_t add_products(uint32_t before, const double* a, const double* b, uint32_t depth) const {
     double sum = 0;
     for (uint32_t k = 0; k < depth; ++k) sum += a[k] * b[k];
-    return node_.type.scalar == f32 ? to_bits(f32, from_bits(f32, before) + sum)
-                                    : before + uint32_t(int32_t(sum));
+    const Scalar type =
+        node_.op == Opcode::mma ? node_.type.scalar : program_.buffers[node_.immediates[0]].type;
+    return type == f32 ? to_bits(f32, from_bits(f32, before) + sum)
+                       : before + uint32_t(int32_t(sum));
   }
 
   void multiply_matrices() {
@@ -115,7 +135,7 @@ class MatrixUnit {
   /// A register holds a word of each of 8 lines in every fourth lane. Registers go down the lines
   /// first, and then along K.
   void multiply_words() {
-    const uint32_t size = size_of(Scalar(node_.immediates[0]));
+    const uint32_t size = size_of(MatrixElement::from(node_.immediates[0]).type);
     const uint32_t depth = registers_.length(operands_[1]) * 16 / size;
     const auto operand = [&](size_t side, uint32_t count) {
       return lines(side, count, depth, [&](uint32_t line, uint32_t k) {
@@ -133,6 +153,60 @@ class MatrixUnit {
       held(id_, lane, index) =
           add_products(held(operands_[2], lane, index), &a[size_t{i / 8} * depth],
                        &b[size_t{i % 8} * depth], depth);
+    }
+  }
+
+  /// The bits of an element of the tile that operand `side` describes.
+  uint32_t described(size_t side, std::span<const uint64_t> starts, uint32_t line, uint32_t k) {
+    const ProductForm form = ProductForm::from(node_.immediates[1]);
+    const uint32_t size = size_of(form.a.type);
+    const uint32_t low = held(operands_[side], 0, 0);
+    const uint32_t high = held(operands_[side], 0, 1);
+    const uint32_t width = 256 >> (high >> 30);
+    const bool transposed = form.has(ProductForm::kTransposesA << side);
+    const uint32_t row = transposed ? k : line;
+    const uint32_t byte = (transposed ? line : k) * size;
+    uint32_t address = low % 0x4000 * 16 + row / 8 * (high % 0x4000 * 16) + row % 8 * width +
+                       byte / width * (low >> 16 << 4) + byte % width;
+    address ^= address / 128 % (width / 16) * 16;
+    uint32_t buffer = 0;
+    for (uint32_t i = 0; i < program_.buffers.size(); ++i) {
+      if (program_.buffers[i].space == Space::workgroup && starts[i] <= address) buffer = i;
+    }
+    uint32_t bits = 0;
+    std::memcpy(&bits, resolve_(first_ + k, {buffer, address - starts[buffer], size, size}), size);
+    return bits;
+  }
+
+  /// Each subgroup has 16 rows, held as for `multiply_words`.
+  void multiply_as_warpgroup() {
+    const ProductForm form = ProductForm::from(node_.immediates[1]);
+    const uint32_t size = size_of(form.a.type);
+    const uint32_t depth = kWarpgroupDepthBytes / size;
+    const uint32_t count =
+        program_.nodes[program_.buffers[node_.immediates[0]].count].immediates[0];
+    const std::vector<uint64_t> starts = workgroup_offsets(program_);
+    const auto a = lines(0, kWarpgroupRows, depth, [&](uint32_t row, uint32_t k) {
+      if (registers_.length(operands_[0]) == 2) return described(0, starts, row, k);
+      const uint32_t byte = k * size;
+      return held(operands_[0], row / 16 * 32 + row % 8 * 4 + byte / 4 % 4,
+                  byte / 16 * 2 + row / 8 % 2) >>
+             (byte % 4 * 8);
+    });
+    const auto b = lines(1, 2 * count, depth,
+                         [&](uint32_t col, uint32_t k) { return described(1, starts, col, k); });
+    const bool adds = !form.has(ProductForm::kOverwrites);
+    for (uint32_t lane = 0; lane < team_; ++lane) {
+      std::byte* sums = resolve_(
+          first_ + lane, {node_.immediates[0], 0, 4 * count, 4, adds ? Touch::read : Touch::write});
+      for (uint32_t i = 0; i < count; ++i, sums += 4) {
+        const size_t row = lane / 32 * 16 + lane % 32 / 4 + i / 2 % 2 * 8;
+        const size_t col = i / 4 * 8 + lane % 4 * 2 + i % 2;
+        uint32_t sum = 0;
+        if (adds) std::memcpy(&sum, sums, 4);
+        sum = add_products(sum, &a[row * depth], &b[col * depth], depth);
+        std::memcpy(sums, &sum, 4);
+      }
     }
   }
 

@@ -15,7 +15,9 @@ const MatrixShape* common_shape(const Program& program, const Target& target) {
     const MatrixShape* shape =
         target.matrix_shape(a, program.nodes[program.operands_of(id)[1]].type.scalar);
     const bool may_round = program.nodes[id].immediates[0] != 0;
-    if (shape == nullptr || (common != nullptr && shape != common) || (a == f32 && !may_round))
+    const bool is_fp8 = program.nodes[id].immediates[1] != 0;
+    if (shape == nullptr || (common != nullptr && shape != common) ||
+        ((a == f32 || is_fp8) && !may_round) || (is_fp8 && !target.fp8_products))
       return nullptr;
     common = shape;
   }
@@ -43,6 +45,10 @@ void lower_fragments(LegalProgram& legal) {
   const Program& program = legal.program;
   const Target& target = legal.target;
   if (!has_node(program, [](const Node& node) { return node.type.is_fragment(); })) return;
+  if (std::optional<Program> lowered = lower_to_warpgroups(program, target)) {
+    legal.program = std::move(*lowered);
+    return;
+  }
   const MatrixShape* shape = common_shape(program, target);
   if (target.api == Api::reference || shape == nullptr ||
       !suits_matrix_units(program.spread, *shape, target) ||

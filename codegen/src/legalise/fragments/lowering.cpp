@@ -8,7 +8,9 @@
 namespace heddle::detail {
 
 Expr Axis::place(Builder& builder, uint32_t index) const {
-  return builder.constant(u32, lane) * run + (index / run * run * lanes + index % run);
+  const Expr own = builder.constant(u32, lane);
+  const Expr first = stride == 1 ? own * run : own / stride * (stride * run) + own % stride;
+  return first + (index / run * run * lanes + index % run * stride);
 }
 
 FragmentLowering::FragmentLowering(const Program& source, bool shares_depth)
@@ -26,8 +28,9 @@ FragmentLowering::FragmentLowering(const Program& source, bool shares_depth)
 Program FragmentLowering::run() {
   const std::vector<Id> ends = block_ends(source_);
   for (Id id = 0; id < source_.nodes.size(); ++id) {
+    rewriter_.enter_region_of(id);
+    prepare(id);
     if (source_.nodes[id].op == Opcode::each) {
-      rewriter_.enter_region_of(id);
       expand_each(id, ends[id]);
       id = ends[id];
     } else {
@@ -55,6 +58,42 @@ Part FragmentLowering::empty_part(Type type) const {
   Part part{type.rows / row_axis(type).lanes, type.cols / col_axis(type).lanes};
   part.values.resize(size_t{part.rows} * part.cols);
   return part;
+}
+
+Part FragmentLowering::zeros(Type type) {
+  Part part = empty_part(type);
+  std::ranges::fill(part.values, builder_.constant(type.scalar, 0));
+  return part;
+}
+
+Part FragmentLowering::added(Part sums, const Part& more) {
+  for (size_t i = 0; i < sums.values.size(); ++i) sums.values[i] = sums.values[i] + more.values[i];
+  return sums;
+}
+
+MatrixElement FragmentLowering::element_of(Id product, size_t side) const {
+  return {type_of(source_.operands_of(product)[side]).scalar,
+          Fp8(source_.nodes[product].immediates[1 + side])};
+}
+
+Expr FragmentLowering::get_word(Part& part, Type type, uint32_t line, uint32_t word) {
+  const uint32_t count = 4 / size_of(type.scalar);
+  std::vector<Expr> elements;
+  for (uint32_t i = 0; i < count; ++i)
+    elements.push_back(along_depth(part, type.role, line, word * count + i));
+  if (type.scalar != bf16) return join_word(elements);
+  // Elsewhere bf16 is rounded in integer code, so that a NaN has the same bits on every device.
+  const Expr low = before_narrowing(elements[0]);
+  const Expr high = before_narrowing(elements[1]);
+  return low.empty() || high.empty() ? join_word(elements)
+                                     : emit(builder_, Opcode::pack_bf16x2, u32, {low, high});
+}
+
+Expr FragmentLowering::before_narrowing(Expr value) {
+  const Program& program = Draft::of(builder_).program;
+  if (program.nodes[value.id()].op != Opcode::cast) return {};
+  const Expr wide(builder_, program.operands_of(value.id())[0]);
+  return wide.type() == f32 ? wide : Expr{};
 }
 
 Part FragmentLowering::by_runs(
@@ -141,8 +180,8 @@ void FragmentLowering::lower(Id id, std::span<const Expr> operands) {
 bool FragmentLowering::rows_are_aligned(Id load, uint32_t bytes) const {
   const BufferDecl& tile = source_.buffers[source_.nodes[load].immediates[0]];
   const uint32_t first = 1U << std::min(facts_[source_.operands_of(load)[1]].trailing_zeros(), 4U);
-  return ((first | (tile.tile.cols + tile.tile.padding) | tile.tile.swizzle) * size_of(tile.type)) %
-             bytes ==
+  const uint32_t unbroken = tile.tile.swizzle / (tile.tile.interleave != 0 ? 4 : 1);
+  return ((first | (tile.tile.cols + tile.tile.padding) | unbroken) * size_of(tile.type)) % bytes ==
          0;
 }
 

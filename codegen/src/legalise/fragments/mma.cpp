@@ -16,11 +16,6 @@ class MmaLowering final : public FragmentLowering {
       : FragmentLowering(source, true), target_(target) {}
 
  private:
-  /// `a` has lines that are rows, and `b` columns. This is the lane's element `k` of one.
-  static Expr& along_depth(Part& part, Role role, uint32_t line, uint32_t k) {
-    return role == Role::a ? part.at(line, k) : part.at(k, line);
-  }
-
   static void set_word(Part& part, Type type, uint32_t line, uint32_t word, Expr bits) {
     const uint32_t size = size_of(type.scalar);
     for (uint32_t i = 0; i < 4 / size; ++i) {
@@ -32,33 +27,13 @@ class MmaLowering final : public FragmentLowering {
     }
   }
 
-  Expr get_word(Part& part, Type type, uint32_t line, uint32_t word) {
-    const uint32_t count = 4 / size_of(type.scalar);
-    std::vector<Expr> elements;
-    for (uint32_t i = 0; i < count; ++i)
-      elements.push_back(along_depth(part, type.role, line, word * count + i));
-    if (type.scalar != bf16) return join_word(elements);
-    // Elsewhere bf16 is rounded in integer code, so that a NaN has the same bits on every device.
-    const Expr low = before_narrowing(elements[0]);
-    const Expr high = before_narrowing(elements[1]);
-    return low.empty() || high.empty() ? join_word(elements)
-                                       : emit(builder_, Opcode::pack_bf16x2, u32, {low, high});
-  }
-
-  /// The f32 that a value was cast from, if it was.
-  Expr before_narrowing(Expr value) {
-    const Program& program = Draft::of(builder_).program;
-    if (program.nodes[value.id()].op != Opcode::cast) return {};
-    const Expr wide(builder_, program.operands_of(value.id())[0]);
-    return wide.type() == f32 ? wide : Expr{};
-  }
-
   Part multiply_add(Id id, Part& a, Part& b, Part sums) override {
     const Type left = type_of(source_.operands_of(id)[0]);
     const Type right = type_of(source_.operands_of(id)[1]);
     const MatrixShape& shape = *target_.matrix_shape(left.scalar, right.scalar);
     const uint32_t lines = shape.m / kBlockRows;
     const uint32_t words = shape.k * size_of(left.scalar) / kBlockBytes;
+    Part made = is_fp8(id) ? zeros(type_of(id)) : sums;
     for (uint32_t word = 0; word < left.cols / shape.k * words; word += words) {
       std::vector<Expr> lefts;
       for (uint32_t top = 0; top < a.rows; top += lines) {
@@ -72,14 +47,15 @@ class MmaLowering final : public FragmentLowering {
         for (uint32_t i = 0; i < words; ++i) registers.push_back(get_word(b, right, col, word + i));
         const Expr column = pack(registers);
         for (uint32_t i = 0; i < lefts.size(); ++i)
-          add(shape, lefts[i], column, sums, i * lines, col);
+          add(id, shape, lefts[i], column, made, i * lines, col);
       }
     }
-    return sums;
+    return is_fp8(id) ? added(sums, made) : made;
   }
 
   /// One instruction, on the sums that belong to the lane's rows from `top` and b's column `col`.
-  void add(const MatrixShape& shape, Expr a, Expr b, Part& sums, uint32_t top, uint32_t col) {
+  void add(Id id, const MatrixShape& shape, Expr a, Expr b, Part& sums, uint32_t top,
+           uint32_t col) {
     const uint32_t half = spread_.run / 2;
     const auto sum = [&](uint32_t i) -> Expr& {
       return sums.at(top + i / 2, col / half * spread_.run + i % 2 * half + col % half);
@@ -88,7 +64,7 @@ class MmaLowering final : public FragmentLowering {
     for (uint32_t i = 0; i < shape.m / 4; ++i) before.push_back(sum(i));
     const Expr packed = pack(before);
     const Expr after = emit(builder_, Opcode::mma, packed.type(), {a, b, packed},
-                            {uint32_t(shape.a), uint32_t(shape.b)}, Node::kOrdered);
+                            {element_of(id, 0).bits(), element_of(id, 1).bits()}, Node::kOrdered);
     for (uint32_t i = 0; i < before.size(); ++i) sum(i) = after[i];
   }
 

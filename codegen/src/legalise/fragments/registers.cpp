@@ -13,8 +13,17 @@ class RegisterLowering final : public FragmentLowering {
       : FragmentLowering(source, false), has_dot_(has_dot) {}
 
  private:
+  Part multiply_add(Id id, Part& a, Part& b, Part sums) override {
+    if (!is_fp8(id)) return multiply(a, b, sums);
+    std::array wide = {a, b};
+    for (size_t side = 0; side < wide.size(); ++side) {
+      for (Expr& value : wide[side].values) value = widen_fp8(element_of(id, side).fp8, value);
+    }
+    return multiply(wide[0], wide[1], sums);
+  }
+
   /// K runs innermost over a block of sums that fits in registers, even when all of them do not.
-  Part multiply_add(Id, Part& a, Part& b, Part sums) override {
+  Part multiply(Part& a, Part& b, Part sums) const {
     constexpr uint32_t kBlock = 16;
     const uint32_t block_cols = std::min(sums.cols, std::max(4U, kBlock / sums.rows));
     const uint32_t block_rows = std::max(1U, kBlock / block_cols);

@@ -42,7 +42,7 @@ enum class Opcode : uint8_t {
   each, coordinate, element, yield, load_fragment, change_role, multiply_add, row_sum, row_max,
   // Instructions of matrix units and copy engines. Only legalisation makes them.
   copy_bytes_async, subgroup_barrier, load_matrices, matrix_load, matrix_store, matrix_fill,
-  matrix_scale, mma,
+  matrix_scale, mma, tile_address, fence_tiles, start_product, wait_products,
 };
 // clang-format on
 
@@ -99,6 +99,11 @@ struct TileLayout {
   /// If not 0, chunks of this many elements trade places within a row. With chunks of 16 bytes,
   /// eight rows of one column then lie in different banks.
   uint32_t swizzle = 0;
+  /// If not 0, it is stored as blocks of eight rows by this many columns, each swizzled by itself.
+  uint32_t block = 0;
+  /// If not 0, every four runs of this many columns are dealt out in turn, a quarter of a chunk at
+  /// a time. That is the order in which the lanes of a `Spread` with this `depth` take K.
+  uint32_t interleave = 0;
   friend bool operator==(const TileLayout&, const TileLayout&) = default;
 };
 

@@ -52,6 +52,9 @@ struct Target {
   bool exact_f16 = false;     ///< Its own f16 conversions round to even and keep subnormals.
   bool int8_dot = false;      ///< It has an instruction for `dot4`.
   bool async_copies = false;  ///< `copy_async` does not pass through registers.
+  bool fp8_products = false;  ///< Its matrix units take e4m3 and e5m2.
+  /// Four subgroups together multiply straight from tiles, by `wgmma`.
+  bool warpgroup_products = false;
   /// Those of `mma.sync`, or of cooperative matrices. The first for a pair of types is used.
   std::vector<MatrixShape> matrix_shapes;
 

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string_view>
@@ -71,6 +72,10 @@ class Source {
   void copy_async(const Coords& coords, uint32_t count, Memory to, Expr index,
                   Expr keep = true) const;
 
+  /// The codes of a stored 8-bit scheme that is packed along the last axis, as a plain u8 tensor.
+  /// Null for any other source.
+  const Source* code_bytes() const { return code_bytes_.get(); }
+
   /// Its values as another type. Integers saturate. Floats are rounded only as they are loaded, so
   /// `as(f16).as(f32)` loses nothing.
   Source as(Scalar type) const;
@@ -89,12 +94,15 @@ class Source {
     std::function<Expr(const Coords&)> index;
   };
 
+  static Source bytes_of(Extents shape, PlaneMemory plane);
+
   Builder* builder_;
   Scalar type_;
   Extents shape_;
   uint32_t longest_run_;
   Loader loader_;
   std::optional<Plain> plain_;
+  std::shared_ptr<const Source> code_bytes_;
 };
 
 /// A tensor that a kernel can write, in runs as for `Source`.

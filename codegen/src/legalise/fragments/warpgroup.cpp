@@ -1,0 +1,284 @@
+// PTX's wgmma. A team is four subgroups, and `b` stays in its tile, as does `a` if it comes from
+// one. A product runs beside the code that follows it, until that needs its sums or comes to a
+// barrier.
+#include <algorithm>
+#include <bit>
+
+#include "heddle/ir/detail/op_table.hpp"
+#include "legalise/fragments/lowering.hpp"
+
+namespace heddle::detail {
+namespace {
+
+/// Which fragments stay in their tiles, and whether the whole program suits warpgroups.
+class Survey {
+ public:
+  explicit Survey(const Program& program)
+      : program_(program), facts_(analyse(program)), users_(program.nodes.size()) {
+    for (Id id = 0; id < program.nodes.size(); ++id) {
+      for (const Id operand : program.operands_of(id)) users_[operand].push_back(id);
+    }
+  }
+
+  bool has_one_user(Id id) const { return users_[id].size() == 1; }
+
+  bool stays_in_tile(Id id) const {
+    const Node& node = program_.nodes[id];
+    return node.op == Opcode::load_fragment && node.type.role != Role::accumulator &&
+           can_describe(id) &&
+           std::ranges::all_of(users_[id], [&](Id user) { return reads_the_same(id, user); });
+  }
+
+  bool suits(Id id) const {
+    const Node& node = program_.nodes[id];
+    const Type type = node.type;
+    if (!type.is_fragment()) return true;
+    const uint32_t depth = program_.spread.across * program_.spread.depth;
+    if (type.role == Role::b) return stays_in_tile(id);
+    if (type.rows % kWarpgroupRows != 0 || (type.role == Role::a && type.cols % depth != 0))
+      return false;
+    if (node.op == Opcode::change_role)
+      return program_.spread.depth == program_.spread.run && node.immediates[0] % depth == 0;
+    if (node.op != Opcode::multiply_add) return true;
+    const Type a = program_.nodes[program_.operands_of(id)[0]].type;
+    const bool takes_type = a.scalar == f16 || a.scalar == bf16 || a.scalar == i8 || a.scalar == u8;
+    const bool may_round = node.immediates[0] != 0;
+    return takes_type && (may_round || node.immediates[1] == 0) &&
+           a.cols * size_of(a.scalar) % kWarpgroupDepthBytes == 0 && type.cols <= kWarpgroupCols &&
+           (type.scalar == f32 || type.cols <= 32 || type.cols % 16 == 0);
+  }
+
+  /// Whether the rows of the tile that a fragment is loaded from run along K.
+  bool is_along_depth(Id load) const {
+    const Node& node = program_.nodes[load];
+    return (node.type.role == Role::b) == (node.immediates[1] != 0);
+  }
+
+ private:
+  bool can_describe(Id load) const {
+    const Type type = program_.nodes[load].type;
+    const TileLayout& layout = program_.buffers[program_.nodes[load].immediates[0]].tile;
+    const uint32_t size = size_of(type.scalar);
+    const uint32_t depth = program_.spread.depth;
+    const auto starts_at_multiple = [&](size_t axis, uint32_t of) {
+      return facts_[program_.operands_of(load)[axis]].trailing_zeros() >=
+             uint32_t(std::countr_zero(of));
+    };
+    if (layout.swizzle * size != 16 || layout.block * size < 32 || layout.block * size > 128 ||
+        std::max(layout.interleave, 4 / size) != depth || !starts_at_multiple(0, kSwizzleRows))
+      return false;
+    if (is_along_depth(load))
+      return starts_at_multiple(1, std::max(kWarpgroupDepthBytes / size, 4 * depth));
+    return size == 2 && layout.interleave == 0 && starts_at_multiple(1, layout.block) &&
+           (type.role == Role::a || type.cols % layout.block == 0);
+  }
+
+  /// Whether `user` is a product that would find the tile as the load did.
+  bool reads_the_same(Id load, Id user) const {
+    const auto between = std::span(program_.nodes).subspan(load, user - load);
+    return program_.nodes[user].op == Opcode::multiply_add &&
+           std::ranges::none_of(between, [](const Node& node) {
+             return node.op == Opcode::barrier || node.op == Opcode::for_ ||
+                    node.op == Opcode::while_;
+           });
+  }
+
+  const Program& program_;
+  std::vector<Facts> facts_;
+  std::vector<std::vector<Id>> users_;
+};
+
+class WarpgroupLowering final : public FragmentLowering {
+ public:
+  WarpgroupLowering(const Program& source, const Survey& survey)
+      : FragmentLowering(source, true), survey_(survey), ends_(block_ends(source)) {
+    for (uint32_t buffer = 0; buffer < source.buffers.size(); ++buffer) {
+      if (source.buffers[buffer].tile.block != 0)
+        tiles_[buffer] = emit(builder_, Opcode::tile_address, u32, {}, {buffer}) / 16 % (1U << 14);
+    }
+  }
+
+ private:
+  /// A product in flight.
+  struct Flight {
+    Id product;
+    std::vector<Memory> sums;    ///< For each 64 rows.
+    std::optional<Part> addend;  ///< What fp8 products are added to, when they are done.
+  };
+
+  Axis row_axis(Type type) const override {
+    return type.role == Role::b ? FragmentLowering::row_axis(type)
+                                : Axis{lane_row_, spread_.down, 2, 8};
+  }
+
+  void prepare(Id id) override {
+    if (id >= undisturbed_until_ && !flights_.empty() && must_wait_before(id)) wait();
+    if (source_.nodes[id].op == Opcode::barrier) emit(builder_, Opcode::fence_tiles, {}, {});
+  }
+
+  std::vector<Flight>::iterator flight_of(Id id) {
+    return std::ranges::find(flights_, id, &Flight::product);
+  }
+
+  /// Whether it is a product in flight, or a variable that is to be given one.
+  bool is_awaited(Id id) {
+    return flight_of(id) != flights_.end() || std::ranges::any_of(assignments_, [&](Id set) {
+             return source_.operands_of(set)[0] == id;
+           });
+  }
+
+  bool needs_sums_or_tiles(Id id) {
+    return source_.nodes[id].op == Opcode::barrier ||
+           std::ranges::any_of(source_.operands_of(id),
+                               [&](Id operand) { return is_awaited(operand); });
+  }
+
+  bool must_wait_before(Id id) {
+    const Opcode op = source_.nodes[id].op;
+    const std::span<const Id> operands = source_.operands_of(id);
+    if (op == Opcode::multiply_add)
+      return is_awaited(operands[2]) &&
+             (is_fp8(id) || is_fp8(operands[2]) || !survey_.has_one_user(operands[2]));
+    if (op == Opcode::set) return is_awaited(operands[0]);
+    if (op == Opcode::end || op == Opcode::else_ || op == Opcode::break_unless) return true;
+    if (!opens_block(op)) return needs_sums_or_tiles(id);
+    Id end = id;
+    while (ends_[end] != kNoId) end = ends_[end];
+    for (Id inner = id; inner <= end; ++inner) {
+      if (source_.nodes[inner].op == Opcode::multiply_add || needs_sums_or_tiles(inner))
+        return true;
+    }
+    undisturbed_until_ = end + 1;
+    return false;
+  }
+
+  /// Calls `visit(array, index, element)` on each of a lane's sums.
+  static void each_sum(const Flight& flight, Part& part, const auto& visit) {
+    for (uint32_t row = 0; row < part.rows; ++row) {
+      for (uint32_t col = 0; col < part.cols; ++col)
+        visit(flight.sums[row / 2], col / 2 * 4 + row % 2 * 2 + col % 2, part.at(row, col));
+    }
+  }
+
+  void wait() {
+    for (const Flight& flight : flights_) {
+      for (const Memory& sums : flight.sums)
+        emit(builder_, Opcode::wait_products, {}, {}, {sums.index()});
+    }
+    for (const Flight& flight : flights_) {
+      Part& part = parts_[flight.product];
+      each_sum(flight, part,
+               [](Memory sums, uint32_t index, Expr& sum) { sum = sums.load(index); });
+      if (flight.addend) part = added(*flight.addend, part);
+    }
+    for (const Id set : assignments_) FragmentLowering::lower(set, {});
+    flights_.clear();
+    assignments_.clear();
+  }
+
+  void lower(Id id, std::span<const Expr> operands) override {
+    if (source_.nodes[id].op == Opcode::set && is_awaited(source_.operands_of(id)[1])) {
+      assignments_.push_back(id);
+    } else if (!survey_.stays_in_tile(id)) {
+      FragmentLowering::lower(id, operands);
+    }
+  }
+
+  bool is_zero(const Part& part) {
+    const Program& program = Draft::of(builder_).program;
+    return std::ranges::all_of(part.values, [&](Expr value) {
+      const Node& node = program.nodes[value.id()];
+      return node.op == Opcode::constant && node.immediates[0] == 0;
+    });
+  }
+
+  /// Finds the sums a home, and gives the flags of the first instruction on each.
+  uint32_t open_flight(Id id, Part& sums) {
+    if (const auto earlier = flight_of(source_.operands_of(id)[2]); earlier != flights_.end()) {
+      earlier->product = id;
+      return 0;
+    }
+    Flight& flight = flights_.emplace_back(Flight{id});
+    for (uint32_t row = 0; row < sums.rows; row += 2)
+      flight.sums.push_back(builder_.local("sums", type_of(id).scalar, 2 * sums.cols));
+    if (is_fp8(id)) flight.addend = sums;
+    if (is_fp8(id) || is_zero(sums)) return ProductForm::kFences | ProductForm::kOverwrites;
+    each_sum(flight, sums, [](Memory array, uint32_t index, Expr sum) { array.store(index, sum); });
+    return ProductForm::kFences;
+  }
+
+  Part multiply_add(Id id, Part& a, Part&, Part sums) override {
+    const Id left = source_.operands_of(id)[0];
+    const Id right = source_.operands_of(id)[1];
+    const bool holds_a = !survey_.stays_in_tile(left);
+    uint32_t common = holds_a ? ProductForm::kFences : 0;
+    if (!holds_a && !survey_.is_along_depth(left)) common |= ProductForm::kTransposesA;
+    if (!survey_.is_along_depth(right)) common |= ProductForm::kTransposesB;
+    const uint32_t first = open_flight(id, sums);
+    const std::vector<Memory>& arrays = flight_of(id)->sums;
+    const uint32_t step = kWarpgroupDepthBytes / size_of(type_of(left).scalar);
+    for (uint32_t k = 0; k < type_of(left).cols; k += step) {
+      for (uint32_t block = 0; block < arrays.size(); ++block) {
+        const bool is_last = k + step == type_of(left).cols && block + 1 == arrays.size();
+        const ProductForm form{
+            element_of(id, 0), element_of(id, 1),
+            common | (k == 0 ? first : 0) | (is_last ? ProductForm::kCommits : 0)};
+        const Expr rows = holds_a ? held_words(a, type_of(left), block, k / step)
+                                  : describe(left, block * kWarpgroupRows, k);
+        emit(builder_, Opcode::start_product, {}, {rows, describe(right, 0, k)},
+             {arrays[block].index(), form.bits()});
+      }
+    }
+    return sums;
+  }
+
+  Expr held_words(Part& a, Type type, uint32_t block, uint32_t step) {
+    std::vector<Expr> words;
+    for (uint32_t i = 0; i < 4; ++i)
+      words.push_back(get_word(a, type, 2 * block + i % 2, 2 * step + i / 2));
+    return pack(words);
+  }
+
+  /// The descriptor of a fragment in its tile, from one line and one place along K on.
+  Expr describe(Id load, uint32_t line, uint32_t k) {
+    const uint32_t buffer = source_.nodes[load].immediates[0];
+    const TileLayout& layout = source_.buffers[buffer].tile;
+    const uint32_t chunks = layout.block / layout.swizzle;
+    const uint32_t block_chunks = kSwizzleRows * chunks;
+    const uint32_t row_chunks = layout.cols / layout.swizzle;
+    // The swizzle goes by address, so a block has to start where its pattern does.
+    Draft::of(builder_).program.buffers[buffer].alignment = 16 * block_chunks;
+    const bool along_depth = survey_.is_along_depth(load);
+    const Expr chunk =
+        (rewriter_[source_.operands_of(load)[1]] + (along_depth ? k : line)) / layout.swizzle;
+    const Expr start = tiles_[buffer] + rewriter_[source_.operands_of(load)[0]] * row_chunks +
+                       (chunk / chunks * block_chunks + chunk % chunks);
+    const uint32_t mode = 4 - std::countr_zero(chunks);
+    return pack(std::array{
+        start + ((along_depth ? line : k) * row_chunks + ((along_depth ? 1 : block_chunks) << 16)),
+        builder_.constant(u32, kSwizzleRows * row_chunks | mode << 30)});
+  }
+
+  const Survey& survey_;
+  std::vector<Id> ends_;
+  std::unordered_map<uint32_t, Expr> tiles_;  ///< Their addresses, as a descriptor counts them.
+  std::vector<Flight> flights_;
+  std::vector<Id> assignments_;  ///< The `set`s that wait for a product in flight.
+  Id undisturbed_until_ = 0;     ///< The end of a block that products may run beside.
+};
+
+}  // namespace
+
+std::optional<Program> lower_to_warpgroups(const Program& program, const Target& target) {
+  Spread spread = kWarpgroupSpread;
+  spread.depth = program.spread.depth;
+  if (!target.warpgroup_products || program.spread != spread || spread.depth == 0)
+    return std::nullopt;
+  const Survey survey(program);
+  for (Id id = 0; id < program.nodes.size(); ++id) {
+    if (!survey.suits(id)) return std::nullopt;
+  }
+  return WarpgroupLowering(program, survey).run();
+}
+
+}  // namespace heddle::detail
