@@ -103,6 +103,33 @@ TEST_CASE("the GPU rows do not spill, and use matrix units", "[gpu-rows]") {
   }
 }
 
+TEST_CASE("the GPU rows' main loops stay short on sm_80", "[gpu-rows]") {
+  const char* const kMatrix = "instructions_per_matrix_instruction";
+  const char* const kWeight = "instructions_per_weight";
+  const std::vector<std::tuple<std::string, const char*, double>> limits = {
+      {matmul("f16", false).full, kMatrix, 1.8},
+      {attention(1, 16384, 16384, "none").full, kMatrix, 3.7},
+      {attention(1, 16384, 16384, "true").full, kMatrix, 4.2},
+      {attention(64, 1, 4096, "none").full, kMatrix, 5.5},
+      {paged_decode().full, kMatrix, 8.4},
+      {linear("q4_0", 512).full, kMatrix, 3},
+      {linear("repacked", 512).full, kMatrix, 3},
+      {"nn.linear --in 'x=f16[m<=2048,4128]' --in 'w=q4_0[14330,4128]'", kMatrix, 3},
+      {linear("q4_0", 1).full, kWeight, 3},
+      {linear("repacked", 1).full, kWeight, 3}};
+  const Shell shell;
+  for (const auto& [call, figure, most] : limits) {
+    INFO(call);
+    const std::optional<json> report = shell.machine_code(call, "sm_80");
+    if (!report) return;
+    const json& kernel = report->at("kernels").at(0);
+    CHECK(kernel.at("spill_bytes") == 0);
+    CHECK(kernel.at("main_loop").at(figure).get<double>() <= most);
+    // An inner loop would be counted only once.
+    CHECK(kernel.at("main_loop").at("inner_loops") == 0);
+  }
+}
+
 TEST_CASE("the GPU rows' schedules are right, read whole sectors and spread over banks",
           "[gpu-rows]") {
   if (!testing::try_open("cuda-sim")) return;
@@ -122,7 +149,7 @@ TEST_CASE("the GPU rows' schedules are right, read whole sectors and spread over
         CHECK(counts.at("worst_workgroup_sector_use") >= 0.9);
       }
       const json& passes = counts.at("shared_pass_ratio");
-      CHECK((schedule.starts_with("rows") ? passes.is_null() : passes.get<double>() <= 1.1));
+      CHECK((schedule.starts_with("diagonal") ? passes.is_null() : passes.get<double>() <= 1.1));
       shell.succeeds(fmt::format("run {} --device cuda-sim:{} --check", call, target));
     }
   }

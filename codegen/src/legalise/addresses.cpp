@@ -50,12 +50,56 @@ size_t offset_count(Opcode op) {
                                                                                               : 0;
 }
 
+/// Bounds checks of the form `base` + a constant < `limit`, where many share those two. Comparing
+/// the constant with their difference saves an addition in each.
+class SharedBounds {
+ public:
+  explicit SharedBounds(const Program& program) : program_(program), facts_(analyse(program)) {
+    for (Id id = 0; id < program.nodes.size(); ++id) {
+      if (const std::optional<Check> check = match(id)) ++counts_[{check->base, check->limit}];
+    }
+  }
+
+  std::optional<Expr> rewrite(Id id, Rewriter& rewriter) const {
+    constexpr uint32_t kFewest = 4;
+    const std::optional<Check> check = match(id);
+    if (!check || counts_.at({check->base, check->limit}) < kFewest) return std::nullopt;
+    return check->added < bitcast(i32, rewriter[check->limit] - rewriter[check->base]);
+  }
+
+ private:
+  struct Check {
+    Id base, limit;
+    uint32_t added;
+  };
+
+  std::optional<Check> match(Id id) const {
+    if (program_.nodes[id].op != Opcode::lt) return std::nullopt;
+    const Id sum = program_.operands_of(id)[0];
+    const Id limit = program_.operands_of(id)[1];
+    if (program_.nodes[sum].op != Opcode::add || program_.nodes[sum].type != u32)
+      return std::nullopt;
+    const std::span<const Id> terms = program_.operands_of(sum);
+    // With all three below 2³¹, neither the sum nor the difference wraps.
+    const auto is_small = [&](Id value) { return facts_[value].is_non_negative(); };
+    if (!facts_[terms[1]].is_constant() || !std::ranges::all_of(terms, is_small) ||
+        !is_small(limit))
+      return std::nullopt;
+    return Check{terms[0], limit, facts_[terms[1]].low};
+  }
+
+  const Program& program_;
+  std::vector<Facts> facts_;
+  std::map<std::pair<Id, Id>, uint32_t> counts_;
+};
+
 }  // namespace
 
 void regroup_addresses(LegalProgram& legal) {
   if (legal.target.api != Api::cuda) return;
   const Program& source = legal.program;
   const std::vector<bool> changes = find_changing(source);
+  const SharedBounds bounds(source);
   Builder builder(source.name);
   Rewriter rewriter(source, builder);
   const auto regroup = [&](Id offset) {
@@ -70,6 +114,7 @@ void regroup_addresses(LegalProgram& legal) {
     return sums[0] + sums[1] + terms.constant;
   };
   rewriter.replay(0, Id(source.nodes.size()), [&](Id id, std::span<const Expr> given) {
+    if (const std::optional<Expr> check = bounds.rewrite(id, rewriter)) return *check;
     std::vector<Expr> operands(given.begin(), given.end());
     for (size_t i = 0; i < offset_count(source.nodes[id].op); ++i)
       operands[i] = regroup(source.operands_of(id)[i]);

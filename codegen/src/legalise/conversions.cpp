@@ -15,6 +15,7 @@ struct Code {
   Id word;
   uint32_t first, bits;
   bool has_sign;
+  uint32_t inverted = 0;  ///< Those of its bits that the word holds the wrong way up.
 
   /// With the field moved to bit `at`, (field & mask) ^ flips is the code plus `bias`, as a float.
   struct Recipe {
@@ -25,7 +26,8 @@ struct Code {
     // At this power of two, the field's lowest bit is worth one.
     const uint32_t power = (type == f16 ? 1U << 10 : 1U << 23) >> at;
     const uint32_t sign = has_sign ? 1U << (bits - 1) : 0;
-    return {((1U << bits) - 1) << at, to_bits(type, power) | sign << at, double(power + sign)};
+    return {((1U << bits) - 1) << at, to_bits(type, power) | (sign ^ inverted) << at,
+            double(power + sign)};
   }
 };
 
@@ -42,21 +44,36 @@ std::optional<Code> as_code(const Program& program, Id value) {
   const auto bits = uint32_t(std::countr_one(field.kept));
   if (bits == 0 || bits > 8 || (has_sign ? field.signs : field.zeros) != ~0U << bits)
     return std::nullopt;
-  return Code{field.word, uint32_t(field.shift), bits, has_sign};
+  Code code{field.word, uint32_t(field.shift), bits, has_sign};
+  const std::span<const Id> sides = program.operands_of(code.word);
+  if (program.nodes[code.word].op == Opcode::bit_xor &&
+      program.nodes[sides[1]].op == Opcode::constant) {
+    code.word = sides[0];
+    code.inverted = program.nodes[sides[1]].immediates[0] >> code.first & ~(~0U << bits);
+  }
+  return code;
 }
 
 /// A code within one byte, times an f16 scale.
 struct Weight {
   Code code;
   Id scale;
+  std::optional<Id> condition;  ///< Unless it holds, the scale is 0.
 };
 
 std::optional<Weight> as_weight(const Program& program, Id value) {
   if (program.nodes[value].op != Opcode::mul) return std::nullopt;
   const auto code = as_code(program, program.operands_of(value)[0]);
-  const auto scale = operand_of(program, program.operands_of(value)[1], Opcode::unpack_f16);
+  Id factor = program.operands_of(value)[1];
+  const std::optional<Id> condition = operand_of(program, factor, Opcode::select);
+  if (condition) {
+    const Node& otherwise = program.nodes[program.operands_of(factor)[2]];
+    if (otherwise.op != Opcode::constant || otherwise.immediates[0] != 0) return std::nullopt;
+    factor = program.operands_of(factor)[1];
+  }
+  const auto scale = operand_of(program, factor, Opcode::unpack_f16);
   if (!code || !scale || code->first % 8 + code->bits > 8) return std::nullopt;
-  return Weight{*code, *scale};
+  return Weight{*code, *scale, condition};
 }
 
 class ConversionRewriter {
@@ -79,6 +96,11 @@ class ConversionRewriter {
 
  private:
   Expr word(Id id) { return bitcast(u32, rewriter_[id]); }
+
+  Expr scale_of(const Weight& weight) {
+    const Expr bits = word(weight.scale);
+    return weight.condition ? select(rewriter_[*weight.condition], bits, 0) : bits;
+  }
 
   Expr widen(const Code& code) {
     const uint32_t shift = code.first + code.bits > 23 ? 16 : 0;
@@ -113,8 +135,7 @@ class ConversionRewriter {
     const Expr codes =
         apply(Opcode::fma_f16x2,
               {biased, kOnes, to_bits(f16, -low.bias) | to_bits(f16, -high.bias) << 16});
-    const Expr scales =
-        apply(Opcode::permute_bytes, {word(first.scale), word(second.scale), 0x5410});
+    const Expr scales = apply(Opcode::permute_bytes, {scale_of(first), scale_of(second), 0x5410});
     return apply(Opcode::fma_f16x2, {codes, scales, kMinusZeros});
   }
 

@@ -27,7 +27,8 @@ void prefetch_loads(LegalProgram& legal);
 void lower_arithmetic(LegalProgram& legal);
 /// Lets a grid that may pass the target's limit be launched in pieces.
 void lower_grid(LegalProgram& legal);
-/// Sets apart the terms of each byte offset that no loop changes, on CUDA.
+/// Sets apart the terms of each byte offset that no loop changes, and lets bounds checks share
+/// their additions, on CUDA.
 void regroup_addresses(LegalProgram& legal);
 /// Moves constants from byte offsets into the accesses, where they cost no instruction.
 void fold_displacements(LegalProgram& legal);

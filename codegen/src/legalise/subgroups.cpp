@@ -32,8 +32,7 @@ class SubgroupLowering {
                      const uint32_t width = node.immediates[0];
                      if (width == 1) return operands[0];
                      if (width > native_) check_reached_by_all(id);
-                     if (is_reduction(node.op))
-                       return reduce(combining_op(node.op), operands[0], width);
+                     if (is_reduction(node.op)) return reduce(id, operands[0], width);
                      if (width <= native_) return std::nullopt;
                      const Expr self = builder_.local_index();
                      const Expr other = node.op == Opcode::shuffle
@@ -44,21 +43,33 @@ class SubgroupLowering {
   }
 
  private:
+  bool is_reached_by_all(Id id) {
+    if (by_all_.empty()) by_all_ = reached_by_all(legal_.program);
+    return by_all_[id];
+  }
+
+  /// For a shuffle among part of a warp, ptxas adds code that finds out which lanes have come.
+  uint32_t shuffle_width(Id id, uint32_t width) {
+    const bool whole_warps = legal_.target.api == Api::cuda &&
+                             builder_.workgroup().size() % native_ == 0 && is_reached_by_all(id);
+    return whole_warps ? native_ : std::min(width, native_);
+  }
+
   /// A barrier that only some invocations reach gives garbage, or hangs.
   void check_reached_by_all(Id id) {
     const Program& program = legal_.program;
-    if (by_all_.empty()) by_all_ = reached_by_all(program);
-    if (by_all_[id]) return;
+    if (is_reached_by_all(id)) return;
     fail(ErrorKind::unsupported,
          "'{}': on {}, `{}` goes through workgroup memory, so the whole workgroup must reach it. "
          "Move it out of the branch or loop that depends on the invocation",
          program.name, legal_.target.name, describe_node(program, id));
   }
 
-  Expr reduce(Opcode op, Expr value, uint32_t width) {
+  Expr reduce(Id id, Expr value, uint32_t width) {
+    const Opcode op = combining_op(legal_.program.nodes[id].op);
     uint32_t done = 1;
     for (; done < std::min(width, native_); done *= 2)
-      value = apply(op, {value, shuffle_xor(value, done, std::min(width, native_))});
+      value = apply(op, {value, shuffle_xor(value, done, shuffle_width(id, width))});
     while (done < width) {
       const uint32_t count = std::min(width / done, 8U);
       const Expr first = builder_.local_index() & ~(done * count - 1);

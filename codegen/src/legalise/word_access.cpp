@@ -76,9 +76,15 @@ std::vector<Expr> WordAccess::read(const Address& address, uint32_t bytes) const
   const Expr shift = (address.offset & 3) * 8;
   if (in_one_word) return {held[0] >> shift};
   // The word of the last byte, not simply the next one, which may lie outside the buffer.
-  held.push_back(read_words(word_holding(address.offset + (bytes - 1)), 1, true)[0]);
-  for (size_t i = 0; i + 1 < held.size(); ++i)
-    words.push_back(held[i] >> shift | held[i + 1] << 1 << (31 - shift));
+  const bool may_spill_over = words_for(bytes + 4 - address.alignment()) > held.size();
+  held.push_back(may_spill_over ? read_words(word_holding(address.offset + (bytes - 1)), 1, true)[0]
+                                : memory_.builder().constant(u32, 0));
+  for (size_t i = 0; i + 1 < held.size(); ++i) {
+    words.push_back(legal_.target.api == Api::cuda
+                        ? apply(Opcode::permute_bytes,
+                                {held[i], held[i + 1], (address.offset & 3) * 0x1111 + 0x3210})
+                        : held[i] >> shift | held[i + 1] << 1 << (31 - shift));
+  }
   return words;
 }
 

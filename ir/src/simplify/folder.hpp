@@ -52,6 +52,7 @@ class Folder {
   Id rejoin_fields(Id a, Id b);
   Id rewrite_unsigned(Opcode op, Id a, Id b);
   Id rewrite_by_constant(Opcode op, Id a, uint32_t bits);
+  Id low_terms(Id value, uint32_t width, uint32_t steps);
   Id rewrite_mask(Id a, uint32_t bits);
   Id rewrite_division(Opcode op, Id a, uint32_t divisor);
   Id rewrite_shift_right(Id a, uint32_t count);

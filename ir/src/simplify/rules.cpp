@@ -140,17 +140,27 @@ Id Folder::rewrite_by_constant(Opcode op, Id a, uint32_t bits) {
   }
 }
 
+/// A sum without those of its terms that cannot reach its lowest `width` bits.
+Id Folder::low_terms(Id value, uint32_t width, uint32_t steps) {
+  if (is_constant(value) && width < 32)
+    return constant(program_.nodes[value].type, facts_[value].low & ~(kAllOnes << width));
+  const auto sum = match(value, Opcode::add);
+  if (!sum || steps == 0) return value;
+  if (facts_[sum->right].trailing_zeros() >= width) return low_terms(sum->left, width, steps - 1);
+  if (facts_[sum->left].trailing_zeros() >= width) return low_terms(sum->right, width, steps - 1);
+  const Id left = low_terms(sum->left, width, steps - 1);
+  const Id right = low_terms(sum->right, width, steps - 1);
+  return left == sum->left && right == sum->right ? value : binary(Opcode::add, left, right);
+}
+
 Id Folder::rewrite_mask(Id a, uint32_t bits) {
   const Facts value = facts_[a];
   const uint64_t possible = (uint64_t{1} << std::bit_width(value.high)) - 1;
   if ((possible >> value.trailing_zeros() << value.trailing_zeros() & ~bits) == 0) return a;
   if (const auto sum = match(a, Opcode::add)) {
-    // A term that is zero under the mask and below it cannot matter.
-    const auto width = uint32_t(std::bit_width(bits));
-    if (facts_[sum->right].trailing_zeros() >= width)
-      return with_constant(Opcode::bit_and, sum->left, bits);
-    if (facts_[sum->left].trailing_zeros() >= width)
-      return with_constant(Opcode::bit_and, sum->right, bits);
+    constexpr uint32_t kMaxSteps = 3;
+    if (const Id rest = low_terms(a, uint32_t(std::bit_width(bits)), kMaxSteps); rest != a)
+      return with_constant(Opcode::bit_and, rest, bits);
     // A constant that only fills zeros carries nothing, so it can be masked apart.
     if (const uint32_t added = facts_[sum->right].low;
         is_constant(sum->right) &&

@@ -74,6 +74,12 @@ std::vector<Case> golden_cases() {
         {"kv_len", "i32[1]", data::values({1})}},
        {},
        {data::values({5})}},
+      {"f16 logits in the billions",
+       {{"q", "f16[1,1,24,2]", data::by_index([](int64_t i) { return 30000 + 672 * i; })},
+        {"k", "f16[1,1,3,2]", data::values({50000, 50000, 60000, 60000, -60000, 0})},
+        {"v", "f16[1,1,3,2]", data::values({1, 1, 3, 3, 7, 7})}},
+       {},
+       {data::by_index([](int64_t) { return 3; })}},
   };
 }
 
@@ -153,6 +159,12 @@ std::vector<Case> attention_cases() {
             {"k", "f16[2,1,300,64]", stale_after(290 + 300, 64)},
             {"v", "f16[2,1,300,48]", stale_after(290 + 300, 48)},
             {"kv_len", "i32[2]", data::values({33, 290})}}},
+          {"f16 stale slots in whole tiles",
+           {{"q", "f16[1,4,5,32]", data::uniform(-4, 4)},
+            {"k", "f16[1,1,128,32]", stale_after(71, 32)},
+            {"v", "f16[1,1,128,32]", stale_after(71, 32)},
+            {"kv_len", "i32[1]", data::values({71})}},
+           bottom_right},
           {"f16 weights far below one",
            {{"q", "f16[1,1,1,8]", data::by_index([](int64_t) { return 0; })},
             {"k", "f16[1,1,40,8]"},

@@ -116,6 +116,8 @@ std::vector<Case> cases() {
        {{"batch_invariant", "true"}}},
       {"a long row", {{"x", "f32[1,2112]"}, {"w", "q4_0[9,2112]"}}, {{"precision", "fast"}}},
       {"f16 by q4_0", {{"x", "f16[19,384]"}, {"w", "q4_0[70,384]"}, {"bias", "f16[70]"}}},
+      {"one f16 row, past two rounds of a warp", {{"x", "f16[1,2112]"}, {"w", "q4_0[11,2112]"}}},
+      {"one f16 row by a scheme", {{"x", "f16[1,515]"}, {"w", "q8s/b16/f16[7,515]"}}},
       {"f16 by q8_0, a short last step", {{"x", "f16[5,160]"}, {"w", "q8_0[33,160]"}}},
       {"f16 by a scheme, a long sum",
        {{"x", "f16[m<=16,2048]"}, {"w", "q4s/b128/f16[20,2048]"}, {"residual", "f16[20]"}},

@@ -19,6 +19,14 @@ const char* name_of(const OpCall& call) {
   return is_paged(call) ? "nn.paged_attention" : "nn.flash_attention";
 }
 
+/// What a row's products are multiplied by on their way into exp2. Past 2²² the rounding of
+/// `largest` · `rate` could overflow a weight, and an f32 logit has no fraction left to lose. There
+/// the rate shrinks to about 2²² / `largest`, which negating the exponent gives.
+Expr limited_rate(Expr rate, Expr largest) {
+  constexpr uint32_t kExponents = (2 * 127 + 22U) << 23;
+  return bitcast(f32, min(bitcast(u32, rate), kExponents - bitcast(u32, abs(largest))));
+}
+
 class FlashLoop {
  public:
   FlashLoop(const BuildContext& context, const FlashSchedule& schedule, const ScoreHookMaker& hook)
@@ -30,9 +38,11 @@ class FlashLoop {
         v_(context.source(builder_, "v")),
         sequence_(Sequence::of(context, builder_,
                                {schedule.rows * schedule.teams, schedule.keys,
-                                ceil_div(v_.extent(-1).value, schedule.values) * schedule.splits})),
+                                ceil_div(v_.extent(-1).value, schedule.values) * schedule.splits,
+                                schedule.stages > 1})),
         scoring_(context, builder_, sequence_->queries, sequence_->capacity, hook),
         type_(schedule.matrix ? product_type(context.call) : f32),
+        late_scale_(schedule.matrix ? scoring_.plain_scale() : Expr{}),
         boost_(type_ == f16 ? kWeightBoost : 1),
         spread_(spread_of(schedule)),
         scores_type_(Type::fragment(Role::accumulator, f32, schedule.rows, schedule.keys)),
@@ -60,9 +70,13 @@ class FlashLoop {
     Panel k(tile_of(k_, 0), "k_tile", type_, windows.k, spread_);
     Panel v(tile_of(v_, 0), "v_tile", type_, windows.v, spread_);
     const auto move_to = [&](Expr key) {
-      k.take_from(tile_of(k_, key));
+      k.take_from(tile_of(k_, key),
+                  [this, key](Expr row) { return sequence_->is_fresh(key, row); });
       // A missing key's weight is 0, which would not hide a NaN.
-      v.take_from(tile_of(v_, key), [this, key](Expr row) { return sequence_->has_key(key, row); });
+      v.take_from(tile_of(v_, key), [this, key](Expr row) {
+        return builder_.constant(boolean, sequence_->has_key(key, row)) &&
+               sequence_->is_fresh(key, row);
+      });
     };
     builder_.region("load q", [&] { q.fill(first_row_, 0, 0); });
     if (windows.q.stages != 0 && windows.k.stages == 0) builder_.barrier();
@@ -199,6 +213,7 @@ class FlashLoop {
     const Var logits =
         builder_.var(generate(builder_, scores_type_,
                               [&](const Site& at) {
+                                if (!late_scale_.empty()) return at(products);
                                 return scoring_.visible_logit(at(products), site(at), key_count_);
                               }),
                      "logit");
@@ -216,6 +231,26 @@ class FlashLoop {
     return logits.get();
   }
 
+  static Expr finite(Expr largest) { return select(largest == -kInfinity, 0.0F, largest); }
+  Expr rate_under(Expr largest) const {
+    return limited_rate(late_scale_ * std::numbers::log2e, finite(largest));
+  }
+
+  Expr decay_of(Expr old_max, Expr new_max) const {
+    if (late_scale_.empty()) return SoftmaxState{new_max}.weight(old_max);
+    return exp2((old_max - finite(new_max)) * rate_under(new_max));
+  }
+
+  /// In the exponent the boost costs no instruction.
+  Expr weight(Expr logit, Expr largest) const {
+    if (!late_scale_.empty()) {
+      const Expr rate = rate_under(largest);
+      return exp2(fma(logit, rate, fma(-finite(largest), rate, std::log2(boost_))));
+    }
+    if (boost_ == 1) return SoftmaxState{largest}.weight(logit);
+    return exp2(fma(logit - finite(largest), std::numbers::log2e, std::log2(boost_)));
+  }
+
   /// Takes a tile of logits into the running state, and gives their weights under its new maximum.
   Expr advance_softmax(Expr logits, const Var& largest, const Var& total, const Var& output) {
     const Expr old_max = largest.get();
@@ -224,15 +259,10 @@ class FlashLoop {
     const Expr tile_max = row_max(logits);
     const Expr new_max = generate(builder_, rows_type_,
                                   [&](const Site& at) { return max(at(old_max), at(tile_max)); });
-    const Expr decay = generate(builder_, rows_type_, [&](const Site& at) {
-      return SoftmaxState{at(new_max)}.weight(at(old_max));
-    });
-    const Expr weights = generate(builder_, scores_type_, [&](const Site& at) {
-      if (boost_ == 1) return SoftmaxState{at(new_max)}.weight(at(logits));
-      // In the exponent the boost costs no instruction.
-      const Expr below = at(logits) - select(at(new_max) == -kInfinity, 0.0F, at(new_max));
-      return exp2(fma(below, std::numbers::log2e, std::log2(boost_)));
-    });
+    const Expr decay = generate(builder_, rows_type_,
+                                [&](const Site& at) { return decay_of(at(old_max), at(new_max)); });
+    const Expr weights = generate(builder_, scores_type_,
+                                  [&](const Site& at) { return weight(at(logits), at(new_max)); });
     const Expr tile_total = row_sum(weights);
     largest.set(new_max);
     total.set(generate(builder_, rows_type_, [&](const Site& at) {
@@ -256,6 +286,9 @@ class FlashLoop {
   }
 
   void store(Expr largest, Expr total, Expr output) {
+    if (!late_scale_.empty())
+      largest =
+          generate(builder_, rows_type_, [&](const Site& at) { return at(largest) * late_scale_; });
     for (Expr* sums : {&total, &output})
       *sums = generate(builder_, sums->type(),
                        [&](const Site& at) { return at(*sums) * (1 / boost_); });
@@ -294,6 +327,8 @@ class FlashLoop {
   std::unique_ptr<Sequence> sequence_;
   Scoring scoring_;
   Scalar type_;  ///< Of the products' operands.
+  /// If not empty, logits and their maximum are kept unscaled, and this joins exp2's multiply-add.
+  Expr late_scale_;
   double boost_;
   Spread spread_;
   Type scores_type_, output_type_, rows_type_;

@@ -19,7 +19,9 @@ class FlashRule {
         type_(product_type(call)),
         copies_(target.async_copies && can_copy(call.input("k")) && can_copy(call.input("v"))),
         head_(call.input("q").dim(-1)),
-        value_size_(call.input("v").dim(3).is_named() ? 64 : call.input("v").dim(3).size) {
+        value_size_(call.input("v").dim(3).is_named() ? 64 : call.input("v").dim(3).size),
+        window_(call.attributes.integer("window")),
+        scores_briefly_(!call.has("mask") && call.attributes.real("softcap") == 0) {
     // These sizes put a row's keys in the same order whatever the batch is.
     if (call.attributes.flag("batch_invariant")) return;
     const Shape& q = call.input("q").shape;
@@ -92,10 +94,7 @@ class FlashRule {
     // a cooperative matrix twice. A software driver takes seconds to compile many instructions.
     const bool is_wide = std::max(head_.size, value_size_) > 64;
     const bool hold = is_cuda ? head_.size <= kLargestHeldHead : !is_wide;
-    const uint32_t most_keys = is_cuda ? std::min((copies_ ? 32 : 16) * teams, 64U)
-                               : is_wide || teams == 1 || target_.cpu_class ? 16
-                                                                            : 32;
-    for (uint32_t keys = most_keys; keys >= 16; keys /= 2) {
+    for (uint32_t keys = most_keys(teams, is_wide); keys >= 16; keys /= 2) {
       const FlashSchedule schedule{16,
                                    teams,
                                    keys,
@@ -116,6 +115,17 @@ class FlashRule {
   }
 
  private:
+  uint32_t most_keys(uint32_t teams, bool is_wide) const {
+    if (target_.api != Api::cuda) return is_wide || teams == 1 || target_.cpu_class ? 16 : 32;
+    // Registers already keep so large a workgroup alone on its unit, and each tile of keys costs a
+    // rescaling of the output. But a short sequence would lose more in its last tile.
+    const int64_t seen = window_ == 0 ? keys_ : std::min(keys_, window_);
+    if (copies_ && teams == 8 && head_.size >= 96 && head_.size <= kLargestHeldHead &&
+        scores_briefly_ && seen >= 1024)
+      return 128;
+    return std::min((copies_ ? 32 : 16) * teams, 64U);
+  }
+
   bool can_copy(const TensorType& cache) const {
     return cache.element == type_ && !cache.dim(3).is_named() && cache.dim(3).size % 2 == 0;
   }
@@ -160,7 +170,8 @@ class FlashRule {
   Scalar type_;
   bool copies_;
   Dim head_;
-  int64_t value_size_;
+  int64_t value_size_, window_;
+  bool scores_briefly_;
   int64_t rows_ = 64, matrices_ = 1, keys_ = 0;
   uint32_t waves_ = 4;  ///< Keys are split until each compute unit has so many workgroups.
 };

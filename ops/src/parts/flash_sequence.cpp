@@ -21,11 +21,12 @@ class DenseSequence final : public Sequence {
     key_count = context.call.has("kv_len")
                     ? clamp_length(context.source(builder, "kv_len").at({batch}), capacity)
                     : capacity;
+    clamps_ = !tiling.copies || k[2].common_run(tiling.keys) != tiling.keys;
   }
 
   Coords place(Expr head, Expr query) const override { return {batch, head, query}; }
   Coords slot(Expr first, Expr offset) const override {
-    return {batch, kv_head, min(offset + first, key_count - 1)};
+    return {batch, kv_head, key_at(first, offset)};
   }
 };
 
@@ -42,6 +43,7 @@ class PagedSequence final : public Sequence {
     const Extents q = extents_of(builder, context.call.input("q").shape);
     const Source lengths = context.source(builder, "kv_len");
     const Expr sequences = table_.extent(0).value;
+    clamps_ = !tiling.copies;
     all_queries_ = q[0].value;
     group = (q[1].value / cache_[2].value).named("heads_a_group");
     builder.grid(first_workgroup(sequences + 2, all_queries_), tiling.columns, cache_[2].value);
@@ -63,7 +65,7 @@ class PagedSequence final : public Sequence {
   }
   Coords slot(Expr first, Expr offset) const override {
     return {select(is_in_cache(first, offset), page_of(first, offset), 0),
-            min(offset + first, key_count - 1) % cache_[1].value, kv_head};
+            key_at(first, offset) % cache_[1].value, kv_head};
   }
   Expr has_tile(Expr first) const override {
     return piece_ == tiling_.keys ? is_in_cache(first, 0) : true;

@@ -69,12 +69,13 @@ struct Batches {
 }  // namespace
 
 MatmulLoop::MatmulLoop(Builder& builder, const Schedule& schedule) {
-  if (schedule.kind == "rows") {
+  if (schedule.kind == "rows" || schedule.kind == "diagonal") {
     builder.set_workgroup({schedule_.emplace<RowsSchedule>(RowsSchedule::from(schedule)).threads});
     return;
   }
   if (schedule.kind != "tiled" && schedule.kind != "matrix")
-    reject("a matmul's schedule is of the kind rows, tiled or matrix, not '{}'", schedule.kind);
+    reject("a matmul's schedule is of the kind rows, diagonal, tiled or matrix, not '{}'",
+           schedule.kind);
   builder.set_workgroup(
       {schedule_.emplace<TiledSchedule>(TiledSchedule::from(schedule)).threads()});
 }

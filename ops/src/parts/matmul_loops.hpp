@@ -30,6 +30,8 @@ struct RowsSchedule {
   uint32_t threads, lanes, m, n, step;
   /// With `transpose_b`, how many of a lane's rows of `b` are neighbours, and so may share words.
   uint32_t adjacent = 1;
+  /// The kind. Lanes load the same, but f16 products are made on matrix units.
+  bool diagonal = false;
 
   static RowsSchedule from(const Schedule& schedule);
   Schedule to_schedule() const;

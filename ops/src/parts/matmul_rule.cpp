@@ -63,6 +63,26 @@ RowsSchedule gpu_rows(const MatmulProblem& problem) {
   return {128, covering(problem.k / step, 4, 32), m, 2, step};
 }
 
+/// Whether its weights are small integers times an f16, which CUDA decodes two at a time.
+bool decodes_in_pairs(const Element& element) {
+  const Format* format = element.format();
+  if (format == nullptr) return false;
+  if (!format->repacks_to().empty()) return decodes_in_pairs(parse_element(format->repacks_to()));
+  const Scheme* scheme = format->scheme();
+  return scheme != nullptr && scheme->is_signed() && scheme->scale_type() == f16 &&
+         scheme->axis == 0 && scheme->level != Scheme::Level::none && format->longest_run() >= 8;
+}
+
+/// The loads of `gpu_rows`, where matrix units take the arithmetic off the lanes.
+std::optional<RowsSchedule> diagonal_rows(const MatmulProblem& problem, const Target& target) {
+  RowsSchedule rows = gpu_rows(problem);
+  rows.diagonal = true;
+  const bool suits = target.api == Api::cuda && target.matrix_shape(f16, f16) != nullptr &&
+                     problem.a == f16 && problem.transpose_b && decodes_in_pairs(problem.b) &&
+                     problem.m == 1 && problem.k >= int64_t{target.subgroup_size} * rows.step;
+  return suits ? std::optional(rows) : std::nullopt;
+}
+
 /// With half the columns, if a team keeps `least` of them or there are teams to spare.
 TiledSchedule halved(TiledSchedule tiles, uint32_t least) {
   if (tiles.n <= least) return tiles;
@@ -144,6 +164,13 @@ class TileRule {
            size_of(problem_.a.scalar()) == 2;
   }
 
+  /// Their sums leave just enough for the simplest decoding. For other cards, and beside the
+  /// routing of experts or several weights, ptxas spills even so.
+  bool has_registers_for_128_rows() const {
+    return target_.cuda_arch == "sm_80" && needs_.may_split && copies() && problem_.a == f16 &&
+           decodes_in_pairs(problem_.b) && problem_.k % 32 == 0;
+  }
+
   /// Largest first. A warp decodes each weight once, and uses it for all of the tile's rows.
   std::vector<TiledSchedule> direct_tiles() const {
     const Plane codes = planes_of(problem_.b)[0];
@@ -151,9 +178,9 @@ class TileRule {
     const uint32_t block_bytes = codes.elements_per_block * size_of(codes.type);
     // Four lanes share K, and each takes about 16 bytes.
     const uint32_t k = covering(std::min<int64_t>(problem_.k, 64 * values / block_bytes), 32, 128);
-    // With 128 rows ptxas is at the end of its registers, and spills on some shapes.
     const uint32_t m = covering(problem_.m, 8, 64);
     std::vector<TiledSchedule> all = {{m, 256, k, 1, 8}, {m, 128, k, 1, 4}};
+    if (k == 128 && has_registers_for_128_rows()) all.insert(all.begin(), {128, 256, k, 1, 8});
     for (TiledSchedule& tiles : all) tiles.direct = true;
     return all;
   }
@@ -250,6 +277,8 @@ std::vector<Schedule> candidates(MatmulProblem problem, const Target& target, Ne
     gpu.insert(problem.m > (matrix->direct ? 1 : 8) ? gpu.begin() : gpu.end(),
                matrix->to_schedule());
   }
+  if (const std::optional<RowsSchedule> rows = diagonal_rows(problem, target))
+    gpu.insert(gpu.begin(), needs.fit(*rows).to_schedule());
   std::vector<Schedule> all = target.cpu_class ? cpu : gpu;
   for (const Schedule& schedule : target.cpu_class ? gpu : cpu) all.push_back(schedule);
   return all;

@@ -6,6 +6,9 @@
 namespace heddle::detail {
 namespace {
 
+/// As many 16-bit activations as a lane loads at once.
+constexpr uint32_t kSliceLength = 8;
+
 class TiledLoop {
  public:
   TiledLoop(const Product& product, const TiledSchedule& schedule, const Share& share,
@@ -74,9 +77,18 @@ class TiledLoop {
         index == 0 ? schedule_.a_window() : schedule_.b_window(product_.transpose_b), spread_);
   }
 
+  /// Whether a lane's run of K is multiplied in slices, out of order, to spare registers.
+  bool is_sliced() const {
+    return schedule_.direct && schedule_.stages != 0 && rows_ >= 128 &&
+           schedule_.depth >= 4 * kSliceLength &&
+           schedule_.k >= schedule_.across * schedule_.depth && size_of(product_.a.type()) == 2;
+  }
+
   Spread choose_spread() const {
-    if (schedule_.uses_matrix_units())
-      return {schedule_.down, schedule_.across, schedule_.run, schedule_.depth};
+    if (schedule_.uses_matrix_units()) {
+      return {schedule_.down, schedule_.across, schedule_.run,
+              is_sliced() ? kSliceLength : schedule_.depth};
+    }
     // A lane's columns come in runs only where b's memory runs that way.
     return {schedule_.down, schedule_.across,
             product_.transpose_b ? 1 : std::gcd(cols_ / schedule_.across, 4U)};
@@ -94,6 +106,7 @@ class TiledLoop {
     const Precision precision = schedule_.uses_matrix_units() ? Precision::fast : Precision::exact;
     const bool transposed = product_.transpose_b;
     const std::vector<Expr> before = values_of(sums);
+    if (is_sliced()) return multiply_slices(before, sums);
     if (schedule_.direct) {
       std::vector<Expr> weights;
       for (const Panel& b : b_)
@@ -109,6 +122,19 @@ class TiledLoop {
                                     transposed ? at : team_col_, transposed);
       sums[i].set(multiply_add(a, b, before[i], precision));
     }
+  }
+
+  /// A byte of a GGUF block holds weights that are half a block apart. The two halves take turns,
+  /// so that each byte is soon done with, and its register is free.
+  void multiply_slices(std::vector<Expr> values, const std::vector<Var>& sums) const {
+    const uint32_t depth = schedule_.depth;
+    for (uint32_t turn = 0; turn < depth / kSliceLength; ++turn) {
+      const Panel::Slice slice{turn / 2 * kSliceLength + turn % 2 * depth / 2, depth};
+      const Expr a = a_.slice(Role::b, rows_, team_row_, slice);
+      for (size_t i = 0; i < b_.size(); ++i)
+        values[i] = multiply_add(b_[i].slice(Role::a, cols_, team_col_, slice), a, values[i]);
+    }
+    for (size_t i = 0; i < sums.size(); ++i) sums[i].set(values[i]);
   }
 
   static std::vector<Expr> values_of(const std::vector<Var>& variables) {

@@ -11,6 +11,7 @@ namespace {
 
 /// What a lane moves at once. As padding it keeps rows aligned, and moves each to other banks.
 constexpr uint32_t kChunkBytes = 16;
+constexpr uint32_t kLineBytes = 128;
 
 template <class Tensor>
 Tensor last_two_axes(const Tensor& batch, const Coords& leading) {
@@ -22,6 +23,21 @@ Tensor last_two_axes(const Tensor& batch, const Coords& leading) {
         return coords;
       },
       true);
+}
+
+/// As `load_padded`. But integer codes are finite, so there it is enough to zero their scales.
+std::vector<Expr> load_padded_codes(const Source& matrix, Expr row, Expr col, uint32_t count) {
+  if (matrix.type() != f32 || matrix.extent(1).common_run(count) != count)
+    return matrix.load_padded({row, col}, count);
+  const Expr inside = col < matrix.extent(1).value;
+  std::vector<Expr> values;
+  for (const Codes& piece : matrix.load_codes({row, select(inside, col, 0)}, count)) {
+    if (piece.scale.empty() || !piece.offset.empty() || !is_integer(piece.codes[0].type().scalar))
+      return matrix.load_padded({row, col}, count);
+    const Expr scale = select(inside, piece.scale, 0);
+    for (const Expr& code : piece.codes) values.push_back(cast(f32, code) * scale);
+  }
+  return values;
 }
 
 }  // namespace
@@ -60,7 +76,11 @@ Expr Panel::is_kept(Expr row) const {
 
 std::vector<Expr> Panel::load(Expr row, Expr col, uint32_t count) const {
   const Expr rows = matrix_.extent(0).value;
-  std::vector<Expr> values = matrix_.load_padded({min(row, rows - 1), col}, count);
+  const Expr nearest = min(row, rows - 1);
+  const bool overhangs =
+      !tile_ && window_.cols != 0 && matrix_.extent(1).multiple_of % window_.cols != 0;
+  std::vector<Expr> values = overhangs ? load_padded_codes(matrix_, nearest, col, count)
+                                       : matrix_.load_padded({nearest, col}, count);
   const Expr kept = is_kept(row);
   for (Expr& value : values) value = select(kept, cast(type_, value), 0);
   return values;
@@ -86,19 +106,27 @@ void Panel::fill(Expr row, Expr col, Expr stage) const {
   const uint32_t run =
       copies ? aligned
              : std::gcd(window_.cols, std::min({std::max(matrix_.longest_run(), 4U), 16U, each}));
-  const uint32_t runs_a_row = window_.cols / run;
+  // Copies of one row share their address, so a long row is taken a cache line at a time.
+  const uint32_t line = kLineBytes / size_of(type_);
+  const bool by_lines = copies && window_.cols % line == 0 &&
+                        window_.rows * line >= threads * run &&
+                        matrix_.extent(1).multiple_of % window_.cols == 0;
+  const uint32_t width = by_lines ? line : window_.cols;
+  const uint32_t runs_a_row = width / run;
   const uint32_t runs = window_.rows * runs_a_row;
   const Expr top = builder.constant(u32, stage) * window_.rows;
+  const auto move = [&](Expr down, Expr across) {
+    if (copies) return copy(down + row, across + col, run, tile_->index(top + down, across));
+    const std::vector<Expr> values = load(down + row, across + col, run);
+    for (uint32_t done = 0; done < run; done += chunk)
+      tile_->store(top + down, across + done,
+                   pack(std::span(values).subspan(done, std::min(run, chunk))));
+  };
   for (uint32_t first = 0; first < runs; first += threads) {
     const Expr index = builder.local_index() + first;
     builder.if_(index < runs, [&] {
-      const Expr down = index / runs_a_row;
-      const Expr across = index % runs_a_row * run;
-      if (copies) return copy(down + row, across + col, run, tile_->index(top + down, across));
-      const std::vector<Expr> values = load(down + row, across + col, run);
-      for (uint32_t done = 0; done < run; done += chunk)
-        tile_->store(top + down, across + done,
-                     pack(std::span(values).subspan(done, std::min(run, chunk))));
+      for (uint32_t left = 0; left < window_.cols; left += width)
+        move(index / runs_a_row, index % runs_a_row * run + left);
     });
   }
 }
@@ -122,6 +150,21 @@ Expr Panel::fragment(Role role, uint32_t rows, uint32_t cols, Expr row, Expr col
   });
 }
 
+Expr Panel::slice(Role role, uint32_t lines, Expr first_line, Slice part) const {
+  const bool is_b = role == Role::b;
+  const uint32_t depth = window_.cols / part.of * spread_.depth;
+  const Type type = Type::fragment(role, type_, is_b ? depth : lines, is_b ? lines : depth);
+  return generate(matrix_.builder(), type, {spread_.depth, is_b}, [&](const Site& at) {
+    const Expr row = (is_b ? at.col() : at.row()) + first_line;
+    const Expr col = (is_b ? at.row() : at.col()) / spread_.depth * part.of;
+    if (tile_)
+      return unpack(tile_->load(stage_ * window_.rows + row, col + part.first, spread_.depth));
+    // Every slice asks for the whole run, so that they share its loads.
+    const std::vector<Expr> run = load(first_row_ + row, first_col_ + col, part.of);
+    return std::vector(run.begin() + part.first, run.begin() + part.first + spread_.depth);
+  });
+}
+
 void Pipeline::run(const Step& fill, const Step& use) const {
   Builder& builder = end.builder();
   const auto fill_ahead = [&](Expr at, Expr stage) {
@@ -130,6 +173,9 @@ void Pipeline::run(const Step& fill, const Step& use) const {
     builder.commit_copies();
   };
   for (uint32_t stage = 0; stage + 1 < stages; ++stage) fill_ahead(start + stage * step, stage);
+  // Dividing by any other number of stages would take a tenth of a round's instructions.
+  std::optional<Var> next;
+  if (stages > 1 && !std::has_single_bit(stages)) next = builder.var(0, "stage");
   const auto round = [&](Expr at) {
     if (stages <= 1) {
       fill(at, 0);
@@ -140,10 +186,13 @@ void Pipeline::run(const Step& fill, const Step& use) const {
     }
     // One barrier says both that this stage has arrived, and that the last one is free.
     const Expr count = (at - start) / step;
+    const Expr stage = next ? next->get() : count % stages;
     builder.wait_copies(stages - 2);
     builder.barrier();
-    fill_ahead(at + (stages - 1) * step, (count + (stages - 1)) % stages);
-    use(at, count % stages);
+    fill_ahead(at + (stages - 1) * step,
+               next ? min(stage - 1, stages - 1) : (count + (stages - 1)) % stages);
+    use(at, stage);
+    if (next) next->set(select(stage == stages - 1, 0, stage + 1));
   };
   builder.loop(start, end, step, round, Unroll::never, prefetch);
 }

@@ -41,6 +41,13 @@ class Panel {
   Expr fragment(Role role, uint32_t rows, uint32_t cols, Expr row, Expr col,
                 bool transposed = false) const;
 
+  /// Of every run of `of` columns, the spread's `depth` from `first` on.
+  struct Slice {
+    uint32_t first, of;
+  };
+  /// That part of some rows of the window, as the rows of an `a` or the columns of a `b`.
+  Expr slice(Role role, uint32_t lines, Expr first_line, Slice part) const;
+
  private:
   Expr is_kept(Expr row) const;
   std::vector<Expr> load(Expr row, Expr col, uint32_t count) const;

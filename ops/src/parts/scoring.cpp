@@ -70,6 +70,12 @@ Expr Scoring::hide_invisible(Expr logit, const ScoreSite& site, Expr key_count) 
   return select(first <= site.key && site.key < end, logit, -kInfinity);
 }
 
+Expr Scoring::plain_scale() const {
+  const double scale = options_.scale.value_or(1);
+  const bool is_plain = options_.softcap == 0 && !hook_ && !mask_ && scale > 1e-9 && scale < 1e9;
+  return is_plain ? scale_ : Expr{};
+}
+
 Expr Scoring::visible_logit(Expr product, ScoreSite site, Expr key_count) const {
   site.key = min(site.key, keys_ - 1);
   Expr score = product * scale_;

@@ -44,6 +44,8 @@ class Scoring {
   /// Its two halves: the logit of a key that is `visible`, and −inf in its place for any other.
   Expr visible_logit(Expr product, ScoreSite site, Expr key_count) const;
   Expr hide_invisible(Expr logit, const ScoreSite& site, Expr key_count) const;
+  /// The scale, if it is positive and all that `visible_logit` applies. Otherwise empty.
+  Expr plain_scale() const;
 
  private:
   Builder& builder_;

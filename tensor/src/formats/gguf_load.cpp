@@ -20,12 +20,14 @@ std::pair<Index, Index> distance(const Field& field, Index index) {
 /// The words that hold a field of a run. As runs are aligned, each lies as the first run does.
 class FieldRun {
  public:
-  FieldRun(const Field& field, std::vector<Expr> words, Expr first_bit)
-      : field_(field), words_(std::move(words)), first_bit_(first_bit) {}
+  /// The field starts `skipped` bytes into the words.
+  FieldRun(const Field& field, std::vector<Expr> words, Expr first_bit, uint32_t skipped = 0)
+      : field_(field), words_(std::move(words)), first_bit_(first_bit), skipped_(skipped) {}
 
   /// The word of the run's `index`-th number, and its place there.
   std::pair<Expr, Expr> at(uint32_t index) const {
-    const auto [byte, bit] = distance(field_, index);
+    auto [byte, bit] = distance(field_, index);
+    byte += skipped_;
     return {words_[byte / 4], first_bit_ + (byte % 4 * 8 + bit)};
   }
 
@@ -41,17 +43,33 @@ class FieldRun {
   Field field_;
   std::vector<Expr> words_;
   Expr first_bit_;
+  uint32_t skipped_;
 };
 
 struct BlockReader {
   Memory memory;
   Expr block;
   uint32_t alignment;
+  std::vector<Expr> held = {};  ///< The whole block's words, if it was loaded at once.
 
-  Expr half(uint32_t byte) const { return cast(f32, memory.load_bytes(f16, block + byte, 2)); }
+  /// A block of an odd number of halves touches the same number of words wherever it lies. Its
+  /// fields would each need an address, and share words that they loaded twice.
+  void load_whole(uint32_t bytes) {
+    const std::vector<Expr> halves =
+        unpack(cast(u32, memory.load_bytes(Type::vector(u16, bytes / 2), block, 2)));
+    for (size_t i = 0; i < halves.size(); i += 2)
+      held.push_back(i + 1 < halves.size() ? halves[i] | halves[i + 1] << 16 : halves[i]);
+  }
+
+  Expr half(uint32_t byte) const {
+    return cast(f32, held.empty() ? memory.load_bytes(f16, block + byte, 2)
+                                  : bitcast(f16, cast(u16, held[byte / 4] >> (byte % 4 * 8))));
+  }
 
   /// `length` is that of the whole list.
   FieldRun field(const Field& field, uint32_t length, Expr first, uint32_t count) const {
+    if (!held.empty())
+      return {field, held, memory.builder().constant(u32, field.first_bit), field.byte};
     auto [byte, bit] = distance(field, first);
     uint32_t bytes = distance(field, count - 1).first + 1;
     // A field that fits a word is loaded whole, so that all its runs share the load.
@@ -103,7 +121,9 @@ struct BlockReader {
 }  // namespace
 
 Codes load_run(const Layout& layout, Memory memory, Expr block, Expr first, uint32_t count) {
-  const BlockReader reader{memory, block, layout.alignment()};
+  BlockReader reader{memory, block, layout.alignment()};
+  if (count == layout.values && layout.bytes % 4 == 2 && layout.codes.high.bits == 0)
+    reader.load_whole(layout.bytes);
   Codes run{reader.run(layout.codes, layout.values, first, count)};
   if (!layout.table.empty()) {
     const Memory table = memory.builder().table("levels", i8, layout.table);

@@ -18,6 +18,16 @@ Compiler choose_compiler(const std::string& name, Notes& notes) {
   return vulkan_compiler(target, name.starts_with("vulkan") ? device->info().id : "", notes);
 }
 
+/// How many weights an invocation takes in a round of a product's main loop. 0 if they are staged,
+/// and so shared.
+uint32_t weights_a_round(const std::string& op, const Schedule& schedule, uint32_t invocations) {
+  if (op != "nn.linear" && op != "linalg.matmul") return 0;
+  if (schedule.kind == "rows" || schedule.kind == "diagonal")
+    return schedule["n"] * schedule["step"];
+  const bool direct = schedule.kind == "matrix" && schedule["direct"] != 0;
+  return direct ? schedule["teams_m"] * schedule["n"] * schedule["k"] / invocations : 0;
+}
+
 }  // namespace
 
 int inspect_command(const Options& options) {
@@ -33,7 +43,11 @@ int inspect_command(const Options& options) {
   Json kernels = Json::array();
   for (const Kernels::Entry& entry : built.entries) {
     const LegalProgram legal = legalise(entry.program, compiler.target);
-    kernels.push_back(describe_kernel(legal, compiler.examine(legal, notes)));
+    // A later kernel only adds up the splits.
+    const uint32_t weights =
+        kernels.empty() ? weights_a_round(built.id, entry.schedule, legal.program.workgroup.size())
+                        : 0;
+    kernels.push_back(describe_kernel(legal, compiler.examine(legal, notes), weights));
     if (built.is_graph)
       kernels.back().update({{"values", entry.values}, {"schedule", to_string(entry.schedule)}});
   }

@@ -45,7 +45,7 @@ Json mix(const Listing& listing, const Places& places) {
   return all;
 }
 
-Json describe_code(const Listing& listing) {
+Json describe_code(const Listing& listing, uint32_t weights) {
   Places everything(listing.instructions.size());
   std::iota(everything.begin(), everything.end(), 0);
   Json code = {{"isa", to_string(listing.isa)}};
@@ -67,6 +67,9 @@ Json describe_code(const Listing& listing) {
   Json loop = mix(listing, body);
   loop["instructions_per_matrix_instruction"] =
       matrix == 0 ? Json() : Json(double(body.size()) / double(matrix));
+  // Other compilers may unroll the loop in spite of its hint.
+  loop["instructions_per_weight"] =
+      weights == 0 || listing.isa != Isa::sass ? Json() : Json(double(body.size()) / weights);
   loop["inner_loops"] = std::ranges::count(loops, main, &Loop::parent);
   code["main_loop"] = loop;
   return code;
@@ -124,9 +127,11 @@ void add_code(Rows& rows, const Json& kernel) {
   rows.push_back({"  " + text(kernel["isa"]), totals_text(kernel)});
   add_figures(rows, "", kernel["opcodes"]);
   if (const Json& main = kernel["main_loop"]; !main.is_null()) {
-    rows.push_back(
-        {"  main loop",
-         totals_text(main) + (main["inner_loops"] == 0 ? "" : ", with inner loops counted once")});
+    std::string line = totals_text(main);
+    if (const Json& each = main["instructions_per_weight"]; !each.is_null())
+      line += fmt::format(", {:.2f} a weight", each.get<double>());
+    if (main["inner_loops"] != 0) line += ", with inner loops counted once";
+    rows.push_back({"  main loop", line});
     add_figures(rows, "", main["forms"]);
   }
   if (kernel["loops"].size() == 1 && !kernel["main_loop"].is_null()) return;
@@ -187,7 +192,7 @@ void print_simulation(const Json& run) {
 
 }  // namespace
 
-Json describe_kernel(const LegalProgram& legal, const KernelFacts& facts) {
+Json describe_kernel(const LegalProgram& legal, const KernelFacts& facts, uint32_t weights) {
   Json kernel = {{"name", legal.program.name},
                  {"invocations", legal.program.workgroup.size()},
                  {"registers", or_null(facts.registers)},
@@ -201,7 +206,7 @@ Json describe_kernel(const LegalProgram& legal, const KernelFacts& facts) {
     const bool is_whole = value >= 0 && value < 0x1p53 && value == double(uint64_t(value));
     kernel["statistics"][name] = is_whole ? Json(uint64_t(value)) : Json(value);
   }
-  kernel.update(describe_code(facts.listing));
+  kernel.update(describe_code(facts.listing, weights));
   return kernel;
 }
 

@@ -7,7 +7,8 @@
 
 namespace heddle::tools {
 
-Json describe_kernel(const LegalProgram& legal, const KernelFacts& facts);
+/// `weights` are those that an invocation takes in a round of the main loop, or 0.
+Json describe_kernel(const LegalProgram& legal, const KernelFacts& facts, uint32_t weights = 0);
 /// Runs the subject once on the simulator of a CUDA target, and gives its counts.
 Json simulate(Options options, const Target& target);
 void print_report(const Json& report);
