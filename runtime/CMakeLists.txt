@@ -1,6 +1,6 @@
 # Only the headers: the loader is opened at run time.
 find_path(HEDDLE_VULKAN_INCLUDE_DIR vulkan/vulkan_core.h REQUIRED)
-heddle_library(runtime USES codegen LINKS Threads::Threads)
+heddle_library(runtime USES codegen LINKS Threads::Threads $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
 target_include_directories(heddle_runtime SYSTEM PRIVATE ${HEDDLE_VULKAN_INCLUDE_DIR})
 if(TARGET test_runtime)
   add_dependencies(test_runtime heddle_cuda_sim)

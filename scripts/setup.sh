@@ -96,9 +96,9 @@ setup_lint() {
   export PATH=$root/.deps/lint/bin:$PATH
 }
 
+# setup_python REQUIREMENTS
 setup_python() {
   python3 -c 'import ensurepip' 2>/dev/null || install_system python3-venv
   [[ -x .deps/python/bin/pip ]] || python3 -m venv .deps/python
-  .deps/python/bin/pip install --quiet --disable-pip-version-check \
-    --requirement tools/tests/requirements.txt
+  .deps/python/bin/pip install --quiet --disable-pip-version-check --requirement "$1"
 }

@@ -248,4 +248,34 @@ std::vector<Expected> evaluate(const OpEntry& op, const OpCall& call,
   return Evaluation(op, call, operands).run();
 }
 
+NodeResults evaluate(const Graph::Node& node, const Types::Call& declared,
+                     const std::function<Carried(const std::string&)>& known) {
+  Named<Carried> operands;
+  Named<TensorType> types;
+  for (const auto& [name, operand] : node.operands) {
+    operands.emplace(name, operand.is_number()
+                               ? Carried::exact(HostTensor::from_values(declared.call.input(name),
+                                                                        {&operand.number, 1}))
+                               : known(operand.value));
+    types.emplace(name, operands.at(name).type);
+  }
+  const OpCall call = declared.op->resolve(types, node.attributes, declared.call.formats);
+  return {call.outputs, evaluate(*declared.op, call, operands)};
+}
+
+Comparison compare_carried(const HostTensor& actual, Expected expected) {
+  if (expected.values.empty()) return compare(actual, expected);
+  expected.bytes.reset();
+  const std::vector<double> values = actual.values();
+  int64_t unbounded = 0;
+  for (size_t i = 0; i < values.size(); ++i) {
+    if (!std::isinf(expected.values[i].error)) continue;
+    expected.values[i] = values[i];
+    ++unbounded;
+  }
+  Comparison result = compare(actual, expected);
+  result.indistinct += unbounded;
+  return result;
+}
+
 }  // namespace heddle::detail

@@ -3,7 +3,8 @@
 
 #include <vector>
 
-#include "heddle/registry/op.hpp"
+#include "heddle/conformance/conformance.hpp"
+#include "heddle/graph/passes.hpp"
 
 namespace heddle::detail {
 
@@ -26,5 +27,17 @@ struct Carried {
 /// has `values` as well as `bytes` if any operand has errors, and then the values decide.
 std::vector<Expected> evaluate(const OpEntry& op, const OpCall& call,
                                const Named<Carried>& operands);
+
+struct NodeResults {
+  std::vector<TensorType> types;
+  std::vector<Expected> expected;
+};
+
+/// The same for a graph's node, given what is known of each value that it reads.
+NodeResults evaluate(const Graph::Node& node, const Types::Call& declared,
+                     const std::function<Carried(const std::string& value)>& known);
+
+/// As `compare`, but a value with no bound passes, and is counted as indistinct.
+Comparison compare_carried(const HostTensor& actual, Expected expected);
 
 }  // namespace heddle::detail

@@ -15,22 +15,6 @@ namespace {
 
 using namespace detail;
 
-/// As `compare`, but a value with no bound passes, and is counted as indistinct.
-Comparison compare_carried(const HostTensor& actual, Expected expected) {
-  if (expected.values.empty()) return compare(actual, expected);
-  expected.bytes.reset();
-  const std::vector<double> values = actual.values();
-  int64_t unbounded = 0;
-  for (size_t i = 0; i < values.size(); ++i) {
-    if (!std::isinf(expected.values[i].error)) continue;
-    expected.values[i] = values[i];
-    ++unbounded;
-  }
-  Comparison result = compare(actual, expected);
-  result.indistinct += unbounded;
-  return result;
-}
-
 /// Follows a graph's nodes on the host, up to the first value that the device has otherwise.
 class Walk {
  public:
@@ -62,26 +46,17 @@ class Walk {
 
   void follow(size_t index) {
     const Graph::Node& node = graph_.nodes[index];
-    const auto& [op, declared] = types_.node(index);
-    Named<Carried> operands;
-    Named<TensorType> types;
-    for (const auto& [name, operand] : node.operands) {
-      operands.emplace(name, operand.is_number() ? Carried::exact(HostTensor::from_values(
-                                                       declared.input(name), {&operand.number, 1}))
-                                                 : known_.at(memory_of(operand.value)));
-      types.emplace(name, operands.at(name).type);
-    }
+    const NodeResults results = evaluate(node, types_.node(index), [&](const std::string& value) {
+      return known_.at(memory_of(value));
+    });
     for (const auto& [name, operand] : node.operands) {
       if (!operand.is_number() && types_[operand.value].state.empty() &&
           uses_[operand.value].users.back() == index)
         known_.erase(operand.value);
     }
-    if (!op->reference) check_.unreferenced.push_back(node.results[0]);
-
-    const OpCall call = op->resolve(types, node.attributes, declared.formats);
-    const std::vector<Expected> expected = evaluate(*op, call, operands);
-    for (size_t i = 0; i < expected.size() && check_.passed(); ++i)
-      settle(node.results[i], call.outputs[i], expected[i]);
+    if (!types_.node(index).op->reference) check_.unreferenced.push_back(node.results[0]);
+    for (size_t i = 0; i < results.types.size() && check_.passed(); ++i)
+      settle(node.results[i], results.types[i], results.expected[i]);
   }
 
   void settle(const std::string& value, const TensorType& type, const Expected& expected) {

@@ -1,11 +1,15 @@
 #pragma once
 
+#include <array>
 #include <string>
 #include <vector>
 
 #include "heddle/graph/tensor.hpp"
 
 namespace heddle::detail {
+
+/// The first is NaN in every float type. The second tells an unwritten NaN or -1 from a right one.
+inline constexpr std::array kPoisons = {std::byte{0xff}, std::byte{0x5a}};
 
 /// A tensor with poison before it, after it and, if it is strided, between its rows.
 class GuardedTensor {

@@ -4,20 +4,10 @@
 
 #include "heddle/conformance/detail/graph_run.hpp"
 #include "heddle/graph/detail/steps.hpp"
+#include "heddle/graph/detail/tuning.hpp"
 
 namespace heddle::detail {
 namespace {
-
-Named<int64_t> sizes_of(const Graph& graph, const Named<HostTensor>& inputs) {
-  Named<int64_t> sizes;
-  for (const Graph::Input& input : graph.inputs) {
-    for (size_t axis = 0; axis < input.type.rank(); ++axis) {
-      if (const Dim& dim = input.type.shape[axis]; dim.is_named())
-        sizes[dim.name] = inputs.at(input.name).type().shape.at(axis).size;
-    }
-  }
-  return sizes;
-}
 
 /// The graph up to the end of a step, with the outputs that it has by then.
 Graph up_to(Graph graph, const Step& last, const Uses& uses) {
@@ -56,7 +46,7 @@ StoredValues::StoredValues(const Device& device, const Registry& registry, const
   };
   as_planned = run(graph);
 
-  const std::vector<Step> steps = launched_steps(graph, registry, sizes_of(graph, inputs));
+  const std::vector<Step> steps = launched_steps(graph, registry, sizes_of_inputs(graph, inputs));
   std::vector<std::string> stored;
   for (const Graph::Node& node : graph.nodes) {
     if (node.is_const) stored.insert(stored.end(), node.results.begin(), node.results.end());

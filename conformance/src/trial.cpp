@@ -1,7 +1,6 @@
 #include "trial.hpp"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 
 #include "guarded_tensor.hpp"
@@ -9,9 +8,6 @@
 
 namespace heddle::detail {
 namespace {
-
-/// The first is NaN in every float type. The second tells an unwritten NaN or -1 from a right one.
-constexpr std::array kPoisons = {std::byte{0xff}, std::byte{0x5a}};
 
 /// A golden value takes the reference's bound, and its own rounding to the output's type.
 Expected golden_expectation(const HostTensor& golden, const Expected& reference) {

@@ -3,10 +3,9 @@
 #include <algorithm>
 #include <cfloat>
 #include <cmath>
-#include <nlohmann/json.hpp>
 
 #include "heddle/ir/detail/fail.hpp"
-#include "heddle/ir/detail/files.hpp"
+#include "heddle/runtime/detail/json_file.hpp"
 #include "passes/passes.hpp"
 #include "passes/quantize_sites.hpp"
 
@@ -16,8 +15,7 @@ namespace {
 using namespace detail;
 using Json = nlohmann::json;
 
-constexpr std::string_view kKind = "heddle-calibration";
-constexpr uint64_t kVersion = 1;
+JsonFile file_at(const std::filesystem::path& path) { return {path, "calibration", 1}; }
 
 /// Makes the activations the graph's only outputs. Gives the value that each output stands for.
 Named<std::string> expose_activations(Graph& graph, const Registry& registry) {
@@ -63,15 +61,7 @@ ValueRange parse_range(const std::string& name, const Json& entry) {
   return range;
 }
 
-Calibration parse_calibration(const std::string& text) {
-  const Json document = Json::parse(text, nullptr, false);
-  if (document.is_discarded()) reject("it is not JSON");
-  if (!document.contains("format") || document["format"] != Json(kKind))
-    reject("it is no calibration file, whose 'format' is \"{}\"", kKind);
-  if (!document.contains("version") || !document["version"].is_number_unsigned())
-    reject("it needs a 'version' that is a whole number");
-  if (const auto version = document["version"].get<uint64_t>(); version != kVersion)
-    reject("it is of version {}, and this heddle reads version {}", version, kVersion);
+Calibration ranges_of(const Json& document) {
   if (!document.contains("ranges") || !document["ranges"].is_object())
     reject("it needs 'ranges', an object");
   Calibration ranges;
@@ -105,24 +95,20 @@ void merge_calibration(Calibration& into, const Calibration& more) {
 }
 
 Calibration read_calibration(const std::filesystem::path& path) {
-  const std::string text = read_file(path);
-  try {
-    return parse_calibration(text);
-  } catch (const Error& error) {
-    fail(error.kind(), "{}: {}", path.string(), error.what());
-  }
+  Calibration ranges;
+  file_at(path).read([&](const Json& document) { ranges = ranges_of(document); });
+  return ranges;
 }
 
 Calibration add_calibration(const std::filesystem::path& path, const Calibration& more) {
-  std::error_code absent;
-  const bool has_ranges =
-      std::filesystem::is_regular_file(path, absent) && !std::filesystem::is_empty(path, absent);
-  Calibration all = has_ranges ? read_calibration(path) : Calibration();
-  merge_calibration(all, more);
-  Json document = {{"format", kKind}, {"version", kVersion}, {"ranges", Json::object()}};
-  for (const auto& [name, range] : all)
-    document["ranges"][name] = {{"min", range.min}, {"max", range.max}};
-  write_file(path, {document.dump(2, ' ', false, Json::error_handler_t::replace), "\n"});
+  Calibration all;
+  file_at(path).update([&](Json& document) {
+    if (!document.is_null()) all = ranges_of(document);
+    merge_calibration(all, more);
+    document["ranges"] = Json::object();
+    for (const auto& [name, range] : all)
+      document["ranges"][name] = {{"min", range.min}, {"max", range.max}};
+  });
   return all;
 }
 

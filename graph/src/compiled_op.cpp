@@ -90,7 +90,10 @@ struct CompiledOp::State {
 CompiledOp::CompiledOp(const Device& device, const OpEntry& op, const OpCall& call,
                        const std::optional<Schedule>& schedule)
     : state_(std::make_shared<State>(device, op, call, schedule)) {
-  if (!op.joins_inputs) state_->reserve_scratch(state_->kernels.prepare());
+  if (op.joins_inputs) return;
+  const Named<uint64_t> scratch = state_->kernels.prepare();
+  OpKernels::compile_prepared(device, {&state_->kernels});
+  state_->reserve_scratch(scratch);
 }
 
 const OpCall& CompiledOp::call() const { return state_->call; }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "heddle/graph/detail/tuning.hpp"
 #include "heddle/ir/detail/evaluate.hpp"
 #include "heddle/ir/detail/fail.hpp"
 #include "size_classes.hpp"
@@ -114,11 +115,24 @@ OpKernels::OpKernels(Device device, std::shared_ptr<const OpEntry> op, OpCall ca
       names_(named_dims(call_)),
       nothing_(device_.allocate(0)) {}
 
-void OpKernels::Variant::compile(const Device& device) {
-  std::vector<Kernel> compiled;
-  for (const Program& program : programs) compiled.push_back(device.compile(program));
-  if (!programs.empty()) kernels = std::move(compiled);
-  programs.clear();
+void OpKernels::compile(const Device& device, const std::vector<Variant*>& variants) {
+  std::vector<Program> programs;
+  for (const Variant* variant : variants)
+    programs.insert(programs.end(), variant->programs.begin(), variant->programs.end());
+  const std::vector<Kernel> kernels = device.compile_all(programs);
+  auto next = kernels.begin();
+  for (Variant* variant : variants) {
+    for (; !variant->programs.empty(); variant->programs.pop_back())
+      variant->kernels.push_back(*next++);
+  }
+}
+
+void OpKernels::compile_prepared(const Device& device, const std::vector<OpKernels*>& all) {
+  std::vector<Variant*> variants;
+  for (OpKernels* kernels : all) {
+    for (auto& [key, variant] : kernels->by_schedule_) variants.push_back(&variant);
+  }
+  compile(device, variants);
 }
 
 OpKernels::Variant& OpKernels::variant_for(const Named<int64_t>& sizes, const Layouts& layouts) {
@@ -127,7 +141,10 @@ OpKernels::Variant& OpKernels::variant_for(const Named<int64_t>& sizes, const La
   Variant*& known = by_classes_[{classes, layouts}];
   if (known != nullptr) return *known;
   const OpCall planned = plan_for(call_, sizes);
-  const Schedule schedule = choose_schedule(*op_, planned, device_.target(), forced_);
+  // A winner has been proved on contiguous operands only.
+  const std::optional<Schedule> wanted =
+      forced_ || !layouts.empty() ? forced_ : tuned_schedule(device_, *op_, planned);
+  const Schedule schedule = choose_schedule(*op_, planned, device_.target(), wanted);
   const std::pair key(to_string(schedule), layouts);
   if (!by_schedule_.contains(key))
     by_schedule_.emplace(
@@ -175,7 +192,6 @@ Named<uint64_t> OpKernels::scratch_needs(const Named<int64_t>& sizes, const Layo
 
 void OpKernels::prepare(size_t dim, Named<int64_t>& sizes, Named<uint64_t>& most) {
   if (dim == names_.size()) {
-    variant_for(sizes, {}).compile(device_);
     for (const auto& [name, bytes] : scratch_needs(sizes)) most[name] = std::max(most[name], bytes);
     return;
   }
@@ -202,7 +218,7 @@ const Schedule& OpKernels::schedule(const Arguments& arguments) {
 void OpKernels::launch(Commands& commands, const Arguments& arguments,
                        const Named<Buffer>& scratch) {
   Variant& variant = variant_for(arguments.values, arguments.layouts);
-  variant.compile(device_);
+  if (!variant.programs.empty()) compile(device_, {&variant});
   for (const Kernel& kernel : variant.kernels) {
     std::vector<Buffer> buffers;
     for (const BufferDecl& declared : kernel.program().buffers) {
@@ -215,6 +231,15 @@ void OpKernels::launch(Commands& commands, const Arguments& arguments,
     const std::vector<uint32_t> params = params_for(kernel.program(), arguments.values);
     commands.launch(kernel, buffers, {params.begin(), params.end()});
   }
+}
+
+Commands OpKernels::launch_alone(const Arguments& arguments) {
+  Named<Buffer> scratch;
+  for (const auto& [name, bytes] : scratch_needs(arguments.values, arguments.layouts))
+    scratch[name] = device_.allocate(bytes);
+  Commands commands;
+  launch(commands, arguments, scratch);
+  return commands;
 }
 
 }  // namespace heddle::detail

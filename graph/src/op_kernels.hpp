@@ -35,22 +35,26 @@ class OpKernels {
   const OpEntry& op() const { return *op_; }
   const OpCall& call() const { return call_; }
 
-  /// If every name has a bound, compiles each size class, and gives the most scratch that any
-  /// needs.
+  /// If every name has a bound, builds each size class for `compile_prepared`, and gives the most
+  /// scratch that any needs.
   Named<uint64_t> prepare();
+  /// Compiles all that these have built, side by side.
+  static void compile_prepared(const Device& device, const std::vector<OpKernels*>& all);
   /// The bytes of each scratch buffer.
   Named<uint64_t> scratch_needs(const Named<int64_t>& sizes, const Layouts& layouts = {});
   const Schedule& schedule(const Arguments& arguments);
   void launch(Commands& commands, const Arguments& arguments, const Named<Buffer>& scratch);
+  /// With scratch memory of its own.
+  Commands launch_alone(const Arguments& arguments);
 
  private:
   struct Variant {
     Schedule schedule;
     std::vector<Program> programs;  ///< Until they are compiled.
     std::vector<Kernel> kernels = {};
-
-    void compile(const Device& device);
   };
+
+  static void compile(const Device& device, const std::vector<Variant*>& variants);
 
   Variant& variant_for(const Named<int64_t>& sizes, const Layouts& layouts);
   bool is_operand(const std::string& buffer) const;

@@ -13,6 +13,8 @@
 
 namespace heddle::detail {
 
+class TuningTable;
+
 /// Counters that outlive the device. Their address also tells which device a handle belongs to.
 struct Ledger {
   std::atomic<uint64_t> compiles, disk_hits, memory_hits, compile_ns, allocations, allocated_bytes,
@@ -72,6 +74,9 @@ class Completion : public Owned {
   virtual std::vector<double> launch_ms() = 0;
 };
 
+/// How many a back end keeps, to use again when their events have gone.
+inline constexpr size_t kSpareCompletions = 64;
+
 class Backend {
  public:
   Backend() = default;
@@ -120,6 +125,7 @@ struct Internals {
   }
   static Launches of(const Commands& commands) { return commands.launches_; }
   static Backend& of(const Device& device);
+  static TuningTable& tuning(const Device& device);
 };
 
 }  // namespace heddle::detail

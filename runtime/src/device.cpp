@@ -6,6 +6,8 @@
 #include "backend.hpp"
 #include "heddle/ir/detail/draft.hpp"
 #include "heddle/ir/detail/fail.hpp"
+#include "heddle/runtime/detail/parallel.hpp"
+#include "heddle/runtime/detail/tuning_table.hpp"
 
 namespace heddle {
 
@@ -20,12 +22,29 @@ struct detail::DeviceState {
   };
 
   DeviceState(std::unique_ptr<Backend> opened, const DeviceOptions& options)
-      : backend(std::move(opened)), disk_cache(options.cache_dir) {}
+      : backend(std::move(opened)),
+        disk_cache(options.cache_dir),
+        tuning(backend->info, backend->target, options, disk_cache.folder()) {}
 
   Slot& slot_for(const Program& program) {
     const std::string key = hash(program);
     const std::scoped_lock lock(mutex);
     return kernels[key];
+  }
+
+  std::shared_ptr<const CompiledKernel> compile(const Program& program) {
+    Slot& slot = slot_for(program);
+    const std::scoped_lock lock(slot.mutex);
+    if (slot.kernel) {
+      ++backend->ledger->memory_hits;
+      return slot.kernel;
+    }
+    LegalProgram legal = legalise(program, backend->target);
+    const std::shared_ptr<CompiledKernel> kernel = backend->compile(program, legal, disk_cache);
+    kernel->owner = backend->ledger;
+    kernel->program = canonicalise(program);
+    kernel->legal = std::move(legal);
+    return slot.kernel = kernel;
   }
 
   void check_owned(const Owned* thing, std::string_view what) const {
@@ -40,6 +59,7 @@ struct detail::DeviceState {
 
   std::unique_ptr<Backend> backend;
   DiskCache disk_cache;
+  TuningTable tuning;
   std::mutex mutex;
   std::map<std::string, Slot> kernels;
 };
@@ -56,6 +76,9 @@ Device Internals::device(std::unique_ptr<Backend> backend, const DeviceOptions& 
 }
 
 detail::Backend& Internals::of(const Device& device) { return *device.state_->backend; }
+
+detail::TuningTable& Internals::tuning(const Device& device) { return device.state_->tuning; }
+detail::TuningTable& detail::tuning_of(const Device& device) { return Internals::tuning(device); }
 
 Buffer Buffer::view(uint64_t offset, uint64_t size) const {
   if (offset > size_ || size > size_ - offset)
@@ -119,25 +142,17 @@ void Device::read(const Buffer& buffer, std::span<std::byte> bytes) const {
   if (!bytes.empty()) state_->backend->read(Internals::of(buffer), buffer.offset(), bytes);
 }
 
-Kernel Device::compile(const Program& program) const {
+Kernel Device::compile(const Program& program) const { return compile_all({&program, 1})[0]; }
+
+std::vector<Kernel> Device::compile_all(std::span<const Program> programs) const {
   const auto start = std::chrono::steady_clock::now();
-  detail::Backend& backend = *state_->backend;
-  detail::DeviceState::Slot& slot = state_->slot_for(program);
-  const std::scoped_lock lock(slot.mutex);
-  if (slot.kernel) {
-    ++backend.ledger->memory_hits;
-  } else {
-    LegalProgram legal = legalise(program, backend.target);
-    const std::shared_ptr<detail::CompiledKernel> kernel =
-        backend.compile(program, legal, state_->disk_cache);
-    kernel->owner = backend.ledger;
-    kernel->program = detail::canonicalise(program);
-    kernel->legal = std::move(legal);
-    slot.kernel = kernel;
-  }
-  backend.ledger->compile_ns +=
+  std::vector<Kernel> kernels(programs.size(), Internals::kernel(nullptr));
+  detail::in_parallel(programs.size(), [&](size_t i) {
+    kernels[i] = Internals::kernel(state_->compile(programs[i]));
+  });
+  state_->backend->ledger->compile_ns +=
       std::chrono::nanoseconds(std::chrono::steady_clock::now() - start).count();
-  return Internals::kernel(slot.kernel);
+  return kernels;
 }
 
 Recording Device::record(const Commands& commands, Timing timing) const {

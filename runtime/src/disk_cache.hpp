@@ -14,6 +14,7 @@ class DiskCache {
   /// With no folder, the user's; with an empty one, a cache that holds nothing.
   explicit DiskCache(const std::optional<std::filesystem::path>& folder);
 
+  const std::filesystem::path& folder() const { return folder_; }
   /// `key` is everything that the code depends on: the source, the compiler and its options.
   std::optional<std::string> find(std::string_view key) const;
   void store(std::string_view key, std::string_view code) const;

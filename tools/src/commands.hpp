@@ -17,7 +17,7 @@ struct Options {
   std::string subject;
   std::vector<std::string> inputs, conversions, constants, settings, outputs, passes;
   std::string schedule;
-  std::string device;
+  std::string device, tuning_file;
   uint64_t seed = 0;
   bool json = false;
 
@@ -27,7 +27,7 @@ struct Options {
   bool explain = false;
 
   bool check = false;
-  double seconds = 1;
+  double seconds = 1, tuning_seconds = 60;
 
   std::string cases = "*";
   std::string junit;
@@ -55,6 +55,7 @@ int calibrate_command(const Options& options);
 int run_command(const Options& options);
 int conform_command(const Options& options);
 int bench_command(const Options& options);
+int tune_command(const Options& options);
 int gpu_check_command(const Options& options);
 
 }  // namespace heddle::tools

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <chrono>
 #include <filesystem>
 
 #include "graph_subject.hpp"
@@ -57,12 +58,14 @@ Target choose_target(const std::string& name, const Form& form) {
   return target;
 }
 
-std::string translate(const Program& program, const Target& target, const Form& form,
-                      bool legalised) {
-  if (form.name == "ir")
-    return to_text(legalised ? legalise(program, target).program : simplify(program));
-  std::string source = to_source(legalise(program, target));
-  if (form.name == "glsl" || form.name == "cuda") return source;
+std::string generate(const Program& program, const Target& target, const Form& form,
+                     bool legalised) {
+  if (form.name != "ir") return to_source(legalise(program, target));
+  return to_text(legalised ? legalise(program, target).program : simplify(program));
+}
+
+std::string compile(const std::string& source, const Target& target, const Form& form) {
+  if (form.name == "ir" || form.name == "glsl" || form.name == "cuda") return source;
   if (form.api == Api::cuda) {
     const CudaBinary binary = compile_cuda(source, target.cuda_arch);
     return form.is_binary ? binary.cubin : binary.ptx;
@@ -70,6 +73,15 @@ std::string translate(const Program& program, const Target& target, const Form& 
   const std::vector<uint32_t> words = compile_glsl(source);
   return form.is_binary ? std::string(reinterpret_cast<const char*>(words.data()), 4 * words.size())
                         : disassemble_spirv(words);
+}
+
+template <class Action>
+auto add_time(double& total_ms, const Action& action) {
+  using Clock = std::chrono::steady_clock;
+  const auto start = Clock::now();
+  auto result = action();
+  total_ms += std::chrono::duration<double, std::milli>(Clock::now() - start).count();
+  return result;
 }
 
 std::vector<Program> programs_of(const Options& options, const Target& target) {
@@ -98,7 +110,9 @@ fs::path file_name(const std::vector<Program>& programs, size_t index, const For
 int emit_command(const Options& options) {
   const Form& form = find_form(options.form);
   const Target target = choose_target(options.target, form);
-  const std::vector<Program> programs = programs_of(options, target);
+  double generate_ms = 0, compile_ms = 0;
+  const std::vector<Program> programs =
+      add_time(generate_ms, [&] { return programs_of(options, target); });
   std::error_code ignored;
   const bool to_folder = options.path.ends_with('/') || fs::is_directory(options.path, ignored);
   if ((form.is_binary || !options.path.empty()) && !to_folder && programs.size() > 1)
@@ -110,7 +124,9 @@ int emit_command(const Options& options) {
 
   Json kernels = Json::array();
   for (size_t i = 0; i < programs.size(); ++i) {
-    const std::string code = translate(programs[i], target, form, options.legalised);
+    const std::string source = add_time(
+        generate_ms, [&] { return generate(programs[i], target, form, options.legalised); });
+    const std::string code = add_time(compile_ms, [&] { return compile(source, target, form); });
     if (!options.path.empty()) {
       const fs::path path =
           to_folder ? options.path / file_name(programs, i, form) : fs::path(options.path);
@@ -124,8 +140,13 @@ int emit_command(const Options& options) {
       static_cast<void>(std::fwrite(text.data(), 1, text.size(), stdout));
     }
   }
-  if (options.json)
-    print_json({{"target", target.name}, {"form", form.name}, {"kernels", kernels}});
+  if (options.json) {
+    print_json({{"target", target.name},
+                {"form", form.name},
+                {"generate_ms", generate_ms},
+                {"compile_ms", compile_ms},
+                {"kernels", kernels}});
+  }
   return kSuccess;
 }
 

@@ -3,20 +3,23 @@
 #include <fmt/format.h>
 
 #include "graph_subject.hpp"
+#include "heddle/ir/detail/fail.hpp"
 
 namespace heddle::tools {
-namespace {
 
 Device open_device(const Options& options) {
-  return Device::open(options.device, {.on_print = [](std::string_view line) {
-                        fmt::print(stderr, "{}\n", line);
-                      }});
+  DeviceOptions opening{
+      .on_print = [](std::string_view line) { fmt::print(stderr, "{}\n", line); }};
+  if (!options.tuning_file.empty())
+    opening.tuning_file = options.tuning_file == "none" ? "" : options.tuning_file;
+  return Device::open(options.device, opening);
 }
-
-}  // namespace
 
 Execution::Execution(const Options& options, const std::string& id, std::string signature)
     : device(open_device(options)), signature_(std::move(signature)) {
+  if (!options.tuning_file.empty() && options.tuning_file != "none" &&
+      !std::filesystem::exists(options.tuning_file))
+    detail::reject("--tuning: there is no file {}", options.tuning_file);
   const DeviceInfo& info = device.info();
   document = {{"subject", id}, {"device", info.id}, {"device_name", info.description}};
   lines.push_back({"  device", fmt::format("{} ({})", info.id, info.description)});

@@ -9,6 +9,9 @@
 
 namespace heddle::tools {
 
+/// That of `--device` and `--tuning`.
+Device open_device(const Options& options);
+
 /// A subject compiled and bound on a device, as `run` and `bench` both need it.
 class Execution {
  public:

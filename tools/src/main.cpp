@@ -57,6 +57,7 @@ class CommandLine {
                         "heddle run mlp.hd --set m=4 --pass none --check");
     add_subject(run);
     add_device(run);
+    add_tuning(run);
     run.add_option(
            "--out", options_.outputs,
            "NAME=FILE: save an output, or any value of a graph, as .npy, .safetensors or .gguf")
@@ -83,9 +84,11 @@ class CommandLine {
                           "heddle bench nn.linear --in 'x=f32[1,4096]' --in 'w=q4_0[4096,4096]'");
     add_subject(bench);
     add_device(bench);
+    add_tuning(bench);
     bench.add_option("--seconds", options_.seconds, "How long to time it for. By default 1")
         ->check(CLI::Range(0.0, 3600.0));
 
+    add_tune();
     add_opt();
     add_calibrate();
     add_gpu_check();
@@ -130,6 +133,23 @@ class CommandLine {
     quantize.add_option("--fallback", options_.fallback,
                         "For rows that the format does not fit. By default q8_0");
     quantize.add_option("--jobs", options_.jobs, "Threads to use")->check(CLI::Range(1, 256));
+  }
+
+  void add_tune() {
+    CLI::App& tune =
+        add("tune", tune_command, "Search a subject's schedules, and remember the fastest",
+            "heddle tune nn.linear --in 'x=f16[16,4096]' --in 'w=q4_0[4096,4096]'\n"
+            "heddle tune mlp.hd --set m=1 --seconds 300 --tuning tuning.json");
+    add_subject(tune);
+    add_device(tune);
+    add_tuning(tune);
+    tune.add_option("--seconds", options_.tuning_seconds, "How long to search for. By default 60")
+        ->check(CLI::Range(0.0, 86400.0));
+  }
+
+  void add_tuning(CLI::App& command) {
+    command.add_option("--tuning", options_.tuning_file,
+                       "The tuning file, or none. By default tuning.json in the cache folder");
   }
 
   void add_opt() {

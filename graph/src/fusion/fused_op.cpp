@@ -223,6 +223,7 @@ OpEntry fused_op(const std::shared_ptr<const Fused>& fused) {
     return build(id, planned(*fused, context.call), context);
   };
   if (fused->anchor == Uses::kNoNode || !fused->nodes[fused->anchor].op->schedules) return op;
+  op.attributes = fused->nodes[fused->anchor].op->attributes;
   op.schedules = [fused](const OpCall& call, const Target& target) {
     return fused->nodes[fused->anchor].op->schedules(anchor_call(planned(*fused, call)), target);
   };
@@ -231,6 +232,7 @@ OpEntry fused_op(const std::shared_ptr<const Fused>& fused) {
 
 OpCall fused_call(Fused fused) {
   OpCall call{.formats = fused.nodes[0].call.formats};
+  if (fused.anchor != Uses::kNoNode) call.attributes = fused.nodes[fused.anchor].call.attributes;
   // A kernel declares a name once, so all uses get all that any of them knows of it.
   Shape& dims = call.inner_dims;
   for_each_dim(fused, [&](const Dim& dim) {

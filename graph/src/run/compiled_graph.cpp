@@ -77,16 +77,33 @@ struct CompiledGraph::State {
     }
     std::vector<Named<uint64_t>> scratch(steps.size());
     std::map<OpKernels*, Named<uint64_t>> prepared;
+    std::vector<size_t> launched;
     for (size_t i = 0; i < steps.size(); ++i) {
       const bool launches =
           plan ? std::ranges::binary_search(plan->launched, i)
                : !steps[i].is_const && !steps[i].op->view && !steps[i].op->joins_inputs;
       if (!launches) continue;
+      launched.push_back(i);
       OpKernels* own = kernels[i].get();
       if (!prepared.contains(own)) prepared[own] = at_step(i, [&] { return own->prepare(); });
       scratch[i] = prepared[own];
     }
+    compile(launched);
     if (plan) pool.serve(Needs(*plan, scratch).all);
+  }
+
+  /// Side by side. After a failure they are taken one at a time, to name the step.
+  void compile(const std::vector<size_t>& launched) const {
+    std::vector<OpKernels*> distinct;
+    for (const size_t step : launched) distinct.push_back(kernels[step].get());
+    std::ranges::sort(distinct);
+    distinct.erase(std::ranges::unique(distinct).begin(), distinct.end());
+    try {
+      OpKernels::compile_prepared(device, distinct);
+    } catch (const Error&) {
+      for (const size_t step : launched)
+        at_step(step, [&] { OpKernels::compile_prepared(device, {kernels[step].get()}); });
+    }
   }
 
   template <class Action>
@@ -181,6 +198,7 @@ struct CompiledGraph::State {
       if (memory.holds == Holds::output) memory.buffer = device.allocate(memory.bytes);
     }
 
+    compile(plan.launched);
     Commands commands;
     for (const size_t step : plan.launched) {
       Named<Buffer> own;

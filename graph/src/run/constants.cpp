@@ -68,14 +68,8 @@ std::vector<Tensor> run_once(const Device& device, const Step& step,
     arguments.add(step.op->outputs[i], type, results.emplace_back(Tensor::allocate(device, type)));
   }
   if (std::ranges::all_of(results, is_empty)) return results;
-  OpKernels kernels(device, step.op, step.call);
-  Named<Buffer> scratch;
-  for (const auto& [name, bytes] : kernels.scratch_needs(arguments.values, arguments.layouts))
-    scratch[name] = device.allocate(bytes);
-  Commands commands;
-  kernels.launch(commands, arguments, scratch);
   // Waiting lets each operand go before the next is uploaded.
-  device.submit(commands).wait();
+  device.submit(OpKernels(device, step.op, step.call).launch_alone(arguments)).wait();
   return results;
 } catch (const Error& error) {
   // Some formats are quantised on the host only.

@@ -1,5 +1,7 @@
 #include "cuda/cuda.hpp"
 
+#include <algorithm>
+
 #include "cuda/memory.hpp"
 #include "cuda/module.hpp"
 #include "cuda/recording.hpp"
@@ -16,8 +18,11 @@ class CudaCompletion final : public Completion {
                  std::shared_ptr<const CudaRecording> timed)
       : context_(context),
         timed_(std::move(timed)),
-        end_(make_event(context, CU_EVENT_DISABLE_TIMING)) {
-    context->api.check(context->api.cuEventRecord(end_.handle, context->stream), "submit work");
+        end_(make_event(context, CU_EVENT_DISABLE_TIMING)) {}
+
+  /// From now on it stands for the work that the stream has been given.
+  void mark() {
+    context_->api.check(context_->api.cuEventRecord(end_.handle, context_->stream), "submit work");
   }
 
   void wait() override {
@@ -71,13 +76,25 @@ class CudaBackend final : public Backend {
     const CudaContext::Current current(*context);
     const std::scoped_lock lock(submitting_);
     recording->enqueue();
-    return std::make_shared<CudaCompletion>(context, recording->is_timed() ? recording : nullptr);
+    const std::shared_ptr<CudaCompletion> completion =
+        recording->is_timed() ? std::make_shared<CudaCompletion>(context, recording) : untimed();
+    completion->mark();
+    return completion;
   }
 
   std::shared_ptr<CudaContext> context;
 
  private:
+  std::shared_ptr<CudaCompletion> untimed() {
+    const auto unused = std::ranges::find(kept_, 1, &std::shared_ptr<CudaCompletion>::use_count);
+    if (unused != kept_.end()) return *unused;
+    auto completion = std::make_shared<CudaCompletion>(context, nullptr);
+    if (kept_.size() < kSpareCompletions) kept_.push_back(completion);
+    return completion;
+  }
+
   Staging staging_;
+  std::vector<std::shared_ptr<CudaCompletion>> kept_;
   std::mutex submitting_;  ///< Keeps one submit's launches together.
 };
 

@@ -1,5 +1,6 @@
 #include "vulkan/queue.hpp"
 
+#include <algorithm>
 #include <chrono>
 #include <thread>
 
@@ -7,12 +8,10 @@ namespace heddle::detail {
 
 class Queue::Submission final : public Completion {
  public:
-  Submission(std::shared_ptr<Queue> queue, std::shared_ptr<CommandBuffer> recorded)
+  explicit Submission(std::shared_ptr<Queue> queue)
       : fence(queue->context_, queue->context_->api.CreateFence, queue->context_->api.DestroyFence,
               VkFenceCreateInfo{VK_STRUCTURE_TYPE_FENCE_CREATE_INFO}, "make a fence"),
-        commands(std::move(recorded)),
-        queue_(std::move(queue)),
-        timed_(commands->timestamp_count > 0 ? commands : nullptr) {}
+        queue_(std::move(queue)) {}
 
   void wait() override {
     Context& context = *queue_->context_;
@@ -30,11 +29,11 @@ class Queue::Submission final : public Completion {
   }
 
   std::vector<double> launch_ms() override {
-    if (!timed_) return {};
+    if (!timed) return {};
     Context& context = *queue_->context_;
-    std::vector<uint64_t> ticks(timed_->timestamp_count);
+    std::vector<uint64_t> ticks(timed->timestamp_count);
     context.check(context.api.GetQueryPoolResults(
-                      context.device, *timed_->timestamps, 0, timed_->timestamp_count,
+                      context.device, *timed->timestamps, 0, timed->timestamp_count,
                       ticks.size() * sizeof(uint64_t), ticks.data(), sizeof(uint64_t),
                       VK_QUERY_RESULT_64_BIT | VK_QUERY_RESULT_WAIT_BIT),
                   "read timestamps");
@@ -48,10 +47,10 @@ class Queue::Submission final : public Completion {
 
   Unique<VkFence> fence;
   std::shared_ptr<CommandBuffer> commands;  ///< Dropped once it has run.
+  std::shared_ptr<CommandBuffer> timed;
 
  private:
   std::shared_ptr<Queue> queue_;
-  std::shared_ptr<CommandBuffer> timed_;
 };
 
 CommandBuffer::~CommandBuffer() {
@@ -101,25 +100,45 @@ std::shared_ptr<CommandBuffer> Queue::record(const std::function<void(CommandBuf
   return commands;
 }
 
+void Queue::ready_submission(bool is_timed) {
+  const auto unused = std::ranges::find(finished_, 1, &std::shared_ptr<Submission>::use_count);
+  if (is_timed || unused == finished_.end()) {
+    finished_.push_front(std::make_shared<Submission>(shared_from_this()));
+    return;
+  }
+  context_->check(context_->api.ResetFences(context_->device, 1, &*(*unused)->fence), "submit");
+  finished_.splice(finished_.begin(), finished_, unused);
+}
+
 std::shared_ptr<Completion> Queue::submit(std::shared_ptr<CommandBuffer> commands) {
   if (context_->lost) check(VK_ERROR_DEVICE_LOST, "submit");
   retire_finished();
-  auto submission = std::make_shared<Submission>(shared_from_this(), std::move(commands));
+  const std::scoped_lock lock(queue_mutex_);
+  const bool is_timed = commands->timestamp_count > 0;
+  ready_submission(is_timed);
+  Submission& submission = *finished_.front();
   const VkSubmitInfo info{.sType = VK_STRUCTURE_TYPE_SUBMIT_INFO,
                           .commandBufferCount = 1,
-                          .pCommandBuffers = &submission->commands->handle};
-  const std::scoped_lock lock(queue_mutex_);
-  context_->check(context_->api.QueueSubmit(queue_, 1, &info, *submission->fence), "submit");
-  in_flight_.push_back(submission);
-  return submission;
+                          .pCommandBuffers = &commands->handle};
+  context_->check(context_->api.QueueSubmit(queue_, 1, &info, *submission.fence), "submit");
+  if (is_timed) submission.timed = commands;
+  submission.commands = std::move(commands);
+  in_flight_.splice(in_flight_.end(), finished_, finished_.begin());
+  return in_flight_.back();
 }
 
 void Queue::retire_finished() {
   const std::scoped_lock lock(queue_mutex_);
-  for (; !in_flight_.empty() &&
-         context_->api.GetFenceStatus(context_->device, *in_flight_.front()->fence) == VK_SUCCESS;
-       in_flight_.pop_front()) {
+  while (!in_flight_.empty() &&
+         context_->api.GetFenceStatus(context_->device, *in_flight_.front()->fence) == VK_SUCCESS) {
     in_flight_.front()->commands.reset();
+    // A timed one holds its buffers for as long as it lives.
+    if (in_flight_.front()->timed) {
+      in_flight_.pop_front();
+      continue;
+    }
+    finished_.splice(finished_.begin(), in_flight_, in_flight_.begin());
+    if (finished_.size() > kSpareCompletions) finished_.pop_back();
   }
 }
 
@@ -127,6 +146,7 @@ void Queue::drain() noexcept {
   const std::scoped_lock lock(queue_mutex_);
   context_->api.DeviceWaitIdle(context_->device);
   in_flight_.clear();
+  finished_.clear();
 }
 
 }  // namespace heddle::detail

@@ -1,7 +1,7 @@
 #pragma once
 
-#include <deque>
 #include <functional>
+#include <list>
 #include <memory>
 #include <mutex>
 
@@ -44,13 +44,17 @@ class Queue : public std::enable_shared_from_this<Queue> {
   class Submission;
 
   void retire_finished();
+  /// Puts one with an unsignalled fence at the front of `finished_`.
+  void ready_submission(bool is_timed);
 
   std::shared_ptr<Context> context_;
   VkQueue queue_ = VK_NULL_HANDLE;
   std::mutex pool_mutex_;
   Unique<VkCommandPool> pool_;
   std::mutex queue_mutex_;
-  std::deque<std::shared_ptr<Submission>> in_flight_;
+  std::list<std::shared_ptr<Submission>> in_flight_;
+  /// Kept to be used again, so that a submit allocates nothing.
+  std::list<std::shared_ptr<Submission>> finished_;
 };
 
 }  // namespace heddle::detail

@@ -1,12 +1,11 @@
 #include "convert.hpp"
 
 #include <algorithm>
-#include <atomic>
 #include <cmath>
 #include <cstring>
-#include <future>
 #include <mutex>
 
+#include "heddle/runtime/detail/parallel.hpp"
 #include "heddle/tensor/format.hpp"
 
 namespace heddle::tools {
@@ -69,24 +68,6 @@ HostTensor slice_rows(const HostTensor& tensor, int64_t rows, int64_t first, int
   return {{tensor.type().element, {count, tensor.type().dim(-1)}}, planes};
 }
 
-/// Runs `job` on each number below `count`. After a failure no more are started.
-void for_each_on_threads(int64_t count, uint32_t threads, const std::function<void(int64_t)>& job) {
-  std::atomic<int64_t> next = 0;
-  const auto work = [&] {
-    try {
-      for (int64_t index = next++; index < count; index = next++) job(index);
-    } catch (...) {
-      next = count;
-      throw;
-    }
-  };
-  std::vector<std::future<void>> others;
-  for (int64_t i = 1; i < std::min<int64_t>(threads, count); ++i)
-    others.push_back(std::async(std::launch::async, work));
-  work();
-  for (std::future<void>& other : others) other.get();
-}
-
 }  // namespace
 
 void Loss::add(const Loss& other) {
@@ -116,8 +97,8 @@ Converted convert_in_pieces(const HostTensor& tensor, const Element& element, ui
     planes.emplace_back(view.count() * size_of(view.type));
   std::vector<Loss> losses((rows + step - 1) / step);
   std::mutex advancing;
-  for_each_on_threads(int64_t(losses.size()), threads, [&](int64_t index) {
-    const int64_t first = index * step;
+  const auto convert_piece = [&](size_t index) {
+    const int64_t first = int64_t(index) * step;
     const Converted piece =
         convert_whole(slice_rows(tensor, rows, first, std::min(step, rows - first)), element);
     for (size_t i = 0; i < planes.size(); ++i)
@@ -126,7 +107,8 @@ Converted convert_in_pieces(const HostTensor& tensor, const Element& element, ui
     losses[index] = piece.loss;
     const std::scoped_lock lock(advancing);
     advance(piece.tensor.type().count());
-  });
+  };
+  detail::in_parallel(losses.size(), convert_piece, threads);
   Converted converted{
       {type, {std::make_move_iterator(planes.begin()), std::make_move_iterator(planes.end())}}};
   for (const Loss& loss : losses) converted.loss.add(loss);

@@ -125,6 +125,9 @@ struct DeviceOptions {
   std::optional<std::filesystem::path> cache_dir;
   /// Takes the lines that `print` makes on the reference device.
   std::function<void(std::string_view line)> on_print;
+  /// The schedules that tuning has found. By default `HEDDLE_TUNING_FILE`, or `tuning.json` in the
+  /// cache folder. Empty: none. It is read when the device is opened, and need not exist.
+  std::optional<std::filesystem::path> tuning_file;
 };
 
 struct DeviceStats {
@@ -161,6 +164,8 @@ class Device {
 
   /// From the caches in memory and on disk where it can be.
   Kernel compile(const Program& program) const;
+  /// The same for several, on as many threads as the host has cores.
+  std::vector<Kernel> compile_all(std::span<const Program> programs) const;
 
   Recording record(const Commands& commands, Timing timing = Timing::off) const;
   /// Returns at once. Submits take effect in order.

@@ -1,0 +1,114 @@
+// Turns an op or a graph into the calls to tune, each with its operands and its right answers.
+#include <algorithm>
+#include <set>
+
+#include "carried.hpp"
+#include "heddle/conformance/detail/graph_run.hpp"
+#include "heddle/graph/detail/steps.hpp"
+#include "heddle/graph/detail/tuning.hpp"
+#include "tune/tuner.hpp"
+
+namespace heddle {
+namespace {
+
+using namespace detail;
+
+/// What these values hold once the graph has run.
+Named<HostTensor> values_of(const Device& device, const Registry& registry, Graph graph,
+                            const Named<HostTensor>& inputs, const std::set<std::string>& names) {
+  const Types types(graph, registry);
+  for (const std::string& name : names) {
+    if (!inputs.contains(name) && types[name].state.empty() &&
+        std::ranges::count(graph.outputs, name) == 0)
+      graph.outputs.push_back(name);
+  }
+  const GraphRun run(device, registry, graph, inputs);
+  device.submit(run.bound.recording).wait();
+  Named<HostTensor> values;
+  for (const std::string& name : names) {
+    const std::string& state = types[name].state;
+    values.emplace(name, !state.empty()          ? run.tensors.at(state).download(device)
+                         : inputs.contains(name) ? inputs.at(name)
+                                                 : run.bound.outputs.at(name).download(device));
+  }
+  return values;
+}
+
+/// Follows the step's nodes on the host, from the values that it reads.
+void fill_in(TuningProblem& problem, const Step& step, const Graph& graph, const Types& types,
+             const Named<HostTensor>& values) {
+  Named<Carried> known;
+  for (const auto& [operand, value] : step.inputs) {
+    problem.inputs.emplace(operand, values.at(value));
+    known.emplace(value, Carried::exact(values.at(value)));
+  }
+  Named<Expected> expected;
+  for (size_t index = step.first; index < step.first + step.count; ++index) {
+    const Graph::Node& node = graph.nodes[index];
+    const NodeResults results = evaluate(node, types.node(index),
+                                         [&](const std::string& value) { return known.at(value); });
+    for (size_t i = 0; i < node.results.size(); ++i) {
+      known.insert_or_assign(node.results[i],
+                             Carried::unrounded(results.types[i], results.expected[i]));
+      expected.emplace(node.results[i], results.expected[i]);
+    }
+  }
+  for (const std::string& value : step.outputs) {
+    problem.outputs.push_back(known.at(value).type);
+    problem.expected.push_back(std::move(expected.at(value)));
+  }
+}
+
+}  // namespace
+
+TuneResult tune(const Device& device, const OpEntry& op, const OpCall& call,
+                const Named<HostTensor>& inputs, const TuneOptions& options) {
+  check_can_tune(device, options);
+  std::vector<TuningTask> tasks = {
+      {std::make_shared<const OpEntry>(op), call, sizes_of_call(op, call, inputs)}};
+  if (TuningProblem& problem = tasks[0].problem; tasks[0].result.skipped.empty()) {
+    Named<TensorType> types;
+    for (const auto& [name, tensor] : inputs) types.emplace(name, tensor.type());
+    problem.inputs = inputs;
+    problem.outputs = op.resolve(types, call.attributes, call.formats).outputs;
+    problem.expected = expected_outputs(op, call, inputs);
+  }
+  return tune_all(device, std::move(tasks), options)[0];
+}
+
+std::vector<TuneResult> tune(const Device& device, const Registry& registry, Graph graph,
+                             const Named<HostTensor>& inputs,
+                             const std::vector<std::string>& passes, const TuneOptions& options) {
+  check_can_tune(device, options);
+  // As a compiled graph does, so that the calls are the same.
+  graph = with_sizes(graph, sizes_of_inputs(graph, inputs, true));
+  PassManager(registry, device.target()).run(graph, passes);
+  const Named<int64_t> given = sizes_of_inputs(graph, inputs);
+  const Named<int64_t> sizes = all_sizes(graph, registry, given);
+
+  std::vector<TuningTask> tasks;
+  std::vector<Step> steps;
+  std::set<std::string> read;
+  for (Step& step : launched_steps(graph, registry, given)) {
+    TuningTask task(step.op, step.call, sizes);
+    const auto same = std::ranges::find(tasks, task.result.call,
+                                        [](const TuningTask& other) { return other.result.call; });
+    if (same != tasks.end()) {
+      ++same->result.uses;
+      continue;
+    }
+    for (const auto& [operand, value] : step.inputs) {
+      if (task.result.skipped.empty()) read.insert(value);
+    }
+    tasks.push_back(std::move(task));
+    steps.push_back(std::move(step));
+  }
+  const Named<HostTensor> values = values_of(device, registry, graph, inputs, read);
+  const Types types(graph, registry);
+  for (size_t i = 0; i < tasks.size(); ++i) {
+    if (tasks[i].result.skipped.empty()) fill_in(tasks[i].problem, steps[i], graph, types, values);
+  }
+  return tune_all(device, std::move(tasks), options);
+}
+
+}  // namespace heddle

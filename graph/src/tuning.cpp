@@ -1,0 +1,95 @@
+#include "heddle/graph/detail/tuning.hpp"
+
+#include <algorithm>
+
+#include "heddle/codegen/codegen.hpp"
+#include "heddle/ir/detail/fail.hpp"
+#include "heddle/ir/detail/strings.hpp"
+#include "heddle/runtime/detail/tuning_table.hpp"
+#include "op_kernels.hpp"
+
+namespace heddle::detail {
+namespace {
+
+/// A named dimension is given by its size class alone, so that its name does not matter.
+std::string with_classes(const TensorType& type) {
+  std::vector<std::string> dims;
+  for (const Dim& dim : type.shape)
+    dims.push_back(fmt::format("{}{}", dim.is_named() ? "~" : "", dim.size));
+  return fmt::format("{}[{}]", to_string(type.element), join(dims, ","));
+}
+
+}  // namespace
+
+std::string tuning_key(const OpEntry& op, const OpCall& planned) {
+  std::vector<std::string> arguments, results;
+  for (const auto& [name, type] : planned.inputs)
+    arguments.push_back(fmt::format("{}: {}", name, with_classes(type)));
+  for (const auto& [name, value] : planned.attributes.all()) {
+    // An attribute that a later version adds must not hide the entries of an earlier one.
+    const auto spec = std::ranges::find(op.attributes, name, &AttributeSpec::name);
+    if (spec == op.attributes.end() || spec->default_value != value)
+      arguments.push_back(fmt::format("{}={}", name, value));
+  }
+  for (const TensorType& type : planned.outputs) results.push_back(with_classes(type));
+  return fmt::format("{}({}) -> {}", op.id, join(arguments), join(results));
+}
+
+std::string why_not_tuned(const OpEntry& op, const OpCall& call) {
+  if (!op.schedules) return "it has only one schedule";
+  if (call.attributes.has("batch_invariant") && call.attributes.flag("batch_invariant"))
+    return "under batch_invariant all sizes must share the rule's schedule";
+  return {};
+}
+
+std::optional<Schedule> tuned_schedule(const Device& device, const OpEntry& op,
+                                       const OpCall& planned) try {
+  if (!why_not_tuned(op, planned).empty()) return std::nullopt;
+  const std::optional<std::string> text = tuning_of(device).find(tuning_key(op, planned));
+  if (!text) return std::nullopt;
+  const Target& target = device.target();
+  const Schedule schedule = choose_schedule(op, planned, target, parse_schedule(*text));
+  for (const Program& program : build(op, planned, target, schedule, {})) legalise(program, target);
+  return schedule;
+} catch (const Error&) {
+  return std::nullopt;
+}
+
+Named<int64_t> sizes_of_call(const OpEntry& op, const OpCall& call,
+                             const Named<HostTensor>& inputs) {
+  Named<int64_t> sizes;
+  Named<TensorType> types;
+  for (const auto& [name, type] : call.inputs) {
+    if (!inputs.contains(name)) reject("{}: '{}' is not given", op.id, name);
+    match(name, type, types[name] = inputs.at(name).type(), sizes);
+  }
+  if (inputs.size() != types.size()) reject("{}: more is given than the call takes", op.id);
+  const std::vector<TensorType> outputs = op.resolve(types, call.attributes, call.formats).outputs;
+  for (size_t i = 0; i < outputs.size(); ++i)
+    match(op.outputs[i], call.outputs[i], outputs[i], sizes);
+  return sizes;
+}
+
+Named<int64_t> sizes_of_inputs(const Graph& graph, const Named<HostTensor>& inputs,
+                               bool only_constants) {
+  Named<int64_t> sizes;
+  for (const Graph::Input& input : graph.inputs) {
+    if (!inputs.contains(input.name)) reject("the input '{}' is not given", input.name);
+    if (!only_constants || input.kind == Graph::Kind::constant)
+      match(input.name, input.type, inputs.at(input.name).type(), sizes);
+  }
+  return sizes;
+}
+
+Commands launches_of(const Device& device, const OpEntry& op, const OpCall& call,
+                     const Schedule& schedule, const Named<Tensor>& operands,
+                     const Named<int64_t>& sizes) {
+  Arguments arguments{sizes};
+  for (const auto& [name, type] : call.inputs) arguments.add(name, type, operands.at(name));
+  for (size_t i = 0; i < op.outputs.size(); ++i)
+    arguments.add(op.outputs[i], call.outputs[i], operands.at(op.outputs[i]));
+  return OpKernels(device, std::make_shared<const OpEntry>(op), call, schedule)
+      .launch_alone(arguments);
+}
+
+}  // namespace heddle::detail

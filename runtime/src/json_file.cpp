@@ -1,0 +1,77 @@
+#include "heddle/runtime/detail/json_file.hpp"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include "heddle/ir/detail/fail.hpp"
+#include "heddle/ir/detail/files.hpp"
+
+namespace heddle::detail {
+namespace {
+
+using Json = nlohmann::json;
+
+/// The file itself is replaced, so it is its folder that is locked. Not every file system can.
+class FolderLock {
+ public:
+  explicit FolderLock(const std::filesystem::path& file)
+      : descriptor_(open((file.parent_path() / ".").c_str(), O_RDONLY | O_CLOEXEC)) {
+    if (descriptor_ >= 0) flock(descriptor_, LOCK_EX);
+  }
+  FolderLock(const FolderLock&) = delete;
+  FolderLock& operator=(const FolderLock&) = delete;
+  ~FolderLock() {
+    if (descriptor_ >= 0) close(descriptor_);
+  }
+
+ private:
+  int descriptor_;
+};
+
+Json parse(const std::string& text, const JsonFile& file) {
+  static constexpr int kDeepest = 16;
+  const auto limit_depth = [](int depth, Json::parse_event_t, const Json&) {
+    if (depth > kDeepest) reject("it nests more than {} deep", kDeepest);
+    return true;
+  };
+  Json document = Json::parse(text, limit_depth, false);
+  if (document.is_discarded()) reject("it is not JSON");
+  if (!document.contains("format") || document["format"] != "heddle-" + file.kind)
+    reject("it is no {0} file, whose 'format' is \"heddle-{0}\"", file.kind);
+  if (!document.contains("version") || !document["version"].is_number_unsigned())
+    reject("it needs a 'version' that is a whole number");
+  if (const auto version = document["version"].get<uint64_t>(); version != file.version)
+    reject("it is of version {}, and this heddle reads version {}", version, file.version);
+  return document;
+}
+
+}  // namespace
+
+bool JsonFile::exists() const {
+  std::error_code absent;
+  return std::filesystem::is_regular_file(path, absent) && !std::filesystem::is_empty(path, absent);
+}
+
+void JsonFile::read(const std::function<void(const Json&)>& use) const {
+  const std::string text = read_file(path);
+  try {
+    use(parse(text, *this));
+  } catch (const Error& error) {
+    fail(error.kind(), "{}: {}", path.string(), error.what());
+  }
+}
+
+void JsonFile::update(const std::function<void(Json&)>& edit) const {
+  const FolderLock lock(path);
+  Json document;
+  if (exists()) {
+    read([&](const Json& old) { edit(document = old); });
+  } else {
+    edit(document);
+  }
+  document.update({{"format", "heddle-" + kind}, {"version", version}});
+  write_file(path, {document.dump(2, ' ', false, Json::error_handler_t::replace), "\n"});
+}
+
+}  // namespace heddle::detail
