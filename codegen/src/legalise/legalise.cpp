@@ -79,13 +79,14 @@ LegalProgram legalise(const Program& program, const Target& target) {
   lower_narrow_types(legal);
   legal.program = simplify(legal.program);
   speed_up_conversions(legal);
+  replace_gathers(legal);
   prefetch_loads(legal);
   lower_arithmetic(legal);
   lower_grid(legal);
   regroup_addresses(legal);
   legal.program = simplify(legal.program);
   fold_displacements(legal);
-  legal.uses_subgroups = has_node(legal.program, [](const Node& node) {
+  legal.uses_subgroups |= has_node(legal.program, [](const Node& node) {
     return is_subgroup_op(node.op) || is_matrix_op(node.op);
   });
   check_limits(legal);

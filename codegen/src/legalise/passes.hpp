@@ -23,6 +23,8 @@ void lower_narrow_types(LegalProgram& legal);
 void speed_up_conversions(LegalProgram& legal);
 /// Moves loads a round earlier in the loops that ask for it.
 void prefetch_loads(LegalProgram& legal);
+/// In loops, a load whose address depends on the lane becomes a plain one for each lane, on a CPU.
+void replace_gathers(LegalProgram& legal);
 /// Spells out the arithmetic that the target lacks or leaves undefined.
 void lower_arithmetic(LegalProgram& legal);
 /// Lets a grid that may pass the target's limit be launched in pieces.

@@ -18,12 +18,6 @@ uint32_t rows_a_word(const MatmulProblem& problem) {
   return block.size() > 1 ? std::bit_floor(std::clamp(block[1], 1U, 8U)) : 1;
 }
 
-/// Whether its values are at most a scheme's codes times a scale, which take few instructions.
-bool decodes_briefly(const Element& element) {
-  const Format* format = element.format();
-  return format == nullptr || format->scheme() != nullptr || !format->repacks_to().empty();
-}
-
 /// A CPU reads memory quickly only where all lanes read one address. So each lane owns whole
 /// outputs, and all of them read the same activations.
 RowsSchedule cpu_rows(const MatmulProblem& problem, const Target& target) {
@@ -36,8 +30,8 @@ RowsSchedule cpu_rows(const MatmulProblem& problem, const Target& target) {
   const uint32_t block_bytes = codes.elements_per_block * size_of(codes.type);
   if (m == 1 && block_bytes > 1 && block_bytes % 2 != 0)
     return {lanes_of(target), 1, m, 1, covering(problem.k, 4, 128)};
-  // A long loop body runs slower for each instruction.
-  const uint32_t n = m <= 2 && decodes_briefly(problem.b) ? 4 : 2;
+  // Memory is the limit for plain weights, and a CPU follows only so many rows of it at once.
+  const uint32_t n = m <= 2 && problem.b.format() == nullptr ? 1 : 2;
   return {lanes_of(target), 1, m, n, covering(problem.k, 4, 64), codes.transposed ? n : 1};
 }
 
