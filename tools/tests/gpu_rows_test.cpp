@@ -67,6 +67,12 @@ void write_page_tables(const Shell& shell) {
   write("starts.npy", {3}, data::values({0, 1, 2}));
 }
 
+Row fp8_matmul() {
+  Row row = matmul("e4m3/row/native", true);
+  for (std::string* call : {&row.full, &row.reduced}) *call += " --set precision=fast";
+  return row;
+}
+
 std::vector<Row> gpu_rows() {
   std::vector<Row> rows = {matmul("f16", false),
                            matmul("f16", true),
@@ -80,6 +86,24 @@ std::vector<Row> gpu_rows() {
     for (const int count : {1, 16, 512}) rows.push_back(linear(format, count));
   }
   return rows;
+}
+
+/// Runs a row's reduced call on the simulator.
+void check_simulated(const Shell& shell, const Row& row, const std::string& schedule,
+                     const std::string& target) {
+  const std::string call = fmt::format("{} --schedule {}", row.reduced, schedule);
+  INFO(call << " on " << target);
+  const json counts =
+      shell.inspect(fmt::format("{} --for {} --simulate", call, target)).at("simulation");
+  // Paged attention has spare workgroups, which read a few words of `q_start` and end.
+  if (call.starts_with("nn.paged_attention")) {
+    CHECK(counts.at("sector_use") >= 0.99);
+  } else {
+    CHECK(counts.at("worst_workgroup_sector_use") >= 0.9);
+  }
+  const json& passes = counts.at("shared_pass_ratio");
+  CHECK((schedule.starts_with("diagonal") ? passes.is_null() : passes.get<double>() <= 1.1));
+  shell.succeeds(fmt::format("run {} --device cuda-sim:{} --check", call, target));
 }
 
 }  // namespace
@@ -137,20 +161,62 @@ TEST_CASE("the GPU rows' schedules are right, read whole sectors and spread over
   write_page_tables(shell);
   for (const std::string target : {"sm_80", "sm_90a"}) {
     for (const Row& row : gpu_rows()) {
-      const std::string schedule = shell.inspect(row.full + " --for " + target).at("schedule");
-      const std::string call = fmt::format("{} --schedule {}", row.reduced, schedule);
-      INFO(call << " on " << target);
-      const json counts =
-          shell.inspect(fmt::format("{} --for {} --simulate", call, target)).at("simulation");
-      // Paged attention has spare workgroups, which read a few words of `q_start` and end.
-      if (call.starts_with("nn.paged_attention")) {
-        CHECK(counts.at("sector_use") >= 0.99);
-      } else {
-        CHECK(counts.at("worst_workgroup_sector_use") >= 0.9);
-      }
-      const json& passes = counts.at("shared_pass_ratio");
-      CHECK((schedule.starts_with("diagonal") ? passes.is_null() : passes.get<double>() <= 1.1));
-      shell.succeeds(fmt::format("run {} --device cuda-sim:{} --check", call, target));
+      check_simulated(shell, row, shell.inspect(row.full + " --for " + target).at("schedule"),
+                      target);
     }
+  }
+}
+
+TEST_CASE("the GPU rows run on warpgroups and fp8 units, unserialised and with no spills",
+          "[gpu-rows]") {
+  struct Alternative {
+    Row row;
+    const char* instruction;
+    double most;  ///< Instructions of the main loop, for each of those.
+    std::string kind = "warpgroup", target = "sm_90a";
+  };
+  std::vector<Alternative> alternatives = {{matmul("f16", false), "HGMMA", 32},
+                                           {matmul("bf16", true), "HGMMA", 32},
+                                           {matmul("i8", true), "IGMMA", 32},
+                                           {fp8_matmul(), "QGMMA", 45, "warpgroup_fp8"},
+                                           {fp8_matmul(), "QMMA", 4.3, "matrix_fp8", "sm_89"},
+                                           {attention(1, 16384, 16384, "none"), "HGMMA", 38},
+                                           {attention(1, 16384, 16384, "true"), "HGMMA", 49},
+                                           {attention(64, 1, 4096, "none"), "HGMMA", 34},
+                                           {paged_decode(), "HGMMA", 49}};
+  for (const char* format : {"q4_0", "repacked", "q4s/b128/f16"}) {
+    for (const int count : {1, 16, 512})
+      alternatives.push_back({linear(format, count), "HGMMA", 34});
+  }
+  const Shell shell;
+  write_page_tables(shell);
+  for (const auto& [row, instruction, most, kind, target] : alternatives) {
+    const std::string call = row.full + " --schedule " + kind;
+    INFO(call);
+    const std::optional<json> report = shell.machine_code(call, target);
+    if (!report) return;
+    CHECK(report->at("notes") == json::array());
+    for (const json& kernel : report->at("kernels")) {
+      CHECK(kernel.at("spill_bytes") == 0);
+      CHECK(kernel.at("local_bytes") == 0);
+    }
+    const json& loop = report->at("kernels").at(0).at("main_loop");
+    CHECK(loop.at("opcodes").at(instruction) == loop.at("matrix_instructions"));
+    CHECK(loop.at("instructions_per_matrix_instruction").get<double>() <= most);
+    // Serialised products would each be waited for.
+    CHECK(loop.at("forms").value("WARPGROUP.DEPBAR.LE", 0) <= 2);
+    if (testing::try_open("cuda-sim")) check_simulated(shell, row, report->at("schedule"), target);
+  }
+}
+
+TEST_CASE("the schedules for warpgroups and fp8 units pass conformance", "[gpu-rows]") {
+  if (!testing::try_open("cuda-sim")) return;
+  const Shell shell;
+  for (const auto& [kind, target, least] : {std::tuple{"warpgroup", "sm_90a", 70},
+                                            {"warpgroup_fp8", "sm_90a", 3},
+                                            {"matrix_fp8", "sm_89", 3}}) {
+    const json report = json::parse(shell.succeeds(
+        fmt::format("conform --device cuda-sim:{} --schedule {} --json", target, kind)));
+    CHECK(report.at("passed") >= least);
   }
 }

@@ -49,7 +49,7 @@ std::vector<Schedule> schedules(const OpCall& call, const Target& target) {
                               call.attributes.flag("batch_invariant"),
                               is_fast(call),
                               !a.dim(-1).is_named() && !b.dim(-1).is_named()};
-  return matmul_schedules(code_product(call).apply(problem), target);
+  return code_product(call).schedules(problem, target);
 }
 
 MatmulOperands operands(const BuildContext& context, Builder& builder) {
@@ -61,14 +61,14 @@ MatmulOperands operands(const BuildContext& context, Builder& builder) {
     shape.insert(shape.end(), {operand.extent(-2), operand.extent(-1)});
     return operand.broadcast(shape);
   };
-  return code_product(context.call)
-      .apply({batched(a), batched(b), context.call.attributes.flag("transpose_b"), y});
+  return {batched(a), batched(b), context.call.attributes.flag("transpose_b"), y};
 }
 
 std::vector<Program> build(const BuildContext& context) {
-  return matmul(
-      "linalg.matmul", [&](Builder& builder) { return operands(context, builder); },
-      context.schedule);
+  return code_product(context.call)
+      .multiply(
+          "linalg.matmul", [&](Builder& builder) { return operands(context, builder); },
+          context.schedule);
 }
 
 std::vector<Expected> reference(const OpCall& call, const Named<HostTensor>& inputs) {
@@ -183,6 +183,15 @@ std::vector<Case> cases() {
       {"fp8 codes by fp8 codes",
        {{"a", "e4m3/row/native[17,40]"}, {"b", "e5m2/none/native[19,40]"}},
        transposed},
+      {"fp8 on its own units",
+       {{"a", "e4m3/row/native[2,70,400]"}, {"b", "e5m2/row/f16[75,400]"}},
+       {{"transpose_b", "true"}, {"precision", "fast"}}},
+      {"fp8 on its own units, in rows that start anywhere",
+       {{"a", "e5m2/none/native[9,k]"}, {"b", "e4m3[20,k]"}},
+       {{"transpose_b", "true"}, {"precision", "fast"}},
+       {},
+       {{"k", 75}},
+       true},
       {"large tiles",
        {{"a", "f16[512,24]"}, {"b", "f16[260,24]"}},
        {{"transpose_b", "true"}, {"dtype", "f32"}}},

@@ -2,6 +2,7 @@
 
 #include "builtin.hpp"
 #include "parts/flash_schedule.hpp"
+#include "parts/matmul_loops.hpp"
 #include "parts/scoring.hpp"
 
 namespace heddle::detail {
@@ -64,7 +65,7 @@ class ThreeSteps {
 
   MatmulOperands score(Builder& builder) const {
     Source q = context_.source(builder, "q");
-    if (context_.schedule.kind == "matrix") q = q.as(product_type(call_));
+    if (is_for_matrix_units(context_.schedule)) q = q.as(product_type(call_));
     const Source k = for_each_head(context_.source(builder, "k"));
     const Expr keys = k.extent(2).value;
     const Scoring scoring(context_, builder, q.extent(2).value, keys);
@@ -106,7 +107,7 @@ class ThreeSteps {
                 });
     }
     const Sink y = context_.sink(builder);
-    if (context_.schedule.kind != "matrix") return {weights, for_each_head(v), false, y};
+    if (!is_for_matrix_units(context_.schedule)) return {weights, for_each_head(v), false, y};
     const Scalar type = product_type(call_);
     const double boost = type == f16 ? kWeightBoost : 1;
     return {weights.map(type, [type, boost](Expr weight,
@@ -127,7 +128,10 @@ class ThreeSteps {
     shape[1] = Extent::of(cache.builder(), call_.input("q").dim(1));
     const Expr group = shape[1].value / cache.extent(1).value;
     return cache.view(
-        shape, [group](const Coords& at) { return Coords{at[0], at[1] / group, at[2], at[3]}; },
+        shape,
+        [group](const Coords& at) {
+          return Coords{at[0], at[1] / group, at[2], at[3]};
+        },
         true);
   }
 

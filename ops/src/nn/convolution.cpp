@@ -46,7 +46,8 @@ Dim output_size(const OpCall& call, const ConvolutionOptions& options, size_t ax
   if (!input.is_named()) return size;
   // In a graph a name stands for one size, so this one tells how it is made.
   Dim made = Dim::named("out", input.bound == kMaxDim ? kMaxDim : std::min(size, kMaxDim));
-  made.name = fmt::format("(({}{:+})//{}+1)", input.name, 2 * options.pad[axis] - reach, options.stride[axis]);
+  made.name = fmt::format("(({}{:+})//{}+1)", input.name, 2 * options.pad[axis] - reach,
+                          options.stride[axis]);
   if (options.stride[axis] == 1 && 2 * options.pad[axis] + 1 == reach) return input;
   return made;
 }
@@ -137,7 +138,7 @@ class AsMatmul {
   Source weights() const {
     Source w = context_.source(builder_, "w");
     if (const Scalar type = x_.type();
-        context_.schedule.kind == "matrix" && w.type() != type && !codes_.applies())
+        is_for_matrix_units(context_.schedule) && w.type() != type && !codes_.applies())
       w = w.map(type, [type](Expr value, const Coords&) { return cast(type, value); });
     const bool flat = w.shape().size() == 2;
     return w.view(

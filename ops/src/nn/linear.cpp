@@ -36,7 +36,7 @@ std::vector<Schedule> schedules(const OpCall& call, const Target& target) {
                               call.attributes.flag("batch_invariant"),
                               is_fast(call),
                               !x.dim(-1).is_named()};
-  return matmul_schedules(CodeProduct(x, w, true).apply(problem), target);
+  return CodeProduct(x, w, true).schedules(problem, target);
 }
 
 MatmulOperands operands(const BuildContext& context, Builder& builder) {
@@ -56,13 +56,14 @@ MatmulOperands operands(const BuildContext& context, Builder& builder) {
         value = activate(context.call.attributes.text("activation"), value);
         return residual ? value + cast(f32, residual->at(at)) : value;
       });
-  return CodeProduct(context.call.input("x"), context.call.input("w"), true)
-      .apply({x.rows(), w, true, y.rows()});
+  return {x.rows(), w, true, y.rows()};
 }
 
 std::vector<Program> build(const BuildContext& context) {
-  return matmul(
-      "nn.linear", [&](Builder& builder) { return operands(context, builder); }, context.schedule);
+  return CodeProduct(context.call.input("x"), context.call.input("w"), true)
+      .multiply(
+          "nn.linear", [&](Builder& builder) { return operands(context, builder); },
+          context.schedule);
 }
 
 std::vector<Expected> reference(const OpCall& call, const Named<HostTensor>& inputs) {
@@ -128,6 +129,9 @@ std::vector<Case> cases() {
       {"bf16 by a scheme", {{"x", "bf16[9,136]"}, {"w", "q8s/row[18,136]"}}},
       {"int8 activations",
        {{"x", "q8s/row[10,64]"}, {"w", "q4s/row/f16[21,64]"}, {"bias", "f32[21]"}}},
+      {"fp8 activations, a long sum",
+       {{"x", "e4m3/row[3,2052]"}, {"w", "e4m3/row/native[21,2052]"}, {"bias", "f32[21]"}},
+       {{"precision", "fast"}}},
       {"f16 by affine codes", {{"x", "f16[9,136]"}, {"w", "q4a/b32/f16[18,136]"}}},
       {"fp8 in tiles of scales", {{"x", "bf16[2,75]"}, {"w", "e4m3/b16x32/native[21,75]"}}},
       {"an empty sum", {{"x", "f32[2,0]"}, {"w", "q8s/row[3,0]"}, {"bias", "f32[3]"}}},

@@ -1,5 +1,7 @@
 #include "parts/code_product.hpp"
 
+#include "heddle/ir/detail/fail.hpp"
+
 namespace heddle::detail {
 namespace {
 
@@ -11,6 +13,18 @@ const Scheme* steady_scheme(const TensorType& type, Scheme::Level line) {
   using enum Scheme::Level;
   return scheme->level == line || scheme->level == tensor || scheme->level == none ? scheme
                                                                                    : nullptr;
+}
+
+Fp8 fp8_of(const Scheme& scheme) {
+  if (scheme.axis != 0) return Fp8::none;
+  return scheme.value == Scheme::Value::e4m3   ? Fp8::e4m3
+         : scheme.value == Scheme::Value::e5m2 ? Fp8::e5m2
+                                               : Fp8::none;
+}
+
+const Source& bytes_of(const Source& source) {
+  if (source.code_bytes() == nullptr) reject("fp8 units take codes only as they lie in memory");
+  return *source.code_bytes();
 }
 
 /// A run across several scales comes with them applied, so its codes are taken `singly`.
@@ -41,6 +55,8 @@ CodeProduct::CodeProduct(const TensorType& a, const TensorType& b, bool transpos
   constexpr int64_t kTooDeep = 1 << 17;
   const bool fits = (a.dim(-1).is_named() ? a.dim(-1).bound : a.dim(-1).size) < kTooDeep;
   type_ = left->is_signed() && right->is_signed() && fits ? i8 : f16;
+  if (transpose_b && fp8_of(*left) != Fp8::none && fp8_of(*right) != Fp8::none)
+    fp8_ = {fp8_of(*left), fp8_of(*right)};
 }
 
 MatmulProblem CodeProduct::apply(MatmulProblem problem) const {
@@ -67,6 +83,33 @@ Expr CodeProduct::scale(Expr sum, const Source& a, const Source& b, bool transpo
   row.back() = col[col.size() - 2] = 0;
   if (transpose_b) std::swap(col[col.size() - 2], col.back());
   return scaled(scaled(cast(f32, sum), a, row), b, col);
+}
+
+std::vector<Schedule> CodeProduct::schedules(const MatmulProblem& problem,
+                                             const Target& target) const {
+  std::vector<Schedule> all = matmul_schedules(apply(problem), target);
+  if (fp8_[0] == Fp8::none || !problem.fast) return all;
+  MatmulProblem bytes = problem;
+  bytes.a = bytes.b = u8;
+  if (const std::optional<Schedule> schedule = fp8_schedule(bytes, target))
+    all.push_back(*schedule);
+  return all;
+}
+
+std::vector<Program> CodeProduct::multiply(std::string_view name,
+                                           const std::function<MatmulOperands(Builder&)>& operands,
+                                           const Schedule& schedule) const {
+  const bool as_fp8 = fp8_[0] != Fp8::none && schedule.kind.ends_with("_fp8");
+  const auto codes = [&](Builder& builder) {
+    const MatmulOperands given = operands(builder);
+    MatmulOperands applied = apply(given);
+    if (as_fp8) {
+      applied.a = bytes_of(given.a);
+      applied.b = bytes_of(given.b);
+    }
+    return applied;
+  };
+  return matmul(name, codes, schedule, as_fp8 ? fp8_ : Fp8Pair{});
 }
 
 }  // namespace heddle::detail

@@ -3,7 +3,7 @@
 // units.
 #pragma once
 
-#include "heddle/ops/parts.hpp"
+#include "parts/matmul_loops.hpp"
 
 namespace heddle::detail {
 
@@ -21,9 +21,18 @@ class CodeProduct {
   /// What the sink of `apply` makes of the sum at a place.
   Expr scale(Expr sum, const Source& a, const Source& b, bool transpose_b, const Coords& at) const;
 
+  /// `matmul_schedules` of `apply`. Under `precision=fast` one for fp8 units follows, whose sums
+  /// keep fewer digits than an f32.
+  std::vector<Schedule> schedules(const MatmulProblem& problem, const Target& target) const;
+  /// `matmul` of `apply`, with any of those.
+  std::vector<Program> multiply(std::string_view name,
+                                const std::function<MatmulOperands(Builder&)>& operands,
+                                const Schedule& schedule) const;
+
  private:
   Scalar type_ = Scalar::none;  ///< One that holds the codes of both.
   bool by_column_ = false;
+  Fp8Pair fp8_ = {};  ///< If both operands have such bytes along K.
 };
 
 }  // namespace heddle::detail

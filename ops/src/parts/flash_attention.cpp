@@ -81,8 +81,8 @@ class FlashLoop {
     builder_.region("load q", [&] { q.fill(first_row_, 0, 0); });
     if (windows.q.stages != 0 && windows.k.stages == 0) builder_.barrier();
     q.look_at(first_row_, 0, 0);
-    for (uint32_t d = 0; schedule_.hold && d < windows.q.cols; d += schedule_.depth())
-      held_.push_back(q.fragment(Role::a, schedule_.rows, schedule_.depth(), team_row_, d));
+    for (uint32_t d = 0; schedule_.hold && d < windows.q.cols; d += step_over(windows.q.cols))
+      held_.push_back(q.fragment(Role::a, schedule_.rows, step_over(windows.q.cols), team_row_, d));
 
     const Var largest = builder_.var(fill(builder_, rows_type_, -kInfinity), "largest");
     const Var total = builder_.var(fill(builder_, rows_type_, 0), "total");
@@ -182,6 +182,11 @@ class FlashLoop {
     return {start, min(start + share, end)};
   }
 
+  /// How much of a product's depth each multiply-add takes. Warpgroups wait only after all of it.
+  uint32_t step_over(uint32_t depth) const {
+    return schedule_.warpgroups ? depth : std::min(depth, schedule_.depth());
+  }
+
   Expr products(const Panel& q, const Panel& k, uint32_t padded_head) {
     const Var sums = builder_.var(fill(builder_, scores_type_, 0), "score");
     const auto add = [&](Expr queries, Expr d) {
@@ -274,7 +279,7 @@ class FlashLoop {
   }
 
   Expr add_values(Expr weights, const Panel& v, Expr sums) {
-    const uint32_t step = std::min(schedule_.keys, schedule_.depth());
+    const uint32_t step = step_over(schedule_.keys);
     for (uint32_t key = 0; key < schedule_.keys; key += step) {
       const Expr values = v.fragment(Role::b, step, schedule_.values, key, 0);
       const Expr wide = as_a(weights, key, step);

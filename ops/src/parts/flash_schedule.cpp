@@ -114,6 +114,28 @@ class FlashRule {
     return std::nullopt;
   }
 
+  /// Each team has 64 rows, and reads its queries from their tile as it does the keys.
+  std::optional<FlashSchedule> on_warpgroups() const {
+    if (!target_.warpgroup_products || type_ == f32 || !can_stage()) return std::nullopt;
+    const uint32_t teams = covering(divide_up(rows_, kWarpgroupRows), 1, 2);
+    for (uint32_t keys = most_keys(4 * teams, true); keys >= 16; keys /= 2) {
+      const FlashSchedule schedule{.rows = kWarpgroupRows,
+                                   .teams = teams,
+                                   .keys = keys,
+                                   .values = values(16, 128),
+                                   .down = kWarpgroupSpread.down,
+                                   .across = kWarpgroupSpread.across,
+                                   .stages = copies_ ? 2U : 1U,
+                                   .hold = false,
+                                   .splits = 1,
+                                   .matrix = true,
+                                   .swizzle = true,
+                                   .warpgroups = true};
+      if (tile_bytes(schedule) <= target_.max_workgroup_bytes) return split(schedule);
+    }
+    return std::nullopt;
+  }
+
  private:
   uint32_t most_keys(uint32_t teams, bool is_wide) const {
     if (target_.api != Api::cuda) return is_wide || teams == 1 || target_.cpu_class ? 16 : 32;
@@ -176,20 +198,37 @@ class FlashRule {
   uint32_t waves_ = 4;  ///< Keys are split until each compute unit has so many workgroups.
 };
 
+/// Refuses what legalisation would have to multiply in registers.
+void check_warpgroups(const FlashSchedule& flash, const OpCall& call) {
+  if (product_type(call) == f32) reject("warpgroups multiply f16 or bf16, not f32");
+  if (flash.rows < kWarpgroupRows) reject("rows must be at least {}", kWarpgroupRows);
+  if (flash.keys % flash.depth() != 0 || flash.values % flash.depth() != 0 ||
+      flash.values > kWarpgroupCols)
+    reject("keys and values must be multiples of {}, up to {}", flash.depth(), kWarpgroupCols);
+  // The weights of the second product take half the registers of the first one's sums.
+  limit_sums(
+      flash.rows * std::max(flash.keys, flash.keys / 2 + flash.values) / flash.down / flash.across,
+      flash.threads());
+}
+
 }  // namespace
 
 FlashSchedule FlashSchedule::from(const Schedule& schedule, const OpCall& call) {
-  const FlashSchedule flash{power_of_two(schedule, "rows", 128),
-                            power_of_two(schedule, "teams", 32),
-                            power_of_two(schedule, "keys", 256),
-                            setting(schedule, "values", 1, 1024),
-                            power_of_two(schedule, "down", 128),
-                            power_of_two(schedule, "across", 128),
-                            setting(schedule, "stages", 0, 8),
-                            setting(schedule, "hold", 0, 1) != 0,
-                            setting(schedule, "splits", 1, 256),
-                            schedule.kind == "matrix",
-                            schedule.kind == "matrix" && setting(schedule, "swizzle", 0, 1) != 0};
+  const bool warpgroups = schedule.kind == "warpgroup";
+  const FlashSchedule flash{
+      power_of_two(schedule, "rows", 128),
+      power_of_two(schedule, "teams", 32),
+      power_of_two(schedule, "keys", 256),
+      setting(schedule, "values", 1, 1024),
+      warpgroups ? kWarpgroupSpread.down : power_of_two(schedule, "down", 128),
+      warpgroups ? kWarpgroupSpread.across : power_of_two(schedule, "across", 128),
+      setting(schedule, "stages", warpgroups ? 1 : 0, 8),
+      setting(schedule, "hold", 0, 1) != 0,
+      setting(schedule, "splits", 1, 256),
+      warpgroups || schedule.kind == "matrix",
+      warpgroups || (schedule.kind == "matrix" && setting(schedule, "swizzle", 0, 1) != 0),
+      warpgroups};
+  if (warpgroups) check_warpgroups(flash, call);
   if (flash.rows < flash.down || flash.keys < flash.across || flash.values % flash.across != 0)
     reject("down must divide rows, and across must divide keys and values");
   const Dim& head = call.input("q").dim(-1);
@@ -201,7 +240,9 @@ FlashSchedule FlashSchedule::from(const Schedule& schedule, const OpCall& call) 
 }
 
 Schedule FlashSchedule::to_schedule() const {
-  Schedule schedule{matrix ? "matrix" : "flash",
+  Schedule schedule{warpgroups ? "warpgroup"
+                    : matrix   ? "matrix"
+                               : "flash",
                     {{"rows", rows},
                      {"teams", teams},
                      {"keys", keys},
@@ -211,16 +252,25 @@ Schedule FlashSchedule::to_schedule() const {
                      {"stages", stages},
                      {"hold", hold ? 1 : 0},
                      {"splits", splits}}};
-  if (matrix) schedule.settings.emplace_back("swizzle", swizzle ? 1 : 0);
+  if (warpgroups) {
+    std::erase_if(schedule.settings, [](const auto& setting) {
+      return setting.first == "down" || setting.first == "across";
+    });
+  } else if (matrix) {
+    schedule.settings.emplace_back("swizzle", swizzle ? 1 : 0);
+  }
   return schedule;
 }
 
 FlashSchedule::Windows FlashSchedule::windows(int64_t head) const {
   const uint32_t cols = stages != 0 || hold ? uint32_t(divide_up(head, depth())) * depth() : 0;
   const uint32_t count = cols == 0 ? 0 : stages;
-  return {{rows * teams, cols, hold ? 0 : std::min(count, 1U), swizzle},
-          {keys, cols, count, swizzle},
-          {keys, values, count, swizzle}};
+  Windows all{{rows * teams, cols, hold ? 0 : std::min(count, 1U), swizzle},
+              {keys, cols, count, swizzle},
+              {keys, values, count, swizzle}};
+  for (Panel::Window* window : {&all.q, &all.k, &all.v})
+    window->piece = warpgroups ? window->cols : 0;
+  return all;
 }
 
 std::vector<Schedule> flash_schedules(const OpCall& call, const Target& target) {
@@ -237,6 +287,9 @@ std::vector<Schedule> flash_schedules(const OpCall& call, const Target& target) 
                                rule.lanes_on_keys().to_schedule(), rule.tiles().to_schedule(),
                                resplit.to_schedule()};
   if (matrix) all.push_back(matrix->to_schedule());
+  // It has not run on a card, so it is never first: only a tuner, which checks it, may choose it.
+  if (const std::optional<FlashSchedule> warpgroups = rule.on_warpgroups())
+    all.push_back(warpgroups->to_schedule());
   return all;
 }
 

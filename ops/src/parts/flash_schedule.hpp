@@ -18,6 +18,9 @@ struct FlashSchedule {
   uint32_t splits;      ///< Workgroups that share the keys of one row.
   bool matrix = false;  ///< The kind: operands have q's type, and go to matrix units.
   bool swizzle = false;
+  /// The kind `warpgroup`: `matrix`, with teams of four subgroups. It fixes their lanes and the
+  /// swizzle.
+  bool warpgroups = false;
 
   static FlashSchedule from(const Schedule& schedule, const OpCall& call);
   Schedule to_schedule() const;

@@ -10,10 +10,12 @@ using namespace detail;
 
 /// A matmul within one program.
 struct Batches {
-  explicit Batches(MatmulOperands given)
+  Batches(MatmulOperands given, Fp8Pair floats)
       : operands(std::move(given)),
+        fp8(floats),
         builder(operands.a.builder()),
-        sum_type(is_integer(operands.a.type()) && is_integer(operands.b.type()) ? i32 : f32) {
+        sum_type(
+            Product{operands.a, {operands.b}, operands.transpose_b, operands.y, fp8}.sum_type()) {
     const Extents& y = operands.y.shape();
     if (y.size() < 2 || operands.a.shape().size() != y.size() ||
         operands.b.shape().size() != y.size())
@@ -40,9 +42,12 @@ struct Batches {
                                : matrix_at(partials(splits, Access::write).sink(), share);
     builder.grid(ceil_div(y.extent(1).value, loop.cols()), ceil_div(y.extent(0).value, loop.rows()),
                  0);
-    loop.run(
-        {matrix_at(operands.a, batch), {matrix_at(operands.b, batch)}, operands.transpose_b, y},
-        {builder.group_id(1), builder.group_id(0), split});
+    loop.run({matrix_at(operands.a, batch),
+              {matrix_at(operands.b, batch)},
+              operands.transpose_b,
+              y,
+              fp8},
+             {builder.group_id(1), builder.group_id(0), split});
   }
 
   /// Adds the splits in order, so that a run gives the same bits every time.
@@ -61,6 +66,7 @@ struct Batches {
   }
 
   MatmulOperands operands;
+  Fp8Pair fp8;
   Builder& builder;
   Scalar sum_type;
   Extents shape;
@@ -73,9 +79,10 @@ MatmulLoop::MatmulLoop(Builder& builder, const Schedule& schedule) {
     builder.set_workgroup({schedule_.emplace<RowsSchedule>(RowsSchedule::from(schedule)).threads});
     return;
   }
-  if (schedule.kind != "tiled" && schedule.kind != "matrix")
-    reject("a matmul's schedule is of the kind rows, diagonal, tiled or matrix, not '{}'",
-           schedule.kind);
+  if (schedule.kind != "tiled" && !is_for_matrix_units(schedule))
+    reject(
+        "a matmul's schedule is of the kind rows, diagonal, tiled, matrix or warpgroup, not '{}'",
+        schedule.kind);
   builder.set_workgroup(
       {schedule_.emplace<TiledSchedule>(TiledSchedule::from(schedule)).threads()});
 }
@@ -106,14 +113,20 @@ void MatmulLoop::run(const Product& product, const Share& share) {
 std::vector<Program> matmul(std::string_view name,
                             const std::function<MatmulOperands(Builder&)>& operands,
                             const Schedule& schedule) {
+  return detail::matmul(name, operands, schedule, {});
+}
+
+std::vector<Program> detail::matmul(std::string_view name,
+                                    const std::function<MatmulOperands(Builder&)>& operands,
+                                    const Schedule& schedule, Fp8Pair fp8) {
   Builder builder(name);
-  const Batches batches(operands(builder));
+  const Batches batches(operands(builder), fp8);
   MatmulLoop loop(builder, schedule);
   batches.multiply(loop);
   if (loop.splits() == 1) return {builder.finish()};
 
   Builder merger(std::string(name) + ".merge");
-  Batches(operands(merger)).merge(loop.splits());
+  Batches(operands(merger), fp8).merge(loop.splits());
   return {builder.finish(), merger.finish()};
 }
 

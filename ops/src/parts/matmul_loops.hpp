@@ -3,10 +3,14 @@
 
 #include <variant>
 
+#include "heddle/ir/detail/matrix_units.hpp"
 #include "heddle/ops/parts.hpp"
 #include "parts/panel.hpp"
 
 namespace heddle::detail {
+
+/// The floats that the bytes of `a` and of `b` stand for, if any.
+using Fp8Pair = std::array<Fp8, 2>;
 
 struct Product {
   Source a;
@@ -14,8 +18,12 @@ struct Product {
   std::vector<Source> b;
   bool transpose_b;
   Sink y;
+  Fp8Pair fp8 = {};
 
-  Scalar sum_type() const { return is_integer(a.type()) && is_integer(b[0].type()) ? i32 : f32; }
+  bool is_fp8() const { return fp8[0] != Fp8::none; }
+  Scalar sum_type() const {
+    return is_integer(a.type()) && is_integer(b[0].type()) && !is_fp8() ? i32 : f32;
+  }
 };
 
 /// A workgroup's part of a product.
@@ -51,6 +59,10 @@ struct TiledSchedule {
   bool direct = false;
   bool prefetch = true;  ///< What is loaded through registers is loaded a step early.
 
+  /// The kind `warpgroup`, whose teams are four subgroups.
+  bool warpgroups = false;
+  bool fp8 = false;  ///< The kinds `matrix_fp8` and `warpgroup_fp8`.
+
   static TiledSchedule from(const Schedule& schedule);
   Schedule to_schedule() const;
   uint32_t threads() const { return teams_m * teams_n * down * across; }
@@ -58,9 +70,12 @@ struct TiledSchedule {
 
   /// What tiles and fragments hold, given the type of the operand and of `a`.
   Scalar held_type(Scalar operand, Scalar a) const;
-  Panel::Window a_window() const { return {m, k, stages, swizzle}; }
+  Panel::Window a_window() const;
   Panel::Window b_window(bool transpose_b) const;
 };
+
+/// Whether it is of a kind that takes `TiledSchedule::depth`.
+bool is_for_matrix_units(const Schedule& schedule);
 
 void multiply_rows(const Product& product, const RowsSchedule& schedule, const Share& share);
 /// `panels` keeps those of the program's first product, whose tiles the later ones use.
@@ -88,5 +103,12 @@ class MatmulLoop {
 /// As `matmul_schedules`, but none splits K. Each workgroup multiplies by `weights` of `b`.
 std::vector<Schedule> unsplit_schedules(const MatmulProblem& problem, const Target& target,
                                         uint32_t weights = 1);
+
+/// One that hands fp8 codes to the target's matrix units, for a problem whose operands are u8.
+std::optional<Schedule> fp8_schedule(const MatmulProblem& problem, const Target& target);
+/// `matmul` of such codes, with that schedule.
+std::vector<Program> matmul(std::string_view name,
+                            const std::function<MatmulOperands(Builder&)>& operands,
+                            const Schedule& schedule, Fp8Pair fp8);
 
 }  // namespace heddle::detail

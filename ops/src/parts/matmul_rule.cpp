@@ -89,6 +89,7 @@ TiledSchedule halved(TiledSchedule tiles, uint32_t least) {
 struct Needs {
   bool may_split = true;
   uint32_t weights = 1;  ///< They share the sums that a lane would have for one.
+  bool fp8 = false;      ///< Each step's sums are made apart, which takes twice the registers.
 
   RowsSchedule fit(RowsSchedule rows) const {
     rows.n = std::max(rows.n / weights, 1U);
@@ -96,7 +97,9 @@ struct Needs {
     return rows;
   }
   TiledSchedule fit(TiledSchedule tiles, uint32_t least_cols) const {
-    for (uint32_t left = weights; left > 1; left /= 2) tiles = halved(tiles, least_cols);
+    for (uint32_t left = fp8 ? 2 * weights : weights; left > 1; left /= 2)
+      tiles = halved(tiles, least_cols);
+    tiles.fp8 = fp8;
     return tiles;
   }
   TiledSchedule fit(const TiledSchedule& tiles) const { return fit(tiles, tiles.across); }
@@ -124,24 +127,49 @@ class TileRule {
     const std::optional<Spread> spread = matrix_spread(*shape, target_);
     if (!spread) return std::nullopt;
 
-    const uint32_t least_cols = decodes_directly() ? shape->m : shape->n;
-    std::optional<TiledSchedule> smallest;
-    for (TiledSchedule tiles : decodes_directly() ? direct_tiles() : staged_tiles(*shape)) {
-      tiles = needs_.fit(tiles, least_cols);
+    std::vector<TiledSchedule> all = decodes_directly() ? direct_tiles() : staged_tiles(*shape);
+    for (TiledSchedule& tiles : all) {
       tiles.down = spread->down;
       tiles.across = spread->across;
       // ldmatrix cannot transpose single bytes, so there a lane takes two columns of b.
       tiles.run = is_cuda() && is_integer(a) && !problem_.transpose_b ? 4 : spread->run;
       tiles.depth = tiles.direct ? tiles.k / tiles.across : spread->depth;
       tiles.swizzle = is_cuda();
-      if (!choose_stages(tiles, *shape)) continue;
+    }
+    return best_of(all, decodes_directly() ? shape->m : shape->n,
+                   is_cuda() ? 0 : scratch_bytes(*shape));
+  }
+
+  std::optional<TiledSchedule> on_warpgroups() const {
+    const Scalar a = problem_.a.scalar();
+    // Only 16-bit tiles can be read transposed.
+    if (!target_.warpgroup_products || size_of(a) > 2 || (size_of(a) == 1 && !problem_.transpose_b))
+      return std::nullopt;
+    std::vector<TiledSchedule> all = decodes_directly() ? direct_warpgroups() : staged_warpgroups();
+    for (TiledSchedule& tiles : all) {
+      tiles.down = kWarpgroupSpread.down;
+      tiles.across = kWarpgroupSpread.across;
+      tiles.direct = decodes_directly();
+      tiles.depth = tiles.direct ? tiles.k / tiles.across : 4 / size_of(a);
+      tiles.warpgroups = true;
+    }
+    return best_of(all, decodes_directly() ? kWarpgroupRows : 32, 0);
+  }
+
+ private:
+  /// The first that fills the device, or else the last that fits, spread out.
+  std::optional<TiledSchedule> best_of(const std::vector<TiledSchedule>& all, uint32_t least_cols,
+                                       uint64_t team_scratch) const {
+    std::optional<TiledSchedule> smallest;
+    for (TiledSchedule tiles : all) {
+      tiles = needs_.fit(tiles, least_cols);
+      if (!choose_stages(tiles, team_scratch)) continue;
       if (fills_device(tiles)) return tiles;
       smallest = tiles;
     }
     return smallest ? std::optional(spread_out(*smallest, least_cols)) : std::nullopt;
   }
 
- private:
   bool is_cuda() const { return target_.api == Api::cuda; }
   /// Whether the operands that are staged can be copied as they are, in whole words.
   bool copies() const {
@@ -158,23 +186,29 @@ class TileRule {
            size_of(problem_.a.scalar()) == 2;
   }
 
-  /// Their sums leave just enough for the simplest decoding. For other cards, and beside the
-  /// routing of experts or several weights, ptxas spills even so.
-  bool has_registers_for_128_rows() const {
-    return target_.cuda_arch == "sm_80" && needs_.may_split && copies() && problem_.a == f16 &&
-           decodes_in_pairs(problem_.b) && problem_.k % 32 == 0;
+  /// They leave just enough for the simplest decoding. Beside the routing of experts or several
+  /// weights, ptxas spills even so.
+  bool has_registers_for_128_sums() const {
+    return needs_.may_split && copies() && problem_.a == f16 && decodes_in_pairs(problem_.b) &&
+           problem_.k % 32 == 0;
+  }
+
+  /// Four lanes share K, and each takes about 16 bytes.
+  uint32_t direct_step() const {
+    const Plane codes = planes_of(problem_.b)[0];
+    const uint32_t values = codes.block.empty() ? 1 : std::max(codes.block[0], 1U);
+    const uint32_t block_bytes = codes.elements_per_block * size_of(codes.type);
+    return covering(std::min<int64_t>(problem_.k, 64 * values / block_bytes), 32, 128);
   }
 
   /// Largest first. A warp decodes each weight once, and uses it for all of the tile's rows.
   std::vector<TiledSchedule> direct_tiles() const {
-    const Plane codes = planes_of(problem_.b)[0];
-    const uint32_t values = codes.block.empty() ? 1 : std::max(codes.block[0], 1U);
-    const uint32_t block_bytes = codes.elements_per_block * size_of(codes.type);
-    // Four lanes share K, and each takes about 16 bytes.
-    const uint32_t k = covering(std::min<int64_t>(problem_.k, 64 * values / block_bytes), 32, 128);
+    const uint32_t k = direct_step();
     const uint32_t m = covering(problem_.m, 8, 64);
     std::vector<TiledSchedule> all = {{m, 256, k, 1, 8}, {m, 128, k, 1, 4}};
-    if (k == 128 && has_registers_for_128_rows()) all.insert(all.begin(), {128, 256, k, 1, 8});
+    // For other cards ptxas spills.
+    if (k == 128 && target_.cuda_arch == "sm_80" && has_registers_for_128_sums())
+      all.insert(all.begin(), {128, 256, k, 1, 8});
     for (TiledSchedule& tiles : all) tiles.direct = true;
     return all;
   }
@@ -197,14 +231,26 @@ class TileRule {
     return all;
   }
 
+  std::vector<TiledSchedule> direct_warpgroups() const {
+    const uint32_t m = covering(problem_.m, 8, copies() && needs_.weights == 1 ? 128 : 64);
+    std::vector<TiledSchedule> all = {{m, 128, direct_step(), 1, 2}};
+    if (has_registers_for_128_sums()) all.insert(all.begin(), {m, 256, direct_step(), 1, 2});
+    return all;
+  }
+
+  std::vector<TiledSchedule> staged_warpgroups() const {
+    const uint32_t k = (copies() ? 128 : 64) / size_of(problem_.a.scalar());
+    std::vector<TiledSchedule> all = {{128, 128, k, 2, 1}, {64, 64, k, 1, 1}};
+    if (copies()) all.insert(all.begin(), {128, 256, k, 2, 1});
+    return all;
+  }
+
   /// As many as fit, up to four. Small workgroups leave room for a second on the same unit.
-  bool choose_stages(TiledSchedule& tiles, const MatrixShape& shape) const {
-    const uint64_t scratch =
-        is_cuda() ? 0 : uint64_t{tiles.teams_m} * tiles.teams_n * scratch_bytes(shape);
+  bool choose_stages(TiledSchedule& tiles, uint64_t team_scratch) const {
     const uint64_t sharers = tiles.threads() <= 128 ? 2 : 1;
     tiles.stages = copies() ? 4 : 1;
     while (tiles.stages > 2 && sharers * bytes(tiles) > target_.max_workgroup_bytes) --tiles.stages;
-    return fits(tiles, scratch);
+    return fits(tiles, team_scratch * tiles.teams_m * tiles.teams_n);
   }
 
   uint64_t bytes(const TiledSchedule& tiles) const {
@@ -252,11 +298,15 @@ class TileRule {
   Needs needs_;
 };
 
-std::vector<Schedule> candidates(MatmulProblem problem, const Target& target, Needs needs) {
+MatmulProblem planned(MatmulProblem problem) {
   if (problem.batch_invariant) {
     problem.batch = 1;
     problem.m = 32;
   }
+  return problem;
+}
+
+std::vector<Schedule> candidates(const MatmulProblem& problem, const Target& target, Needs needs) {
   const TileRule rule(problem, target, needs);
   std::vector<Schedule> cpu = {needs.fit(cpu_rows(problem, target)).to_schedule(),
                                needs.fit(cpu_tiles(problem, target)).to_schedule()};
@@ -273,6 +323,9 @@ std::vector<Schedule> candidates(MatmulProblem problem, const Target& target, Ne
   }
   if (const std::optional<RowsSchedule> rows = diagonal_rows(problem, target))
     gpu.insert(gpu.begin(), needs.fit(*rows).to_schedule());
+  // It has not run on a card, so it is never first: only a tuner, which checks it, may choose it.
+  if (const std::optional<TiledSchedule> tiles = rule.on_warpgroups())
+    gpu.push_back(tiles->to_schedule());
   std::vector<Schedule> all = target.cpu_class ? cpu : gpu;
   for (const Schedule& schedule : target.cpu_class ? gpu : cpu) all.push_back(schedule);
   return all;
@@ -281,12 +334,22 @@ std::vector<Schedule> candidates(MatmulProblem problem, const Target& target, Ne
 }  // namespace
 
 std::vector<Schedule> matmul_schedules(const MatmulProblem& problem, const Target& target) {
-  return candidates(problem, target, {});
+  return candidates(planned(problem), target, {});
 }
 
 std::vector<Schedule> detail::unsplit_schedules(const MatmulProblem& problem, const Target& target,
                                                 uint32_t weights) {
-  return candidates(problem, target, {false, weights});
+  return candidates(planned(problem), target, {false, weights});
+}
+
+std::optional<Schedule> detail::fp8_schedule(const MatmulProblem& problem, const Target& target) {
+  if (!target.fp8_products) return std::nullopt;
+  const MatmulProblem plan = planned(problem);
+  const TileRule rule(plan, target, {.fp8 = true});
+  // Where there are warpgroups, ptxas makes f16 instructions of an fp8 `mma.sync`.
+  const std::optional<TiledSchedule> tiles =
+      target.warpgroup_products ? rule.on_warpgroups() : rule.on_matrix_units();
+  return tiles ? std::optional(tiles->to_schedule()) : std::nullopt;
 }
 
 }  // namespace heddle

@@ -9,6 +9,20 @@ namespace {
 /// As many 16-bit activations as a lane loads at once.
 constexpr uint32_t kSliceLength = 8;
 
+/// For the kinds that only CUDA has, refuses the operands that its matrix units could not take.
+void check_operands(const Product& product, const TiledSchedule& schedule) {
+  const Scalar type = schedule.held_type(product.a.type(), product.a.type());
+  if (schedule.fp8 && !product.is_fp8()) reject("it needs fp8 codes on both sides");
+  if (size_of(type) > 2) reject("it multiplies f16, bf16 or bytes, not {}", type);
+  if (size_of(type) == 1 && !product.transpose_b) reject("for bytes it needs b as [N,K]");
+  const uint32_t word = 4 / size_of(type);
+  if (schedule.depth < word || (schedule.depth > word && !schedule.direct))
+    reject("depth must be {}, or with direct at least that", word);
+  if (schedule.k * size_of(type) < kWarpgroupDepthBytes)
+    reject("k must be at least {}", kWarpgroupDepthBytes / size_of(type));
+  limit_sums(product.b.size() * schedule.m * schedule.n / schedule.threads(), schedule.threads());
+}
+
 class TiledLoop {
  public:
   TiledLoop(const Product& product, const TiledSchedule& schedule, const Share& share,
@@ -23,7 +37,6 @@ class TiledLoop {
         accumulator_(Type::fragment(Role::accumulator, product.sum_type(),
                                     schedule.direct ? cols_ : rows_,
                                     schedule.direct ? rows_ : cols_)) {
-    if (schedule.direct && !product.transpose_b) reject("direct needs b as [N,K]");
     for (size_t i = 1; i <= product.b.size(); ++i) b_.push_back(panel(panels, i));
     set_spread(builder_, spread_);
     first_row_ = (share.row_tile * schedule.m).named("first_row");
@@ -41,9 +54,12 @@ class TiledLoop {
     while (sums.size() < b_.size())
       sums.push_back(builder_.var(fill(builder_, accumulator_, 0), "sum"));
     const Pipeline pipeline{
-        start, schedule_.splits == 1 ? depth : min(start + share, depth), schedule_.k,
+        start,
+        schedule_.splits == 1 ? depth : min(start + share, depth),
+        schedule_.k,
         schedule_.stages,
-        schedule_.stages == 0 || !schedule_.prefetch ? Prefetch::none : Prefetch::next_round};
+        schedule_.stages == 0 || !schedule_.prefetch ? Prefetch::none : Prefetch::next_round,
+        schedule_.warpgroups};
     pipeline.run(
         [&](Expr k, Expr stage) {
           builder_.region("load a", [&] { a_.fill(first_row_, k, stage); });
@@ -79,7 +95,7 @@ class TiledLoop {
 
   /// Whether a lane's run of K is multiplied in slices, out of order, to spare registers.
   bool is_sliced() const {
-    return schedule_.direct && schedule_.stages != 0 && rows_ >= 128 &&
+    return schedule_.direct && !schedule_.warpgroups && schedule_.stages != 0 && rows_ >= 128 &&
            schedule_.depth >= 4 * kSliceLength &&
            schedule_.k >= schedule_.across * schedule_.depth && size_of(product_.a.type()) == 2;
   }
@@ -101,9 +117,20 @@ class TiledLoop {
     return std::min(schedule_.k, size_of(type) == 1 ? 8U : 4U);
   }
 
-  void multiply(Expr at, const std::vector<Var>& sums) const {
+  /// Adds the product of fragments of the two operands, which `direct` makes transposed.
+  Expr add_product(Expr a, Expr b, Expr sums) const {
+    Fp8Pair fp8 = product_.fp8;
+    if (schedule_.direct) {
+      std::swap(a, b);
+      std::swap(fp8[0], fp8[1]);
+    }
+    if (product_.is_fp8()) return multiply_add_fp8(a, b, sums, fp8);
     // The rule offers matrix units for f32 only under precision=fast.
-    const Precision precision = schedule_.uses_matrix_units() ? Precision::fast : Precision::exact;
+    return multiply_add(a, b, sums,
+                        schedule_.uses_matrix_units() ? Precision::fast : Precision::exact);
+  }
+
+  void multiply(Expr at, const std::vector<Var>& sums) const {
     const bool transposed = product_.transpose_b;
     const std::vector<Expr> before = values_of(sums);
     if (is_sliced()) return multiply_slices(before, sums);
@@ -112,15 +139,14 @@ class TiledLoop {
       for (const Panel& b : b_)
         weights.push_back(b.fragment(Role::a, cols_, step(), team_col_, at));
       const Expr a = a_.fragment(Role::b, step(), rows_, team_row_, at, true);
-      for (size_t i = 0; i < sums.size(); ++i)
-        sums[i].set(multiply_add(weights[i], a, before[i], precision));
+      for (size_t i = 0; i < sums.size(); ++i) sums[i].set(add_product(a, weights[i], before[i]));
       return;
     }
     const Expr a = a_.fragment(Role::a, rows_, step(), team_row_, at);
     for (size_t i = 0; i < sums.size(); ++i) {
       const Expr b = b_[i].fragment(Role::b, step(), cols_, transposed ? team_col_ : at,
                                     transposed ? at : team_col_, transposed);
-      sums[i].set(multiply_add(a, b, before[i], precision));
+      sums[i].set(add_product(a, b, before[i]));
     }
   }
 
@@ -172,62 +198,10 @@ class TiledLoop {
 
 }  // namespace
 
-TiledSchedule TiledSchedule::from(const Schedule& schedule) {
-  TiledSchedule tiled{power_of_two(schedule, "m", 512),      power_of_two(schedule, "n", 512),
-                      power_of_two(schedule, "k", 256),      power_of_two(schedule, "teams_m", 32),
-                      power_of_two(schedule, "teams_n", 32), power_of_two(schedule, "down", 128),
-                      power_of_two(schedule, "across", 128), setting(schedule, "stages", 0, 8),
-                      setting(schedule, "splits", 1, 32)};
-  if (schedule.kind == "matrix") {
-    tiled.run = power_of_two(schedule, "run", 8);
-    tiled.depth = power_of_two(schedule, "depth", 64);
-    tiled.swizzle = setting(schedule, "swizzle", 0, 1) != 0;
-    tiled.direct = setting(schedule, "direct", 0, 1) != 0;
-    tiled.prefetch = setting(schedule, "prefetch", 0, 1) != 0;
-  }
-  if (tiled.m < tiled.teams_m * (tiled.direct ? tiled.across : tiled.down) ||
-      tiled.n < tiled.teams_n * (tiled.direct ? tiled.down : tiled.across))
-    reject("m must be at least teams_m * down, and n at least teams_n * across");
-  limit_unrolling(uint64_t{tiled.m} * tiled.n * tiled.k / tiled.threads());
-  return tiled;
-}
-
-Schedule TiledSchedule::to_schedule() const {
-  Schedule schedule{uses_matrix_units() ? "matrix" : "tiled",
-                    {{"m", m},
-                     {"n", n},
-                     {"k", k},
-                     {"teams_m", teams_m},
-                     {"teams_n", teams_n},
-                     {"down", down},
-                     {"across", across},
-                     {"stages", stages},
-                     {"splits", splits}}};
-  if (uses_matrix_units()) {
-    schedule.settings.insert(schedule.settings.end(), {{"run", run},
-                                                       {"depth", depth},
-                                                       {"swizzle", swizzle ? 1 : 0},
-                                                       {"direct", direct ? 1 : 0},
-                                                       {"prefetch", prefetch ? 1 : 0}});
-  }
-  return schedule;
-}
-
-Scalar TiledSchedule::held_type(Scalar operand, Scalar a) const {
-  if (is_integer(a) && is_integer(operand)) {
-    const bool packed = stages != 0 || uses_matrix_units();
-    return packed && size_of(operand) == 1 && size_of(a) == 1 ? operand : i32;
-  }
-  return uses_matrix_units() && is_float(a) ? a : f32;
-}
-
-Panel::Window TiledSchedule::b_window(bool transpose_b) const {
-  if (transpose_b) return {n, k, direct ? 0 : stages, swizzle};
-  return {k, n, stages, swizzle, Panel::Beyond::zeros};
-}
-
 void multiply_tiles(const Product& product, const TiledSchedule& schedule, const Share& share,
                     std::vector<Panel>& panels) {
+  if (schedule.direct && !product.transpose_b) reject("direct needs b as [N,K]");
+  if (schedule.warpgroups || schedule.fp8) check_operands(product, schedule);
   TiledLoop(product, schedule, share, panels)
       .run(share.split.empty() ? product.a.builder().constant(u32, 0) : share.split);
 }

@@ -5,6 +5,8 @@
 #include <numeric>
 
 #include "heddle/ir/detail/draft.hpp"
+#include "heddle/ir/detail/fail.hpp"
+#include "heddle/ir/detail/matrix_units.hpp"
 
 namespace heddle::detail {
 namespace {
@@ -40,6 +42,15 @@ std::vector<Expr> load_padded_codes(const Source& matrix, Expr row, Expr col, ui
   return values;
 }
 
+/// The column that lies at a place in a row: the inverse of `TileLayout::interleave`.
+Expr column_at(const TileLayout& layout, Expr place) {
+  const uint32_t run = layout.interleave;
+  if (run == 0) return place;
+  const uint32_t word = layout.swizzle / 4;
+  return place / (4 * run) * (4 * run) + place / word % 4 * run +
+         place % (4 * run) / layout.swizzle * word + place % word;
+}
+
 }  // namespace
 
 Source matrix_at(const Source& batch, const Coords& leading) {
@@ -49,6 +60,15 @@ Sink matrix_at(const Sink& batch, const Coords& leading) { return last_two_axes(
 
 TileLayout Panel::Window::layout(Scalar type) const {
   const uint32_t chunk = kChunkBytes / size_of(type);
+  if (piece != 0) {
+    std::optional<TileLayout> blocks = warpgroup_layout(type, cols, piece);
+    if (!blocks) {
+      reject("a warpgroup takes a multiple of {} bytes from each row of a tile, not {}",
+             kWarpgroupDepthBytes, piece * size_of(type));
+    }
+    if (depth > chunk / 4) blocks->interleave = depth;
+    return *blocks;
+  }
   if (swizzled && std::has_single_bit(cols) && cols >= chunk) return {cols, 0, chunk};
   return {cols, chunk};
 }
@@ -99,7 +119,9 @@ void Panel::fill(Expr row, Expr col, Expr stage) const {
   Builder& builder = matrix_.builder();
   const uint32_t threads = builder.workgroup().size();
   const uint32_t chunk = kChunkBytes / size_of(type_);
-  const uint32_t aligned = std::gcd(window_.cols, matrix_.extent(1).common_run(chunk));
+  const TileLayout layout = window_.layout(type_);
+  const uint32_t unbroken = layout.interleave != 0 ? chunk / 4 : chunk;
+  const uint32_t aligned = std::gcd(window_.cols, matrix_.extent(1).common_run(unbroken));
   const bool copies = window_.stages > 1 && matrix_.is_plain() && matrix_.type() == type_ &&
                       aligned * size_of(type_) >= 4;
   const uint32_t each = std::bit_floor(std::max(window_.rows * window_.cols / threads, chunk / 4));
@@ -115,18 +137,25 @@ void Panel::fill(Expr row, Expr col, Expr stage) const {
   const uint32_t runs_a_row = width / run;
   const uint32_t runs = window_.rows * runs_a_row;
   const Expr top = builder.constant(u32, stage) * window_.rows;
-  const auto move = [&](Expr down, Expr across) {
-    if (copies) return copy(down + row, across + col, run, tile_->index(top + down, across));
+  // Copies go in the order of the tile's memory, which spreads them over its banks.
+  TileLayout as_stored = layout;
+  as_stored.interleave = 0;
+  const auto move = [&](Expr down, Expr own, uint32_t left) {
+    const Expr across = own + left;
+    if (copies) {
+      const Expr column = column_at(layout, own) + column_at(layout, builder.constant(u32, left));
+      return copy(down + row, column + col, run, tile_index(as_stored, top + down, across));
+    }
     const std::vector<Expr> values = load(down + row, across + col, run);
-    for (uint32_t done = 0; done < run; done += chunk)
+    for (uint32_t done = 0; done < run; done += unbroken)
       tile_->store(top + down, across + done,
-                   pack(std::span(values).subspan(done, std::min(run, chunk))));
+                   pack(std::span(values).subspan(done, std::min(run, unbroken))));
   };
   for (uint32_t first = 0; first < runs; first += threads) {
     const Expr index = builder.local_index() + first;
     builder.if_(index < runs, [&] {
       for (uint32_t left = 0; left < window_.cols; left += width)
-        move(index / runs_a_row, index % runs_a_row * run + left);
+        move(index / runs_a_row, index % runs_a_row * run, left);
     });
   }
 }
@@ -189,9 +218,10 @@ void Pipeline::run(const Step& fill, const Step& use) const {
     const Expr stage = next ? next->get() : count % stages;
     builder.wait_copies(stages - 2);
     builder.barrier();
+    if (fills_last) use(at, stage);
     fill_ahead(at + (stages - 1) * step,
                next ? min(stage - 1, stages - 1) : (count + (stages - 1)) % stages);
-    use(at, stage);
+    if (!fills_last) use(at, stage);
     if (next) next->set(select(stage == stages - 1, 0, stage + 1));
   };
   builder.loop(start, end, step, round, Unroll::never, prefetch);

@@ -23,6 +23,9 @@ class Panel {
     uint32_t stages;
     bool swizzled = false;  ///< Where the columns allow it. Otherwise rows are padded.
     Beyond beyond = Beyond::last_row;
+    /// If not 0, warpgroups multiply straight from the tile, each from so many of its columns.
+    uint32_t piece = 0;
+    uint32_t depth = 0;  ///< That of their `Spread`, if it is to order the columns.
 
     TileLayout layout(Scalar type) const;
     uint64_t bytes(Scalar type) const;
@@ -69,6 +72,8 @@ struct Pipeline {
   Expr start, end;  ///< `start` is a multiple of `step`.
   uint32_t step, stages;
   Prefetch prefetch;
+  /// Copies start after `use`, so that they are issued while its products are still running.
+  bool fills_last = false;
 
   void run(const Step& fill, const Step& use) const;
 };

@@ -30,6 +30,16 @@ inline void limit_unrolling(uint64_t multiply_adds) {
     reject("a lane would unroll {} multiply-adds, and the limit is {}", multiply_adds, kLimit);
 }
 
+/// Keeps a lane's sums within CUDA's registers. ptxas fails if it has to spill a warpgroup's.
+inline void limit_sums(uint64_t sums, uint32_t threads) {
+  constexpr uint32_t kRegisterFile = 1 << 16;
+  constexpr uint32_t kOtherRegisters = 32;
+  const uint32_t most = std::min(kRegisterFile / std::min(threads, 1024U), 256U) - kOtherRegisters;
+  if (sums > most)
+    reject("a lane would hold {} sums, and {} invocations leave it room for {}", sums, threads,
+           most);
+}
+
 /// The least power of two that is at least `size`, kept within a range.
 inline uint32_t covering(int64_t size, uint32_t lowest, uint32_t highest) {
   return std::bit_ceil(uint32_t(std::clamp<int64_t>(size, lowest, highest)));

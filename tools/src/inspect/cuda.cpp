@@ -96,6 +96,9 @@ KernelFacts examine(const LegalProgram& legal, Notes& notes) {
   if (!facts.occupancy)
     notes.push_back(fmt::format("the limits of an {} SM are not known, so neither is occupancy",
                                 legal.target.cuda_arch));
+  if (const size_t at = binary.log.find("wgmma.mma_async instructions are serialized");
+      at != std::string::npos)
+    notes.push_back("ptxas: " + binary.log.substr(at, binary.log.find('\n', at) - at));
   try {
     facts.listing = parse_listing(Isa::sass, disassemble(binary.cubin));
   } catch (const Error& error) {

@@ -24,7 +24,8 @@ uint32_t weights_a_round(const std::string& op, const Schedule& schedule, uint32
   if (op != "nn.linear" && op != "linalg.matmul") return 0;
   if (schedule.kind == "rows" || schedule.kind == "diagonal")
     return schedule["n"] * schedule["step"];
-  const bool direct = schedule.kind == "matrix" && schedule["direct"] != 0;
+  const bool direct =
+      (schedule.kind == "matrix" || schedule.kind == "warpgroup") && schedule["direct"] != 0;
   return direct ? schedule["teams_m"] * schedule["n"] * schedule["k"] / invocations : 0;
 }
 
