@@ -74,7 +74,9 @@ def whisper_convolutions(speech: list[Path]) -> list[Layer]:
     layers = []
     for stride in (1, 2):
         w, bias = (tensors[f"model.encoder.conv{stride}.{part}"] for part in ("weight", "bias"))
-        exact = [functional.conv1d(x.double(), w.double(), bias.double(), stride, 1) for x in inputs]
+        exact = [
+            functional.conv1d(x.double(), w.double(), bias.double(), stride, 1) for x in inputs
+        ]
         body = f"y = nn.conv1d(x, w, bias, stride={stride}, pad=1)"
         weights = {"w": w, "bias": bias}
         layers.append(Layer(f"whisper-tiny conv{stride}", body, weights, inputs, exact[-1]))

@@ -43,10 +43,7 @@ OpEntry doubling(uint32_t last_way = 8) {
               y.values.push_back(Estimate(value) * 2);
             return std::vector{y};
           },
-      .cases =
-          [] {
-            return std::vector<Case>{{"ten", {{"x", "f32[10]"}}}};
-          },
+      .cases = [] { return std::vector<Case>{{"ten", {{"x", "f32[10]"}}}}; },
   });
   return registry.find("test.double");
 }

@@ -94,7 +94,8 @@ inline double largest_difference(const GraphRun& a, const GraphRun& b) {
     const std::vector<double>& others = b.outputs.at(name);
     REQUIRE(values.size() == others.size());
     for (size_t i = 0; i < values.size(); ++i) {
-      const double difference = std::abs(values[i] - others[i]) / std::max(std::abs(others[i]), 1.0);
+      const double difference =
+          std::abs(values[i] - others[i]) / std::max(std::abs(others[i]), 1.0);
       if (std::isnan(difference)) return difference;
       largest = std::max(largest, difference);
     }

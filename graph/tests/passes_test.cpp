@@ -72,7 +72,8 @@ TEST_CASE("cse merges equal nodes, and keeps the outputs' names") {
     minus_zero = math.mul(a, -0.0)
     zero = math.mul(a, 0)
     z = math.add(c, other)
-  })", "cse") == tidy(R"(graph g(x: f32[2,4]) -> (y, z, same) {
+  })",
+                  "cse") == tidy(R"(graph g(x: f32[2,4]) -> (y, z, same) {
     a = nn.softmax(x)
     other = nn.softmax(x, axis=0)
     y = math.mul(a, 2)
@@ -92,7 +93,8 @@ TEST_CASE("dce removes what nothing depends on, in blocks too") {
       d = math.add(c, b)
       y = math.tanh(c)
     }
-  })", "dce") == tidy(R"(graph g(x: f32[4], unused: f32[4]) -> (y) {
+  })",
+                  "dce") == tidy(R"(graph g(x: f32[4], unused: f32[4]) -> (y) {
     fused {
       c = math.relu(x)
       y = math.tanh(c)

@@ -14,7 +14,8 @@ class RandomGraph {
     for (const char* type : {"f32[m<=9,8]", "f32[m,8]", "f32[8]"})
       values_.push_back(builder_.input("x" + std::to_string(values_.size()), type));
     for (const char* type : {"f32[8,8]", "f32[8,1]", "f32[8]", "q8s/row[8,8]", "q4s/none[8,8]"})
-      values_.push_back(builder_.input("w" + std::to_string(values_.size()), type, Graph::Kind::constant));
+      values_.push_back(
+          builder_.input("w" + std::to_string(values_.size()), type, Graph::Kind::constant));
   }
 
   Graph make() {
@@ -35,9 +36,13 @@ class RandomGraph {
 
  private:
   size_t below(size_t limit) { return random_() % limit; }
-  std::string one_of(const std::vector<std::string>& choices) { return choices[below(choices.size())]; }
+  std::string one_of(const std::vector<std::string>& choices) {
+    return choices[below(choices.size())];
+  }
   /// Often the latest, which makes chains.
-  GraphBuilder::Value pick() { return values_[below(2) == 0 ? values_.size() - 1 : below(values_.size())]; }
+  GraphBuilder::Value pick() {
+    return values_[below(2) == 0 ? values_.size() - 1 : below(values_.size())];
+  }
 
   GraphBuilder::Value node() {
     const GraphBuilder::Value a = pick();
@@ -48,9 +53,11 @@ class RandomGraph {
       case 2: return builder_.call(one_of({"nn.softmax", "math.sum", "math.amax"}), {a});
       case 3: return builder_.call(one_of({"nn.linear", "linalg.matmul"}), {a, b});
       case 4: return builder_.call("nn.rms_norm", {a, b}, {{"eps", "1"}});
-      case 5: return builder_.call("tensor.reshape", {a}, {{"shape", one_of({"-1x8", "-1x2x4", "-1"})}});
+      case 5:
+        return builder_.call("tensor.reshape", {a}, {{"shape", one_of({"-1x8", "-1x2x4", "-1"})}});
       case 6: return builder_.call("tensor.transpose", {a}, {{"order", one_of({"1x0", "1x0x2"})}});
-      case 7: return builder_.call("tensor.slice", {a}, {{"axis", one_of({"0", "-1"})}, {"start", "-1"}});
+      case 7:
+        return builder_.call("tensor.slice", {a}, {{"axis", one_of({"0", "-1"})}, {"start", "-1"}});
       case 8: return builder_.call("tensor.concat", {a, a}, {{"axis", "0"}});
       default: return builder_.call(one_of({"math.add", "math.sub", "math.max"}), {a, b});
     }

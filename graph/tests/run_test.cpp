@@ -8,10 +8,12 @@ namespace {
 
 Tensor counting(const Device& device, const std::string& type, double from = 0) {
   const TensorType parsed = parse_type(type);
-  return Tensor::upload(device, data::by_index([from](int64_t i) { return from + double(i); })(parsed, 0));
+  return Tensor::upload(device,
+                        data::by_index([from](int64_t i) { return from + double(i); })(parsed, 0));
 }
 
-CompiledGraph compiled(const Device& device, const std::string& text, const std::string& pass = "default") {
+CompiledGraph compiled(const Device& device, const std::string& text,
+                       const std::string& pass = "default") {
   return {device, ops(), parse_graph(text, ops()), {pass}};
 }
 
@@ -20,17 +22,22 @@ using Values = std::vector<double>;
 /// `my.add_to` adds `x` to `total` in place.
 Registry with_update() {
   Registry registry = builtin_ops();
-  registry.add({.id = "my.add_to",
-                .inputs = {{"total"}, {"x", "", false, Reads::few_times}},
-                .outputs = {"total"},
-                .infer = [](const OpCall& call) { return std::vector{call.input("total")}; },
-                .build = [](const BuildContext& context) {
-                  Builder builder("my.add_to");
-                  const Source x = context.source(builder, "x");
-                  const Source sum = context.source(builder, "total").map(f32, [x](Expr old, const Coords& at) { return old + x.at(at); });
-                  copy(sum, context.sink(builder, "total"));
-                  return std::vector{builder.finish()};
-                }});
+  registry.add(
+      {.id = "my.add_to",
+       .inputs = {{"total"}, {"x", "", false, Reads::few_times}},
+       .outputs = {"total"},
+       .infer = [](const OpCall& call) { return std::vector{call.input("total")}; },
+       .build =
+           [](const BuildContext& context) {
+             Builder builder("my.add_to");
+             const Source x = context.source(builder, "x");
+             const Source sum =
+                 context.source(builder, "total").map(f32, [x](Expr old, const Coords& at) {
+                   return old + x.at(at);
+                 });
+             copy(sum, context.sink(builder, "total"));
+             return std::vector{builder.finish()};
+           }});
   return registry;
 }
 
@@ -45,7 +52,9 @@ TEST_CASE("temporaries share memory, and a recording replays on new contents") {
       c = math.add(b, b)
       d = math.add(c, c)
       y = math.add(d, a)
-    })", "none").bind({{"x", x}});
+    })",
+                                      "none")
+                                 .bind({{"x", x}});
     CHECK(bound.commands.size() == 5);
     CHECK(bound.peak_bytes == 3 * 16);
     device.submit(bound.recording);
@@ -64,7 +73,8 @@ TEST_CASE("views cost no dispatch, unless the caller brings the output") {
     c = tensor.slice(b, axis=0, start=1)
     d = math.add(c, 100)
     y = tensor.reshape(d, shape=-1)
-  })", "none");
+  })",
+                                       "none");
   const Named<Tensor> inputs = {{"x", counting(device, "f32[12]")}};
   const Values expected = {102, 103, 108, 109, 104, 105, 110, 111};
   CHECK(graph.bind(inputs).commands.size() == 1);
@@ -88,11 +98,13 @@ TEST_CASE("with bounded names, binding compiles and allocates nothing") {
     y = math.add(s, 1)
   })");
   const Tensor x = counting(device, "f32[20,8]");
-  const Tensor w = Tensor::upload(device, HostTensor::from_values(parse_type("f32[6,4]"), Values(24, 1)));
+  const Tensor w =
+      Tensor::upload(device, HostTensor::from_values(parse_type("f32[6,4]"), Values(24, 1)));
   const Tensor y = counting(device, "f32[20,1]");
   const DeviceStats before = device.stats();
   for (const int64_t rows : {1, 20, 3, 0, 17}) {
-    const BoundGraph bound = graph.bind({{"x", x.slice(0, 0, rows)}, {"w", w}}, {{"y", y.slice(0, 0, rows)}});
+    const BoundGraph bound =
+        graph.bind({{"x", x.slice(0, 0, rows)}, {"w", w}}, {{"y", y.slice(0, 0, rows)}});
     CHECK(bound.commands.size() == (rows == 0 ? 0 : 2));
     device.submit(bound.recording);
     Values expected;
@@ -107,7 +119,8 @@ TEST_CASE("sizes that ops derive from one name do not get mixed up") {
   const GraphRun run(Device::open("reference"), R"(graph g(x: f32[1,1,n], w: f32[1,1,3]) -> (a, b) {
     a = nn.conv1d(x, w)
     b = nn.conv1d(x, w, stride=2)
-  })", {"default"}, {{"x", HostTensor::random(parse_type("f32[1,1,9]"), 1)}});
+  })",
+                     {"default"}, {{"x", HostTensor::random(parse_type("f32[1,1,9]"), 1)}});
   CHECK(run.outputs.at("a").size() == 7);
   CHECK(run.outputs.at("b").size() == 4);
 }
@@ -128,7 +141,8 @@ TEST_CASE("graphs share constants and what they make of them, and keep only what
   CHECK(second.constant_bytes() == 16 * 2 * 34);
   CHECK(device.stats().allocated_bytes == second.constant_bytes());
   CHECK(first.bind({{"x", counting(device, "f32[1,64]")}}).commands.size() == 1);
-  check_error([&] { constants.add("w", counting(device, "f32[1]")); }, {"already is a constant 'w'"});
+  check_error([&] { constants.add("w", counting(device, "f32[1]")); },
+              {"already is a constant 'w'"});
   check_error([&] { compiled(device, text("1")); }, {"the constant 'w' is not given"});
 }
 
@@ -145,12 +159,14 @@ TEST_CASE("state is updated in the order of the nodes, whatever the passes do") 
     step = math.sub(after, before)
     y = math.add(step, seen)
     last = tensor.reshape(s, shape=2)
-  })", registry);
+  })",
+                                  registry);
   const Device device = Device::open("reference");
   for (const std::string pass : {"none", "default"}) {
     INFO(pass);
     const CompiledGraph counter(device, registry, graph, {pass});
-    const Named<Tensor> inputs = {{"s", counting(device, "f32[2]", 5)}, {"x", counting(device, "f32[2]", 1)}};
+    const Named<Tensor> inputs = {{"s", counting(device, "f32[2]", 5)},
+                                  {"x", counting(device, "f32[2]", 1)}};
     const Named<Tensor> first = counter(inputs);
     const Named<Tensor> second = counter(inputs);
     CHECK(first.at("y").download(device).values() == Values{25, 46});
@@ -159,12 +175,14 @@ TEST_CASE("state is updated in the order of the nodes, whatever the passes do") 
     CHECK(inputs.at("s").download(device).values() == Values{32, 48});
     check_error([&] { counter({{"s", inputs.at("s")}, {"x", inputs.at("s")}}); }, {"overlaps"});
   }
-  check_error([&] { parse_graph("graph g(x: f32[2]) -> () { my.add_to(x, x) }", registry); }, {"must be a state input"});
+  check_error([&] { parse_graph("graph g(x: f32[2]) -> () { my.add_to(x, x) }", registry); },
+              {"must be a state input"});
 }
 
 TEST_CASE("a call with the wrong tensors is refused") {
   const Device device = Device::open("reference");
-  const CompiledGraph graph = compiled(device, "graph g(a: f32[m<=4], b: f32[m]) -> (y) { y = math.add(a, b) }");
+  const CompiledGraph graph =
+      compiled(device, "graph g(a: f32[m<=4], b: f32[m]) -> (y) { y = math.add(a, b) }");
   const Tensor two = counting(device, "f32[2]");
   const Tensor five = counting(device, "f32[5]");
   check_error([&] { graph({{"a", two}}); }, {"graph g", "the input 'b' is not given"});

@@ -135,7 +135,8 @@ TEST_CASE("parts of one word that are put back where they were are that word") {
 TEST_CASE("a mask drops the terms of a nested sum that cannot reach it") {
   const auto masked = [](const char* factor) {
     return std::string("%1: u32 = mul $n, ") + factor +
-           "\n%2: u32 = add $n, %1\n%3: u32 = add %2, 19u\n%4: u32 = and %3, 15u\nstore @out, 0u, %4";
+           "\n%2: u32 = add $n, %1\n%3: u32 = add %2, 19u\n%4: u32 = and %3, 15u\nstore @out, 0u, "
+           "%4";
   };
   check_becomes(masked("16u"), "%1: u32 = add $n, 3u\n%2: u32 = and %1, 15u\nstore @out, 0u, %2");
   check_becomes(masked("8u"),

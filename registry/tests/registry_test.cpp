@@ -33,21 +33,12 @@ TEST_CASE("resolving fills in defaults, applies dtype and ties names together") 
 
   const Named<TensorType> operands = {{"x", parse_type("f32[4]")}, {"w", parse_type("f32[2,4]")}};
   check_error([&] { op.resolve({{"x", parse_type("f32[4]")}}, {}); }, {"nn.linear: operand 'w'"});
-  check_error(
-      [&] {
-        op.resolve({{"weight", parse_type("f32[4]")}}, {});
-      },
-      {"no operand 'weight'", "x, w, bias, residual"});
-  check_error(
-      [&] {
-        op.resolve(operands, {{"activaton", "relu"}});
-      },
-      {"Did you mean 'activation'"});
-  check_error(
-      [&] {
-        op.resolve(operands, {{"activation", "swish"}});
-      },
-      {"cannot be 'swish'", "silu"});
+  check_error([&] { op.resolve({{"weight", parse_type("f32[4]")}}, {}); },
+              {"no operand 'weight'", "x, w, bias, residual"});
+  check_error([&] { op.resolve(operands, {{"activaton", "relu"}}); },
+              {"Did you mean 'activation'"});
+  check_error([&] { op.resolve(operands, {{"activation", "swish"}}); },
+              {"cannot be 'swish'", "silu"});
 }
 
 TEST_CASE("attributes and schedules parse whole, or say why not") {

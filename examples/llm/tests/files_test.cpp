@@ -96,11 +96,8 @@ TEST_CASE("another kind of tokenizer, and text that is not UTF-8, are errors") {
     check_error([&] { tokenizer_of(folder.path()); }, {message});
   }
   const tiny::Folder folder;
-  check_error(
-      [&] {
-        tokenizer_of(folder.write_gguf({{"tokenizer.ggml.pre", "falcon"}}));
-      },
-      {"'falcon' is not supported"});
+  check_error([&] { tokenizer_of(folder.write_gguf({{"tokenizer.ggml.pre", "falcon"}})); },
+              {"'falcon' is not supported"});
   check_error([&] { tokenizer_of(folder.path()).encode("caf\xe9"); }, {"UTF-8"});
 }
 
@@ -144,11 +141,8 @@ TEST_CASE("a model that the decoder cannot run is an error that says why") {
     load_model(folder.write_gguf(changes));
   };
   check_error([&] { load_gguf({{"general.architecture", "mamba"}}); }, {"architecture 'mamba'"});
-  check_error(
-      [&] {
-        load_gguf({{"llama.block_count", 3U}});
-      },
-      {"no tensor 'blk.2.attn_norm.weight'"});
+  check_error([&] { load_gguf({{"llama.block_count", 3U}}); },
+              {"no tensor 'blk.2.attn_norm.weight'"});
   check_error([&] { load_gguf({{"llama.rope.scaling.type", "yarn"}}); }, {"rope scaling 'yarn'"});
   check_error([&] { load_gguf({{"llama.rope.scaling.attn_factor", 2.0F}}); }, {"attn_factor"});
   check_error([&] { load_model(folder.path() / "model.safetensors"); }, {"its whole folder"});

@@ -69,9 +69,7 @@ Source Composer::compute(const Fused::Node& node) {
       std::make_shared<const Source>(node.op->value(operands, node.call.attributes).as(type));
   // Sizes that an op works out become the parameters that all of its users know them by.
   const Extents shape = extents(node.results[0]);
-  if (made->is_plain())
-    return made->view(
-        shape, [](const Coords& at) { return at; }, true);
+  if (made->is_plain()) return made->view(shape, [](const Coords& at) { return at; }, true);
 
   const uint32_t region = Draft::of(builder_).child_region(0, node.op->id);
   const auto load = [made, region, memo = memo_](const Coords& at, uint32_t count) {

@@ -128,10 +128,7 @@ class ThreeSteps {
     shape[1] = Extent::of(cache.builder(), call_.input("q").dim(1));
     const Expr group = shape[1].value / cache.extent(1).value;
     return cache.view(
-        shape,
-        [group](const Coords& at) {
-          return Coords{at[0], at[1] / group, at[2], at[3]};
-        },
+        shape, [group](const Coords& at) { return Coords{at[0], at[1] / group, at[2], at[3]}; },
         true);
   }
 
