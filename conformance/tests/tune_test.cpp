@@ -6,6 +6,7 @@
 
 #include "checked_graphs.hpp"
 #include "heddle/ir/detail/files.hpp"
+#include "heddle/runtime/detail/tuning_table.hpp"
 #include "tune/search.hpp"
 
 using namespace heddle;
@@ -142,7 +143,9 @@ TEST_CASE("a tuning file of version 1 is read, and keeps what others put in it")
   const auto file = folder.write("tuning.json", document.dump());
   CHECK(way_taken(open_with(file), "f32[7]", 7) == 8);
 
+  std::filesystem::permissions(file, std::filesystem::perms::owner_all);
   tune_doubling(open_with(file), "f32[n]", 10);
+  CHECK(std::filesystem::status(file).permissions() == std::filesystem::perms::owner_all);
   Json after = Json::parse(detail::read_file(file));
   CHECK(after["devices"]["a card"] == others["a card"]);
   CHECK(after["devices"][name].size() == 2);
@@ -173,6 +176,47 @@ TEST_CASE("a batch-invariant call is not tuned") {
       tune(open_with(""), op, call_of(op, "f32[10]", {{"batch_invariant", "true"}}), values(10));
   CHECK(occurrences(result.skipped, "batch_invariant") == 1);
   CHECK(result.timed == 0);
+}
+
+TEST_CASE("a call is not tuned on inputs that prove nothing") {
+  const OpEntry op = doubling();
+  const HostTensor zeros = HostTensor::from_values(parse_type("f32[2]"), {{0, 0}});
+  const TuneResult result = tune(open_with(""), op, call_of(op, "f32[2]"), {{"x", zeros}});
+  CHECK(occurrences(result.skipped, "zeros would pass") == 1);
+}
+
+TEST_CASE("a winner gives way to the rule on strided operands, whose scratch differs") {
+  const testing::Sample sample(R"(graph g(q: f32[1,2,1,8], kv: f32[1,2048,2,8]) -> (y) {
+    t = tensor.transpose(kv, order=0x2x1x3)
+    y = nn.flash_attention(q, t, t)
+  })");
+  const Device device = open_with("");
+  const std::vector<TuneResult> results =
+      tune(device, sample.registry, sample.graph, sample.inputs, {"none"}, {.seconds = 0});
+  REQUIRE(results.size() == 1);
+  CHECK(occurrences(results[0].skipped, "strided") == 1);
+  const auto scratch = [&] {
+    return detail::GraphRun(device, sample.registry, sample.graph, sample.inputs).bound.peak_bytes;
+  };
+  const uint64_t by_rule = scratch();
+  REQUIRE(by_rule > 0);
+  detail::tuning_of(device).remember(results[0].call, {{"flash:splits=1"}});
+  CHECK(scratch() == by_rule);
+}
+
+TEST_CASE("a winner gives way to the rule where its scratch would not fit") {
+  const Device device = open_with("", "reference:portable");
+  const OpEntry& op = testing::builtins().find("nn.linear");
+  const auto splits = [&](const char* x) {
+    const Named<TensorType> types = {{"x", parse_type(x)}, {"w", parse_type("f32[512,8]")}};
+    const Named<Tensor> inputs = {{"x", Tensor::allocate(device, parse_type("f32[300,8]"))},
+                                  {"w", Tensor::allocate(device, types.at("w"))}};
+    return CompiledOp(device, op, op.resolve(types, {})).bind(inputs).schedule["splits"];
+  };
+  detail::tuning_of(device).remember("nn.linear(w: f32[512,8], x: f32[~4096,8]) -> f32[~4096,512]",
+                                     {{"tiled:splits=32"}});
+  CHECK(splits("f32[m,8]") == 32);
+  CHECK(splits("f32[m<=4096,8]") == 1);
 }
 
 TEST_CASE("a graph's distinct calls are tuned as they are fused, and it stays right") {

@@ -104,10 +104,11 @@ BoundOp CompiledOp::bind(const Named<Tensor>& inputs, std::vector<Tensor> output
   const Arguments arguments = state.gather(inputs, state.output_types(inputs), outputs);
   if (joins) return {{}, std::move(outputs)};
   const std::scoped_lock lock(state.mutex);
+  if (std::ranges::all_of(outputs, is_empty))
+    return {{}, std::move(outputs), state.kernels.schedule(arguments)};
+  const Named<uint64_t> needs = state.kernels.scratch_needs(arguments.values, arguments.layouts);
   BoundOp bound{{}, std::move(outputs), state.kernels.schedule(arguments)};
-  if (std::ranges::all_of(bound.outputs, is_empty)) return bound;
-  bound.scratch_bytes =
-      state.reserve_scratch(state.kernels.scratch_needs(arguments.values, arguments.layouts));
+  bound.scratch_bytes = state.reserve_scratch(needs);
   state.kernels.launch(bound.commands, arguments, state.scratch);
   return bound;
 }

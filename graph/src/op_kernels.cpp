@@ -94,16 +94,19 @@ void Arguments::add(const std::string& operand, const TensorType& declared, cons
   for (size_t i = 0; i < planes.size(); ++i) {
     const std::string name = operand + planes[i].suffix;
     const Tensor::PlaneView& plane = tensor.planes()[i];
-    const View& view = plane.view;
     const uint64_t bytes = (buffers[name] = spanned_by(plane)).size();
     if (bytes > UINT32_MAX)
       fail(ErrorKind::unsupported, "'{}' spans {} bytes, and an operand spans less than 4 GiB",
            name, bytes);
-    if (const PlaneLayout layout = PlaneLayout::of(plane); layout != PlaneLayout{})
-      layouts[name] = layout;
-    for (size_t axis = 0; axis < view.shape.size(); ++axis)
-      values[stride_param(name, axis)] = effective_stride(view, axis);
+    add_layout(name, plane);
   }
+}
+
+void Arguments::add_layout(const std::string& buffer, const Tensor::PlaneView& plane) {
+  if (const PlaneLayout layout = PlaneLayout::of(plane); layout != PlaneLayout{})
+    layouts[buffer] = layout;
+  for (size_t axis = 0; axis < plane.view.shape.size(); ++axis)
+    values[stride_param(buffer, axis)] = effective_stride(plane.view, axis);
 }
 
 OpKernels::OpKernels(Device device, std::shared_ptr<const OpEntry> op, OpCall call,
@@ -135,15 +138,17 @@ void OpKernels::compile_prepared(const Device& device, const std::vector<OpKerne
   compile(device, variants);
 }
 
-OpKernels::Variant& OpKernels::variant_for(const Named<int64_t>& sizes, const Layouts& layouts) {
+OpKernels::Variant& OpKernels::variant_for(const Named<int64_t>& sizes, const Layouts& layouts,
+                                           bool drops_tuning) {
   std::vector<int64_t> classes;
   for (const Dim& dim : names_) classes.push_back(size_class(dim, sizes));
   Variant*& known = by_classes_[{classes, layouts}];
-  if (known != nullptr) return *known;
+  if (known != nullptr && !drops_tuning) return *known;
   const OpCall planned = plan_for(call_, sizes);
   // A winner has been proved on contiguous operands only.
-  const std::optional<Schedule> wanted =
-      forced_ || !layouts.empty() ? forced_ : tuned_schedule(device_, *op_, planned);
+  const std::optional<Schedule> wanted = forced_ || drops_tuning || !layouts.empty()
+                                             ? forced_
+                                             : tuned_schedule(device_, *op_, planned);
   const Schedule schedule = choose_schedule(*op_, planned, device_.target(), wanted);
   const std::pair key(to_string(schedule), layouts);
   if (!by_schedule_.contains(key))
@@ -165,7 +170,14 @@ bool OpKernels::is_operand(const std::string& buffer) const {
       call_.inputs, [&](const auto& input) { return has_plane(input.first, input.second); });
 }
 
-Named<uint64_t> OpKernels::scratch_needs(const Named<int64_t>& sizes, const Layouts& layouts) {
+Named<uint64_t> OpKernels::scratch_needs(const Named<int64_t>& sizes, const Layouts& layouts) try {
+  return scratch_of(variant_for(sizes, layouts), sizes);
+} catch (const Error&) {
+  // A winner was tried at one size of its class, and may need too much at another.
+  return scratch_of(variant_for(sizes, layouts, true), sizes);
+}
+
+Named<uint64_t> OpKernels::scratch_of(const Variant& variant, const Named<int64_t>& sizes) const {
   Named<uint64_t> needs;
   const auto add = [&](const Program& program) {
     const auto is_scratch = [&](const BufferDecl& buffer) {
@@ -184,7 +196,6 @@ Named<uint64_t> OpKernels::scratch_needs(const Named<int64_t>& sizes, const Layo
       }
     }
   };
-  const Variant& variant = variant_for(sizes, layouts);
   std::ranges::for_each(variant.programs, add);
   for (const Kernel& kernel : variant.kernels) add(kernel.program());
   return needs;

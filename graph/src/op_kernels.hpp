@@ -24,6 +24,8 @@ struct Arguments {
   Layouts layouts;
 
   void add(const std::string& operand, const TensorType& declared, const Tensor& tensor);
+  /// All but the memory.
+  void add_layout(const std::string& buffer, const Tensor::PlaneView& plane);
 };
 
 /// An op's kernels, for each size class and layout that is asked for. It is not thread-safe.
@@ -40,7 +42,7 @@ class OpKernels {
   Named<uint64_t> prepare();
   /// Compiles all that these have built, side by side.
   static void compile_prepared(const Device& device, const std::vector<OpKernels*>& all);
-  /// The bytes of each scratch buffer.
+  /// The bytes of each scratch buffer. This settles the schedule, so it comes before the next two.
   Named<uint64_t> scratch_needs(const Named<int64_t>& sizes, const Layouts& layouts = {});
   const Schedule& schedule(const Arguments& arguments);
   void launch(Commands& commands, const Arguments& arguments, const Named<Buffer>& scratch);
@@ -56,7 +58,9 @@ class OpKernels {
 
   static void compile(const Device& device, const std::vector<Variant*>& variants);
 
-  Variant& variant_for(const Named<int64_t>& sizes, const Layouts& layouts);
+  Variant& variant_for(const Named<int64_t>& sizes, const Layouts& layouts,
+                       bool drops_tuning = false);
+  Named<uint64_t> scratch_of(const Variant& variant, const Named<int64_t>& sizes) const;
   bool is_operand(const std::string& buffer) const;
   void prepare(size_t dim, Named<int64_t>& sizes, Named<uint64_t>& most);
 

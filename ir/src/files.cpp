@@ -61,6 +61,8 @@ void stream_file(const fs::path& path, const std::function<void(const Append&)>&
       real.parent_path() / fmt::format(".heddle-{}-{:08x}.tmp", getpid(), std::random_device()());
   try {
     write_pieces(temporary, "wbx", path, produce);
+    if (const fs::file_status old = fs::status(real, ignored); fs::is_regular_file(old))
+      fs::permissions(temporary, old.permissions(), ignored);
     std::error_code error;
     fs::rename(temporary, real, error);
     if (error) reject("cannot write {}: {}", path.string(), error.message());

@@ -75,12 +75,14 @@ TEST_CASE("every opcode survives the text form") {
   // Only legalisation makes a target's own instructions.
   const OpEntry attention = builtin_ops().find("nn.flash_attention");
   for (const auto& [name, type] :
-       {std::pair{"sm_80", "f16"}, {"sm_80", "bf16"}, {"rdna3", "f16"}}) {
+       {std::pair{"sm_80", "f16"}, {"sm_80", "bf16"}, {"rdna3", "f16"}, {"sm_90a", "f16"}}) {
     const Target& target = find_target(name);
     const TensorType plain = parse_type(type + std::string("[1,1,64,32]"));
     const OpCall call =
         attention.resolve({{"q", plain}, {"k", plain}, {"v", parse_type("q4_0[1,1,64,32]")}}, {});
-    const Program written = build_programs(attention, call, target)[0];
+    const auto schedule =
+        target.warpgroup_products ? std::optional(parse_schedule("warpgroup")) : std::nullopt;
+    const Program written = build_programs(attention, call, target, schedule)[0];
     for (const Program& form : {written, legalise(written, target).program}) {
       CHECK(parse_program(to_text(form)) == form);
       for (const Node& node : form.nodes) seen.insert(node.op);

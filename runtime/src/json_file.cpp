@@ -63,7 +63,9 @@ void JsonFile::read(const std::function<void(const Json&)>& use) const {
 }
 
 void JsonFile::update(const std::function<void(Json&)>& edit) const {
-  const FolderLock lock(path);
+  std::error_code absent;
+  const std::filesystem::path linked = std::filesystem::canonical(path, absent);
+  const FolderLock lock(absent ? path : linked);
   Json document;
   if (exists()) {
     read([&](const Json& old) { edit(document = old); });

@@ -15,7 +15,8 @@ JsonFile file_at(const fs::path& path) { return {path, "tuning", 1}; }
 
 std::optional<fs::path> named_file(const DeviceOptions& options) {
   const char* variable = std::getenv("HEDDLE_TUNING_FILE");
-  return options.tuning_file || variable == nullptr ? options.tuning_file : fs::path(variable);
+  if (options.tuning_file || variable == nullptr) return options.tuning_file;
+  return fs::path(std::string_view(variable) == "none" ? "" : variable);
 }
 
 void check_layout(const Json& document) {
@@ -48,6 +49,8 @@ TuningTable::TuningTable(const DeviceInfo& info, const Target& target, const Dev
                           info.id.ends_with(":portable") ? ", portable" : "")),
       path_(named_file(options).value_or(cache_folder.empty() ? "" : cache_folder / "tuning.json")),
       is_in_cache_(!named_file(options)) {
+  if (std::error_code absent; !is_in_cache_ && fs::is_directory(path_, absent))
+    reject("{} is a folder, not a tuning file", path_.string());
   if (!file_at(path_).exists()) return;
   try {
     file_at(path_).read([&](const Json& document) {

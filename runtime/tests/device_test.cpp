@@ -135,12 +135,12 @@ TEST_CASE("a validation message is an error") {
   const std::optional<Device> device = try_open("vulkan");
   if (!device) return;
   if (!device->is_validated()) return skip("Vulkan's validation layers are not installed");
-  static PFN_vkCreateFence create;
-  create = std::exchange(detail::driver_table(*device).CreateFence,
-                         [](VkDevice on, const VkFenceCreateInfo*,
-                            const VkAllocationCallbacks* allocator, VkFence* made) {
-                           const VkFenceCreateInfo mislabelled{VK_STRUCTURE_TYPE_EVENT_CREATE_INFO};
-                           return create(on, &mislabelled, allocator, made);
+  static PFN_vkQueueSubmit submit;
+  submit = std::exchange(detail::driver_table(*device).QueueSubmit,
+                         [](VkQueue queue, uint32_t, const VkSubmitInfo* info, VkFence fence) {
+                           VkSubmitInfo mislabelled = *info;
+                           mislabelled.sType = VK_STRUCTURE_TYPE_EVENT_CREATE_INFO;
+                           return submit(queue, 1, &mislabelled, fence);
                          });
   check_error([&] { device->submit(Commands()).wait(); }, {"validation layers report", "sType"},
               ErrorKind::check);

@@ -22,7 +22,8 @@ Row linear(std::string_view format, int rows) {
                        format == "repacked" ? "q4_0" : format,
                        format == "repacked" ? " --constant w" : "");
   };
-  return {call(rows, 8192, 8192), call(std::min(rows, 128), 256, rows == 16 ? 8192 : 1024),
+  // Schedules for few rows split K, so they need all of it.
+  return {call(rows, 8192, 8192), call(std::min(rows, 128), 256, rows <= 16 ? 8192 : 1024),
           rows > 1};
 }
 

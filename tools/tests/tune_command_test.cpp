@@ -24,6 +24,8 @@ TEST_CASE("run takes its schedule from the file that tune writes") {
   CHECK(schedule(" --tuning t.json --check") == call["schedule"]);
   CHECK(schedule("", "HEDDLE_TUNING_FILE=t.json") == call["schedule"]);
   CHECK(schedule(" --tuning none", "HEDDLE_TUNING_FILE=t.json") == call["rule"]);
+  shell.succeeds("tune" + subject + " --seconds 0", "HEDDLE_TUNING_FILE=none");
+  CHECK(!std::filesystem::exists(shell.path() / "none"));
 }
 
 TEST_CASE("tune refuses bad options before it searches") {
@@ -32,6 +34,11 @@ TEST_CASE("tune refuses bad options before it searches") {
   shell.fails(2, "tune" + subject + " --schedule rows", "takes no --schedule");
   shell.fails(2, "tune" + subject + " --seconds 86400 --tuning absent/t.json", "absent/t.json");
   shell.fails(2, "run" + subject + " --tuning absent.json", "there is no file absent.json");
+  shell.fails(2, "run" + subject + " --tuning .", "is a folder");
+  shell.fails(2,
+              "tune nn.flash_attention --in 'q=f32[1,1,1,8]' --in 'k=f32[1,1,9,8]' --in "
+              "'v=f32[1,1,9,8]' --in 'kv_len=i32[1]' --device reference",
+              "--in kv_len=FILE");
   CHECK(occurrences(shell.succeeds("tune math.relu --device reference --tuning none"),
                     "only one schedule") == 1);
 }

@@ -91,8 +91,11 @@ std::vector<TuneResult> tune(const Device& device, const Registry& registry, Gra
   std::set<std::string> read;
   for (Step& step : launched_steps(graph, registry, given)) {
     TuningTask task(step.op, step.call, sizes);
-    const auto same = std::ranges::find(tasks, task.result.call,
-                                        [](const TuningTask& other) { return other.result.call; });
+    if (step.is_strided && task.result.skipped.empty())
+      task.result.skipped = "its operands are strided, and so it keeps the rule's schedule";
+    const auto same = std::ranges::find_if(tasks, [&](const TuningTask& other) {
+      return other.result.call == task.result.call && other.result.skipped == task.result.skipped;
+    });
     if (same != tasks.end()) {
       ++same->result.uses;
       continue;

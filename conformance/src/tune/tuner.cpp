@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cmath>
 #include <list>
 
 #include "heddle/graph/detail/tuning.hpp"
@@ -21,6 +22,13 @@ using Deadline = std::chrono::time_point<Clock, Seconds>;
 /// A challenger must take less than this share of the holder's time.
 constexpr double kClearlyFaster = 0.97;
 constexpr size_t kScreeningRounds = 3, kDecidingRounds = 11;
+
+/// Whether a kernel that wrote only zeros would fail.
+bool is_telling(const Expected& expected) {
+  return expected.bytes || std::ranges::any_of(expected.values, [](const Estimate& each) {
+           return std::abs(each.value) > each.error;
+         });
+}
 
 /// The search for one call's schedule.
 class Contest {
@@ -151,6 +159,9 @@ std::vector<TuneResult> tune_all(const Device& device, std::vector<TuningTask> t
     const auto is_empty = [](const TensorType& type) { return type.count() == 0; };
     if (task.result.skipped.empty() && std::ranges::all_of(task.problem.outputs, is_empty))
       task.result.skipped = "its output is empty";
+    if (task.result.skipped.empty() && std::ranges::none_of(task.problem.expected, is_telling))
+      task.result.skipped =
+          "zeros would pass for its results on these inputs, which proves nothing";
     if (task.result.skipped.empty()) weight_left += contests.emplace_back(device, task).weight();
   }
   // The cheapest go first, and the time that they leave goes to the dearest.

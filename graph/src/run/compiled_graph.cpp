@@ -156,7 +156,8 @@ struct CompiledGraph::State {
       scratch[step] = at_step(step, [&] {
         for (size_t node = steps[step].first; node < steps[step].first + steps[step].count; ++node)
           check_addressable(*sized.types.node(node).op, sized.types.node(node).call);
-        return kernels[step]->scratch_needs(sized.sizes);
+        const Arguments arguments = plan.describe(steps[step], sized.sizes);
+        return kernels[step]->scratch_needs(arguments.values, arguments.layouts);
       });
     }
     return scratch;

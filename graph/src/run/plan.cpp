@@ -156,6 +156,21 @@ Tensor Plan::tensor(const std::string& value, const TensorType& type) const {
   return {type, planes};
 }
 
+Arguments Plan::describe(const Step& step, const Named<int64_t>& sizes) const {
+  Arguments arguments{sizes};
+  const auto add = [&](const std::string& name, const TensorType& type, const std::string& value) {
+    const std::vector<Plane> planes = planes_of(type.element);
+    for (size_t i = 0; i < planes.size(); ++i) {
+      const Part& part = values.at(value)[i];
+      arguments.add_layout(name + planes[i].suffix, {memories[part.memory].buffer, part.view});
+    }
+  };
+  for (const auto& [name, value] : step.inputs) add(name, step.call.input(name), value);
+  for (size_t i = 0; i < step.outputs.size(); ++i)
+    add(step.op->outputs[i], step.call.outputs[i], step.outputs[i]);
+  return arguments;
+}
+
 std::optional<std::vector<View>> views_of(const Step& step, const OpCall& call,
                                           const std::vector<View>& operands) {
   if (step.op->joins_inputs) return operands;
@@ -198,9 +213,10 @@ std::vector<Step> launched_steps(const Graph& graph, const Registry& registry,
   std::vector<Step> steps = steps_of(graph, registry);
   try {
     std::vector<Step> launched;
-    for (const size_t index :
-         Plan(graph, steps, Sized(graph, registry, types, all), {}, {}).launched)
-      launched.push_back(steps[index]);
+    const Plan plan(graph, steps, Sized(graph, registry, types, all), {}, {});
+    for (const size_t index : plan.launched)
+      launched.emplace_back(steps[index]).is_strided =
+          !plan.describe(steps[index], {}).layouts.empty();
     return launched;
   } catch (const Error&) {
     // Names need not be able to reach their bounds together.

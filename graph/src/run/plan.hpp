@@ -5,6 +5,7 @@
 
 #include "heddle/graph/detail/steps.hpp"
 #include "heddle/graph/tensor.hpp"
+#include "op_kernels.hpp"
 
 namespace heddle::detail {
 
@@ -41,6 +42,8 @@ struct Plan {
 
   /// Once the memories have buffers.
   Tensor tensor(const std::string& value, const TensorType& type) const;
+  /// The step's arguments, less their buffers. A memory that has none yet will get an aligned one.
+  Arguments describe(const Step& step, const Named<int64_t>& sizes) const;
 
   std::vector<Memory> memories;
   std::unordered_map<std::string, std::vector<Part>> values;

@@ -16,6 +16,7 @@ struct Step {
   Named<std::string> inputs;         ///< The value that each operand takes.
   std::vector<std::string> outputs;  ///< The values that it stores.
   bool is_const = false;
+  bool is_strided = false;  ///< An operand has gaps or an offset. Only `launched_steps` can tell.
 };
 
 std::vector<Step> steps_of(const Graph& graph, const Registry& registry);
