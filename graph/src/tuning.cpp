@@ -48,7 +48,7 @@ std::optional<Schedule> tuned_schedule(const Device& device, const OpEntry& op,
   const std::optional<std::string> text = tuning_of(device).find(tuning_key(op, planned));
   if (!text) return std::nullopt;
   const Target& target = device.target();
-  const Schedule schedule = choose_schedule(op, planned, target, parse_schedule(*text));
+  Schedule schedule = choose_schedule(op, planned, target, parse_schedule(*text));
   for (const Program& program : build(op, planned, target, schedule, {})) legalise(program, target);
   return schedule;
 } catch (const Error&) {

@@ -1,4 +1,6 @@
 // The two fusion passes as text, and that what they make gives the same answers.
+#include <fmt/format.h>
+
 #include "graphs.hpp"
 
 using namespace heddle;
@@ -178,13 +180,11 @@ TEST_CASE("fusion keeps to the target's buffers, and to what one kernel can hold
   std::string inputs = "v0: f32[8]";
   std::string sums, diamonds, flips;
   for (int i = 1; i <= 150; ++i) {
-    const std::string last = "v" + std::to_string(i - 1), next = "v" + std::to_string(i);
-    if (i <= 20) inputs += ", x" + next + ": f32[8]";
-    if (i <= 20) sums += next + " = math.add(" + last + ", x" + next + ")\n";
-    diamonds += next + " = math.max(" + last + ", " + last + ")\n";
-    if (i <= 20)
-      flips += "f" + next + " = my.flip(" + last + ")\n" + next + " = math.max(" + last + ", f" +
-               next + ")\n";
+    diamonds += fmt::format("v{0} = math.max(v{1}, v{1})\n", i, i - 1);
+    if (i > 20) continue;
+    inputs += fmt::format(", xv{}: f32[8]", i);
+    sums += fmt::format("v{0} = math.add(v{1}, xv{0})\n", i, i - 1);
+    flips += fmt::format("fv{0} = my.flip(v{1})\nv{0} = math.max(v{1}, fv{0})\n", i, i - 1);
   }
   const Registry registry = with_user_ops();
   const Device device = Device::open("reference:portable");

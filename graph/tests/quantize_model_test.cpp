@@ -4,7 +4,6 @@
 #include <array>
 #include <cmath>
 #include <map>
-#include <random>
 
 #include "graphs.hpp"
 #include "heddle/conformance/conformance.hpp"
@@ -86,7 +85,7 @@ bool is_weight(const std::string& operand) { return operand == "w" || operand ==
 /// What the op should see of an operand. `sample` is what calibration saw of it.
 Values model(const Layer& layer, const TargetRule& target, bool is_static,
              const std::string& operand, const HostTensor& tensor, const HostTensor& sample) {
-  const Values values = tensor.values();
+  Values values = tensor.values();
   const TensorType& type = tensor.type();
   if (operand == "bias") return values;
   if (!is_weight(operand)) {
@@ -169,8 +168,7 @@ TEST_CASE("each target and mode quantises each op as the model does") {
 
 TEST_CASE("so does each pair of an op, a target, a mode and a driver") {
   // A layer's four targets take the four pairings of mode and driver, from a different start.
-  std::array<size_t, 8> starts = {0, 1, 2, 3, 0, 1, 2, 3};
-  std::ranges::shuffle(starts, std::mt19937(1));
+  const std::array<size_t, 8> starts = {2, 0, 3, 1, 1, 3, 0, 2};
   const std::array<std::string, 2> drivers = {"vulkan", "cuda-sim"};
   for (size_t driver = 0; driver < drivers.size(); ++driver) {
     check_layers(drivers.at(driver), [&](size_t layer, size_t target, size_t mode) {

@@ -62,8 +62,8 @@ Source Source::stored(const Element& element, Extents shape, std::vector<PlaneMe
 Source Source::bytes_of(Extents shape, PlaneMemory plane) {
   Builder& builder = plane.memory.builder();
   const uint32_t size = size_of(plane.memory.type());
-  const Plain plain{plane.memory, [plane, size](const Coords& coords) {
-                      return plane.index(coords, coords.back() / size);
+  const Plain plain{plane.memory, [whole = std::move(plane), size](const Coords& coords) {
+                      return whole.index(coords, coords.back() / size);
                     }};
   Source source(builder, u8, std::move(shape), 16,
                 [plain, size](const Coords& coords, uint32_t count) {

@@ -44,15 +44,15 @@ def race(contenders: dict[str, Contender], options: argparse.Namespace) -> Json:
 def generation(setup: Setup, problem: Problem) -> Json:
     """shaderc's time leaves out its start-up, which is taken to be all of a tiny kernel's time."""
 
-    def median(key: str, *subject: str) -> float:
+    def least(key: str, *subject: str) -> float:
         emit = ["emit", *subject, "--to", "spirv", "--for", setup.heddle.device]
         runs = [setup.heddle(*emit, "-o", f"{setup.folder}/")[key] for _ in range(5)]
-        return float(statistics.median(runs))
+        return float(min(runs))
 
-    start_up = median("compile_ms", "math.relu", "--in", "x=f32[1]")
+    start_up = least("compile_ms", "math.relu", "--in", "x=f32[1]")
     return {
-        "generate_ms": median("generate_ms", *problem.arguments),
-        "shaderc_ms": median("compile_ms", *problem.arguments) - start_up,
+        "generate_ms": least("generate_ms", *problem.arguments),
+        "shaderc_ms": least("compile_ms", *problem.arguments) - start_up,
     }
 
 

@@ -206,7 +206,8 @@ std::string BlockRules::check_work(const Block& block) {
     std::ranges::sort(places[i]);
     places[i].erase(std::unique(places[i].begin(), places[i].end()), places[i].end());
     if (places[i].empty()) places[i] = {0};
-    if ((work += places[i].size()) > kMostWork) return "too much would be computed again";
+    work += places[i].size();
+    if (work > kMostWork) return "too much would be computed again";
     for (const auto& [name, operand] : graph_.nodes[node].operands) {
       const size_t maker = operand.is_number() ? Uses::kNoNode : uses_[operand.value].maker;
       if (!holds(block, maker)) continue;

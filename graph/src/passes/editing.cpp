@@ -57,13 +57,14 @@ void remove_orphans(Graph& graph, const Registry& registry,
     return [&set](const std::string& value) { return set.contains(value); };
   };
   std::vector<Graph::Node> kept;
-  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
-    const bool is_orphan = std::ranges::any_of(node->results, holds(values)) &&
-                           std::ranges::none_of(node->results, holds(used)) &&
-                           !updates_in_place(*node, registry.find(node->op));
-    for (const auto& [name, operand] : node->operands)
+  std::ranges::reverse(graph.nodes);
+  for (Graph::Node& node : graph.nodes) {
+    const bool is_orphan = std::ranges::any_of(node.results, holds(values)) &&
+                           std::ranges::none_of(node.results, holds(used)) &&
+                           !updates_in_place(node, registry.find(node.op));
+    for (const auto& [name, operand] : node.operands)
       (is_orphan ? values : used).insert(operand.value);
-    if (!is_orphan) kept.push_back(std::move(*node));
+    if (!is_orphan) kept.push_back(std::move(node));
   }
   graph.nodes.assign(std::make_move_iterator(kept.rbegin()), std::make_move_iterator(kept.rend()));
 }

@@ -185,7 +185,7 @@ class FlashRewriter {
         const Attributes split = reshaping_to({shape[0], shape[1], heads, shape[2].size / heads});
         apart = add(fresh_(value + ".split"), "tensor.reshape", value,
                     decoding(split, value, call.input("q").element));
-        apart = add(fresh_(value + ".heads"), "tensor.transpose", apart, swap);
+        apart = add(fresh_(fmt::format("{}.heads", value)), "tensor.transpose", apart, swap);
       }
       value = apart;
     }
@@ -231,9 +231,9 @@ class FlashRewriter {
                            {"a", kind == true_is_seen ? seen : hidden},
                            {"b", kind == true_is_seen ? hidden : seen}}});
       } else if (factor != 1 || types_[term].type.element == boolean) {
-        term = add_binary(term + ".added", "math.mul", {{}, factor}, {term});
+        term = add_binary(fmt::format("{}.added", term), "math.mul", {{}, factor}, {term});
       }
-      sum = sum.empty() ? term : add_binary(term + ".sum", "math.add", {sum}, {term});
+      sum = sum.empty() ? term : add_binary(fmt::format("{}.sum", term), "math.add", {sum}, {term});
     }
     return sum;
   }

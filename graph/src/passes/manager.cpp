@@ -112,7 +112,7 @@ std::vector<PassReport> PassManager::run(Graph& graph,
   std::vector<PassReport> reports;
   for (const auto& [pass, options] : planned) {
     context.options = options;
-    std::string_view stage = "";
+    std::string_view stage;
     try {
       const bool changed = pass->run(edited, context);
       reports.push_back({pass->name, changed, std::exchange(context.notes_, {})});

@@ -1,4 +1,5 @@
 #include <numeric>
+#include <tuple>
 
 #include "builtin.hpp"
 #include "math/arithmetic.hpp"
@@ -82,8 +83,9 @@ std::vector<Expected> reference(const OpCall& call, const Named<HostTensor>& inp
   for (size_t first = 0; first < x.size(); first += order.size()) {
     const std::span<const double> row = std::span(x).subspan(first);
     std::iota(order.begin(), order.end(), 0);
-    std::ranges::stable_sort(order, [&](size_t a, size_t b) {
-      return std::isnan(row[a]) ? !std::isnan(row[b]) : row[a] > row[b];
+    std::ranges::sort(order, {}, [&](size_t col) {
+      const bool is_number = !std::isnan(row[col]);
+      return std::tuple(is_number, is_number ? -row[col] : 0, col);
     });
     for (const size_t col : std::span(order).first(call.outputs[0].dim(-1).size)) {
       expected[0].values.emplace_back(row[col]);

@@ -118,7 +118,7 @@ class Rope {
       const Expr frequency = freqs_->at({pair});
       step = turns_of(frequency);
       backwards = backwards != (frequency < 0);
-      scale = select(bitcast(u32, frequency) << 1 < 0xff000000U, scale, NAN);
+      scale = select((bitcast(u32, frequency) << 1) < 0xff000000U, scale, NAN);
     } else {
       step = {table_->load(2 * pair), table_->load(2 * pair + 1)};
     }

@@ -59,17 +59,18 @@ void check_product(uint64_t mode, bool transposed) {
   });
   Words sums = Simulator("sm_90a").run(body, tile, kWarpgroup).words;
   sums.resize(size_t{64} * kCols);
-  CHECK(sums == words_from(sums.size(), [&](uint32_t at) {
-          const uint32_t thread = at % 128;
-          const uint32_t i = at / 128;
-          const uint32_t row = thread / 32 * 16 + thread % 32 / 4 + i / 2 % 2 * 8;
-          const uint32_t col = i / 4 * 8 + thread % 4 * 2 + i % 2;
-          int sum = 0;
-          for (uint32_t k = 0; k < 16; ++k)
-            sum -= value_at(place_of(row, k, chunks, transposed)) *
-                   value_at(place_of(col, k, chunks, transposed));
-          return bits(float(sum));
-        }));
+  const Words expected = words_from(sums.size(), [&](uint32_t at) {
+    const uint32_t thread = at % 128;
+    const uint32_t i = at / 128;
+    const uint32_t row = thread / 32 * 16 + thread % 32 / 4 + i / 2 % 2 * 8;
+    const uint32_t col = i / 4 * 8 + thread % 4 * 2 + i % 2;
+    int sum = 0;
+    for (uint32_t k = 0; k < 16; ++k)
+      sum -= value_at(place_of(row, k, chunks, transposed)) *
+             value_at(place_of(col, k, chunks, transposed));
+    return bits(float(sum));
+  });
+  CHECK(sums == expected);
 }
 
 Outcome attempt(const std::string& body, Shape shape = kWarpgroup) {
@@ -99,16 +100,17 @@ TEST_CASE("what a wgmma uses is its own until the wait") {
   const std::string store = "st.shared.u32 [%slot], 0;";
   require_success(
       attempt(started + "add.u32 %r10, %r8, 1;" + kWait + "bar.sync 0;" + store).result);
-  for (const auto& [body, message] : std::vector<std::pair<std::string, std::string>>{
-           {started + "st.global.u32 [%mine], %r3;", "reads an accumulator"},
-           {started + "wgmma.wait_group.sync.aligned 1; mov.b32 %r3, 0;", "writes an accumulator"},
-           {started + "mov.b32 %r9, 0;", "writes an input"},
-           {started + "bar.sync 0;" + store, "has waited for the wgmma"},
-           {started + "bar.sync 0;" + kWait + store, "has waited for the wgmma"},
-           {staged(1) + kBytes, "no wgmma.fence has run"},
-           {staged(1) + kFence + "add.u32 %r8, %t, 1;" + kBytes, "wrote one of its registers"},
-           {staged(1, "") + kFence + kBytes, "no fence.proxy.async"},
-           {staged(1, "") + "fence.proxy.async;" + kFence + kBytes, "no fence.proxy.async"}})
+  const std::vector<std::pair<std::string, std::string>> faults = {
+      {started + "st.global.u32 [%mine], %r3;", "reads an accumulator"},
+      {started + "wgmma.wait_group.sync.aligned 1; mov.b32 %r3, 0;", "writes an accumulator"},
+      {started + "mov.b32 %r9, 0;", "writes an input"},
+      {started + "bar.sync 0;" + store, "has waited for the wgmma"},
+      {started + "bar.sync 0;" + kWait + store, "has waited for the wgmma"},
+      {staged(1) + kBytes, "no wgmma.fence has run"},
+      {staged(1) + kFence + "add.u32 %r8, %t, 1;" + kBytes, "wrote one of its registers"},
+      {staged(1, "") + kFence + kBytes, "no fence.proxy.async"},
+      {staged(1, "") + "fence.proxy.async;" + kFence + kBytes, "no fence.proxy.async"}};
+  for (const auto& [body, message] : faults)
     check_fault(attempt(body), CUDA_ERROR_LAUNCH_FAILED, {message});
 }
 
