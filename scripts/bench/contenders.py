@@ -29,13 +29,17 @@ class Setup:
     folder: Path
 
 
+class WrongResult(SystemExit):
+    pass
+
+
 def largest_error(setup: Setup, problem: Problem, who: str) -> float:
     """Of the result just saved. The limit is loose, as ggml rounds activations to int8."""
     path = setup.folder / "y.npy"
     error = float(np.abs(np.load(path) - problem.answer).max())
     path.unlink()
     if not error <= 0.05 * np.abs(problem.answer).max():
-        raise SystemExit(f"{who} gave a wrong result for {problem.arguments[0]}: off by {error}")
+        raise WrongResult(f"{who} gave a wrong result for {problem.arguments[0]}: off by {error}")
     return error
 
 
@@ -97,6 +101,17 @@ Contender = HeddleRun | GgmlRun
 
 
 def fastest_ggml_vulkan(setup: Setup, problem: Problem) -> GgmlRun:
-    runs = [GgmlRun(setup, problem, "vulkan", env) for env in GGML_SETTINGS]
+    """Of the settings that give the right result."""
+    runs, wrong = [], []
+    for env in GGML_SETTINGS:
+        try:
+            runs.append(GgmlRun(setup, problem, "vulkan", env))
+        except WrongResult as fault:
+            print(f"  with the settings {env}, {fault}", file=sys.stderr)
+            wrong.append(env)
+    if not runs:
+        raise SystemExit("ggml's vulkan back end is wrong under every setting")
+    for run in runs:
+        run.facts["wrong_under"] = wrong
     rounds = [[run.time(0.1)["median_ms"] for run in runs] for _ in range(3)]
     return runs[int(np.median(rounds, axis=0).argmin())]

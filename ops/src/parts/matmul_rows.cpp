@@ -126,11 +126,19 @@ class RowsLoop {
     return min(run_of(col), product_.b[0].extent(0).value / run_ - 1) * run_ + col % run_;
   }
 
+  /// A hoisted offset costs a sum over each activation row. With more of those than there are
+  /// columns, it is cheaper to decode the weights.
+  std::vector<Codes> load_row(const Source& b, Expr row, Expr k, uint32_t step) const {
+    std::vector<Codes> pieces = b.load_codes({row, k}, step);
+    if (pieces[0].offset.empty() || schedule_.m <= schedule_.n) return pieces;
+    return {Codes{b.load({row, k}, step)}};
+  }
+
   /// For each of the lane's columns, its `step` weights from `k` on.
   std::vector<std::vector<Codes>> load_weights(const Source& b, Expr k, uint32_t step) const {
     std::vector<std::vector<Codes>> weights(schedule_.n, std::vector<Codes>(1));
     for (uint32_t j = 0; product_.transpose_b && j < schedule_.n; ++j)
-      weights[j] = b.load_codes({weight_row(j), k}, step);
+      weights[j] = load_row(b, weight_row(j), k, step);
     for (uint32_t i = 0; !product_.transpose_b && i < step; ++i) {
       const std::vector<Expr> across = b.load_padded({k + i, first_run_ * run_}, schedule_.n);
       for (uint32_t j = 0; j < schedule_.n; ++j) weights[j][0].codes.push_back(across[j]);

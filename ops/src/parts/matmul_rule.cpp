@@ -31,15 +31,16 @@ RowsSchedule cpu_rows(const MatmulProblem& problem, const Target& target) {
   if (m == 1 && block_bytes > 1 && block_bytes % 2 != 0)
     return {lanes_of(target), 1, m, 1, covering(problem.k, 4, 128)};
   // Memory is the limit for plain weights, and a CPU follows only so many rows of it at once.
-  const uint32_t n = m <= 2 && problem.b.format() == nullptr ? 1 : 2;
-  return {lanes_of(target), 1, m, n, covering(problem.k, 4, 64), codes.transposed ? n : 1};
+  if (problem.b.format() == nullptr)
+    return {lanes_of(target), 1, m, 1, covering(problem.k, 4, m == 1 ? 128 : 64)};
+  return {lanes_of(target), 1, m, 2, covering(problem.k, 4, 64), codes.transposed ? 2U : 1U};
 }
 
 TiledSchedule cpu_tiles(const MatmulProblem& problem, const Target& target) {
   const uint32_t lanes = lanes_of(target);
   return {covering(problem.m, 2, 16),
           covering(problem.n, lanes, 4 * lanes),
-          problem.transpose_b ? covering(problem.k, 4, 32) : 8,
+          problem.transpose_b ? covering(problem.k, 4, problem.b.format() != nullptr ? 32 : 16) : 8,
           1,
           1,
           1,
