@@ -50,10 +50,11 @@ def generation(setup: Setup, problem: Problem) -> Json:
         return float(min(runs))
 
     start_up = least("compile_ms", "math.relu", "--in", "x=f32[1]")
-    return {
-        "generate_ms": least("generate_ms", *problem.arguments),
-        "shaderc_ms": least("compile_ms", *problem.arguments) - start_up,
-    }
+    times = {"generate_ms": least("generate_ms", *problem.arguments)}
+    # A small kernel's time can be lost in the start-up's noise.
+    if (shaderc := least("compile_ms", *problem.arguments) - start_up) > 0:
+        times["shaderc_ms"] = shaderc
+    return times
 
 
 def first_results(setup: Setup, problem: Problem, ggml: Json | None) -> Json:
