@@ -97,4 +97,7 @@ void check_seeds(uint32_t first, uint32_t end) {
 }  // namespace
 
 TEST_CASE("random graphs give the same with and without passes") { check_seeds(0, 40); }
+TEST_CASE("so do those in which fusion opens the way for an earlier pass") {
+  for (const uint32_t seed : {854, 900}) check_seeds(seed, seed + 1);
+}
 TEST_CASE("many more random graphs do", "[.full]") { check_seeds(40, 1000); }

@@ -83,19 +83,20 @@ const Pass& PassManager::find(std::string_view name) const {
 
 std::vector<PassReport> PassManager::run(Graph& graph,
                                          const std::vector<std::string>& steps) const {
-  std::vector<std::pair<const Pass*, Attributes>> planned;
+  using Group = std::vector<std::pair<const Pass*, Attributes>>;
+  std::vector<Group> planned;
   for (const std::string& step : steps) {
     const size_t colon = std::min(step.find(':'), step.size());
     const std::string name = step.substr(0, colon);
+    Group& group = planned.emplace_back();
     if (step == "default") {
       for (const Pass& pass : default_passes())
-        planned.emplace_back(&find(pass.name), parse_options(pass, ""));
+        group.emplace_back(&find(pass.name), parse_options(pass, ""));
     } else if (name == "default" || name == "none") {
       if (name != step) reject("{} takes no options", name);
     } else {
       const Pass& pass = find(name);
-      planned.emplace_back(&pass,
-                           parse_options(pass, step.substr(std::min(colon + 1, step.size()))));
+      group.emplace_back(&pass, parse_options(pass, step.substr(std::min(colon + 1, step.size()))));
     }
   }
 
@@ -109,21 +110,36 @@ std::vector<PassReport> PassManager::run(Graph& graph,
     check_blocks(edited, types, context.analysis<Uses>());
   };
   check();
-  std::vector<PassReport> reports;
-  for (const auto& [pass, options] : planned) {
+  const auto run_pass = [&](const Pass& pass, const Attributes& options) {
     context.options = options;
     std::string_view stage;
     try {
-      const bool changed = pass->run(edited, context);
-      reports.push_back({pass->name, changed, std::exchange(context.notes_, {})});
-      std::erase_if(context.analyses_, [&stale = pass->invalidates, changed](const auto& analysis) {
+      const bool changed = pass.run(edited, context);
+      std::erase_if(context.analyses_, [&stale = pass.invalidates, changed](const auto& analysis) {
         return changed &&
                std::ranges::count(stale, "*") + std::ranges::count(stale, analysis.first) != 0;
       });
       stage = "it broke the graph: ";
       check();
+      return PassReport{pass.name, changed, std::exchange(context.notes_, {})};
     } catch (const Error& error) {
-      fail(error.kind(), "{}: {}{}", pass->name, stage, error.what());
+      fail(error.kind(), "{}: {}{}", pass.name, stage, error.what());
+    }
+  };
+  std::vector<PassReport> reports;
+  for (const Group& group : planned) {
+    // One pass can open the way for an earlier one, so they go round until each has seen the last
+    // change. Each has one report.
+    constexpr size_t kMostRounds = 8;
+    const size_t count = group.size(), first = reports.size();
+    for (size_t turn = 0, end = count; turn < std::min(end, kMostRounds * count); ++turn) {
+      PassReport report = run_pass(*group[turn % count].first, group[turn % count].second);
+      if (report.changed) end = turn + count;
+      if (turn < count) {
+        reports.push_back(std::move(report));
+      } else if (report.changed) {
+        reports[first + turn % count] = std::move(report);
+      }
     }
   }
   graph = std::move(edited);
