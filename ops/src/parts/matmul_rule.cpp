@@ -21,7 +21,9 @@ uint32_t rows_a_word(const MatmulProblem& problem) {
 /// A CPU reads memory quickly only where all lanes read one address. So each lane owns whole
 /// outputs, and all of them read the same activations.
 RowsSchedule cpu_rows(const MatmulProblem& problem, const Target& target) {
-  const auto m = uint32_t(std::clamp<int64_t>(problem.m, 1, 8));
+  // Up to eight, and shared out evenly: nine rows are five and four.
+  const int64_t all = std::max<int64_t>(problem.m, 1);
+  const auto m = uint32_t(divide_up(all, divide_up(all, 8)));
   if (!problem.transpose_b) return {lanes_of(target), 1, m, 4, 4};
   if (const uint32_t rows = rows_a_word(problem); rows > 1)
     return {lanes_of(target), 1, m, rows, covering(problem.k, 4, 16), rows};
@@ -314,7 +316,9 @@ std::vector<Schedule> candidates(const MatmulProblem& problem, const Target& tar
   std::vector<Schedule> gpu = {needs.fit(gpu_rows(problem)).to_schedule(),
                                rule.on_registers().to_schedule()};
   if (problem.m > 8) {
-    std::swap(cpu[0], cpu[1]);
+    // A tile's 64 sums spill from AVX2's 16 registers, which costs more than decoding twice as
+    // often.
+    if (!problem.transpose_b || is_integer(problem.a.scalar())) std::swap(cpu[0], cpu[1]);
     std::swap(gpu[0], gpu[1]);
   }
   if (const std::optional<TiledSchedule> matrix = rule.on_matrix_units()) {
