@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <bit>
 
 #include "heddle/conformance/conformance.hpp"
 #include "heddle/ir/detail/fail.hpp"
@@ -6,15 +7,33 @@
 namespace heddle {
 namespace {
 
-/// XML cannot hold most control characters at all, so they become a question mark.
+/// The bytes of the first character, or 0 if it is not UTF-8 or XML cannot hold it.
+size_t character_size(std::string_view text) {
+  const auto first = static_cast<unsigned char>(text[0]);
+  const auto size = size_t(std::countl_one(first));
+  if (size == 0) return first >= 0x20 ? 1 : 0;
+  if (size == 1 || size > 4 || size > text.size()) return 0;
+  uint32_t code = first & (0x7fU >> size);
+  for (const char next : text.substr(1, size - 1)) {
+    if ((next & 0xc0) != 0x80) return 0;
+    code = code << 6 | (next & 0x3f);
+  }
+  const uint32_t least = size == 2 ? 0x80 : size == 3 ? 0x800 : 0x10000;
+  const bool is_reserved = (code >= 0xd800 && code < 0xe000) || code == 0xfffe || code == 0xffff;
+  return code < least || code > 0x10ffff || is_reserved ? 0 : size;
+}
+
+/// What XML cannot hold at all, such as most control characters, becomes question marks.
 std::string xml_text(std::string_view text) {
   std::string escaped;
-  for (const char character : text) {
-    if (std::string_view("<>&\"'\n\t").find(character) != std::string_view::npos) {
-      escaped += fmt::format("&#{};", int(character));
+  while (!text.empty()) {
+    const size_t size = character_size(text);
+    if (std::string_view("<>&\"'\n\r\t").find(text[0]) != std::string_view::npos) {
+      escaped += fmt::format("&#{};", int(text[0]));
     } else {
-      escaped += static_cast<unsigned char>(character) < 0x20 ? '?' : character;
+      escaped += size == 0 ? "?" : text.substr(0, size);
     }
+    text.remove_prefix(std::max<size_t>(size, 1));
   }
   return escaped;
 }

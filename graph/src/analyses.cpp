@@ -37,7 +37,9 @@ Types::Types(const Graph& graph, const Registry& registry) : registry_(&registry
   for (const Graph::Node& node : graph.nodes) add(node);
   std::unordered_set<std::string_view> outputs;
   for (const std::string& output : graph.outputs) {
-    if (!contains(output)) reject("the output '{}' is never defined", output);
+    if (!contains(output))
+      reject("the output '{}' is never defined. {}", output,
+             detail::suggest(output, names_.names()));
     if (!outputs.insert(output).second) reject("'{}' is an output twice", output);
   }
 }
@@ -52,6 +54,9 @@ void Types::check_new_name(const std::string& name) const {
         name);
   }
   if (contains(name)) reject("'{}' is defined twice", name);
+  constexpr size_t kMostValues = 1 << 20;
+  if (names_.size() >= kMostValues)
+    reject("the graph is past the limit of {} inputs and results", kMostValues);
 }
 
 void Types::add(const Graph::Input& input) {

@@ -40,11 +40,15 @@ void write_pieces(const fs::path& path, const char* mode, const fs::path& name,
 }  // namespace
 
 std::string read_file(const fs::path& path) {
+  constexpr size_t kMaxBytes = 256 << 20;
   const File file(std::fopen(path.c_str(), "rb"));
   std::string text;
   std::array<char, 1 << 16> chunk;
   while (file && std::feof(file.get()) == 0 && std::ferror(file.get()) == 0) {
-    text.append(chunk.data(), std::fread(chunk.data(), 1, chunk.size(), file.get()));
+    const size_t size = std::fread(chunk.data(), 1, chunk.size(), file.get());
+    if (text.size() + size > kMaxBytes)
+      reject("cannot read {}: it is past the limit of {} bytes", path.string(), kMaxBytes);
+    text.append(chunk.data(), size);
   }
   if (!file || std::ferror(file.get()) != 0)
     reject("cannot read {}: {}", path.string(), last_error().message());

@@ -80,6 +80,11 @@ void Commands::launch(const Kernel& kernel, const std::vector<Buffer>& buffers,
   }
   for (size_t axis = 0; axis < launch.grid.size(); ++axis)
     launch.grid[axis] = values[program.grid[axis]];
+  // A grid past the target's own limits is run in pieces, and each of those takes memory.
+  if (const auto [x, y, z] = launch.grid; double(x) * y * z > UINT32_MAX) {
+    fail(ErrorKind::unsupported, "'{}': a grid of {}x{}x{} is past the limit of {} workgroups",
+         program.name, x, y, z, UINT32_MAX);
+  }
   if (std::ranges::min(launch.grid) > 0)
     launches_.push_back(std::make_shared<Launch>(std::move(launch)));
 }
