@@ -72,7 +72,7 @@ std::string Trial::judge(size_t output, const HostTensor& actual) const {
              : wrong;
 }
 
-std::string Trial::run(const Device& device, const Schedule& schedule) {
+std::string Trial::run(const Device& device, const std::optional<Schedule>& schedule) {
   prepare();
   Named<GuardedTensor> guarded;
   Named<Tensor> inputs;

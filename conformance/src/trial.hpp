@@ -16,7 +16,7 @@ class Trial {
   const Case& definition() const { return case_; }
   std::vector<Schedule> schedules(const Target& target) const;
   /// What went wrong, or nothing.
-  std::string run(const Device& device, const Schedule& schedule);
+  std::string run(const Device& device, const std::optional<Schedule>& schedule);
 
  private:
   void prepare();
