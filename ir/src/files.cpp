@@ -1,15 +1,17 @@
 #include "heddle/ir/detail/files.hpp"
 
+#include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <array>
 #include <cerrno>
 #include <cstdio>
 #include <memory>
-#include <random>
 #include <system_error>
 
 #include "heddle/ir/detail/fail.hpp"
+#include "heddle/ir/detail/pending_file.hpp"
 
 namespace heddle::detail {
 namespace {
@@ -23,18 +25,13 @@ using File = std::unique_ptr<std::FILE, Close>;
 
 std::error_code last_error() { return {errno, std::generic_category()}; }
 
-/// Messages give `name`, since `path` may be a temporary file.
-void write_pieces(const fs::path& path, const char* mode, const fs::path& name,
-                  const std::function<void(const Append&)>& produce) {
-  const auto check = [&](bool done) {
-    if (!done) reject("cannot write {}: {}", name.string(), last_error().message());
-  };
-  File file(std::fopen(path.c_str(), mode));
-  check(file != nullptr);
+void write_in_place(const fs::path& path, const std::function<void(const Append&)>& produce) {
+  Descriptor file(open(path.c_str(), O_WRONLY | O_CLOEXEC));
+  if (!file) reject_write(path.native());
   produce([&](std::string_view piece) {
-    check(piece.empty() || std::fwrite(piece.data(), 1, piece.size(), file.get()) == piece.size());
+    if (!write_all(*file, piece)) reject_write(path.native());
   });
-  check(std::fclose(file.release()) == 0);
+  if (!file.reset()) reject_write(path.native());
 }
 
 }  // namespace
@@ -58,22 +55,21 @@ std::string read_file(const fs::path& path) {
 void stream_file(const fs::path& path, const std::function<void(const Append&)>& produce) {
   std::error_code ignored;
   // A pipe or a device such as /dev/stdout cannot be replaced.
-  if (fs::is_other(path, ignored)) return write_pieces(path, "wb", path, produce);
+  if (fs::is_other(path, ignored)) return write_in_place(path, produce);
   const fs::path linked = fs::canonical(path, ignored);
   const fs::path& real = linked.empty() ? path : linked;
-  const fs::path temporary =
-      real.parent_path() / fmt::format(".heddle-{}-{:08x}.tmp", getpid(), std::random_device()());
-  try {
-    write_pieces(temporary, "wbx", path, produce);
-    if (const fs::file_status old = fs::status(real, ignored); fs::is_regular_file(old))
-      fs::permissions(temporary, old.permissions(), ignored);
-    std::error_code error;
-    fs::rename(temporary, real, error);
-    if (error) reject("cannot write {}: {}", path.string(), error.message());
-  } catch (...) {
-    fs::remove(temporary, ignored);
-    throw;
-  }
+  const fs::file_status old = fs::status(real, ignored);
+  const bool replaces = fs::is_regular_file(old);
+  // Renaming would get round a file's own protection.
+  if (replaces && faccessat(AT_FDCWD, real.c_str(), W_OK, AT_EACCESS) != 0)
+    reject_write(path.native());
+  const mode_t mode = replaces ? mode_t(old.permissions() & fs::perms::all) : 0666;
+  PendingFile file(real, mode, path);
+  if (replaces) fchmod(file.descriptor(), mode);
+  produce([&](std::string_view piece) { file.append(piece); });
+  // An earlier file is worth the wait.
+  if (replaces) file.flush();
+  file.commit();
 }
 
 void write_file(const fs::path& path, const std::vector<std::string_view>& pieces) {

@@ -207,3 +207,12 @@ TEST_CASE("the simulator's counts are taken once", "[cuda]") {
   CHECK(take_simulator_counts(*device).stored_bytes == 64 * 4);
   CHECK(take_simulator_counts(*device).instructions == 0);
 }
+
+TEST_CASE("a card's description, which keys its tuning, holds NVRTC's version", "[cuda]") {
+  const std::optional<Device> device = try_open("cuda-sim");
+  if (!device) return;
+  const std::string& description = device->info().description;
+  const size_t mark = description.find(", NVRTC ");
+  REQUIRE(mark != std::string::npos);
+  CHECK(occurrences(compile_cuda("", "compute_80").ptx, ", V" + description.substr(mark + 8)) == 1);
+}

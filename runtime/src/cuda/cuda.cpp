@@ -100,11 +100,14 @@ class CudaBackend final : public Backend {
 
 DeviceInfo describe(const CudaDriver& driver, size_t index) {
   const Card& card = *driver.cards[index];
-  return {
+  DeviceInfo info{
       driver.api.is_simulator() ? "cuda-sim:" + card.target.name : fmt::format("cuda:{}", index),
       fmt::format("{}, compute capability {}.{}, CUDA {}", card.name, card.capability / 10,
                   card.capability % 10, cuda_version_text(card.driver_version)),
       why_no_kernels(card)};
+  // The description keys tuning, and which schedule is best depends on the compiler too.
+  if (info.problem.empty()) info.description += ", NVRTC " + nvrtc_version();
+  return info;
 }
 
 Device open_one(const CudaDriver& driver, size_t index, const DeviceOptions& options) {

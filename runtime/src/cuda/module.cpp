@@ -9,17 +9,6 @@
 namespace heddle::detail {
 namespace {
 
-/// NVRTC's whole version, such as 13.0.88. It gives that only at the head of its PTX.
-const std::string& nvrtc_version() {
-  static const std::string version = [] {
-    const std::string ptx = compile_cuda("", "compute_75").ptx;
-    const size_t mark = ptx.find(", V");
-    if (mark == std::string::npos) fail(ErrorKind::toolchain, "NVRTC's PTX names no version");
-    return ptx.substr(mark + 3, ptx.find('\n', mark) - mark - 3);
-  }();
-  return version;
-}
-
 /// A kernel's code, from the disk cache or from one run of NVRTC.
 class Images {
  public:
@@ -56,6 +45,17 @@ class Images {
 };
 
 }  // namespace
+
+// NVRTC gives all of it only at the head of its PTX.
+const std::string& nvrtc_version() {
+  static const std::string version = [] {
+    const std::string ptx = compile_cuda("", "compute_75").ptx;
+    const size_t mark = ptx.find(", V");
+    if (mark == std::string::npos) fail(ErrorKind::toolchain, "NVRTC's PTX names no version");
+    return ptx.substr(mark + 3, ptx.find('\n', mark) - mark - 3);
+  }();
+  return version;
+}
 
 CudaKernel::CudaKernel(const std::shared_ptr<CudaContext>& context, const LegalProgram& source,
                        const DiskCache& cache, Ledger& ledger)

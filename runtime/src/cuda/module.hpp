@@ -23,6 +23,8 @@ class CudaKernel final : public CompiledKernel {
   CudaHandle<CUmodule, &CudaApi::cuModuleUnload> module_;
 };
 
+/// Such as 13.0.88.
+const std::string& nvrtc_version();
 /// Why no kernel could be compiled and loaded for this card, or nothing.
 std::string why_no_kernels(const Card& card);
 
