@@ -6,6 +6,7 @@
 
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/ir/detail/strings.hpp"
+#include "results.hpp"
 #include "trial.hpp"
 
 namespace heddle {
@@ -14,17 +15,6 @@ namespace {
 using namespace detail;
 using Status = CaseResult::Status;
 
-std::string shell_word(std::string_view text) {
-  const auto is_plain = [](char c) {
-    return is_identifier_character(c) ||
-           std::string_view(".,:=/-").find(c) != std::string_view::npos;
-  };
-  if (!text.empty() && std::ranges::all_of(text, is_plain)) return std::string(text);
-  std::string word = "'";
-  for (const char character : text) word += character == '\'' ? "'\\''" : std::string(1, character);
-  return word + "'";
-}
-
 struct Job {
   Trial* trial = nullptr;  ///< Null if the result is already known.
   const Device* device = nullptr;
@@ -32,32 +22,12 @@ struct Job {
   CaseResult result;
 };
 
-/// An op's own code may throw anything, and that too is only one failed case. Gives the kind.
-template <class Work>
-std::optional<ErrorKind> record_errors(CaseResult& result, Work work) try {
-  work();
-  return std::nullopt;
-} catch (const std::exception& error) {
-  const auto* own = dynamic_cast<const Error*>(&error);
-  const ErrorKind kind = own != nullptr ? own->kind() : ErrorKind::internal;
-  result.status = kind == ErrorKind::unsupported ? Status::skipped : Status::failed;
-  result.message = error.what();
-  return kind;
-}
-
 class Harness {
  public:
   Harness(const Registry& registry, const std::vector<Device>& devices,
           const ConformanceOptions& options)
       : registry_(registry), devices_(devices), options_(options) {
-    std::vector<std::string> ids;
-    bool any_op = false;
-    for (const auto& [id, op] : registry.ops()) {
-      if (!matches_glob(options.ops, ids.emplace_back(id))) continue;
-      any_op = true;
-      plan_op(op);
-    }
-    if (!any_op) reject("no op matches '{}'. {}", options.ops, suggest(options.ops, ids));
+    for (const OpEntry* op : matching_ops(registry, options.ops)) plan_op(*op);
     if (options.schedule && !any_of_the_kind_ && !trials_.empty())
       reject("no case has a schedule of the kind '{}' here", options.schedule->kind);
     if (jobs_.empty() && report_.not_sampled == 0)

@@ -13,8 +13,6 @@
 
 namespace heddle::detail {
 
-class TuningTable;
-
 /// Counters that outlive the device. Their address also tells which device a handle belongs to.
 struct Ledger {
   std::atomic<uint64_t> compiles, disk_hits, memory_hits, compile_ns, allocations, allocated_bytes,
@@ -125,7 +123,7 @@ struct Internals {
   }
   static Launches of(const Commands& commands) { return commands.launches_; }
   static Backend& of(const Device& device);
-  static TuningTable& tuning(const Device& device);
+  static DeviceState& state(const Device& device);
 };
 
 }  // namespace heddle::detail

@@ -6,6 +6,7 @@
 #include "backend.hpp"
 #include "heddle/ir/detail/draft.hpp"
 #include "heddle/ir/detail/fail.hpp"
+#include "heddle/runtime/detail/compile_once.hpp"
 #include "heddle/runtime/detail/parallel.hpp"
 #include "heddle/runtime/detail/tuning_table.hpp"
 
@@ -39,12 +40,17 @@ struct detail::DeviceState {
       ++backend->ledger->memory_hits;
       return slot.kernel;
     }
-    LegalProgram legal = legalise(program, backend->target);
-    const std::shared_ptr<CompiledKernel> kernel = backend->compile(program, legal, disk_cache);
+    return slot.kernel = compile_anew(program, Simplifier::on);
+  }
+
+  std::shared_ptr<const CompiledKernel> compile_anew(const Program& program,
+                                                     Simplifier simplifier) const {
+    LegalProgram legal = legalise(program, backend->target, simplifier);
+    std::shared_ptr<CompiledKernel> kernel = backend->compile(program, legal, disk_cache);
     kernel->owner = backend->ledger;
     kernel->program = canonicalise(program);
     kernel->legal = std::move(legal);
-    return slot.kernel = kernel;
+    return kernel;
   }
 
   void check_owned(const Owned* thing, std::string_view what) const {
@@ -76,9 +82,15 @@ Device Internals::device(std::unique_ptr<Backend> backend, const DeviceOptions& 
 }
 
 detail::Backend& Internals::of(const Device& device) { return *device.state_->backend; }
+detail::DeviceState& Internals::state(const Device& device) { return *device.state_; }
 
-detail::TuningTable& Internals::tuning(const Device& device) { return device.state_->tuning; }
-detail::TuningTable& detail::tuning_of(const Device& device) { return Internals::tuning(device); }
+Kernel detail::compile_once(const Device& device, const Program& program, Simplifier simplifier) {
+  return Internals::kernel(Internals::state(device).compile_anew(program, simplifier));
+}
+
+detail::TuningTable& detail::tuning_of(const Device& device) {
+  return Internals::state(device).tuning;
+}
 
 Buffer Buffer::view(uint64_t offset, uint64_t size) const {
   if (offset > size_ || size > size_ - offset)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -33,6 +34,9 @@ struct Options {
   std::string junit;
   double sample = 1;
   uint32_t jobs = 1;
+  std::optional<double> fuzz_seconds;
+  std::optional<uint64_t> fuzz_count;
+  std::vector<std::string> fuzz_kinds;
 
   std::string format;
   std::string fallback = "q8_0";

@@ -1,5 +1,6 @@
 #include <map>
 
+#include "heddle/conformance/fuzz.hpp"
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/ir/detail/files.hpp"
 #include "heddle/ops/ops.hpp"
@@ -90,6 +91,46 @@ Json to_json(const ConformanceReport& report, const std::vector<Device>& devices
   return document;
 }
 
+using OnResult = std::function<void(const CaseResult& result, const std::string& count)>;
+
+FuzzOptions fuzz_options(const Options& options, const OnResult& on_result) {
+  FuzzOptions fuzzing{.seed = options.seed,
+                      .seconds = *options.fuzz_seconds,
+                      .count = options.fuzz_count,
+                      .threads = options.jobs,
+                      .folder = options.path.empty() ? "heddle-failures" : options.path};
+  if (!options.subject.empty()) {
+    fuzzing.ops = options.subject;
+    fuzzing.kinds = {FuzzKind::ops};
+  }
+  if (!options.fuzz_kinds.empty()) fuzzing.kinds.clear();
+  for (const std::string& kind : options.fuzz_kinds) {
+    fuzzing.kinds.push_back(kind == "programs" ? FuzzKind::programs
+                            : kind == "ops"    ? FuzzKind::ops
+                                               : FuzzKind::graphs);
+  }
+  fuzzing.on_result = [on_result, done = size_t{0}](const CaseResult& result) mutable {
+    on_result(result, std::to_string(++done));
+  };
+  return fuzzing;
+}
+
+ConformanceReport run(const Options& options, const std::vector<Device>& devices,
+                      const OnResult& on_result) {
+  if (options.fuzz_seconds) return fuzz(builtin_ops(), devices, fuzz_options(options, on_result));
+  if (is_hd_file(options.subject)) {
+    ConformanceReport report = replay(builtin_ops(), devices, options.subject);
+    for (const CaseResult& result : report.results) on_result(result, "replayed");
+    return report;
+  }
+  return run_conformance(builtin_ops(), devices,
+                         {options.subject.empty() ? "*" : options.subject, options.cases,
+                          schedule_of(options), options.seed, options.sample, options.jobs,
+                          [&](const CaseResult& result, size_t done, size_t total) {
+                            on_result(result, fmt::format("{}/{}", done, total));
+                          }});
+}
+
 }  // namespace
 
 int conform_command(const Options& options) {
@@ -101,14 +142,11 @@ int conform_command(const Options& options) {
     progress.clear();
     print_problem(result);
   };
-  const auto on_result = [&](const CaseResult& result, size_t done, size_t total) {
-    show(result);
-    progress.show(fmt::format("{}/{} {} on {}", done, total, result.op, result.device));
-  };
-  ConformanceReport report = run_conformance(
-      builtin_ops(), devices,
-      {options.subject.empty() ? "*" : options.subject, options.cases, schedule_of(options),
-       options.seed, options.sample, options.jobs, on_result});
+  ConformanceReport report =
+      run(options, devices, [&](const CaseResult& result, const std::string& count) {
+        show(result);
+        progress.show(fmt::format("{} {} on {}", count, result.op, result.device));
+      });
   progress.clear();
   for (const CaseResult& result : unusable) show(report.results.emplace_back(result));
 

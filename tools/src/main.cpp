@@ -64,21 +64,7 @@ class CommandLine {
         ->allow_extra_args(false);
     run.add_flag("--check", options_.check, "Compare with the host reference");
 
-    CLI::App& conform =
-        add("conform", conform_command, "Prove ops against their golden vectors and references",
-            "heddle conform --device all\nheddle conform 'nn.*' --device reference:sm_80 --junit "
-            "report.xml");
-    conform.add_option("GLOB", options_.subject, "The ops to run. By default all");
-    conform.add_option("--case", options_.cases, "A glob over case names");
-    conform.add_option("--schedule", options_.schedule, "One schedule, instead of every candidate");
-    conform.add_option("--seed", options_.seed, "For random data and for the sample");
-    conform
-        .add_option("--sample", options_.sample,
-                    "The share of runs to draw. Golden vectors always run")
-        ->check(CLI::Range(0.0, 1.0));
-    conform.add_option("--jobs", options_.jobs, "Cases to run at once")->check(CLI::Range(1, 256));
-    conform.add_option("--junit", options_.junit, "Also write a JUnit report to this file");
-    add_device(conform, ", or all");
+    add_conform();
 
     CLI::App& bench = add("bench", bench_command, "Check a subject, then time it kernel by kernel",
                           "heddle bench nn.linear --in 'x=f32[1,4096]' --in 'w=q4_0[4096,4096]'");
@@ -133,6 +119,44 @@ class CommandLine {
     quantize.add_option("--fallback", options_.fallback,
                         "For rows that the format does not fit. By default q8_0");
     quantize.add_option("--jobs", options_.jobs, "Threads to use")->check(CLI::Range(1, 256));
+  }
+
+  void add_conform() {
+    CLI::App& conform =
+        add("conform", conform_command, "Prove ops against their golden vectors and references",
+            "heddle conform --device all\nheddle conform 'nn.*' --device reference:sm_80 --junit "
+            "report.xml\nheddle conform --fuzz 60 --device vulkan");
+    conform.add_option("GLOB", options_.subject,
+                       "The ops to run, by default all. Or a .hd file that --fuzz saved");
+    CLI::Option* cases = conform.add_option("--case", options_.cases, "A glob over case names");
+    CLI::Option* schedule = conform.add_option("--schedule", options_.schedule,
+                                               "One schedule, instead of every candidate");
+    conform.add_option("--seed", options_.seed, "For random data and for the sample");
+    CLI::Option* sample = conform
+                              .add_option("--sample", options_.sample,
+                                          "The share of runs to draw. Golden vectors always run")
+                              ->check(CLI::Range(0.0, 1.0));
+    conform.add_option("--jobs", options_.jobs, "Cases to run at once")->check(CLI::Range(1, 256));
+    conform.add_option("--junit", options_.junit, "Also write a JUnit report to this file");
+    add_device(conform, ", or all");
+
+    CLI::Option* fuzz = conform
+                            .add_option("--fuzz", options_.fuzz_seconds,
+                                        "SECONDS: run random programs, op cases and graphs instead")
+                            ->check(CLI::Range(0.0, 1e9))
+                            ->excludes(cases, schedule, sample);
+    conform
+        .add_option("--fuzz-kind", options_.fuzz_kinds,
+                    "programs, ops or graphs. By default all, or with a GLOB only ops")
+        ->check(CLI::IsMember({"programs", "ops", "graphs"}))
+        ->allow_extra_args(false)
+        ->needs(fuzz);
+    conform.add_option("--fuzz-count", options_.fuzz_count, "Stop after this many of each kind")
+        ->needs(fuzz);
+    conform
+        .add_option("-o", options_.path,
+                    "The folder for shrunk failures. By default heddle-failures")
+        ->needs(fuzz);
   }
 
   void add_tune() {

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "heddle/codegen/detail/simplifier.hpp"
 #include "heddle/ir/detail/draft.hpp"
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/ir/detail/matrix_units.hpp"
@@ -54,37 +55,42 @@ void check_limits(LegalProgram& legal) {
 }  // namespace
 
 LegalProgram legalise(const Program& program, const Target& target) {
+  return legalise(program, target, Simplifier::on);
+}
+
+LegalProgram detail::legalise(const Program& program, const Target& target, Simplifier simplifier) {
   for (const Node& node : program.nodes) {
     if (is_valid(node.op) && is_native(node.op)) {
       reject("'{}' uses {}, which is one target's own instruction. Only legalisation may choose it",
              program.name, info(node.op).name);
     }
   }
-  LegalProgram legal{program, target};
   // The interpreter runs what was written, so that it can also catch the simplifier out.
+  const bool simplifies = simplifier == Simplifier::on && target.api != Api::reference;
+  if (!simplifies) verify(program);
+  LegalProgram legal{simplifies ? simplify(program) : canonicalise(program), target};
+  const auto tidy = [&] {
+    if (simplifies) legal.program = simplify(legal.program);
+  };
+  lower_fragments(legal);
   if (target.api == Api::reference) {
-    verify(program);
-    legal.program = canonicalise(program);
-    lower_fragments(legal);
     check_limits(legal);
     return legal;
   }
-  legal.program = simplify(program);
-  lower_fragments(legal);
   spread_tables(legal);
   lower_subgroups(legal);
   // These two read integer facts, which are sharpest in a simplified program.
-  legal.program = simplify(legal.program);
+  tidy();
   lower_memory(legal);
   lower_narrow_types(legal);
-  legal.program = simplify(legal.program);
+  tidy();
   speed_up_conversions(legal);
   replace_gathers(legal);
   prefetch_loads(legal);
   lower_arithmetic(legal);
   lower_grid(legal);
   regroup_addresses(legal);
-  legal.program = simplify(legal.program);
+  tidy();
   fold_displacements(legal);
   legal.uses_subgroups |= has_node(legal.program, [](const Node& node) {
     return is_subgroup_op(node.op) || is_matrix_op(node.op);

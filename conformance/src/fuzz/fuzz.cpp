@@ -1,0 +1,200 @@
+#include "heddle/conformance/fuzz.hpp"
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <bit>
+#include <charconv>
+#include <chrono>
+#include <map>
+#include <mutex>
+
+#include "heddle/ir/detail/fail.hpp"
+#include "heddle/ir/detail/files.hpp"
+#include "heddle/ir/detail/strings.hpp"
+#include "heddle/runtime/detail/parallel.hpp"
+#include "results.hpp"
+#include "specimen.hpp"
+
+namespace heddle {
+namespace {
+
+using namespace detail;
+using Status = CaseResult::Status;
+using Clock = std::chrono::steady_clock;
+
+/// A saved failure starts with this, its version, its kind and its seed.
+constexpr std::string_view kMark = "# heddle-fuzz";
+constexpr std::string_view kVersion = "1";
+constexpr std::array<std::string_view, 3> kKindNames = {"program", "op", "graph"};
+
+double seconds_since(Clock::time_point start) {
+  return std::chrono::duration<double>(Clock::now() - start).count();
+}
+
+struct Outcome {
+  CaseResult result;
+  std::optional<ErrorKind> error;
+};
+
+Outcome run_on(Specimen& specimen, const std::string& name, const Device& device) {
+  const auto start = Clock::now();
+  Outcome outcome{{specimen.subject(), name, device.info().id}};
+  CaseResult& result = outcome.result;
+  outcome.error = record_errors(result, [&] {
+    result.message = specimen.run(device);
+    if (!result.message.empty()) result.status = Status::failed;
+  });
+  result.seconds = seconds_since(start);
+  return outcome;
+}
+
+/// The smallest specimen found that fails in the same way, or null if there is none.
+std::unique_ptr<Specimen> shrunk(const Specimen& original, const Device& device, Outcome& outcome) {
+  constexpr uint32_t kMostTries = 600;
+  std::unique_ptr<Specimen> best;
+  uint32_t tries = 0;
+  for (bool smaller = outcome.error != ErrorKind::device_lost; smaller;) {
+    std::unique_ptr<Specimen> taken;
+    (best ? *best : original).shrink([&](std::unique_ptr<Specimen> offered) {
+      if (++tries > kMostTries) return true;
+      const Outcome again = run_on(*offered, outcome.result.name, device);
+      if (again.result.status != Status::failed || again.error != outcome.error) return false;
+      outcome.result.message = again.result.message;
+      taken = std::move(offered);
+      return true;
+    });
+    smaller = taken != nullptr;
+    if (smaller) best = std::move(taken);
+  }
+  return best;
+}
+
+class Fuzzer {
+ public:
+  Fuzzer(const Registry& registry, const std::vector<Device>& devices, const FuzzOptions& options)
+      : registry_(registry), devices_(devices), options_(options) {
+    if (devices.empty()) reject("fuzzing needs a device");
+    if (options.kinds.empty()) reject("fuzzing needs a kind of case");
+    if (std::ranges::count(options.kinds, FuzzKind::ops) == 0) return;
+    for (const OpEntry* op : matching_ops(registry, options.ops)) {
+      if (op->cases && !op->cases().empty()) ops_.push_back(op);
+    }
+    if (ops_.empty()) reject("no op that matches '{}' has a case to start from", options.ops);
+  }
+
+  ConformanceReport run() {
+    const size_t threads = std::max(options_.threads, 1U);
+    in_parallel(threads, [this](size_t) { work(); }, threads);
+    ConformanceReport report;
+    for (auto& [turn, result] : results_) report.results.push_back(std::move(result));
+    return report;
+  }
+
+ private:
+  void work() try {
+    while (!stopped_ && seconds_since(start_) < options_.seconds) {
+      const uint64_t turn = next_++;
+      const uint64_t round = turn / options_.kinds.size();
+      if (options_.count && round >= *options_.count) return;
+      try_one(turn, options_.kinds[turn % options_.kinds.size()], round);
+    }
+  } catch (...) {
+    stopped_ = true;
+    throw;
+  }
+
+  std::unique_ptr<Specimen> generate(FuzzKind kind, uint64_t round, uint64_t seed) const {
+    if (kind == FuzzKind::programs) return random_program(seed);
+    if (kind == FuzzKind::graphs) return random_graph(registry_, seed);
+    return random_op_case(registry_, *ops_[round % ops_.size()], seed);
+  }
+
+  void try_one(uint64_t turn, FuzzKind kind, uint64_t round) {
+    // Neighbouring seeds of a run then share no cases.
+    const uint64_t seed = std::rotl(options_.seed, 32) + round;
+    const std::string name = fmt::format("{}-{}", kKindNames[size_t(kind)], seed);
+    std::unique_ptr<Specimen> specimen;
+    CaseResult making{std::string(kKindNames[size_t(kind)]), name};
+    record_errors(making, [&] { specimen = generate(kind, round, seed); });
+    for (const Device& device : devices_) {
+      making.device = device.info().id;
+      Outcome outcome = specimen ? run_on(*specimen, name, device) : Outcome{making};
+      if (specimen && outcome.result.status == Status::failed && !options_.folder.empty()) {
+        const std::unique_ptr<Specimen> smallest = shrunk(*specimen, device, outcome);
+        save(smallest ? *smallest : *specimen, kind, seed, outcome.result);
+      }
+      const std::scoped_lock lock(mutex_);
+      if (options_.on_result) options_.on_result(outcome.result);
+      results_.emplace(turn, std::move(outcome.result));
+    }
+  }
+
+  void save(const Specimen& specimen, FuzzKind kind, uint64_t seed, CaseResult& result) const {
+    const std::string text = fmt::format("{} {} {} {}\n{}", kMark, kVersion,
+                                         kKindNames[size_t(kind)], seed, specimen.text());
+    // The digest keeps one finding from replacing another.
+    const std::filesystem::path path =
+        options_.folder / fmt::format("{}-{}.hd", result.name, digest(text).substr(0, 6));
+    std::error_code reported_by_the_write;
+    std::filesystem::create_directories(options_.folder, reported_by_the_write);
+    write_file(path, {text});
+    result.command =
+        fmt::format("heddle conform {} --device {}", shell_word(path.string()), result.device);
+  }
+
+  const Registry& registry_;
+  const std::vector<Device>& devices_;
+  const FuzzOptions& options_;
+  std::vector<const OpEntry*> ops_;
+  Clock::time_point start_ = Clock::now();
+  std::atomic<uint64_t> next_ = 0;
+  std::atomic<bool> stopped_ = false;
+  std::mutex mutex_;
+  std::multimap<uint64_t, CaseResult> results_;
+};
+
+std::unique_ptr<Specimen> read_specimen(const Registry& registry, const std::string& text,
+                                        const std::string& source) {
+  const size_t mark = text.find(kMark);
+  const std::vector<std::string_view> words =
+      mark == std::string::npos
+          ? std::vector<std::string_view>()
+          : split(trim(split(std::string_view(text).substr(mark + kMark.size()), '\n')[0]), ' ');
+  if (words.empty()) {
+    reject("'{}' has no line '{}', so the fuzzer did not save it. Try `heddle run --check`", source,
+           kMark);
+  }
+  if (words[0] != kVersion)
+    reject("'{}' is of version '{}', and this heddle reads version {}", source, words[0], kVersion);
+  uint64_t seed = 0;
+  const std::string_view digits = words.back();
+  const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), seed);
+  if (words.size() == 3 && error == std::errc() && end == digits.data() + digits.size()) {
+    if (words[1] == kKindNames[0]) return saved_program(text, source, seed);
+    if (words[1] == kKindNames[1]) return saved_op_case(registry, text, source, seed);
+    if (words[1] == kKindNames[2]) return saved_graph(registry, text, source, seed);
+  }
+  reject("'{}': '{} {}' must be followed by program, op or graph, and a seed", source, kMark,
+         kVersion);
+}
+
+}  // namespace
+
+ConformanceReport fuzz(const Registry& registry, const std::vector<Device>& devices,
+                       const FuzzOptions& options) {
+  return Fuzzer(registry, devices, options).run();
+}
+
+ConformanceReport replay(const Registry& registry, const std::vector<Device>& devices,
+                         const std::filesystem::path& file) {
+  if (devices.empty()) reject("a replay needs a device");
+  const std::unique_ptr<Specimen> specimen =
+      read_specimen(registry, read_file(file), file.string());
+  ConformanceReport report;
+  for (const Device& device : devices)
+    report.results.push_back(run_on(*specimen, file.filename().string(), device).result);
+  return report;
+}
+
+}  // namespace heddle

@@ -1,0 +1,31 @@
+#include "results.hpp"
+
+#include <algorithm>
+
+#include "heddle/ir/detail/fail.hpp"
+#include "heddle/ir/detail/strings.hpp"
+
+namespace heddle::detail {
+
+std::vector<const OpEntry*> matching_ops(const Registry& registry, const std::string& glob) {
+  std::vector<std::string> ids;
+  std::vector<const OpEntry*> ops;
+  for (const auto& [id, op] : registry.ops()) {
+    if (matches_glob(glob, ids.emplace_back(id))) ops.push_back(&op);
+  }
+  if (ops.empty()) reject("no op matches '{}'. {}", glob, suggest(glob, ids));
+  return ops;
+}
+
+std::string shell_word(std::string_view text) {
+  const auto is_plain = [](char c) {
+    return is_identifier_character(c) ||
+           std::string_view(".,:=/-").find(c) != std::string_view::npos;
+  };
+  if (!text.empty() && std::ranges::all_of(text, is_plain)) return std::string(text);
+  std::string word = "'";
+  for (const char character : text) word += character == '\'' ? "'\\''" : std::string(1, character);
+  return word + "'";
+}
+
+}  // namespace heddle::detail
