@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 
 #include "carried.hpp"
 #include "heddle/conformance/conformance.hpp"
@@ -15,11 +16,39 @@ namespace {
 
 using namespace detail;
 
+/// The values that a pass may have had a reader compute again, and so skip their rounding.
+std::unordered_set<std::string> computed_again(const Registry& registry, const Graph& meaning,
+                                               const Graph& rewritten) {
+  std::set<std::pair<std::string, std::string>> reads;
+  for (const Graph::Node& node : rewritten.nodes) {
+    for (const std::string& result : node.results) {
+      for (const auto& operand : node.operands) reads.emplace(result, operand.second.value);
+    }
+  }
+  std::unordered_set<std::string> values;
+  for (auto node = meaning.nodes.rbegin(); node != meaning.nodes.rend(); ++node) {
+    const std::string& result = node->results[0];
+    if (!registry.find(node->op).value) {
+      for (const std::string& made : node->results) values.erase(made);
+    }
+    for (const auto& [name, operand] : node->operands) {
+      if (values.contains(result) || !reads.contains({result, operand.value}))
+        values.insert(operand.value);
+    }
+  }
+  return values;
+}
+
 /// Follows a graph's nodes on the host, up to the first value that the device has otherwise.
 class Walk {
  public:
-  Walk(const Registry& registry, const Graph& graph, const StoredValues& stored)
-      : graph_(graph), types_(graph, registry), uses_(graph, registry), stored_(stored) {}
+  Walk(const Registry& registry, const Graph& graph, const Graph& rewritten,
+       const StoredValues& stored)
+      : graph_(graph),
+        types_(graph, registry),
+        uses_(graph, registry),
+        stored_(stored),
+        computed_again_(computed_again(registry, graph, rewritten)) {}
 
   GraphCheck run(const Named<HostTensor>& inputs) && {
     for (const Graph::Input& input : graph_.inputs)
@@ -71,7 +100,9 @@ class Walk {
                                       to_string(actual.type()), to_string(type)));
     ++check_.compared;
     judge(value, actual, expected);
-    known_.insert_or_assign(memory_of(value), stored_.used_unrounded.contains(value)
+    known_.insert_or_assign(memory_of(value), computed_again_.contains(value)
+                                                  ? Carried::unrounded(type, expected)
+                                              : stored_.used_unrounded.contains(value)
                                                   ? Carried::before_rounding(actual)
                                                   : Carried::exact(actual));
   }
@@ -117,6 +148,7 @@ class Walk {
   Types types_;
   Uses uses_;
   const StoredValues& stored_;
+  std::unordered_set<std::string> computed_again_;
   Named<Carried> known_;
   GraphCheck check_;
 };
@@ -127,7 +159,7 @@ GraphCheck walk(const Device& device, const Registry& registry, const Graph& mea
     if (!inputs.contains(input.name)) reject("the input '{}' is not given", input.name);
   }
   const StoredValues stored(device, registry, rewritten, inputs);
-  return Walk(registry, meaning, stored).run(inputs);
+  return Walk(registry, meaning, rewritten, stored).run(inputs);
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <map>
 #include <set>
 
 #include "elements.hpp"
@@ -19,7 +20,7 @@ constexpr std::array kSizes = {0,  1,  1,  1,  2,   2,   3,   3,   4,   5,  6,  
                                63, 64, 65, 96, 127, 128, 129, 256, 257, 520};
 // These keep a case to a fraction of a second on the interpreters.
 constexpr double kMostValues = 20000;
-constexpr double kMostWork = 100000;
+constexpr double kMostWork = 400000;
 /// Products and sums of values beyond this may overflow, which references do not follow.
 constexpr double kLargestOrdinary = 300;
 constexpr int kTries = 40;
@@ -126,13 +127,14 @@ class Variation {
     std::vector<TensorType> types = call.outputs;
     for (const auto& input : call.inputs) types.push_back(input.second);
     double values = 0;
-    std::set<int64_t> sizes;
+    std::map<int64_t, ptrdiff_t> repeats;
     for (const TensorType& type : types) {
       values += double(type.count());
-      for (const Dim& dim : type.shape) sizes.insert(std::max<int64_t>(dim.size, 1));
+      for (const Dim& dim : type.shape)
+        repeats[dim.size] = std::max(repeats[dim.size], std::ranges::count(type.shape, dim));
     }
     double work = 1;
-    for (const int64_t size : sizes) work *= double(size);
+    for (const auto& [size, count] : repeats) work *= std::pow(std::max<int64_t>(size, 1), count);
     return std::max({values / kMostValues, op_.build ? work / kMostWork : 0});
   }
 
