@@ -54,6 +54,8 @@ void Rewriter::replay(Id first, Id last, const Replace& replace) {
 Expr Rewriter::copy(Id id, std::span<const Expr> operands) {
   Node node = source_.nodes[id];
   if (node.op == Opcode::param) return params_[node.immediates[0]];
+  // So a vector that a pass has taken apart is gone, with or without the simplifier.
+  if (node.op == Opcode::extract) return operands[0][node.immediates[0]];
   node.name = 0;
   for (size_t i = 0; i < node.immediates.size(); ++i) {
     const std::string_view name = info(node.op).immediates[i];
