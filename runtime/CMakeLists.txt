@@ -5,6 +5,11 @@ target_include_directories(heddle_runtime SYSTEM PRIVATE ${HEDDLE_VULKAN_INCLUDE
 if(TARGET test_runtime)
   add_dependencies(test_runtime heddle_cuda_sim)
   target_include_directories(test_runtime SYSTEM PRIVATE ${HEDDLE_VULKAN_INCLUDE_DIR})
+  # A test makes shaderc fail.
+  target_link_libraries(test_runtime PRIVATE PkgConfig::heddle_shaderc)
+  target_link_options(test_runtime PRIVATE LINKER:--wrap=shaderc_compile_into_spv)
+  heddle_add_test(runtime.sweep $<TARGET_FILE:test_runtime> [full])
+  set_tests_properties(runtime.sweep PROPERTIES LABELS sweep)
   find_path(HEDDLE_CUDA_INCLUDE_DIR cudaTypedefs.h PATHS /usr/local/cuda
             PATH_SUFFIXES include targets/${CMAKE_SYSTEM_PROCESSOR}-linux/include)
   if(HEDDLE_CUDA_INCLUDE_DIR)

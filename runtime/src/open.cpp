@@ -11,15 +11,17 @@ using namespace detail;
 
 Device detail::first_that_opens(size_t count, const std::function<Device(size_t)>& open) {
   std::vector<std::string> reasons;
+  ErrorKind kind = ErrorKind::device;
   for (size_t index = 0; index < count; ++index) {
     try {
       return open(index);
     } catch (const Error& error) {
-      if (error.kind() != ErrorKind::device) throw;
+      if (error.kind() != ErrorKind::device && error.kind() != ErrorKind::device_lost) throw;
+      if (index == 0) kind = error.kind();
       reasons.emplace_back(error.what());
     }
   }
-  fail(ErrorKind::device, "{}", join(reasons, "; "));
+  fail(kind, "{}", join(reasons, "; "));
 }
 
 std::vector<DeviceInfo> list_devices() {

@@ -1,5 +1,5 @@
-// NVRTC is opened at run time, and the few functions used are declared here from its manual, so
-// heddle builds and starts without CUDA.
+#include "heddle/codegen/detail/nvrtc.hpp"
+
 #include <array>
 #include <memory>
 
@@ -11,36 +11,25 @@ namespace heddle {
 namespace {
 
 using detail::fail;
+using detail::Nvrtc;
+using Handle = Nvrtc::Handle;
 
-struct NvrtcProgram;
-using Handle = NvrtcProgram*;
+ErrorKind kind_of(int result) {
+  return result == Nvrtc::kOutOfMemory ? ErrorKind::out_of_memory : ErrorKind::toolchain;
+}
 
-struct Nvrtc {
-  /// One of a compiled program's outputs.
-  struct Output {
-    int (*size)(Handle, size_t*);
-    int (*data)(Handle, char*);
-  };
+void check(const Nvrtc& api, int result) {
+  if (result != 0) fail(kind_of(result), "NVRTC failed: {}", api.error_text(result));
+}
 
-  const char* (*error_text)(int);
-  int (*create)(Handle*, const char*, const char*, int, const char* const*, const char* const*);
-  int (*destroy)(Handle*);
-  int (*compile)(Handle, int, const char* const*);
-  Output log, ptx, cubin;
-
-  void check(int result) const {
-    if (result != 0) fail(ErrorKind::toolchain, "NVRTC failed: {}", error_text(result));
-  }
-
-  std::string read(Output output, Handle program, bool is_text) const {
-    size_t size = 0;
-    check(output.size(program, &size));
-    std::string bytes(size, '\0');
-    check(output.data(program, bytes.data()));
-    if (is_text && size > 0) bytes.pop_back();
-    return bytes;
-  }
-};
+std::string read(const Nvrtc& api, Nvrtc::Output output, Handle program, bool is_text) {
+  size_t size = 0;
+  check(api, output.size(program, &size));
+  std::string bytes(size, '\0');
+  check(api, output.data(program, bytes.data()));
+  if (is_text && size > 0) bytes.pop_back();
+  return bytes;
+}
 
 Nvrtc open_nvrtc() try {
   const detail::SharedLibrary library({"libnvrtc.so.13", "libnvrtc.so.12", "libnvrtc.so"}, false);
@@ -61,34 +50,34 @@ Nvrtc open_nvrtc() try {
        error.what());
 }
 
-const Nvrtc& nvrtc() {
-  static const Nvrtc api = open_nvrtc();
+}  // namespace
+
+Nvrtc& detail::nvrtc() {
+  static Nvrtc api = open_nvrtc();
   return api;
 }
 
-}  // namespace
-
 std::string why_no_nvrtc() try {
-  nvrtc();
+  detail::nvrtc();
   return {};
 } catch (const Error& error) {
   return error.what();
 }
 
 CudaBinary compile_cuda(std::string_view source, std::string_view arch) {
-  const Nvrtc& api = nvrtc();
+  const Nvrtc& api = detail::nvrtc();
   Handle program = nullptr;
-  api.check(api.create(&program, std::string(source).c_str(), "kernel.cu", 0, nullptr, nullptr));
+  check(api, api.create(&program, std::string(source).c_str(), "kernel.cu", 0, nullptr, nullptr));
   const std::unique_ptr<Handle, int (*)(Handle*)> owner(&program, api.destroy);
 
   const std::string architecture = fmt::format("--gpu-architecture={}", arch);
   const std::array options = {architecture.c_str(), "--ptxas-options=-v"};
   const int result = api.compile(program, int(options.size()), options.data());
-  const std::string log = api.read(api.log, program, true);
+  const std::string log = read(api, api.log, program, true);
   if (result != 0)
-    fail(ErrorKind::toolchain, "NVRTC could not compile for {}: {}\n{}", arch,
-         api.error_text(result), log);
-  return {api.read(api.ptx, program, true), api.read(api.cubin, program, false), log};
+    fail(kind_of(result), "NVRTC could not compile for {}: {}\n{}", arch, api.error_text(result),
+         log);
+  return {read(api, api.ptx, program, true), read(api, api.cubin, program, false), log};
 }
 
 }  // namespace heddle

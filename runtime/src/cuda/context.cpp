@@ -2,12 +2,16 @@
 
 namespace heddle::detail {
 
-CudaContext::Current::Current(const CudaContext& context) noexcept
-    : api_(context.api), pushed_(api_.cuCtxPushCurrent_v2(context.primary_) == CUDA_SUCCESS) {}
+CudaContext::Current::Current(const CudaContext& context, std::nothrow_t) noexcept
+    : api_(context.api), pushed_(api_.cuCtxPushCurrent_v2(context.primary_)) {}
+
+CudaContext::Current::Current(const CudaContext& context) : Current(context, std::nothrow) {
+  api_.check(pushed_, "use the CUDA context");
+}
 
 CudaContext::Current::~Current() {
   CUcontext popped = nullptr;
-  if (pushed_) api_.cuCtxPopCurrent_v2(&popped);
+  if (pushed_ == CUDA_SUCCESS) api_.cuCtxPopCurrent_v2(&popped);
 }
 
 // Because this delegates, the destructor runs if it throws.
@@ -31,7 +35,7 @@ CudaContext::~CudaContext() {
   if (primary_ == nullptr) return;
   if (stream != nullptr) {
     drain();
-    const Current current(*this);
+    const Current current(*this, std::nothrow);
     if (pool != nullptr) api.cuMemPoolDestroy(pool);
     api.cuStreamDestroy_v2(stream);
   }
@@ -39,7 +43,7 @@ CudaContext::~CudaContext() {
 }
 
 void CudaContext::drain() const noexcept {
-  const Current current(*this);
+  const Current current(*this, std::nothrow);
   api.cuStreamSynchronize(stream);
 }
 

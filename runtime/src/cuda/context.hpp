@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <new>
 #include <utility>
 
 #include "cuda/driver.hpp"
@@ -12,17 +13,19 @@ namespace heddle::detail {
 class CudaContext {
  public:
   /// Makes the context the calling thread's while it lives, and then restores the caller's own.
-  /// If that fails, so does the next call, which reports it.
   class Current {
    public:
-    explicit Current(const CudaContext& context) noexcept;
+    /// Fails if it cannot, since later calls would then act on the caller's context.
+    explicit Current(const CudaContext& context);
+    /// For destructors, which can only try.
+    Current(const CudaContext& context, std::nothrow_t) noexcept;
     Current(const Current&) = delete;
     Current& operator=(const Current&) = delete;
     ~Current();
 
    private:
     const CudaApi& api_;
-    bool pushed_;
+    CUresult pushed_;
   };
 
   CudaContext(const CudaApi& functions, std::shared_ptr<Card> listed);
@@ -54,7 +57,7 @@ class CudaHandle {
   CudaHandle& operator=(CudaHandle&&) = delete;
   ~CudaHandle() {
     if (handle == nullptr) return;
-    const CudaContext::Current current(*context_);
+    const CudaContext::Current current(*context_, std::nothrow);
     (context_->api.*Destroy)(handle);
   }
 

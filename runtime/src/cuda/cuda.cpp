@@ -75,9 +75,9 @@ class CudaBackend final : public Backend {
     const auto recording = std::static_pointer_cast<CudaRecording>(recorded);
     const CudaContext::Current current(*context);
     const std::scoped_lock lock(submitting_);
-    recording->enqueue();
     const std::shared_ptr<CudaCompletion> completion =
         recording->is_timed() ? std::make_shared<CudaCompletion>(context, recording) : untimed();
+    recording->enqueue();
     completion->mark();
     return completion;
   }
@@ -110,16 +110,6 @@ DeviceInfo describe(const CudaDriver& driver, size_t index) {
   return info;
 }
 
-Device open_one(const CudaDriver& driver, size_t index, const DeviceOptions& options) {
-  const DeviceInfo info = describe(driver, index);
-  if (!info.problem.empty())
-    fail(ErrorKind::device, "{} ({}) cannot be used: {}", info.id, info.description, info.problem);
-  auto backend =
-      std::make_unique<CudaBackend>(std::make_shared<CudaContext>(driver.api, driver.cards[index]));
-  backend->info = info;
-  return Internals::device(std::move(backend), options);
-}
-
 size_t simulated_card(const Target* target) {
   const std::string_view name = target == nullptr ? std::string_view("sm_80") : target->name;
   const CudaDriver& driver = simulated_driver();
@@ -130,6 +120,16 @@ size_t simulated_card(const Target* target) {
 }
 
 }  // namespace
+
+Device open_card(const CudaDriver& driver, size_t index, const DeviceOptions& options) {
+  const DeviceInfo info = describe(driver, index);
+  if (!info.problem.empty())
+    fail(ErrorKind::device, "{} ({}) cannot be used: {}", info.id, info.description, info.problem);
+  auto backend =
+      std::make_unique<CudaBackend>(std::make_shared<CudaContext>(driver.api, driver.cards[index]));
+  backend->info = info;
+  return Internals::device(std::move(backend), options);
+}
 
 std::vector<DeviceInfo> list_cuda_devices() try {
   const CudaDriver& driver = nvidia_driver();
@@ -151,16 +151,16 @@ Device open_cuda(std::optional<int64_t> index, const DeviceOptions& options) {
   const CudaDriver& driver = nvidia_driver();
   const size_t count = driver.cards.size();
   if (!index)
-    return first_that_opens(count, [&](size_t i) { return open_one(driver, i, options); });
+    return first_that_opens(count, [&](size_t i) { return open_card(driver, i, options); });
   if (*index < 0 || size_t(*index) >= count)
     fail(ErrorKind::device, "there is no cuda:{}: the driver lists {} devices", *index, count);
-  return open_one(driver, size_t(*index), options);
+  return open_card(driver, size_t(*index), options);
 }
 
 Device open_cuda_simulator(const Target* target, const DeviceOptions& options) {
   if (target != nullptr && target->api != Api::cuda)
     reject("cuda-sim runs the sm_ targets, not {0}. reference:{0} runs that", target->name);
-  return open_one(simulated_driver(), simulated_card(target), options);
+  return open_card(simulated_driver(), simulated_card(target), options);
 }
 
 bool is_cuda(const Device& device) {

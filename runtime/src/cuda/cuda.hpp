@@ -8,11 +8,13 @@
 namespace heddle::detail {
 
 class CudaContext;
+struct CudaDriver;
 
 /// These are empty if the library is missing.
 std::vector<DeviceInfo> list_cuda_devices();
 std::vector<DeviceInfo> list_cuda_simulator();
 
+Device open_card(const CudaDriver& driver, size_t index, const DeviceOptions& options);
 /// With no index, the first card that works.
 Device open_cuda(std::optional<int64_t> index, const DeviceOptions& options);
 /// With no target, sm_80.

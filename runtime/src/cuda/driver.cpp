@@ -15,6 +15,10 @@ constexpr const char* kSimulatorFile = "libheddle-cuda-sim.so";
 
 /// The errors after which, by NVIDIA's manual, the process can do no more work on the card.
 bool is_fatal(CUresult result) {
+  // No kernel of heddle's causes these, but another library that shares the context may.
+  constexpr CUresult kTensorMemoryLeak{721};
+  constexpr CUresult kExternalDevice{911};
+  if (result == kTensorMemoryLeak || result == kExternalDevice) return true;
   switch (result) {
     case CUDA_ERROR_ECC_UNCORRECTABLE:
     case CUDA_ERROR_CONTAINED:
@@ -111,7 +115,7 @@ void choose_target(Card& card) {
     best = capability;
     card.target = target;
   }
-  card.takes_cubins = best == card.capability;
+  card.takes_cubins = card.has_own_target = best == card.capability;
 }
 
 }  // namespace

@@ -35,6 +35,7 @@ struct Card {
   /// That of its architecture, or else of the newest older one whose PTX it can run. Without a
   /// `cuda_arch` if there is none.
   Target target;
+  bool has_own_target = false;
   /// Cleared for good by the first refusal, so that later kernels do not pay for ptxas.
   std::atomic<bool> takes_cubins = false;
 };

@@ -29,7 +29,7 @@ CudaAllocation::CudaAllocation(std::shared_ptr<CudaContext> context, uint64_t by
 }
 
 CudaAllocation::~CudaAllocation() {
-  const CudaContext::Current current(*context_);
+  const CudaContext::Current current(*context_, std::nothrow);
   if (context_->pool != nullptr) {
     context_->api.cuMemFreeAsync(address_, context_->stream);
   } else {
@@ -50,7 +50,13 @@ void Staging::with_next(const std::function<void(const Pinned&)>& use) {
     api.check(api.cuMemAllocHost_v2(&fresh.memory.handle, kPieceBytes), "pin host memory");
     slot.pinned.emplace(std::move(fresh));
   }
-  use(*slot.pinned);
+  try {
+    use(*slot.pinned);
+  } catch (const Error&) {
+    // A copy may be under way that `last_copy` does not stand for.
+    context_->drain();
+    throw;
+  }
 }
 
 void Staging::write(CUdeviceptr to, std::span<const std::byte> bytes) {

@@ -64,7 +64,8 @@ CudaKernel::CudaKernel(const std::shared_ptr<CudaContext>& context, const LegalP
   const CudaContext::Current current(*context);
   const std::string doing = fmt::format("load '{}'", source.program.name);
   Images images(source, cache);
-  if (!context->card->takes_cubins || !load_cubin(images.cubin())) load_ptx(images.ptx(), doing);
+  if (!context->card->takes_cubins || !load_cubin(images.cubin(), doing))
+    load_ptx(images.ptx(), doing);
   ++(images.were_compiled() ? ledger.compiles : ledger.disk_hits);
 
   api.check(api.cuModuleGetFunction(&function, module_.handle, entry_point(source).c_str()), doing);
@@ -74,13 +75,15 @@ CudaKernel::CudaKernel(const std::shared_ptr<CudaContext>& context, const LegalP
             doing);
 }
 
-bool CudaKernel::load_cubin(const std::string& cubin) {
+bool CudaKernel::load_cubin(const std::string& cubin, std::string_view doing) {
   CUmodule loaded = nullptr;
   const CUresult result =
       context_->api.cuModuleLoadDataEx(&loaded, cubin.data(), 0, nullptr, nullptr);
   if (result == CUDA_SUCCESS) module_.handle = loaded;
   if (result == CUDA_ERROR_NO_BINARY_FOR_GPU || result == CUDA_ERROR_INVALID_IMAGE)
     context_->card->takes_cubins = false;
+  // PTX would need more memory still, and an old driver's refusal of it would hide the cause.
+  if (result == CUDA_ERROR_OUT_OF_MEMORY) context_->api.check(result, doing);
   return result == CUDA_SUCCESS;
 }
 
@@ -106,8 +109,10 @@ void CudaKernel::load_ptx(const std::string& ptx, std::string_view doing) {
 
 std::string why_no_kernels(const Card& card) try {
   if (card.target.cuda_arch.empty()) return "heddle needs compute capability 7.5 or later";
-  // Within one major version, an older driver still loads a newer compiler's cubins.
-  if (parse_integer(split(nvrtc_version(), '.')[0]) <= card.driver_version / 1000) return {};
+  // Within one major version, an older driver still loads a newer compiler's cubins, but no PTX.
+  const std::vector<std::string_view> parts = split(nvrtc_version(), '.');
+  const int64_t minor = card.has_own_target ? 0 : parse_integer(parts.at(1)).value_or(0);
+  if (1000 * parse_integer(parts[0]).value_or(0) + 10 * minor <= card.driver_version) return {};
   return fmt::format(
       "NVRTC {} is too new for the driver, which is for CUDA {}. Update the driver, or use an "
       "older NVRTC",

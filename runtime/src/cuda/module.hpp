@@ -16,7 +16,7 @@ class CudaKernel final : public CompiledKernel {
 
  private:
   /// False if the PTX should be tried instead.
-  bool load_cubin(const std::string& cubin);
+  bool load_cubin(const std::string& cubin, std::string_view doing);
   void load_ptx(const std::string& ptx, std::string_view doing);
 
   std::shared_ptr<CudaContext> context_;

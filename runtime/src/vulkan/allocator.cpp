@@ -1,6 +1,9 @@
 #include "vulkan/allocator.hpp"
 
 #include <algorithm>
+#include <array>
+#include <bitset>
+#include <functional>
 
 #include "heddle/ir/detail/fail.hpp"
 
@@ -18,24 +21,52 @@ VulkanAllocation::~VulkanAllocation() {
   if (allocator) allocator->release(*this);
 }
 
-uint32_t Allocator::memory_type(uint32_t allowed) const {
+std::vector<uint32_t> Allocator::memory_types(const VkMemoryRequirements& needs) const {
   VkPhysicalDeviceMemoryProperties memory;
   context_->api.GetPhysicalDeviceMemoryProperties(context_->capabilities.physical, &memory);
-  // Vulkan promises a type of each kind, and lists plainer and faster types first.
-  const VkMemoryPropertyFlags needed =
-      use_ == Use::device
-          ? VkMemoryPropertyFlags{VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT}
-          : VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | VK_MEMORY_PROPERTY_HOST_COHERENT_BIT;
-  const VkMemoryPropertyFlags preferred =
-      use_ == Use::device ? needed : needed | VK_MEMORY_PROPERTY_HOST_CACHED_BIT;
-  for (const VkMemoryPropertyFlags flags : {preferred, needed}) {
+  // Vulkan promises every buffer a local type and a coherent one, so nothing needs flushing.
+  constexpr VkMemoryPropertyFlags kLocal = VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT;
+  constexpr VkMemoryPropertyFlags kCoherent =
+      VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | VK_MEMORY_PROPERTY_HOST_COHERENT_BIT;
+  constexpr VkMemoryPropertyFlags kCached = kCoherent | VK_MEMORY_PROPERTY_HOST_CACHED_BIT;
+  // An integrated GPU's local heap may be a small part of memory that is all as fast. A card that
+  // worked from the host's memory would only be silently slow.
+  const std::array<VkMemoryPropertyFlags, 2> wishes =
+      use_ == Use::staging ? std::array{kCached, kCoherent}
+                           : std::array{kLocal, context_->capabilities.is_discrete ? kLocal : 0U};
+  std::vector<uint32_t> types;
+  std::bitset<VK_MAX_MEMORY_HEAPS> heaps;
+  for (const VkMemoryPropertyFlags wish : wishes) {
+    // Plainer and faster types are listed first. Any further flag needs a feature.
     for (uint32_t type = 0; type < memory.memoryTypeCount; ++type) {
-      if ((allowed >> type & 1) != 0 && (memory.memoryTypes[type].propertyFlags & flags) == flags)
-        return type;
+      const auto [flags, heap] = memory.memoryTypes[type];
+      if ((needs.memoryTypeBits >> type & 1) == 0 || (flags & wish) != wish ||
+          (flags & ~(kLocal | kCached)) != 0 || heaps[heap] ||
+          needs.size > memory.memoryHeaps[heap].size)
+        continue;
+      heaps.set(heap);
+      types.push_back(type);
     }
   }
-  fail(ErrorKind::device, "the device has no memory for {}",
-       use_ == Use::device ? "buffers" : "staging");
+  return types;
+}
+
+Unique<VkDeviceMemory> Allocator::allocate_memory(const VkMemoryRequirements& needs, bool addressed,
+                                                  std::string_view doing) const {
+  const VkMemoryAllocateFlagsInfo flags{.sType = VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_FLAGS_INFO,
+                                        .flags = VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT};
+  VkDeviceMemory memory = VK_NULL_HANDLE;
+  VkResult result = VK_ERROR_OUT_OF_DEVICE_MEMORY;
+  for (const uint32_t type : memory_types(needs)) {
+    const VkMemoryAllocateInfo info{.sType = VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO,
+                                    .pNext = addressed ? &flags : nullptr,
+                                    .allocationSize = needs.size,
+                                    .memoryTypeIndex = type};
+    result = context_->api.AllocateMemory(context_->device, &info, nullptr, &memory);
+    if (result != VK_ERROR_OUT_OF_DEVICE_MEMORY) break;
+  }
+  context_->check(result, doing);
+  return {context_, memory, context_->api.FreeMemory};
 }
 
 Allocator::Block Allocator::make_block(uint64_t size) const {
@@ -58,13 +89,14 @@ Allocator::Block Allocator::make_block(uint64_t size) const {
 
   VkMemoryRequirements needs;
   api.GetBufferMemoryRequirements(context_->device, *block.buffer, &needs);
-  const VkMemoryAllocateFlagsInfo flags{.sType = VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_FLAGS_INFO,
-                                        .flags = VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT};
-  const VkMemoryAllocateInfo memory{.sType = VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO,
-                                    .pNext = addressed ? &flags : nullptr,
-                                    .allocationSize = needs.size,
-                                    .memoryTypeIndex = memory_type(needs.memoryTypeBits)};
-  block.memory = {context_, api.AllocateMemory, api.FreeMemory, memory, doing};
+  // A driver need not report this one: passing it is undefined.
+  const uint32_t objects = ++context_->memory_objects;
+  block.counted.reset(context_.get());
+  if (objects > context_->capabilities.max_memory_objects) {
+    fail(ErrorKind::out_of_memory, "could not {}: the device allows {} blocks of memory", doing,
+         context_->capabilities.max_memory_objects);
+  }
+  block.memory = allocate_memory(needs, addressed, doing);
   context_->check(api.BindBufferMemory(context_->device, *block.buffer, *block.memory, 0), doing);
   if (addressed) {
     const VkBufferDeviceAddressInfo info{.sType = VK_STRUCTURE_TYPE_BUFFER_DEVICE_ADDRESS_INFO,
@@ -80,14 +112,27 @@ Allocator::Block Allocator::make_block(uint64_t size) const {
   return block;
 }
 
+Allocator::Block Allocator::make_block_for(uint64_t size) const {
+  // A large buffer has a block to itself, so at most a quarter of a shared one goes to waste.
+  try {
+    if (size <= kBlockBytes / 4) return make_block(kBlockBytes);
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::out_of_memory) throw;
+  }
+  return make_block(size);
+}
+
+void Allocator::trim() {
+  const std::scoped_lock lock(mutex_);
+  blocks_.remove_if(std::mem_fn(&Block::is_unused));
+}
+
 std::shared_ptr<VulkanAllocation> Allocator::allocate(uint64_t bytes) {
   const uint64_t size = (std::max<uint64_t>(bytes, 1) + kAlignment - 1) / kAlignment * kAlignment;
   auto allocation = std::make_shared<VulkanAllocation>();
   const std::scoped_lock lock(mutex_);
   for (auto block = blocks_.begin();; ++block) {
-    // A large buffer has a block to itself, so at most a quarter of a shared one goes to waste.
-    if (block == blocks_.end())
-      block = blocks_.insert(block, make_block(size > kBlockBytes / 4 ? size : kBlockBytes));
+    if (block == blocks_.end()) block = blocks_.insert(block, make_block_for(size));
     const auto gap = std::ranges::find_if(
         block->gaps, [&](const auto& candidate) { return candidate.second >= size; });
     if (gap == block->gaps.end()) continue;

@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <vector>
 
 #include "backend.hpp"
 #include "vulkan/context.hpp"
@@ -32,9 +33,16 @@ class Allocator : public std::enable_shared_from_this<Allocator> {
   Allocator(std::shared_ptr<Context> context, Use use) : context_(std::move(context)), use_(use) {}
   std::shared_ptr<VulkanAllocation> allocate(uint64_t bytes);
   void release(const VulkanAllocation& allocation);
+  /// Gives empty blocks back to the driver.
+  void trim();
 
  private:
+  struct Uncount {
+    void operator()(Context* context) const { --context->memory_objects; }
+  };
+
   struct Block {
+    std::unique_ptr<Context, Uncount> counted;  ///< Its share of `Context::memory_objects`.
     Unique<VkDeviceMemory> memory;
     Unique<VkBuffer> buffer;
     uint64_t size = 0;
@@ -46,7 +54,12 @@ class Allocator : public std::enable_shared_from_this<Allocator> {
   };
 
   Block make_block(uint64_t size) const;
-  uint32_t memory_type(uint32_t allowed) const;
+  /// One with room for `size`, and if possible for others.
+  Block make_block_for(uint64_t size) const;
+  /// Those that can hold it, in the order to try them.
+  std::vector<uint32_t> memory_types(const VkMemoryRequirements& needs) const;
+  Unique<VkDeviceMemory> allocate_memory(const VkMemoryRequirements& needs, bool addressed,
+                                         std::string_view doing) const;
 
   std::shared_ptr<Context> context_;
   Use use_;

@@ -5,11 +5,12 @@
 #include <vulkan/vulkan_core.h>
 
 #include <string_view>
+#include <type_traits>
 #include <vector>
 
 // clang-format off
 #define HEDDLE_VULKAN_GLOBAL_FUNCTIONS(X) \
-  X(CreateInstance) X(EnumerateInstanceLayerProperties)
+  X(CreateInstance) X(EnumerateInstanceLayerProperties) X(EnumerateInstanceExtensionProperties)
 
 #ifdef VK_KHR_cooperative_matrix
 #define HEDDLE_VULKAN_MATRIX_FUNCTIONS(X) X(GetPhysicalDeviceCooperativeMatrixPropertiesKHR)
@@ -25,7 +26,7 @@
   X(CreateDebugUtilsMessengerEXT) X(DestroyDebugUtilsMessengerEXT) HEDDLE_VULKAN_MATRIX_FUNCTIONS(X)
 
 #define HEDDLE_VULKAN_DEVICE_FUNCTIONS(X) \
-  X(DestroyDevice) X(GetDeviceQueue) X(QueueSubmit) X(DeviceWaitIdle) \
+  X(DestroyDevice) X(GetDeviceQueue) X(QueueSubmit) \
   X(CreateFence) X(DestroyFence) X(WaitForFences) X(GetFenceStatus) X(ResetFences) \
   X(AllocateMemory) X(FreeMemory) X(MapMemory) X(CreateBuffer) X(DestroyBuffer) \
   X(GetBufferMemoryRequirements) X(BindBufferMemory) X(GetBufferDeviceAddressKHR) \
@@ -55,15 +56,27 @@ struct VulkanApi {
 /// Throws the `Error` that a failed result stands for. `doing` completes "could not …".
 void check(VkResult result, std::string_view doing);
 
-/// Runs Vulkan's two-call idiom for lists.
+/// Runs Vulkan's two-call idiom for lists, whose items start as `blank`.
 template <class Item, class Function, class... Args>
-std::vector<Item> enumerate(Function function, Args... args) {
+std::vector<Item> enumerate_from(const Item& blank, Function function, Args... args) {
   uint32_t count = 0;
-  function(args..., &count, nullptr);
-  std::vector<Item> items(count);
-  function(args..., &count, items.data());
+  const auto list_into = [&](Item* items) {
+    if constexpr (std::is_void_v<decltype(function(args..., &count, items))>) {
+      function(args..., &count, items);
+    } else if (const VkResult result = function(args..., &count, items); result != VK_INCOMPLETE) {
+      check(result, "ask Vulkan what it offers");
+    }
+  };
+  list_into(nullptr);
+  std::vector<Item> items(count, blank);
+  list_into(items.data());
   items.resize(count);
   return items;
+}
+
+template <class Item, class Function, class... Args>
+std::vector<Item> enumerate(Function function, Args... args) {
+  return enumerate_from(Item{}, function, args...);
 }
 
 }  // namespace heddle::detail

@@ -10,6 +10,8 @@
 namespace heddle::detail {
 namespace {
 
+constexpr const char* kPortabilitySubset = "VK_KHR_portability_subset";
+
 template <class Head, class Link>
 void chain(Head& head, Link& link, bool wanted = true) {
   if (!wanted) return;
@@ -55,6 +57,9 @@ struct Properties {
   VkPhysicalDeviceProperties2 core{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2};
   VkPhysicalDeviceMaintenance3Properties maintenance{
       VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MAINTENANCE_3_PROPERTIES};
+  VkPhysicalDeviceMaintenance4Properties buffers{
+      .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MAINTENANCE_4_PROPERTIES,
+      .maxBufferSize = UINT64_MAX};
   VkPhysicalDeviceSubgroupProperties subgroups{
       VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_PROPERTIES};
   VkPhysicalDeviceSubgroupSizeControlPropertiesEXT size_control{
@@ -65,6 +70,11 @@ struct Properties {
       VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_INTEGER_DOT_PRODUCT_PROPERTIES};
   VkPhysicalDeviceDriverProperties driver{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_DRIVER_PROPERTIES};
 };
+
+uint32_t max_descriptors(const VkPhysicalDeviceLimits& limits) {
+  return std::min({limits.maxPerStageDescriptorStorageBuffers, limits.maxPerStageResources,
+                   limits.maxDescriptorSetStorageBuffers});
+}
 
 void take_limits(Target& target, const VkPhysicalDeviceProperties& properties) {
   const VkPhysicalDeviceLimits& limits = properties.limits;
@@ -78,8 +88,8 @@ void take_limits(Target& target, const VkPhysicalDeviceProperties& properties) {
   target.max_workgroup_bytes = limits.maxComputeSharedMemorySize;
   std::ranges::copy(limits.maxComputeWorkGroupCount, target.max_grid.begin());
   target.max_parameter_bytes = limits.maxPushConstantsSize;
-  target.max_buffers = target.device_addresses ? limits.maxPushConstantsSize / 8
-                                               : limits.maxPerStageDescriptorStorageBuffers;
+  target.max_buffers =
+      target.device_addresses ? limits.maxPushConstantsSize / 8 : max_descriptors(limits);
   target.max_buffer_bytes = target.device_addresses ? UINT32_MAX : limits.maxStorageBufferRange;
   // A vector of four words is indexed from the start of its binding.
   target.binding_alignment =
@@ -137,6 +147,7 @@ Capabilities::Capabilities(const VulkanApi& api, VkPhysicalDevice device, bool p
   api.GetPhysicalDeviceProperties(physical, &core);
   description = core.deviceName;
   is_software = core.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU;
+  is_discrete = core.deviceType == VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU;
   const auto families =
       enumerate<VkQueueFamilyProperties>(api.GetPhysicalDeviceQueueFamilyProperties, physical);
   const auto family = std::ranges::find_if(families, [](const VkQueueFamilyProperties& queues) {
@@ -162,10 +173,14 @@ Capabilities::Capabilities(const VulkanApi& api, VkPhysicalDevice device, bool p
   }
   if (!portable && can_use_matrices() && has_extension(offered, kMatrixExtension))
     extensions.push_back(kMatrixExtension);
+  // A device that offers this one may not be opened without it.
+  if (has_extension(offered, kPortabilitySubset)) extensions.push_back(kPortabilitySubset);
   Features features;
   features.link(*this);
   api.GetPhysicalDeviceFeatures2(physical, &features.core);
   chain(properties.core, properties.maintenance);
+  chain(properties.core, properties.buffers,
+        has_extension(offered, VK_KHR_MAINTENANCE_4_EXTENSION_NAME));
   chain(properties.core, properties.subgroups);
   chain(properties.core, properties.size_control,
         Features::enabled(*this, VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME));
@@ -178,11 +193,12 @@ Capabilities::Capabilities(const VulkanApi& api, VkPhysicalDevice device, bool p
   api.GetPhysicalDeviceProperties2(physical, &properties.core);
   if (properties.driver.driverInfo[0] != '\0')
     description += fmt::format(", {}", static_cast<const char*>(properties.driver.driverInfo));
-  max_allocation = properties.maintenance.maxMemoryAllocationSize;
+  max_allocation =
+      std::min(properties.maintenance.maxMemoryAllocationSize, properties.buffers.maxBufferSize);
+  max_memory_objects = core.limits.maxMemoryAllocationCount;
 
   if (portable) {
-    target.max_buffers =
-        std::min(target.max_buffers, core.limits.maxPerStageDescriptorStorageBuffers);
+    target.max_buffers = std::min(target.max_buffers, max_descriptors(core.limits));
     return;
   }
   has_float16 =

@@ -23,7 +23,9 @@ struct Capabilities {
   uint32_t queue_family = 0;
   uint32_t timestamp_bits = 0;
   double timestamp_ms = 0;
-  uint64_t max_allocation = 0;
+  uint64_t max_allocation = 0;  ///< The bytes of one buffer and its memory.
+  uint32_t max_memory_objects = 0;
+  bool is_discrete = false;
   bool is_software = false;
   bool has_float16 = false;
   bool can_print = false;

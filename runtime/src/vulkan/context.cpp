@@ -18,4 +18,8 @@ void Context::check(VkResult result, std::string_view doing) {
   detail::check(result, doing);
 }
 
+void Context::check_alive(std::string_view doing) const {
+  if (lost) detail::check(VK_ERROR_DEVICE_LOST, doing);
+}
+
 }  // namespace heddle::detail

@@ -20,12 +20,15 @@ struct Context {
 
   /// Also remembers a lost device, so that all later calls fail the same way.
   void check(VkResult result, std::string_view doing);
+  /// A driver may report a loss once, and then succeed with undefined results.
+  void check_alive(std::string_view doing) const;
 
   std::shared_ptr<Instance> instance;
   Capabilities capabilities;
   VulkanApi api;
   VkDevice device;
   std::atomic<bool> lost = false;
+  std::atomic<uint32_t> memory_objects = 0;
 };
 
 /// Owns one Vulkan object.

@@ -43,12 +43,7 @@ std::shared_ptr<Context> open_capturing(const std::shared_ptr<Instance>& instanc
 template <class Item, class Info>
 std::vector<Item> query(VkResult (*function)(VkDevice, const Info*, uint32_t*, Item*),
                         VkDevice device, const Info& info, VkStructureType type) {
-  uint32_t count = 0;
-  check(function(device, &info, &count, nullptr), "read a pipeline's properties");
-  std::vector<Item> items(count, Item{type});
-  check(function(device, &info, &count, items.data()), "read a pipeline's properties");
-  items.resize(count);
-  return items;
+  return enumerate_from(Item{type}, function, device, &info);
 }
 
 double value_of(const VkPipelineExecutableStatisticKHR& statistic) {

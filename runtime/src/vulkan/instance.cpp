@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <tuple>
 #include <utility>
 
 #include "heddle/codegen/detail/toolchain.hpp"
@@ -12,15 +13,42 @@ namespace {
 
 constexpr const char* kValidationLayer = "VK_LAYER_KHRONOS_validation";
 
-PFN_vkGetInstanceProcAddr open_loader() try {
-  PFN_vkGetInstanceProcAddr find = nullptr;
-  SharedLibrary({"libvulkan.so.1", "libvulkan.so"}, true).bind(find, "vkGetInstanceProcAddr");
-  return find;
-} catch (const Error& error) {
-  fail(ErrorKind::device, "the Vulkan loader is not installed ({})", error.what());
+/// The extension, and the structure, that ask the layers for synchronisation validation.
+std::pair<const char*, const void*> synchronisation_request([[maybe_unused]] const VulkanApi& api) {
+#ifdef VK_EXT_layer_settings
+  if (has_extension(enumerate<VkExtensionProperties>(api.EnumerateInstanceExtensionProperties,
+                                                     kValidationLayer),
+                    VK_EXT_LAYER_SETTINGS_EXTENSION_NAME)) {
+    static constexpr VkBool32 kOn = VK_TRUE;
+    // Without the second, newer layers watch only transfers, and miss every hazard of a kernel.
+    static constexpr std::array<VkLayerSettingEXT, 2> kSettings = {
+        {{kValidationLayer, "validate_sync", VK_LAYER_SETTING_TYPE_BOOL32_EXT, 1, &kOn},
+         {kValidationLayer, "syncval_shader_accesses_heuristic", VK_LAYER_SETTING_TYPE_BOOL32_EXT,
+          1, &kOn}}};
+    static constexpr VkLayerSettingsCreateInfoEXT kInfo{
+        VK_STRUCTURE_TYPE_LAYER_SETTINGS_CREATE_INFO_EXT, nullptr, kSettings.size(),
+        kSettings.data()};
+    return {VK_EXT_LAYER_SETTINGS_EXTENSION_NAME, &kInfo};
+  }
+#endif
+  static constexpr auto kFeature = VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT;
+  static constexpr VkValidationFeaturesEXT kFeatures{VK_STRUCTURE_TYPE_VALIDATION_FEATURES_EXT,
+                                                     nullptr, 1, &kFeature};
+  return {VK_EXT_VALIDATION_FEATURES_EXTENSION_NAME, &kFeatures};
 }
 
 }  // namespace
+
+PFN_vkGetInstanceProcAddr system_loader() try {
+  static const PFN_vkGetInstanceProcAddr loader = [] {
+    PFN_vkGetInstanceProcAddr find = nullptr;
+    SharedLibrary({"libvulkan.so.1", "libvulkan.so"}, true).bind(find, "vkGetInstanceProcAddr");
+    return find;
+  }();
+  return loader;
+} catch (const Error& error) {
+  fail(ErrorKind::device, "the Vulkan loader is not installed ({})", error.what());
+}
 
 void check(VkResult result, std::string_view doing) {
   switch (result) {
@@ -32,6 +60,12 @@ void check(VkResult result, std::string_view doing) {
       fail(ErrorKind::out_of_memory, "could not {}: the host is out of memory", doing);
     case VK_ERROR_OUT_OF_DEVICE_MEMORY:
       fail(ErrorKind::out_of_memory, "could not {}: the device is out of memory", doing);
+    case VK_ERROR_MEMORY_MAP_FAILED:
+      fail(ErrorKind::out_of_memory, "could not {}: the host has no room to map it", doing);
+    case VK_ERROR_TOO_MANY_OBJECTS:
+    case VK_ERROR_FRAGMENTED_POOL:
+    case VK_ERROR_OUT_OF_POOL_MEMORY:
+      fail(ErrorKind::out_of_memory, "could not {}: the driver has no room for more", doing);
     case VK_ERROR_INCOMPATIBLE_DRIVER:
       fail(ErrorKind::device, "could not {}: no Vulkan 1.1 driver is installed", doing);
     default: fail(ErrorKind::device, "could not {}: Vulkan error {}", doing, int(result));
@@ -44,8 +78,7 @@ bool has_extension(const std::vector<VkExtensionProperties>& extensions, std::st
   });
 }
 
-Instance::Instance(bool validate) {
-  static const PFN_vkGetInstanceProcAddr find = open_loader();
+Instance::Instance(bool validate, PFN_vkGetInstanceProcAddr find) {
 #define HEDDLE_LOAD(name) api_.name = reinterpret_cast<PFN_vk##name>(find(instance_, "vk" #name));
   HEDDLE_VULKAN_GLOBAL_FUNCTIONS(HEDDLE_LOAD)
 
@@ -57,17 +90,11 @@ Instance::Instance(bool validate) {
   const VkApplicationInfo application{.sType = VK_STRUCTURE_TYPE_APPLICATION_INFO,
                                       .pEngineName = "heddle",
                                       .apiVersion = VK_API_VERSION_1_1};
-  const VkValidationFeatureEnableEXT synchronisation =
-      VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT;
-  const VkValidationFeaturesEXT features{.sType = VK_STRUCTURE_TYPE_VALIDATION_FEATURES_EXT,
-                                         .enabledValidationFeatureCount = 1,
-                                         .pEnabledValidationFeatures = &synchronisation};
-  const std::array extensions = {VK_EXT_DEBUG_UTILS_EXTENSION_NAME,
-                                 VK_EXT_VALIDATION_FEATURES_EXTENSION_NAME};
+  std::array<const char*, 2> extensions = {VK_EXT_DEBUG_UTILS_EXTENSION_NAME};
   VkInstanceCreateInfo info{.sType = VK_STRUCTURE_TYPE_INSTANCE_CREATE_INFO,
                             .pApplicationInfo = &application};
   if (validate) {
-    info.pNext = &features;
+    std::tie(extensions[1], info.pNext) = synchronisation_request(api_);
     info.enabledLayerCount = 1;
     info.ppEnabledLayerNames = &kValidationLayer;
     info.enabledExtensionCount = extensions.size();

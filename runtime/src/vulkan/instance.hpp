@@ -8,10 +8,14 @@
 
 namespace heddle::detail {
 
+/// The way into the system's Vulkan loader. It fails as `device` if there is none.
+PFN_vkGetInstanceProcAddr system_loader();
+
 class Instance {
  public:
-  /// With `validate`, the validation layers run if they are installed.
-  explicit Instance(bool validate);
+  /// With `validate`, the validation layers run if they are installed. Every function of the
+  /// instance and of its devices comes from `find`.
+  explicit Instance(bool validate, PFN_vkGetInstanceProcAddr find = system_loader());
   Instance(const Instance&) = delete;
   Instance& operator=(const Instance&) = delete;
   ~Instance();

@@ -25,11 +25,14 @@ Scalar operand_type(VkComponentTypeKHR type) {
 bool can_use_matrices() { return glsl_has_matrices(); }
 
 std::vector<MatrixShape> matrix_shapes_of(const VulkanApi& api, VkPhysicalDevice device) {
-  uint32_t count = 0;
-  api.GetPhysicalDeviceCooperativeMatrixPropertiesKHR(device, &count, nullptr);
-  std::vector<VkCooperativeMatrixPropertiesKHR> listed(
-      count, {VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_KHR});
-  api.GetPhysicalDeviceCooperativeMatrixPropertiesKHR(device, &count, listed.data());
+  VkPhysicalDeviceCooperativeMatrixPropertiesKHR support{
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_PROPERTIES_KHR};
+  VkPhysicalDeviceProperties2 properties{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2, &support};
+  api.GetPhysicalDeviceProperties2(device, &properties);
+  if ((support.cooperativeMatrixSupportedStages & VK_SHADER_STAGE_COMPUTE_BIT) == 0) return {};
+  const auto listed = enumerate_from(
+      VkCooperativeMatrixPropertiesKHR{VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_KHR},
+      api.GetPhysicalDeviceCooperativeMatrixPropertiesKHR, device);
   std::vector<MatrixShape> shapes;
   for (const VkCooperativeMatrixPropertiesKHR& offer : listed) {
     const MatrixShape shape{operand_type(offer.AType), operand_type(offer.BType), offer.MSize,

@@ -82,9 +82,15 @@ Pipeline::Pipeline(const std::shared_ptr<Context>& context, const LegalProgram& 
     info.stage.flags = VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT_EXT;
   }
   VkPipeline pipeline = VK_NULL_HANDLE;
-  context->check(
-      api.CreateComputePipelines(context->device, VK_NULL_HANDLE, 1, &info, nullptr, &pipeline),
-      doing);
+  const VkResult result =
+      api.CreateComputePipelines(context->device, VK_NULL_HANDLE, 1, &info, nullptr, &pipeline);
+  // These are how drivers say that their compiler failed.
+  if (result == VK_ERROR_UNKNOWN || result == VK_ERROR_INITIALIZATION_FAILED ||
+      result == VK_ERROR_INVALID_SHADER_NV) {
+    fail(ErrorKind::toolchain, "the driver could not compile '{}': Vulkan error {}", code.name,
+         int(result));
+  }
+  context->check(result, doing);
   handle = {context, pipeline, api.DestroyPipeline};
   context->instance->check_messages();
 }

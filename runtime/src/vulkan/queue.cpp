@@ -18,13 +18,12 @@ class Queue::Submission final : public Completion {
     // Short work ends sooner than a sleeping thread wakes. On a software device, a core that has
     // gone idle may not be given to the driver's threads at all.
     const auto deadline = std::chrono::steady_clock::now() + std::chrono::milliseconds(2);
-    while (context.api.GetFenceStatus(context.device, *fence) == VK_NOT_READY &&
-           std::chrono::steady_clock::now() < deadline) {
+    while (!queue_->is_signalled(*fence) && std::chrono::steady_clock::now() < deadline)
       std::this_thread::yield();
-    }
     context.check(context.api.WaitForFences(context.device, 1, &*fence, VK_TRUE, UINT64_MAX),
                   "finish a submit");
     queue_->retire_finished();
+    context.check_alive("finish a submit");
     context.instance->check_messages();
   }
 
@@ -82,6 +81,7 @@ void Queue::barrier(VkCommandBuffer commands) const {
 
 std::shared_ptr<CommandBuffer> Queue::record(const std::function<void(CommandBuffer&)>& fill) {
   const VulkanApi& api = context_->api;
+  context_->check_alive("record commands");
   auto commands = std::make_shared<CommandBuffer>();
   commands->queue = shared_from_this();
   const std::scoped_lock lock(pool_mutex_);
@@ -111,8 +111,8 @@ void Queue::ready_submission(bool is_timed) {
 }
 
 std::shared_ptr<Completion> Queue::submit(std::shared_ptr<CommandBuffer> commands) {
-  if (context_->lost) check(VK_ERROR_DEVICE_LOST, "submit");
   retire_finished();
+  context_->check_alive("submit");
   const std::scoped_lock lock(queue_mutex_);
   const bool is_timed = commands->timestamp_count > 0;
   ready_submission(is_timed);
@@ -127,10 +127,15 @@ std::shared_ptr<Completion> Queue::submit(std::shared_ptr<CommandBuffer> command
   return in_flight_.back();
 }
 
+bool Queue::is_signalled(VkFence fence) const {
+  const VkResult status = context_->api.GetFenceStatus(context_->device, fence);
+  if (status == VK_ERROR_DEVICE_LOST) context_->lost = true;
+  return status == VK_SUCCESS;
+}
+
 void Queue::retire_finished() {
   const std::scoped_lock lock(queue_mutex_);
-  while (!in_flight_.empty() &&
-         context_->api.GetFenceStatus(context_->device, *in_flight_.front()->fence) == VK_SUCCESS) {
+  while (!in_flight_.empty() && is_signalled(*in_flight_.front()->fence)) {
     in_flight_.front()->commands.reset();
     // A timed one holds its buffers for as long as it lives.
     if (in_flight_.front()->timed) {
@@ -142,9 +147,24 @@ void Queue::retire_finished() {
   }
 }
 
+void Queue::finish() {
+  std::unique_lock lock(queue_mutex_);
+  if (in_flight_.empty()) return;
+  const std::shared_ptr<Submission> last = in_flight_.back();
+  lock.unlock();
+  last->wait();
+}
+
 void Queue::drain() noexcept {
   const std::scoped_lock lock(queue_mutex_);
-  context_->api.DeviceWaitIdle(context_->device);
+  // A wait can run out of memory, and what the device still uses must not be freed then.
+  for (int tries = 0; tries < 100 && !in_flight_.empty(); ++tries) {
+    const VkResult result = context_->api.WaitForFences(
+        context_->device, 1, &*in_flight_.back()->fence, VK_TRUE, UINT64_MAX);
+    if (result == VK_ERROR_DEVICE_LOST) context_->lost = true;
+    if (result == VK_SUCCESS || result == VK_ERROR_DEVICE_LOST) break;
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  }
   in_flight_.clear();
   finished_.clear();
 }

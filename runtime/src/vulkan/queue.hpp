@@ -32,6 +32,8 @@ class Queue : public std::enable_shared_from_this<Queue> {
   /// What `fill` records comes after all earlier submits.
   std::shared_ptr<CommandBuffer> record(const std::function<void(CommandBuffer&)>& fill);
   std::shared_ptr<Completion> submit(std::shared_ptr<CommandBuffer> commands);
+  /// Waits for all earlier submits, and lets go of what they used.
+  void finish();
   /// Waits for everything, and lets go of it. Work in flight holds the queue, so this must be
   /// called before the last handle to the device goes.
   void drain() noexcept;
@@ -43,6 +45,8 @@ class Queue : public std::enable_shared_from_this<Queue> {
   friend struct CommandBuffer;
   class Submission;
 
+  /// False too if the driver cannot tell.
+  bool is_signalled(VkFence fence) const;
   void retire_finished();
   /// Puts one with an unsignalled fence at the front of `finished_`.
   void ready_submission(bool is_timed);

@@ -26,13 +26,15 @@ class VulkanBackend final : public Backend {
   }
   ~VulkanBackend() override { queue_->drain(); }
 
-  std::shared_ptr<Allocation> allocate(uint64_t bytes) override { return memory_->allocate(bytes); }
+  std::shared_ptr<Allocation> allocate(uint64_t bytes) override {
+    return allocate_from(*memory_, bytes);
+  }
 
   void write(const std::shared_ptr<Allocation>& to, uint64_t offset,
              std::span<const std::byte> bytes) override {
     for (size_t done = 0; done < bytes.size(); done += kStagingBytes) {
       const auto piece = bytes.subspan(done, std::min(kStagingBytes, bytes.size() - done));
-      const auto stage = staging_->allocate(piece.size());
+      const auto stage = allocate_from(*staging_, piece.size());
       std::ranges::copy(piece, stage->mapped);
       const std::shared_ptr<Completion> copied = copy(stage, 0, to, offset + done, piece.size());
       // Waiting after each large piece keeps a model's upload from being held twice.
@@ -42,7 +44,7 @@ class VulkanBackend final : public Backend {
 
   void read(const std::shared_ptr<Allocation>& from, uint64_t offset,
             std::span<std::byte> bytes) override {
-    const auto stage = staging_->allocate(std::min(kStagingBytes, bytes.size()));
+    const auto stage = allocate_from(*staging_, std::min(kStagingBytes, bytes.size()));
     for (size_t done = 0; done < bytes.size(); done += kStagingBytes) {
       const size_t size = std::min(kStagingBytes, bytes.size() - done);
       copy(from, offset + done, stage, 0, size)->wait();
@@ -52,6 +54,7 @@ class VulkanBackend final : public Backend {
 
   std::shared_ptr<CompiledKernel> compile(const Program&, const LegalProgram& legal,
                                           const DiskCache& cache) override {
+    context->check_alive("compile a kernel");
     return std::make_shared<Pipeline>(context, legal, cache, *ledger);
   }
 
@@ -68,6 +71,20 @@ class VulkanBackend final : public Backend {
   std::shared_ptr<Context> context;
 
  private:
+  std::shared_ptr<VulkanAllocation> allocate_from(Allocator& allocator, uint64_t bytes) {
+    context->check_alive("allocate memory");
+    try {
+      return allocator.allocate(bytes);
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::out_of_memory) throw;
+    }
+    // Work in flight holds buffers that their users have dropped, and empty blocks are kept.
+    queue_->finish();
+    memory_->trim();
+    staging_->trim();
+    return allocator.allocate(bytes);
+  }
+
   std::shared_ptr<Completion> copy(const std::shared_ptr<Allocation>& from, uint64_t from_offset,
                                    const std::shared_ptr<Allocation>& to, uint64_t to_offset,
                                    uint64_t size) {
@@ -97,9 +114,9 @@ DeviceInfo describe(size_t index, const Capabilities& capabilities, bool portabl
           capabilities.problem};
 }
 
-Device open_one(const std::shared_ptr<Instance>& instance, size_t index, bool portable,
-                const DeviceOptions& options) {
-  const Capabilities capabilities(instance->api(), instance->devices()[index], portable);
+Device open_one(const std::shared_ptr<Instance>& instance, VkPhysicalDevice physical, size_t index,
+                bool portable, const DeviceOptions& options) {
+  const Capabilities capabilities(instance->api(), physical, portable);
   const DeviceInfo info = describe(index, capabilities, portable);
   const auto refuse = [&](std::string_view why) {
     fail(ErrorKind::device, "{} ({}) cannot be used: {}", info.id, info.description, why);
@@ -136,17 +153,24 @@ std::vector<DeviceInfo> list_vulkan_devices() try {
 }
 
 Device open_vulkan(const VulkanChoice& choice, const DeviceOptions& options) {
-  const auto instance = std::make_shared<Instance>(options.validate);
-  const size_t count = instance->devices().size();
+  return open_vulkan(std::make_shared<Instance>(options.validate), choice, options);
+}
+
+Device open_vulkan(const std::shared_ptr<Instance>& instance, const VulkanChoice& choice,
+                   const DeviceOptions& options) {
+  const std::vector<VkPhysicalDevice> devices = instance->devices();
+  const size_t count = devices.size();
+  const auto open = [&](size_t index) {
+    return open_one(instance, devices[index], index, choice.portable, options);
+  };
   if (choice.index) {
     if (*choice.index < 0 || size_t(*choice.index) >= count)
       fail(ErrorKind::device, "there is no vulkan:{}: Vulkan lists {} devices", *choice.index,
            count);
-    return open_one(instance, size_t(*choice.index), choice.portable, options);
+    return open(size_t(*choice.index));
   }
   if (count == 0) fail(ErrorKind::device, "Vulkan lists no device");
-  return first_that_opens(
-      count, [&](size_t index) { return open_one(instance, index, choice.portable, options); });
+  return first_that_opens(count, open);
 }
 
 VulkanApi& driver_table(const Device& device) {

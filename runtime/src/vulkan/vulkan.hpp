@@ -7,6 +7,7 @@
 
 namespace heddle::detail {
 
+class Instance;
 struct VulkanApi;
 
 struct VulkanChoice {
@@ -17,6 +18,8 @@ struct VulkanChoice {
 /// Empty if there is no loader or no driver.
 std::vector<DeviceInfo> list_vulkan_devices();
 Device open_vulkan(const VulkanChoice& choice, const DeviceOptions& options);
+Device open_vulkan(const std::shared_ptr<Instance>& instance, const VulkanChoice& choice,
+                   const DeviceOptions& options);
 
 /// A Vulkan device's table of driver functions, where tests inject faults.
 VulkanApi& driver_table(const Device& device);
