@@ -1,0 +1,126 @@
+#include "subject.hpp"
+
+#include <algorithm>
+
+#include "guarded_tensor.hpp"
+#include "heddle/ir/detail/draft.hpp"
+
+namespace heddle::mutation {
+namespace {
+
+using namespace detail;
+
+std::vector<Schedule> schedules_of(const OpEntry& op, const Case& definition,
+                                   const Device& device) {
+  return candidate_schedules(op, plan_for(resolve(op, definition), definition.sizes),
+                             device.target());
+}
+
+BoundOp bind(const Subject& subject, const OpEntry& op, const Case& definition) {
+  const OpCall call = resolve(op, definition);
+  const auto place = [&](const TensorType& type, const HostTensor* contents) {
+    const GuardedTensor guarded(subject.device, type, definition.strided);
+    guarded.fill(kPoisons[0], contents);
+    return guarded.tensor();
+  };
+  Named<TensorType> types;
+  Named<Tensor> inputs;
+  for (const auto& [name, type, data] : definition.inputs) {
+    const HostTensor host = make_input(name, call.input(name), data, definition.sizes, 0);
+    types.emplace(name, host.type());
+    inputs.emplace(name, place(host.type(), &host));
+  }
+  std::vector<Tensor> outputs;
+  for (const TensorType& type : op.resolve(types, definition.attributes).outputs)
+    outputs.push_back(place(type, nullptr));
+  return CompiledOp(subject.device, op, call, subject.schedule).bind(inputs, outputs);
+}
+
+/// The kernel of an op that has only `value`.
+Program copy_of_value(const OpEntry& op, const BuildContext& context) {
+  Builder builder(op.id);
+  Named<Source> inputs;
+  for (const OperandSpec& input : op.inputs) {
+    if (context.call.has(input.name))
+      inputs.emplace(input.name, context.source(builder, input.name));
+  }
+  const Source result = op.value(inputs, context.call.attributes);
+  copy(result, context.sink(builder, op.outputs[0]));
+  return builder.finish();
+}
+
+}  // namespace
+
+OpCall resolve(const OpEntry& op, const Case& definition) {
+  Named<TensorType> types;
+  for (const Case::Input& input : definition.inputs)
+    types.emplace(input.name, parse_type(input.type));
+  return op.resolve(types, definition.attributes);
+}
+
+std::vector<Program> Subject::kernels() const {
+  const Commands commands = bind(*this, *op, definition).commands;
+  std::vector<Program> programs;
+  for (size_t i = 0; i < commands.size(); ++i) programs.push_back(commands.kernel(i).program());
+  return programs;
+}
+
+bool Subject::offers_schedule(const Case& other) const {
+  return std::ranges::count(schedules_of(*op, other, device), schedule) != 0;
+}
+
+std::vector<Case> Subject::kindred_cases() const {
+  const OpCall own = resolve(*op, definition);
+  std::vector<Case> kindred = {definition};
+  for (const Case& other : op->cases()) {
+    if (other.name == definition.name || other.strided != definition.strided) continue;
+    const OpCall call = resolve(*op, other);
+    if (call.inputs == own.inputs && call.attributes.all() == own.attributes.all() &&
+        offers_schedule(other))
+      kindred.push_back(other);
+  }
+  return kindred;
+}
+
+std::string Subject::conform(const OpEntry& entry, const Case& on) const {
+  OpEntry alone = entry;
+  alone.cases = [&] { return std::vector{on}; };
+  alone.schedules = [&](const OpCall&, const Target&) { return std::vector{schedule}; };
+  Registry registry;
+  registry.add(alone);
+  const CaseResult result = run_conformance(registry, {device}).results.at(0);
+  return result.status == CaseResult::Status::failed ? result.message : "";
+}
+
+std::vector<HostTensor> Subject::outputs(const OpEntry& entry, const Case& on) const {
+  const BoundOp bound = bind(*this, entry, on);
+  device.submit(bound.commands).wait();
+  std::vector<HostTensor> all;
+  for (const Tensor& output : bound.outputs) all.push_back(output.download(device));
+  return all;
+}
+
+std::vector<Subject> subjects_of(const OpEntry& op, const Device& device) {
+  std::vector<Subject> all;
+  for (const Case& definition : op.cases()) {
+    for (const Schedule& schedule : schedules_of(op, definition, device))
+      all.push_back({&op, definition, schedule, device});
+  }
+  return all;
+}
+
+OpEntry with_mutant(const OpEntry& op, const Program& kernel, const Program& mutant) {
+  OpEntry entry = op;
+  entry.value = nullptr;
+  entry.build = [op, kernel, mutant](const BuildContext& context) {
+    std::vector<Program> programs =
+        op.build ? op.build(context) : std::vector{copy_of_value(op, context)};
+    for (Program& program : programs) {
+      if (canonicalise(program) == kernel) program = mutant;
+    }
+    return programs;
+  };
+  return entry;
+}
+
+}  // namespace heddle::mutation
