@@ -183,5 +183,5 @@ TEST_CASE("a sample keeps every golden vector") {
       run_conformance(builtin_ops(), {Device::open("reference")},
                       {.ops = "quant.int8_*", .sample = 0, .threads = 2});
   CHECK(report.count(passed) == 2);
-  CHECK(report.not_sampled == 9);
+  CHECK(report.not_sampled == 10);
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "heddle/ops/ops.hpp"
+#include "second_cases.hpp"
 #include "tensor/derived_dims.hpp"
 
 namespace heddle {
@@ -10,18 +11,18 @@ namespace heddle {
 Registry builtin_ops() {
   using namespace detail;
   Registry registry;
+  const auto add = [&](OpEntry op) { registry.add(with_second_cases(std::move(op))); };
   for (const auto make :
        {int8_pack_op, int8_unpack_op, quantize_op, dequantize_op, assemble_op, matmul_op, linear_op,
         softmax_op, attention_op, flash_attention_op, multi_head_attention_op, paged_attention_op,
         cache_write_op, rope_op, embedding_op, conv1d_op, conv2d_op}) {
-    registry.add(with_named_format_cases(make()));
+    add(with_named_format_cases(make()));
   }
   for (const auto make : {linear_pair_op, linear_triple_op, gated_linear_op, expert_linear_op})
-    registry.add(make());
-  for (const auto make : {reshape_op, transpose_op, slice_op, concat_op, top_k_op})
-    registry.add(make());
+    add(make());
+  for (const auto make : {reshape_op, transpose_op, slice_op, concat_op, top_k_op}) add(make());
   for (const auto make : {unary_ops, binary_ops, reduction_ops, norm_ops}) {
-    for (OpEntry& op : make()) registry.add(std::move(op));
+    for (OpEntry& op : make()) add(std::move(op));
   }
   return registry;
 }

@@ -104,6 +104,14 @@ std::vector<Case> cases() {
         data::values({3, 5, 1, 4, 0, 6, 7, 2})}},
       {"the best of many, with ties", {{"x", "bf16[m,3000]"}}, {{"k", "1"}}, {}, {{"m", 2}}},
       {"experts", {{"x", "f16[3,3,256]"}}, {{"k", "8"}, {"dtype", "f32"}}, {}, {}, true},
+      {"NaN and infinities in long rows",
+       {{"x", "f16[3,256]", data::by_index([](int64_t i) {
+           return i % 97 == 5   ? NAN
+                  : i % 61 == 7 ? kInfinity
+                  : i % 3 == 0  ? -kInfinity
+                                : std::sin(double(i));
+         })}},
+       {{"k", "12"}}},
       {"the least integers",
        {{"x", "i32[3,n]",
          data::by_index([](int64_t i) { return i % 3 == 0 ? double(i) : -0x1p31; })}},

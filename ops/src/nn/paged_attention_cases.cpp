@@ -123,9 +123,21 @@ std::vector<Case> paged_attention_cases() {
             {"b", 6},
             {"p", 4},
             {"starts", 7}}},
+          {"the last sequence is longer than its table",
+           with_batch(
+               {{"q", "f16[20,2,16]", large}, {"k", "f16[3,16,1,16]"}, {"v", "f16[3,16,1,16]"}},
+               {{1, 0, 0, 2}, {31, 33}, {0, 1, 20}}),
+           causal},
           {"no sequences", level_scores(2, {1, 2}, {{}, {}, {0}})},
           {"no pages", level_scores(1, {}, {{0}, {2}, {0, 1}})},
       });
+  for (const auto& [d, e] : {std::pair{40, 24}, {80, 96}, {96, 80}, {256, 256}}) {
+    cases.push_back({fmt::format("head size {}, values {}", d, e),
+                     with_batch({{"q", fmt::format("f16[2,1,{}]", d), large},
+                                 {"k", fmt::format("f16[2,3,1,{}]", d)},
+                                 {"v", fmt::format("f16[2,3,1,{}]", e)}},
+                                {{1, 0}, {6}, {0, 2}})});
+  }
   return cases;
 }
 

@@ -48,9 +48,28 @@ double hard_input(int64_t index) {
   }
 }
 
+/// A block's values each have code of their own, so each place in turn holds the largest
+/// magnitude, its tie, NaN and infinity.
+double hard_in_each_place(int64_t index) {
+  const int64_t row = index / 32;
+  const double sign = row % 3 == 0 ? -1 : 1;
+  switch ((index + row) % 32) {
+    case 0: return 5 * sign;
+    case 7: return row < 32 ? -5 * sign : 0;
+    case 13: return NAN;
+    case 22: return kInfinity * sign;
+    default: return 4 * std::sin(double(index));
+  }
+}
+
 std::vector<Case> quantize_cases() {
   std::vector<Case> cases = golden_cases(true);
-  for (const std::string format : {"q5_1", "mxfp4", "mlc_q4"}) {
+  for (const std::string format : {"q4_0", "q4_1", "q5_0", "q5_1", "q8_0", "mxfp4", "mlc_q4"}) {
+    cases.push_back({"extremes in each place to " + format,
+                     {{"x", "f32[64,32]", data::by_index(hard_in_each_place)}},
+                     {{"format", format}}});
+  }
+  for (const std::string format : {"q4_1", "q5_0", "q5_1", "mxfp4", "mlc_q4", "mlc_q3"}) {
     cases.push_back({"extremes to " + format,
                      {{"x", "f32[8,32]", data::by_index(hard_input)}},
                      {{"format", format}}});
