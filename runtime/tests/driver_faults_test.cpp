@@ -1,11 +1,10 @@
-// Out of memory, a lost device and a failed compile, at each call to a driver or a compiler.
-#include <shaderc/shaderc.h>
-
+// Out of memory, a lost device and a failed compile, at each call to a driver.
 #include <utility>
 
 #include "cuda/cuda.hpp"
 #include "cuda/module.hpp"
-#include "heddle/codegen/detail/nvrtc.hpp"
+#include "heddle/graph/compiled_graph.hpp"
+#include "heddle/ops/ops.hpp"
 #include "strict_card.hpp"
 
 using namespace heddle;
@@ -21,8 +20,8 @@ void sweep_vulkan(bool validate) {
     INFO((portable ? "portable" : "with every feature"));
     const auto sweep = [&](VkResult failure, ErrorKind kind, int failures = 1) {
       const StrictCard card{.validate = validate, .failure = failure};
-      const SweepCounts counts = sweep_faults([&] { return card.open(portable); }, kind, failures,
-                                              StrictCard::check_layers);
+      const SweepCounts counts = sweep_faults([&] { return card.open(portable); }, launch_steps,
+                                              kind, failures, StrictCard::check_layers);
       UNSCOPED_INFO(counts.calls << " calls, " << counts.errors << " errors");
       return counts;
     };
@@ -107,71 +106,7 @@ Device open_hooked_card(bool has_pools) {
   return open_card(driver, 0, {});
 }
 
-template <class Function, int Index>
-struct NvrtcHook;
-
-template <class... Args, int Index>
-struct NvrtcHook<int (*)(Args...), Index> {
-  static inline int (*real)(Args...);
-
-  static int call(Args... args) {
-    constexpr int kInternalError = 11;
-    if (!faults().strikes("NVRTC")) return real(args...);
-    return faults().kind == ErrorKind::toolchain ? kInternalError : Nvrtc::kOutOfMemory;
-  }
-};
-
-template <int Index, class Function>
-void make_fallible(Function& function) {
-  using Hook = NvrtcHook<Function, Index>;
-  Hook::real = std::exchange(function, Hook::call);
-}
-
-/// While it lives, each of NVRTC's functions may fail, and its programs are counted.
-class HookedNvrtc {
- public:
-  HookedNvrtc() {
-    Nvrtc& api = nvrtc();
-    real = api;
-    api.create = [](auto... args) {
-      ++faults().live["NVRTC's program"];
-      return real.create(args...);
-    };
-    api.destroy = [](Nvrtc::Handle* program) {
-      --faults().live["NVRTC's program"];
-      return real.destroy(program);
-    };
-    make_fallible<0>(api.create);
-    make_fallible<1>(api.compile);
-    make_fallible<2>(api.log.size);
-    make_fallible<3>(api.log.data);
-    make_fallible<4>(api.ptx.size);
-    make_fallible<5>(api.ptx.data);
-    make_fallible<6>(api.cubin.size);
-    make_fallible<7>(api.cubin.data);
-  }
-  HookedNvrtc(const HookedNvrtc&) = delete;
-  HookedNvrtc& operator=(const HookedNvrtc&) = delete;
-  ~HookedNvrtc() { nvrtc() = real; }
-
- private:
-  static inline Nvrtc real;
-};
-
-bool shaderc_may_fail = false;
-
 }  // namespace
-
-// The linker puts this in front of shaderc, which gives no result when it cannot allocate one.
-// NOLINTBEGIN(bugprone-reserved-identifier)
-extern "C" decltype(shaderc_compile_into_spv) __real_shaderc_compile_into_spv;
-extern "C" shaderc_compilation_result_t __wrap_shaderc_compile_into_spv(
-    shaderc_compiler_t compiler, const char* source, size_t size, shaderc_shader_kind kind,
-    const char* file, const char* entry, shaderc_compile_options_t options) {
-  if (shaderc_may_fail && faults().strikes("shaderc")) return nullptr;
-  return __real_shaderc_compile_into_spv(compiler, source, size, kind, file, entry, options);
-}
-// NOLINTEND(bugprone-reserved-identifier)
 
 TEST_CASE("each call to Vulkan may fail") { sweep_vulkan(false); }
 
@@ -185,7 +120,7 @@ TEST_CASE("each call to CUDA may fail", "[cuda]") {
     INFO((has_pools ? "with pools" : "without pools"));
     const auto sweep = [&](ErrorKind kind, int failures) {
       const SweepCounts counts =
-          sweep_faults([&] { return open_hooked_card(has_pools); }, kind, failures);
+          sweep_faults([&] { return open_hooked_card(has_pools); }, launch_steps, kind, failures);
       UNSCOPED_INFO(counts.calls << " calls, " << counts.errors << " errors");
       return counts;
     };
@@ -196,31 +131,33 @@ TEST_CASE("each call to CUDA may fail", "[cuda]") {
   }
 }
 
-TEST_CASE("each call to a compiler may fail, and nothing of that compile is cached") {
-  std::optional<TemporaryFolder> folder;
-  const auto sweep = [&](const char* id, ErrorKind kind) {
-    const auto open = [&] { return Device::open(id, {.cache_dir = folder->path()}); };
-    folder.emplace();
-    return sweep_faults(open, kind, 1, [&] {
-      faults().failures = 0;
-      const Device again = open();
-      CHECK((can_add(again, 1) && can_add(again, 10)));
-      CHECK(again.stats().disk_hits == 2);
-      folder.emplace();
-    });
+TEST_CASE("a graph can be compiled and called again after any call to the driver has failed",
+          "[cuda]") {
+  if (!try_open("cuda-sim")) return;
+  const auto open = [] { return open_hooked_card(true); };
+  CHECK(sweep_faults(open, graph_steps, ErrorKind::out_of_memory, 8).errors >= 30);
+  CHECK(sweep_faults(open, graph_steps, ErrorKind::device_lost, INT32_MAX).errors >= 30);
+}
+
+TEST_CASE("after a graph's call that was too large for the card, smaller ones run") {
+  if (!has_strict_card()) return;
+  const Device device = StrictCard{.local_bytes = 100 << 20}.open();
+  const Registry registry = builtin_ops();
+  const Graph graph = parse_graph(R"(graph g(a: f32[m,1], b: f32[1,4096]) -> (y) {
+    all = math.add(a, b)
+    y = math.sum(all)
+  })",
+                                  registry);
+  const CompiledGraph compiled(device, registry, graph, {"none"});
+  const auto ones = [&](const char* type, size_t count) {
+    return Tensor::upload(device,
+                          HostTensor::from_values(parse_type(type), std::vector(count, 1.0)));
   };
-  if (try_open("vulkan")) {
-    shaderc_may_fail = true;
-    CHECK(sweep("vulkan", ErrorKind::toolchain).errors >= 2);
-    shaderc_may_fail = false;
-  }
-  if (const std::optional<Device> device = try_open("cuda-sim")) {
-    CHECK(can_add(*device));  // After this the simulator is offered no cubins.
-    const HookedNvrtc hooked;
-    CHECK(sweep("cuda-sim", ErrorKind::toolchain).errors == 16);
-    faults() = {ErrorKind::out_of_memory, 1};
-    check_error([] { compile_cuda("", "sm_80"); }, {"OUT_OF_MEMORY"}, ErrorKind::out_of_memory);
-  }
+  const Tensor b = ones("f32[1,4096]", 4096);
+  check_error([&] { compiled({{"a", ones("f32[8192,1]", 8192)}, {"b", b}}); }, {"out of memory"},
+              ErrorKind::out_of_memory);
+  CHECK(compiled({{"a", ones("f32[1,1]", 1)}, {"b", b}}).at("y").download(device).values() ==
+        std::vector{8192.0});
 }
 
 TEST_CASE("nothing is launched in the caller's context when heddle's cannot be pushed", "[cuda]") {

@@ -3,84 +3,131 @@
 #include <numeric>
 #include <utility>
 
+#include "heddle/graph/compiled_graph.hpp"
+#include "heddle/ops/ops.hpp"
+
 namespace heddle::testing {
 namespace {
 
-class Scenario {
- public:
-  /// False if the device was lost.
-  bool run(const std::function<Device()>& open) {
-    Words words(64);
-    std::iota(words.begin(), words.end(), 0);
-    const std::vector<std::function<void()>> steps = {
-        [&] { device_ = open(); },
-        [&] { first_ = device_->upload(std::as_bytes(std::span(words))); },
-        [&] { second_ = device_->allocate(256); },
-        [&] { third_ = device_->allocate(17 << 20); },  // Too large to share memory.
-        [&] { commands_.launch(device_->compile(add_program(1)), {first_, second_}); },
-        [&] { commands_.launch(device_->compile(add_program(10)), {second_, third_}); },
-        [&] { recording_ = device_->record(commands_); },
-        [&] { event_ = device_->submit(*recording_); },
-        [&] { event_->wait(); },
-        [&] { event_ = device_->submit(*recording_); },
-        [&] { expect(third_, 11); },
-        [&] { device_->write(second_, std::as_bytes(std::span(words))); },
-        [&] { expect(second_, 0); },
-        [&] { event_ = device_->submit(device_->record(commands_, Timing::each_launch)); },
-        [&] { expect_times(event_->launch_ms()); },
-        [&] { expect(second_, 1); },
-        [&] { device_->submit(*recording_); }};  // It is in flight when the device closes.
-    for (const std::function<void()>& step : steps) {
-      if (!attempt(step)) return false;
-    }
-    return true;
-  }
+/// What a lost device gives is undefined, even if it looks right.
+void check_not_lost() {
+  CHECK((faults().kind != ErrorKind::device_lost || faults().first_struck.empty()));
+}
 
+Words counting_from(uint32_t first) {
+  Words words(64);
+  std::iota(words.begin(), words.end(), first);
+  return words;
+}
+
+void expect(const Device& device, const Buffer& buffer, uint32_t first) {
+  Words found(64);
+  device.read(buffer, std::as_writable_bytes(std::span(found)));
+  CHECK(found == counting_from(first));
+  check_not_lost();
+}
+
+/// Whether it gave an error, which must be the injected one.
+bool fails(const std::function<void()>& step) try {
+  step();
+  return false;
+} catch (const Error& error) {
+  INFO(error.what());
+  REQUIRE(!faults().first_struck.empty());
+  REQUIRE(error.kind() == faults().kind);
+  return true;
+}
+
+/// Whether any step gave an error.
+bool run_round(const std::function<Device()>& open, const Steps& steps) {
+  std::optional<Device> device;
   bool had_error = false;
-
- private:
-  bool attempt(const std::function<void()>& step) {
-    try {
-      step();
-      return true;
-    } catch (const Error& error) {
-      INFO(error.what());
-      REQUIRE(!faults().first_struck.empty());
-      REQUIRE(error.kind() == faults().kind);
-      had_error = true;
-    }
-    if (faults().kind != ErrorKind::device_lost) {
-      faults().failures = 0;
-      step();
-      return true;
-    }
-    if (device_) {
-      check_error([&] { device_->submit(Commands()); }, {"lost"}, ErrorKind::device_lost);
-      check_error([&] { can_add(*device_); }, {"lost"}, ErrorKind::device_lost);
-    }
-    return false;
+  for (size_t i = 0; i <= steps.size(); ++i) {
+    const auto step = [&] { i == 0 ? void(device = open()) : steps[i - 1](*device); };
+    if (!fails(step)) continue;
+    had_error = true;
+    if (faults().kind == ErrorKind::device_lost) break;
+    faults().failures = 0;
+    step();
   }
-
-  void expect(const Buffer& buffer, uint32_t first) const {
-    Words found(64);
-    Words wanted(64);
-    std::iota(wanted.begin(), wanted.end(), first);
-    device_->read(buffer, std::as_writable_bytes(std::span(found)));
-    CHECK(found == wanted);
-    // What a lost device gives is undefined, even if it looks right.
-    CHECK((faults().kind != ErrorKind::device_lost || faults().first_struck.empty()));
+  if (device && had_error && faults().kind == ErrorKind::device_lost) {
+    check_error([&] { device->submit(Commands()); }, {"lost"}, ErrorKind::device_lost);
+    check_error([&] { can_add(*device); }, {"lost"}, ErrorKind::device_lost);
   }
-
-  static void expect_times(const std::vector<double>& times) { CHECK(times.size() == 2); }
-
-  std::optional<Device> device_;
-  Buffer first_, second_, third_;
-  Commands commands_;
-  std::optional<Recording> recording_;
-  std::optional<Event> event_;
-};
+  return had_error;
+}
 
 }  // namespace
+
+Steps launch_steps() {
+  struct Made {
+    Words words = counting_from(0);
+    Buffer first, second, third;
+    Commands commands;
+    std::optional<Recording> recording;
+    std::optional<Event> event;
+  };
+  const auto made = std::make_shared<Made>();
+  const auto bytes = std::as_bytes(std::span(made->words));
+  return {
+      [=](const Device& on) { made->first = on.upload(bytes); },
+      [=](const Device& on) { made->second = on.allocate(256); },
+      [=](const Device& on) { made->third = on.allocate(17 << 20); },  // Too large to share memory.
+      [=](const Device& on) {
+        made->commands.launch(on.compile(add_program(1)), {made->first, made->second});
+      },
+      [=](const Device& on) {
+        made->commands.launch(on.compile(add_program(10)), {made->second, made->third});
+      },
+      [=](const Device& on) { made->recording = on.record(made->commands); },
+      [=](const Device& on) { made->event = on.submit(*made->recording); },
+      [=](const Device&) { made->event->wait(); },
+      [=](const Device& on) { made->event = on.submit(*made->recording); },
+      [=](const Device& on) { expect(on, made->third, 11); },
+      [=](const Device& on) { on.write(made->second, bytes); },
+      [=](const Device& on) { expect(on, made->second, 0); },
+      [=](const Device& on) {
+        made->event = on.submit(on.record(made->commands, Timing::each_launch));
+      },
+      [=](const Device&) {
+        const size_t times = made->event->launch_ms().size();
+        CHECK(times == 2);
+      },
+      [=](const Device& on) { expect(on, made->second, 1); },
+      [=](const Device& on) { on.submit(*made->recording); }};  // In flight when the device closes.
+}
+
+Steps graph_steps() {
+  static const Registry registry = builtin_ops();
+  static const Graph graph = parse_graph(R"(graph g(x: f32[m,8], w: const f32[8]) -> (y) {
+    twice = math.add(w, w)
+    product = math.mul(x, twice)
+    y = math.sum(product)
+  })",
+                                         registry);
+  struct Made {
+    std::optional<Constants> constants;
+    std::optional<CompiledGraph> graph;
+  };
+  const auto made = std::make_shared<Made>();
+  const auto filled = [](const std::string& type, size_t count, double value) {
+    return HostTensor::from_values(parse_type(type), std::vector<double>(count, value));
+  };
+  Steps steps = {
+      [=](const Device& on) { made->constants.emplace(on).add("w", filled("f32[8]", 8, 3)); },
+      [=](const Device&) {
+        made->graph = CompiledGraph(*made->constants, registry, graph, {"fold-constants"});
+      }};
+  for (const size_t rows : {2, 3}) {
+    steps.emplace_back([=](const Device& on) {
+      const HostTensor x = filled("f32[" + std::to_string(rows) + ",8]", 8 * rows, 5);
+      const HostTensor y = (*made->graph)({{"x", Tensor::upload(on, x)}}).at("y").download(on);
+      CHECK(y.values() == std::vector<double>(rows, 8 * 5 * (3 + 3)));
+      check_not_lost();
+    });
+  }
+  return steps;
+}
 
 Program add_program(uint32_t amount) {
   Builder b("add");
@@ -109,16 +156,13 @@ Faults& faults() {
   return one;
 }
 
-SweepCounts sweep_faults(const std::function<Device()>& open, ErrorKind kind, int failures,
-                         const std::function<void()>& closed) {
+SweepCounts sweep_faults(const std::function<Device()>& open, Steps (*steps)(), ErrorKind kind,
+                         int failures, const std::function<void()>& closed) {
   // The last round has no failure left to try, and shows that a new device works.
   for (SweepCounts counts;; ++counts.calls) {
     faults() = {kind, counts.calls, failures};
     INFO("failing call " << counts.calls);
-    std::optional<Scenario> scenario(std::in_place);
-    const bool finished = scenario->run(open);
-    counts.errors += scenario->had_error ? 1 : 0;
-    scenario.reset();
+    counts.errors += run_round(open, steps()) ? 1 : 0;
     INFO("which is to " << faults().first_struck);
     if (closed) closed();
     const Faults after = std::exchange(faults(), {});
@@ -127,10 +171,7 @@ SweepCounts sweep_faults(const std::function<Device()>& open, ErrorKind kind, in
       INFO("left: " << object);
       CHECK(count == 0);
     }
-    if (after.first_struck.empty()) {
-      CHECK(finished);
-      return counts;
-    }
+    if (after.first_struck.empty()) return counts;
     counts.functions.insert(after.first_struck);
   }
 }

@@ -34,11 +34,17 @@ struct SweepCounts {
   std::set<std::string> functions;
 };
 
-/// Opens, allocates, writes, compiles, records, submits, waits, times, reads and closes, once for
-/// each call that can fail. An error must be of that kind. After a loss all later work must fail so
-/// too; after any other, the step must work when tried again. Results must be right, and nothing
-/// may be left. `closed` runs after each round.
-SweepCounts sweep_faults(const std::function<Device()>& open, ErrorKind kind, int failures = 1,
-                         const std::function<void()>& closed = {});
+/// Steps on a device. They own all that they make, and each may be tried again.
+using Steps = std::vector<std::function<void(const Device&)>>;
+/// Allocates, writes, compiles, records, submits, waits, times and reads.
+Steps launch_steps();
+/// Compiles a graph with constants and temporaries, and calls it at two sizes.
+Steps graph_steps();
+
+/// Opens a device, takes the steps and closes it, once for each call that can fail. An error must
+/// be of that kind. After a loss all later work must fail so too; after any other, the step must
+/// work when tried again. Nothing may be left. `closed` runs after each round.
+SweepCounts sweep_faults(const std::function<Device()>& open, Steps (*steps)(), ErrorKind kind,
+                         int failures = 1, const std::function<void()>& closed = {});
 
 }  // namespace heddle::testing

@@ -96,6 +96,21 @@ TEST_CASE("synchronisation validation reports a missing barrier, where buffers g
     skip("the validation layers cannot see a kernel's accesses by device address");
 }
 
+TEST_CASE("an empty view at a buffer's end is no hazard to the buffer after it") {
+  const std::optional<Device> device = try_open("vulkan:portable");
+  if (!device) return;
+  Builder b("fill");
+  const Expr count = b.param("count");
+  const Memory out = b.output("out", u32, count);
+  b.if_(b.local_index() < count, [&] { out.store(b.local_index(), 7); });
+  const Kernel kernel = device->compile(b.finish());
+  const Buffer first = device->allocate(256);
+  Commands commands;
+  commands.launch(kernel, {first.view(256, 0)}, {0});
+  commands.launch(kernel, {device->allocate(256)}, {64});
+  CHECK_NOTHROW(device->submit(commands).wait());
+}
+
 TEST_CASE("bytes go to and from memory that the host cannot map") {
   with_card({.validate = true}, [](const Device& device) {
     Words written(17 * kMiB / 4 + 3);

@@ -62,7 +62,12 @@ void Pool::grow(std::vector<Need> needs) {
 }
 
 std::vector<Buffer> Pool::serve(const std::vector<Need>& needs) {
-  if (!fits(needs)) grow(needs);
+  try {
+    if (!fits(needs)) grow(needs);
+  } catch (const Error&) {
+    largest_.clear();  // Or every later call would plan for the one that did not fit.
+    throw;
+  }
   std::vector<Buffer> served;
   for (const Need& need : needs)
     served.push_back(buffers_[slots_.slot_of.at(need.name)].view(0, need.bytes));

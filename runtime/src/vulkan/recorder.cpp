@@ -11,8 +11,10 @@ namespace {
 /// The whole words that a kernel may touch through a binding, within its block.
 VkDescriptorBufferInfo range_of(const Binding& binding) {
   const auto& allocation = static_cast<const VulkanAllocation&>(*binding.allocation);
+  // A descriptor cannot be empty, and an empty view may lie at the start of the next allocation.
+  if (binding.lead + binding.size == 0) return {allocation.buffer, allocation.offset, 4};
   return {allocation.buffer, allocation.offset + binding.offset - binding.lead,
-          std::max<uint64_t>((binding.lead + binding.size + 3) / 4 * 4, 4)};
+          (binding.lead + binding.size + 3) / 4 * 4};
 }
 
 bool depend(const Binding& a, const Binding& b) {
