@@ -41,6 +41,31 @@ std::vector<Dim> named_dims(const OpCall& call) {
   return dims;
 }
 
+/// It leaves room for what legalising adds: a view's offset, and the start of a grid that is split.
+bool parameters_fit(const Program& program, const Target& target) {
+  size_t words = program.params.size() + 3;
+  for (const BufferDecl& buffer : program.buffers) {
+    if (buffer.space != Space::storage) continue;
+    words +=
+        (target.device_addresses ? 2 : 0) + (buffer.alignment < target.binding_alignment ? 1 : 0);
+  }
+  return 4 * words <= target.max_parameter_bytes;
+}
+
+bool takes_strides(const Layouts& layouts) {
+  return std::ranges::any_of(layouts, [](const auto& entry) {
+    return entry.second.stride_multiple != 0 && entry.second.fixed_strides.empty();
+  });
+}
+
+Layouts with_fixed_strides(Layouts layouts, const Named<int64_t>& values) {
+  for (auto& [buffer, layout] : layouts) {
+    for (size_t axis = 0; values.contains(stride_param(buffer, axis)); ++axis)
+      layout.fixed_strides.push_back(values.at(stride_param(buffer, axis)));
+  }
+  return layouts;
+}
+
 }  // namespace
 
 void match(const std::string& name, const TensorType& declared, const TensorType& given,
@@ -140,6 +165,13 @@ void OpKernels::compile_prepared(const Device& device, const std::vector<OpKerne
 
 OpKernels::Variant& OpKernels::variant_for(const Named<int64_t>& sizes, const Layouts& layouts,
                                            bool drops_tuning) {
+  Variant& general = variant_with(sizes, layouts, drops_tuning);
+  if (!general.needs_fixed_strides) return general;
+  return variant_with(sizes, with_fixed_strides(layouts, sizes), drops_tuning);
+}
+
+OpKernels::Variant& OpKernels::variant_with(const Named<int64_t>& sizes, const Layouts& layouts,
+                                            bool drops_tuning) {
   std::vector<int64_t> classes;
   for (const Dim& dim : names_) classes.push_back(size_class(dim, sizes));
   Variant*& known = by_classes_[{classes, layouts}];
@@ -151,9 +183,15 @@ OpKernels::Variant& OpKernels::variant_for(const Named<int64_t>& sizes, const La
                                              : tuned_schedule(device_, *op_, planned);
   const Schedule schedule = choose_schedule(*op_, planned, device_.target(), wanted);
   const std::pair key(to_string(schedule), layouts);
-  if (!by_schedule_.contains(key))
-    by_schedule_.emplace(
-        key, Variant{schedule, build(*op_, planned, device_.target(), schedule, layouts)});
+  if (!by_schedule_.contains(key)) {
+    Variant made{schedule, build(*op_, planned, device_.target(), schedule, layouts)};
+    const auto fits = [&](const Program& program) {
+      return parameters_fit(program, device_.target());
+    };
+    if (takes_strides(layouts) && !std::ranges::all_of(made.programs, fits))
+      made = {.schedule = schedule, .needs_fixed_strides = true};
+    by_schedule_.emplace(key, std::move(made));
+  }
   return *(known = &by_schedule_.at(key));
 }
 

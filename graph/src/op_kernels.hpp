@@ -54,12 +54,14 @@ class OpKernels {
     Schedule schedule;
     std::vector<Program> programs;  ///< Until they are compiled.
     std::vector<Kernel> kernels = {};
+    bool needs_fixed_strides = false;  ///< Then it has no programs.
   };
 
   static void compile(const Device& device, const std::vector<Variant*>& variants);
 
   Variant& variant_for(const Named<int64_t>& sizes, const Layouts& layouts,
                        bool drops_tuning = false);
+  Variant& variant_with(const Named<int64_t>& sizes, const Layouts& layouts, bool drops_tuning);
   Named<uint64_t> scratch_of(const Variant& variant, const Named<int64_t>& sizes) const;
   bool is_operand(const std::string& buffer) const;
   void prepare(size_t dim, Named<int64_t>& sizes, Named<uint64_t>& most);

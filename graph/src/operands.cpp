@@ -64,6 +64,13 @@ class MemoryOperands final : public BuildContext {
                                        : call.input(operand);
   }
 
+  static Expr stride(Builder& builder, const std::string& name, size_t axis,
+                     const PlaneLayout& layout) {
+    return layout.fixed_strides.empty()
+               ? builder.param({stride_param(name, axis), u32, layout.stride_multiple})
+               : builder.constant(u32, double(layout.fixed_strides[axis]));
+  }
+
   PlaneMemory declare(Builder& builder, const std::string& name, Access access, Scalar type,
                       const std::vector<Expr>& shape) const {
     const PlaneLayout layout = layouts_.contains(name) ? layouts_.at(name) : PlaneLayout{};
@@ -71,8 +78,7 @@ class MemoryOperands final : public BuildContext {
     Expr count = builder.constant(u32, 1);
     for (size_t axis = shape.size(); axis-- > 0;) {
       const bool implied = layout.stride_multiple == 0 || axis + 1 == shape.size();
-      strides[axis] =
-          implied ? count : builder.param({stride_param(name, axis), u32, layout.stride_multiple});
+      strides[axis] = implied ? count : stride(builder, name, axis, layout);
       count = implied ? count * shape[axis] : count + (shape[axis] - 1) * strides[axis];
     }
     // An operand that is updated in place is asked for twice.

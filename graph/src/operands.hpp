@@ -15,6 +15,8 @@ struct PlaneLayout {
   uint32_t alignment = 16;
   /// Strides are parameters, each a multiple of this many elements. 0: the plane is contiguous.
   uint32_t stride_multiple = 0;
+  /// The strides themselves, for a kernel that has no room for them among its parameters.
+  std::vector<int64_t> fixed_strides = {};
 
   static PlaneLayout of(const Tensor::PlaneView& plane);
   friend auto operator<=>(const PlaneLayout&, const PlaneLayout&) = default;

@@ -117,3 +117,26 @@ TEST_CASE("fold-constants computes once, but never makes a constant larger") {
   CHECK(occurrences(explained(before, "fold-constants"),
                     "'d' is not folded: it would take 2048 bytes, not 288") == 1);
 }
+
+TEST_CASE("the default passes go round again where fusion opens the way for an earlier one") {
+  rewritten(
+      R"(graph g(w5: const f32[8], w6: const q8s/row[8,8], w7: const q4s/none[8,8]) -> (sum.1, add.3, softmax.7, add.14, sub.16, add.18) {
+    sum.1 = math.sum(w7)
+    add.2 = math.add(sum.1, sum.1)
+    add.3 = math.add(add.2, add.2)
+    softmax.7 = nn.softmax(add.3)
+    add.9 = math.add(w6, softmax.7)
+    matmul.10 = linalg.matmul(add.9, add.9)
+    linear.12 = nn.linear(matmul.10, matmul.10)
+    add.14 = math.add(w5, add.9)
+    softmax.15 = nn.softmax(linear.12)
+    sub.16 = math.sub(w5, softmax.15)
+    add.18 = math.add(sub.16, add.14)
+  })",
+      "default");
+  rewritten(R"(graph g(w6: const q8s/row[8,8]) -> (amax.2) {
+    dequantize.1 = quant.dequantize(w6)
+    amax.2 = math.amax(dequantize.1)
+  })",
+            "default");
+}

@@ -25,7 +25,7 @@ class Generator {
 
   Sample make() && {
     Value last = first_input();
-    const size_t wanted = random_.between(2, 8);
+    const size_t wanted = random_.pick({2, 3, 4, 5, 6, 7, 16});
     for (int i = 0; i < kMostSteps && draft_.sample().graph.nodes.size() < wanted; ++i) {
       const Value from = random_.one_in(4) ? random_.pick(draft_.values()) : last;
       try {

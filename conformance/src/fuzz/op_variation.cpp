@@ -203,7 +203,10 @@ class Variation {
   }
 
   void change_attribute(Sample& sample) {
-    const AttributeSpec spec = random_.pick(op_.attributes);
+    // Its own come before those that every op has, and matter more.
+    const size_t place = random_.below(op_.attributes.size());
+    const AttributeSpec& spec =
+        op_.attributes[random_.one_in(2) ? place : random_.below(place + 1)];
     Attributes& attributes = sample.graph.nodes[0].attributes;
     std::vector<std::string> known = spec.choices;
     for (const Case& other : cases_) {
@@ -211,6 +214,7 @@ class Variation {
     }
     if (!spec.default_value.empty()) known.push_back(spec.default_value);
     if (known.empty()) known.emplace_back("1");
+    if (spec.choices.size() > 1) std::erase(known, spec.default_value);
     if (attributes.has(spec.name) && random_.one_in(6)) {
       attributes = without(attributes, spec.name);
       return;
