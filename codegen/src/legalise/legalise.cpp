@@ -92,6 +92,7 @@ LegalProgram detail::legalise(const Program& program, const Target& target, Simp
   regroup_addresses(legal);
   tidy();
   fold_displacements(legal);
+  limit_unroll_hints(legal);
   legal.uses_subgroups |= has_node(legal.program, [](const Node& node) {
     return is_subgroup_op(node.op) || is_matrix_op(node.op);
   });

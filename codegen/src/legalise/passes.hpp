@@ -34,6 +34,8 @@ void lower_grid(LegalProgram& legal);
 void regroup_addresses(LegalProgram& legal);
 /// Moves constants from byte offsets into the accesses, where they cost no instruction.
 void fold_displacements(LegalProgram& legal);
+/// Keeps `Unroll::always` only on loops whose rounds are known and few.
+void limit_unroll_hints(LegalProgram& legal);
 
 /// Declares a new parameter, under another name if the program already uses this one.
 Expr add_implicit_param(Builder& builder, Param param);
