@@ -142,12 +142,17 @@ void ProgramWriter::integer_arithmetic() {
 void ProgramWriter::address_arithmetic() {
   using enum Opcode;
   const Scalar type = random_.one_in(4) ? i32 : u32;
-  Value value = random_.one_in(2) ? below(random_.between(1, 300)) : pick(u32);
+  const uint32_t limit = random_.one_in(2) ? random_.between(1, 300) : edgy_word(random_);
+  Value value = random_.one_in(3) ? pick(u32) : below(std::max(limit, 1U));
   value.expr = heddle::cast(type, value.expr);
+  const uint32_t widest = random_.one_in(3) ? 32 : 7;
+  Opcode op = add;
   for (uint32_t count = random_.between(2, 6); count > 0; --count) {
-    const Opcode op =
-        random_.pick({add, add, add, sub, mul, mul, div, rem, shl, shr, bit_and, bit_or, min, max});
-    const uint32_t power = 1U << random_.below(random_.one_in(8) ? 32 : 7);
+    if (random_.one_in(8))
+      value.expr = heddle::cast(type, heddle::cast(random_.pick({i8, u8, i16, u16}), value.expr));
+    if (!random_.one_in(5))
+      op = random_.pick({add, add, sub, mul, mul, div, rem, shl, shr, bit_and, bit_or, min, max});
+    const uint32_t power = 1U << random_.below(widest);
     const uint32_t odd = random_.pick({1U, 1U, 3U, 9U});
     const uint32_t bits = op == shl || op == shr ? std::countr_zero(power)
                           : op == bit_and        ? power - odd
