@@ -79,6 +79,7 @@ struct CudaHook<Member> {
   static inline std::string name;
 
   static CUresult call(Args... args) {
+    const std::scoped_lock lock(stand_in_mutex);
     const auto lifetime = cuda_lifetimes().find(name);
     const bool is_counted = lifetime != cuda_lifetimes().end();
     const CUresult failure = cuda_failure(name, is_counted && lifetime->second.second < 0);

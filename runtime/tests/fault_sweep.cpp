@@ -166,7 +166,7 @@ SweepCounts sweep_faults(const std::function<Device()>& open, Steps (*steps)(), 
     INFO("which is to " << faults().first_struck);
     if (closed) closed();
     const Faults after = std::exchange(faults(), {});
-    CHECK(after.misuses == std::vector<std::string>{});
+    for (const std::string& misuse : after.misuses) FAIL_CHECK(misuse);
     for (const auto& [object, count] : after.live) {
       INFO("left: " << object);
       CHECK(count == 0);

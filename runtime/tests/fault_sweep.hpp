@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <mutex>
 #include <set>
 
 #include "testing/support.hpp"
@@ -27,6 +28,8 @@ struct Faults {
 
 /// The one that drivers' stand-ins use, since a C function has no state of its own.
 Faults& faults();
+/// Kernels are compiled on several threads, so a stand-in holds this through each call.
+inline std::mutex stand_in_mutex;
 
 struct SweepCounts {
   int calls = 0;

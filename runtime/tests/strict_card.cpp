@@ -200,6 +200,7 @@ struct Hook<Member> {
   static inline std::string name;
 
   static Result call(Args... args) {
+    const std::scoped_lock lock(stand_in_mutex);
     const auto next = replacements().*Member ? replacements().*Member : state.real.*Member;
     // However long a fence is polled, that counts as one call.
     const bool polls = std::exchange(state.last_call, name) == name && name == "GetFenceStatus";

@@ -18,7 +18,7 @@ void with_card(const StrictCard& card, const std::function<void(const Device&)>&
   if (!has_strict_card()) return;
   test(card.open());
   StrictCard::check_layers();
-  CHECK(faults().misuses == std::vector<std::string>{});
+  for (const std::string& misuse : faults().misuses) FAIL_CHECK(misuse);
 }
 
 void check_full(const Device& device, uint64_t bytes, const std::string& why) {
