@@ -2,7 +2,9 @@
 // such a kernel again where its first case leaves parts of it idle.
 #include "second_cases.hpp"
 
-#include <fmt/format.h>
+#include <algorithm>
+
+#include "heddle/ir/detail/fail.hpp"
 
 namespace heddle::detail {
 namespace {
@@ -26,10 +28,17 @@ struct Resizing {
   Named<int64_t> sizes;
 };
 
-/// Each stays in its size classes, and fills the tiles that the first sizes leave short.
+/// These reach the rows and columns of a tile that the first sizes leave out.
 std::vector<Resizing> resizings() {
   return {
       {"linalg.matmul", "named sizes", {{"m", 67}, {"k", 64}, {"n", 32}}},
+      {"linalg.matmul", "a named batch of one", {{"c", 3}}},
+      {"nn.attention",
+       "named sizes",
+       {{"b", 3}, {"h", 3}, {"g", 3}, {"s", 4}, {"t", 65}, {"d", 16}, {"e", 8}}},
+      {"nn.flash_attention",
+       "named sizes",
+       {{"b", 3}, {"h", 3}, {"g", 3}, {"s", 4}, {"t", 65}, {"d", 16}, {"e", 8}}},
       {"nn.linear", "named rows", {{"m", 4}}},
       {"nn.linear", "named depth", {{"m", 4}, {"k", 256}, {"n", 64}}},
       {"nn.linear_pair", "named sizes, one of them 0", {{"m", 4}, {"n", 1}, {"p", 64}}},
@@ -41,11 +50,15 @@ std::vector<Resizing> resizings() {
   };
 }
 
-void add_resized(const Case& first, const Named<int64_t>& sizes, std::vector<Case>& cases) {
-  Case& again = cases.emplace_back(first);
+Case resized(const Resizing& resizing, const std::vector<Case>& cases) {
+  const auto first = std::ranges::find(cases, resizing.name, &Case::name);
+  if (first == cases.end())
+    fail(ErrorKind::internal, "{} has no case '{}'", resizing.op, resizing.name);
+  Case again = *first;
   again.name += ", again at";
-  for (const auto& [name, size] : sizes) again.name += fmt::format(" {}={}", name, size);
-  again.sizes = sizes;
+  for (const auto& [name, size] : resizing.sizes) again.name += fmt::format(" {}={}", name, size);
+  again.sizes = resizing.sizes;
+  return again;
 }
 
 }  // namespace
@@ -56,10 +69,9 @@ OpEntry with_second_cases(OpEntry op) {
     std::vector<Case> all = firsts;
     for (const Case& first : firsts) {
       if (!first.golden.empty()) add_on_random_floats(first, all);
-      for (const Resizing& resizing : resizings()) {
-        if (resizing.op == id && resizing.name == first.name)
-          add_resized(first, resizing.sizes, all);
-      }
+    }
+    for (const Resizing& resizing : resizings()) {
+      if (resizing.op == id) all.push_back(resized(resizing, firsts));
     }
     return all;
   };

@@ -173,6 +173,8 @@ std::vector<Case> attention_cases() {
             {"k", "f16[1,1,40,8]"},
             {"v", "f16[1,1,40,8]", data::by_index([](int64_t i) { return i < 8 ? 0 : 1000; })},
             {"mask", "f32[40]", data::by_index([](int64_t i) { return i == 0 ? 0 : -17; })}}},
+          {"f16 with a mask on the keys", random_operands("f16[1,1,1,8]", "f16[1,1,40,8]",
+                                                          "f16[1,1,40,8]", {{"mask", "f32[40]"}})},
           {"bf16, quantised, head size 160",
            random_operands("bf16[1,2,9,160]", "q8_0[1,1,35,160]", "q4_0[1,1,35,32]",
                            {{"sinks", "f32[2]"}})},

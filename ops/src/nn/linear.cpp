@@ -138,10 +138,10 @@ std::vector<Case> cases() {
   };
   // With one term in each sum the bound is tight, and the inputs run from tiny to saturating.
   const CaseData sweep = data::by_index(
-      [](int64_t i) { return (i % 2 == 0 ? 1 : -1) * std::exp2(double(i) / 4 - 8); });
+      [](int64_t i) { return (i % 2 == 0 ? 1 : -1) * std::exp2(double(i) / 4 - 7); });
   for (const std::string activation : {"relu", "gelu", "gelu_tanh", "silu"}) {
     all.push_back({activation,
-                   {{"x", "f32[1,1]", data::values({1})}, {"w", "f32[64,1]", sweep}},
+                   {{"x", "f32[1,1]", data::values({0.5})}, {"w", "f32[64,1]", sweep}},
                    {{"activation", activation}}});
   }
   // Few rows and many take turns, and the schemes' rows end in a short block and a short word.

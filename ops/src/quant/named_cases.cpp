@@ -64,10 +64,13 @@ double hard_in_each_place(int64_t index) {
 
 std::vector<Case> quantize_cases() {
   std::vector<Case> cases = golden_cases(true);
-  for (const std::string format : {"q4_0", "q4_1", "q5_0", "q5_1", "q8_0", "mxfp4", "mlc_q4"}) {
+  for (const std::string format :
+       {"q4_0", "q4_1", "q5_0", "q5_1", "q8_0", "mxfp4", "mlc_q4", "mlc_q3"}) {
     cases.push_back({"extremes in each place to " + format,
-                     {{"x", "f32[64,32]", data::by_index(hard_in_each_place)}},
-                     {{"format", format}}});
+                     {{"x", "f32[m,k]", data::by_index(hard_in_each_place)}},
+                     {{"format", format}},
+                     {},
+                     {{"m", 16}, {"k", 128}}});
   }
   for (const std::string format : {"q4_1", "q5_0", "q5_1", "mxfp4", "mlc_q4", "mlc_q3"}) {
     cases.push_back({"extremes to " + format,
