@@ -237,3 +237,16 @@ TEST_CASE("an empty sum is 0 and an empty output launches nothing, in every op")
 TEST_CASE("every op takes empty tensors on every device", "[.full]") {
   testing::on_each_device(check_every_op);
 }
+
+// lavapipe goes once through a loop of no rounds, and makes the loads that all lanes share.
+TEST_CASE("with no groups, stale memory read as g_idx leads nowhere") {
+  const OpEntry op = builtin_ops().find("nn.linear");
+  const Signature signature = {op.id, {{"x", "f16[2,K]"}, {"w", "gptq4/b16/g_idx[8,K]"}}};
+  testing::on_each_device([&](const Device& device) {
+    std::vector stale(1 << 16, std::byte{0x5a});
+    device.read(device.upload(stale), stale);
+    const BoundOp bound = bind(device, op, case_with(signature, 'K', "z"));
+    device.submit(bound.commands).wait();
+    CHECK(bound.outputs[0].download(device).values() == std::vector(16, 0.0));
+  });
+}

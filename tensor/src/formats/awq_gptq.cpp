@@ -108,8 +108,9 @@ class LayerFormat final : public Format {
 
     Expr group = column / layer_.group;
     if (layer_.has_g_idx) {
+      // lavapipe makes these loads even in a loop of no rounds, where there is no group.
       group = min(bitcast(u32, max(element(3, column * 0, column), 0)),
-                  planes[2].shape[coords.size() - 2] - 1);
+                  max(planes[2].shape[coords.size() - 2], 1) - 1);
     }
     const Expr zero = (along_n(1, group) + layer_.zero_shortfall()) & layer_.mask();
     Codes run{{}, cast(f32, element(2, group, row))};
