@@ -26,7 +26,10 @@ Program reduce(const std::string& name, const BuildContext& context) {
   const RowPasses row(x, context.schedule);
   Expr result =
       name == "amax" ? largest_magnitude(builder, row) : row.sum(x.type(), std::identity());
-  if (name == "mean") result = result / cast(f32, x.extent(1).value);
+  // A driver that need not keep NaN may take 0 / 0 to be 0.
+  const Expr length = x.extent(1).value;
+  if (name == "mean")
+    result = select(length == 0, builder.constant(f32, NAN), result / cast(f32, length));
   builder.if_(row.leads, [&] { y.store({row.row, 0}, {&result, 1}); });
   return builder.finish();
 }
@@ -78,6 +81,7 @@ std::vector<Case> cases(std::string_view name) {
   if (name == "mean") {
     return {
         golden({-0.5, NAN, -kInfinity}),
+        {"the mean of nothing", {{"x", "f32[2,0]"}}, {}, {data::values({NAN, NAN})}},
         {"a named middle axis", {{"x", "bf16[3,n,6]"}}, {{"axis", "-2"}}, {}, {{"n", 37}}, true}};
   }
   return {golden({8, NAN, kInfinity}), {"a format", {{"x", "q4_0[m,96]"}}, {}, {}, {{"m", 70}}}};
