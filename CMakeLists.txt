@@ -5,6 +5,7 @@ project(heddle VERSION 0.1.0 LANGUAGES CXX
 option(HEDDLE_BUILD_TESTS "Build the tests and the examples" ${PROJECT_IS_TOP_LEVEL})
 option(HEDDLE_BUILD_TOOLS "Build the heddle command" ${PROJECT_IS_TOP_LEVEL})
 option(HEDDLE_WERROR "Treat compiler warnings as errors" OFF)
+option(HEDDLE_LIBFUZZER "Build only the fuzzer of the parsers, as the preset `fuzz` does" OFF)
 set(HEDDLE_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
@@ -20,6 +21,11 @@ include(GNUInstallDirs)
 include(cmake/dependencies.cmake)
 find_package(nlohmann_json REQUIRED)
 include(cmake/targets.cmake)
+
+if(HEDDLE_LIBFUZZER)
+  add_subdirectory(testing/parsers)
+  return()
+endif()
 
 if(HEDDLE_BUILD_TESTS)
   enable_testing()
@@ -38,6 +44,7 @@ if(HEDDLE_BUILD_TOOLS)
 endif()
 if(HEDDLE_BUILD_TESTS)
   add_subdirectory(examples)
+  add_subdirectory(testing/parsers)
 endif()
 
 install(TARGETS heddle EXPORT heddle-targets)

@@ -88,7 +88,7 @@ TEXT
 
 setup_lint() {
   if [[ -z $conda ]]; then
-    echo "Formatting differs between versions of the linters, so the pinned ones are needed." >&2
+    echo "This needs the pinned clang tools, as formatting and libFuzzer differ between versions." >&2
     echo "Put micromamba, mamba or conda on PATH." >&2
     exit 3
   fi

@@ -1,3 +1,4 @@
+// Ranges, and their files.
 #include "heddle/graph/calibration.hpp"
 
 #include <algorithm>
@@ -6,8 +7,6 @@
 
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/runtime/detail/json_file.hpp"
-#include "passes/passes.hpp"
-#include "passes/quantize_sites.hpp"
 
 namespace heddle {
 namespace {
@@ -16,33 +15,6 @@ using namespace detail;
 using Json = nlohmann::json;
 
 JsonFile file_at(const std::filesystem::path& path) { return {path, "calibration", 1}; }
-
-/// Makes the activations the graph's only outputs. Gives the value that each output stands for.
-Named<std::string> expose_activations(Graph& graph, const Registry& registry) {
-  const Types types(graph, registry);
-  const QuantizeSites sites(graph, types, Uses(graph, registry));
-  FreshNames fresh(graph);
-  Named<std::string> watched;
-  std::vector<Graph::Node> nodes;
-  for (size_t i = 0; i < graph.nodes.size(); ++i) {
-    for (const QuantizeSites::Site& site : sites.of_node(i)) {
-      if (site.is_weight || !site.obstacle.empty() || sites[site.value].is_constant) continue;
-      std::string output = site.value;
-      // State may be written again before the graph ends.
-      if (!types[site.value].state.empty()) {
-        output = fresh(site.value + ".copy");
-        nodes.push_back({{output}, "math.cast", {{"x", {site.value}}}, {{"dtype", "f32"}}});
-      }
-      watched.emplace(output, site.value);
-    }
-    nodes.push_back(std::move(graph.nodes[i]));
-    nodes.back().block = 0;
-  }
-  graph.nodes = std::move(nodes);
-  graph.outputs.clear();
-  for (const auto& entry : watched) graph.outputs.push_back(entry.first);
-  return watched;
-}
 
 void widen(ValueRange& range, double number) {
   if (std::isfinite(number))
@@ -71,21 +43,6 @@ Calibration ranges_of(const Json& document) {
 }
 
 }  // namespace
-
-Calibration calibrate(const Device& device, const Constants& constants, const Registry& registry,
-                      Graph graph, const std::vector<Named<Tensor>>& samples) {
-  const Named<std::string> watched = expose_activations(graph, registry);
-  Calibration ranges;
-  if (watched.empty()) return ranges;
-  const CompiledGraph compiled(constants, registry, std::move(graph));
-  for (const Named<Tensor>& inputs : samples) {
-    for (const auto& [output, tensor] : compiled(inputs)) {
-      ValueRange& range = ranges[watched.at(output)];
-      for (const double number : tensor.download(device).values()) widen(range, number);
-    }
-  }
-  return ranges;
-}
 
 void merge_calibration(Calibration& into, const Calibration& more) {
   for (const auto& [name, range] : more) {
