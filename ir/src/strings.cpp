@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "heddle/ir/detail/fail.hpp"
+#include "heddle/ir/detail/lower_case.hpp"
 
 namespace heddle::detail {
 namespace {
@@ -43,13 +44,17 @@ size_t edit_distance(std::string_view a, std::string_view b) {
 }  // namespace
 
 std::string suggest(std::string_view name, const std::vector<std::string>& known) {
-  constexpr size_t kLongestList = 16;
+  constexpr size_t kLongestList = 16, kLongestName = 256;
   if (known.empty()) return "There are none.";
-  name = name.substr(0, 256);
+  name = name.substr(0, kLongestName);
+  const std::string lowered = lower_case(name);
   const std::string* nearest = &known.front();
   size_t least = SIZE_MAX;
   for (const std::string& candidate : known) {
-    const size_t distance = candidate.ends_with(name) ? 1 : edit_distance(name, candidate);
+    const size_t distance =
+        candidate.ends_with(name)
+            ? 1
+            : edit_distance(lowered, lower_case(candidate.substr(0, kLongestName)));
     if (distance < least) std::tie(least, nearest) = std::pair(distance, &candidate);
   }
   if (known.size() > kLongestList) return fmt::format("The nearest is '{}'.", *nearest);

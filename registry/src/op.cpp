@@ -28,7 +28,15 @@ void check_operands(const OpEntry& op, const Named<Value>& given) {
   }
 }
 
+/// `f16` for `float16`. What is no type is left for the attribute's own check.
+std::string usual_name(const std::string& type) try {
+  return parse_scalar(type) ? type : to_string(parse_element(type));
+} catch (const Error&) {
+  return type;
+}
+
 Attributes with_defaults(const OpEntry& op, Attributes attributes) {
+  if (attributes.has("dtype")) attributes.set("dtype", usual_name(attributes.text("dtype")));
   for (const auto& [name, value] : attributes.all()) {
     const std::vector<std::string>& choices = find_spec(op.attributes, name, "attribute").choices;
     if (!choices.empty() && std::ranges::count(choices, value) == 0)

@@ -6,6 +6,7 @@
 
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/ir/detail/files.hpp"
+#include "heddle/ir/detail/json_depth.hpp"
 
 namespace heddle::detail {
 namespace {
@@ -30,12 +31,8 @@ class FolderLock {
 };
 
 Json parse(const std::string& text, const JsonFile& file) {
-  static constexpr int kDeepest = 16;
-  const auto limit_depth = [](int depth, Json::parse_event_t, const Json&) {
-    if (depth > kDeepest) reject("it nests more than {} deep", kDeepest);
-    return true;
-  };
-  Json document = Json::parse(text, limit_depth, false);
+  check_json_depth(text);
+  Json document = Json::parse(text, nullptr, false);
   if (document.is_discarded()) reject("it is not JSON");
   if (!document.contains("format") || document["format"] != "heddle-" + file.kind)
     reject("it is no {0} file, whose 'format' is \"heddle-{0}\"", file.kind);

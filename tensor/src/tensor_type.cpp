@@ -1,9 +1,11 @@
 #include "heddle/tensor/tensor_type.hpp"
 
 #include <algorithm>
+#include <array>
 
 #include "formats/builtin.hpp"
 #include "heddle/ir/detail/fail.hpp"
+#include "heddle/ir/detail/lower_case.hpp"
 #include "heddle/ir/detail/strings.hpp"
 
 namespace heddle {
@@ -13,6 +15,36 @@ using detail::reject;
 using detail::trim;
 
 constexpr int64_t kMaxCount = int64_t{1} << 48;
+
+/// What NumPy, PyTorch and C call the plain types. `float` is left out: they disagree on it.
+constexpr std::array<std::pair<std::string_view, Scalar>, 11> kOtherNames = {
+    {{"float32", f32},
+     {"fp32", f32},
+     {"float16", f16},
+     {"fp16", f16},
+     {"half", f16},
+     {"bfloat16", bf16},
+     {"int32", i32},
+     {"uint32", u32},
+     {"int8", i8},
+     {"uint8", u8},
+     {"boolean", boolean}}};
+
+/// In lower case, with no blanks around its parts, and with heddle's names for plain types.
+std::string tidy_element(std::string_view text) {
+  std::vector<std::string> parts;
+  for (const std::string_view part : detail::split(text, '/')) {
+    std::vector<std::string> words;
+    for (const std::string_view word : detail::split(part, ':')) {
+      std::string& tidy = words.emplace_back(detail::lower_case(trim(word)));
+      for (const auto& [name, scalar] : kOtherNames) {
+        if (tidy == name) tidy = to_string(scalar);
+      }
+    }
+    parts.push_back(detail::join(words, ":"));
+  }
+  return detail::join(parts, "/");
+}
 
 Dim parse_dim(std::string_view text, std::string_view whole) {
   const size_t sign = text.find("<=");
@@ -56,24 +88,27 @@ Formats::Formats() : named_(detail::gguf_formats()) {
 void Formats::add(std::shared_ptr<const Format> format) {
   if (!format) reject("a format cannot be null");
   const std::string name = format->name();
-  const bool known =
-      std::ranges::any_of(named_, [&](const auto& other) { return other->name() == name; });
-  if (known || parse_scalar(name) || detail::parse_scheme(name) || detail::parse_layer_format(name))
+  const std::string tidy = tidy_element(name);
+  const bool known = std::ranges::any_of(
+      named_, [&](const auto& other) { return tidy_element(other->name()) == tidy; });
+  if (known || parse_scalar(tidy) || detail::parse_scheme(tidy) || detail::parse_layer_format(tidy))
     reject("there already is a format or type '{}'", name);
   named_.push_back(std::move(format));
 }
 
 Element parse_element(std::string_view text, const Formats& formats) {
   text = trim(text);
+  const std::string tidy = tidy_element(text);
   std::vector<std::string> names;
   for (const Scalar plain : {f32, f16, bf16, i32, u32, i8, u8, boolean}) {
-    if (names.emplace_back(to_string(plain)) == text) return plain;
+    if (names.emplace_back(to_string(plain)) == tidy) return plain;
   }
   for (const auto& format : formats.named()) {
-    if (names.emplace_back(format->name()) == text) return format;
+    const std::string& name = names.emplace_back(format->name());
+    if (name == text || detail::lower_case(name) == tidy) return format;
   }
-  if (auto scheme = detail::parse_scheme(text)) return scheme;
-  if (auto layer = detail::parse_layer_format(text)) return layer;
+  if (auto scheme = detail::parse_scheme(tidy)) return scheme;
+  if (auto layer = detail::parse_layer_format(tidy)) return layer;
   names.insert(names.end(), {"awq/b128", "gptq4/b128", "gptq8/b128"});
   for (const std::string& value : detail::scheme_value_names()) names.push_back(value);
   reject("there is no type or format '{}'. {}", text, detail::suggest(text, names));

@@ -223,7 +223,7 @@ TEST_CASE("a broken file is named for what it is") {
   fails(safetensors(R"({"__metadata__":{"heddle.version":"2"}})", ""), "version 2");
   fails("\x80\x04 and so on", "PyTorch pickle");
   fails(safetensors(R"({"t":)" + std::string(100000, '[') + std::string(100000, ']') + "}", ""),
-        "not a table of tensors");
+        "more than 64 deep");
   check_error([&] { TensorFile(folder.path()).read(); }, {"no .safetensors file or index"});
 
   write_tensors(folder.path() / "whole.safetensors",

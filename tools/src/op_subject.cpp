@@ -47,9 +47,7 @@ OpSubject::OpSubject(const Options& options)
   }
   operands.take_conversions(options.conversions);
   if (convolves && operands.inputs.contains("w")) prepare_kernel(attributes);
-  for (const std::string& name : constants) {
-    if (!operands.inputs.contains(name)) reject("--constant {0}: there is no --in {0}", name);
-  }
+  for (const std::string& name : constants) operands.check_given("--constant " + name, name);
 
   Named<TensorType> types;
   for (const auto& [name, input] : operands.inputs) types.emplace(name, input.converted_type());

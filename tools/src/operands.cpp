@@ -7,6 +7,7 @@
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/ir/detail/strings.hpp"
 #include "heddle/tensor/files.hpp"
+#include "heddle/tensor/format.hpp"
 #include "output.hpp"
 
 namespace heddle::tools {
@@ -37,6 +38,18 @@ std::string with_gptq_version(const std::string& held, const std::string& asked)
     reject("--as cannot make {0} of a {1} layer. It can say that it is {1} or {1}/v2", asked,
            stem(held));
   return stem(held) + (has(asked, "/v2") ? "/v2" : "") + (has(held, "/g_idx") ? "/g_idx" : "");
+}
+
+/// Launching would refuse it too, but only after the host had tried to make its data.
+void check_fits_device(const std::string& name, const TensorType& type) {
+  const auto too_large = [](const View& plane) {
+    return plane.count() * size_of(plane.type) > UINT32_MAX;
+  };
+  if (std::ranges::any_of(contiguous_planes(type), too_large) || type.count() > UINT32_MAX) {
+    detail::fail(ErrorKind::unsupported,
+                 "'{}' is {}, and an operand holds less than 4 GiB and 2^32 values", name,
+                 to_string(type));
+  }
 }
 
 }  // namespace
@@ -102,14 +115,21 @@ void Operands::take_inputs(const std::vector<std::string>& arguments, std::strin
   }
 }
 
+void Operands::check_given(const std::string& option, const std::string& name) const {
+  if (inputs.contains(name)) return;
+  std::vector<std::string> names;
+  for (const auto& input : inputs) names.push_back(input.first);
+  reject("{}: there is no --in {}. {}", option, name, detail::suggest(name, names));
+}
+
 void Operands::take_conversions(const std::vector<std::string>& arguments) {
   for (const std::string& argument : arguments) {
     const auto [name, text] = split_assignment("--as", argument);
-    if (!inputs.contains(name)) reject("--as {}: there is no --in {}", argument, name);
+    check_given("--as " + argument, name);
     Input& input = inputs.at(name);
     const Element element = parse_element(text, formats);
     const std::string held = to_string(input.type.element);
-    if (held.starts_with("gptq") && text.starts_with("gptq")) {
+    if (held.starts_with("gptq") && to_string(element).starts_with("gptq")) {
       input.type.element = parse_element(with_gptq_version(held, to_string(element)), formats);
       input.note.clear();
     } else {
@@ -139,10 +159,14 @@ void Operands::check_bounds(const Shape& shape) const {
 Named<HostTensor> Operands::load() const {
   Named<HostTensor> tensors;
   for (const auto& [name, input] : inputs) {
-    for (const Dim& dim : input.type.shape) {
-      if (dim.is_named() && !sizes.contains(dim.name))
+    TensorType sized = input.converted_type();
+    for (Dim& dim : sized.shape) {
+      if (!dim.is_named()) continue;
+      if (!sizes.contains(dim.name))
         reject("'{0}' has the dimension '{1}'. Give it a value with --set {1}=N", name, dim.name);
+      dim = sizes.at(dim.name);
     }
+    if (!input.data) check_fits_device(name, sized);
     const HostTensor tensor = make_input(name, input.type, input.data, sizes, seed_);
     tensors.emplace(name, input.convert_to ? tensor.convert(*input.convert_to) : tensor);
   }

@@ -35,6 +35,8 @@ class Operands {
   void take_conversions(const std::vector<std::string>& arguments);
   /// Gives a named dimension its value.
   void take_size(std::string_view argument);
+  /// Fails, with the nearest name, if `option` names an operand that no `--in` gave.
+  void check_given(const std::string& option, const std::string& name) const;
   void check_bounds(const Shape& shape) const;
 
   /// Reads, makes and converts the inputs. Until then only their types are known.

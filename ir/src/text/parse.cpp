@@ -12,6 +12,7 @@
 #include "heddle/ir/detail/strings.hpp"
 #include "heddle/ir/fragment.hpp"
 #include "text/syntax.hpp"
+#include "verify/limits.hpp"
 
 namespace heddle {
 namespace {
@@ -23,8 +24,10 @@ using Settings = std::vector<std::pair<std::string_view, uint32_t*>>;
 template <class Map>
 const auto& look_up(const Map& map, const std::string& name, char sigil) {
   const auto found = map.find(name);
-  if (found == map.end()) reject("{}{} is not defined", sigil, name);
-  return found->second;
+  if (found != map.end()) return found->second;
+  std::vector<std::string> known;
+  for (const auto& entry : map) known.push_back(sigil + entry.first);
+  reject("{}{} is not defined. {}", sigil, name, suggest(sigil + name, known));
 }
 
 std::optional<std::pair<Scalar, uint32_t>> parse_suffixed_literal(std::string_view word) {
@@ -49,7 +52,10 @@ class Parser {
 
   Program whole_program() {
     header();
-    for (in_.end_line(); !closes_program(); in_.end_line()) statement();
+    for (in_.end_line(); !closes_program(); in_.end_line()) {
+      statement();
+      check_counts(draft().program);
+    }
     const size_t brace = in_.token_start();
     in_.end_line();
     if (in_.peek() != '\0') in_.unexpected("the end of the file");

@@ -24,6 +24,8 @@ Scanner::Scanner(std::string_view text) : text_(text) {
 }
 
 char Scanner::peek() {
+  if (position_ == 0 && (text_.starts_with("\xff\xfe") || text_.starts_with("\xfe\xff")))
+    reject("this file is UTF-16. Save it as UTF-8");
   position_ = std::min(text_.find_first_not_of(" \t\r", position_), text_.size());
   if (text_.substr(position_).starts_with('#'))
     position_ = std::min(text_.find('\n', position_), text_.size());

@@ -4,6 +4,7 @@
 
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/ir/detail/op_table.hpp"
+#include "verify/limits.hpp"
 
 namespace heddle::detail {
 namespace {
@@ -88,6 +89,7 @@ std::string Checker::broken_structure_rule(const Program& program, Id id) const 
 }
 
 void Checker::check(const Program& program, Id id) {
+  check_counts(program);
   if (!is_well_formed(program, id)) {
     reject("program '{}': node {} has an index out of range, or an operand that is not before it",
            program.name, id);

@@ -7,6 +7,7 @@
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/ir/detail/op_table.hpp"
 #include "heddle/ir/detail/strings.hpp"
+#include "verify/limits.hpp"
 
 namespace heddle::detail {
 namespace {
@@ -210,8 +211,7 @@ class TypeRules {
     require(!splits_cols || type.cols % (spread.across * spread.run) == 0,
             "{} lanes across, in runs of {}, do not divide {}", spread.across, spread.run, type);
     constexpr uint32_t kMaxHeld = 1 << 14;
-    const uint32_t held = (type.role == Role::b ? type.rows : type.rows / spread.down) *
-                          (splits_cols ? type.cols / spread.across : type.cols);
+    const uint64_t held = lane_elements(spread, type);
     require(held <= kMaxHeld, "a lane would hold {} elements of {}, and the limit is {}", held,
             type, kMaxHeld);
     require(type.role != Role::rows || type.cols == 1, "a rows fragment has one column");

@@ -6,6 +6,7 @@
 #include "heddle/ir/detail/checker.hpp"
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/ir/detail/op_table.hpp"
+#include "verify/limits.hpp"
 
 namespace heddle {
 namespace detail {
@@ -144,6 +145,7 @@ void verify(const Program& program) {
   for (Id id = 0; id < program.nodes.size(); ++id) checker.check(program, id);
   checker.check_closed(program);
   check_launch_values(program);
+  detail::check_storage(program);
 }
 
 }  // namespace heddle

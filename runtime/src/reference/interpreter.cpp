@@ -18,14 +18,46 @@ namespace {
 
 using Lanes = std::vector<uint32_t>;
 
-/// A loop that goes round this often is taken to be endless.
-constexpr uint32_t kMaxIterations = 1U << 26;
+/// Work is counted as the CUDA simulator counts it: a step is one node for this many invocations.
+constexpr uint32_t kStepLanes = 32;
+/// A workgroup that takes more is taken to be stuck.
+constexpr uint64_t kMaxSteps = 1 << 27;
+constexpr uint64_t kMaxInvocations = uint64_t{1} << 32;
+constexpr uint64_t kMaxStateBytes = 1 << 30;
+constexpr uint32_t kMaxPendingCopies = 1 << 20;
+
+uint32_t steps_a_node(const Program& program) {
+  return (program.workgroup.size() + kStepLanes - 1) / kStepLanes;
+}
+
+void check_limits(const Launch& launch) {
+  const Program& program = Internals::of(launch.kernel).legal.program;
+  const auto [x, y, z] = launch.grid;
+  if (double(x) * y * z * steps_a_node(program) * kStepLanes > double(kMaxInvocations)) {
+    fail(ErrorKind::unsupported,
+         "kernel '{}': a grid of {}x{}x{} is past the interpreter's limit of 2^32 invocations, "
+         "with workgroups counted in whole 32s",
+         program.name, x, y, z);
+  }
+  uint64_t bytes = 0;
+  for (const Node& node : program.nodes) bytes += 4 * Registers::length(program, node.type);
+  for (const BufferDecl& buffer : program.buffers) {
+    if (buffer.space == Space::local)
+      bytes += uint64_t{program.nodes[buffer.count].immediates[0]} * size_of(buffer.type);
+  }
+  if (bytes * program.workgroup.size() > kMaxStateBytes) {
+    fail(ErrorKind::unsupported,
+         "kernel '{}': a workgroup's values take {} bytes, and the interpreter's limit is {}",
+         program.name, bytes * program.workgroup.size(), kMaxStateBytes);
+  }
+}
 
 class Interpreter {
  public:
   Interpreter(const Launch& launch, const std::function<void(std::string_view)>& on_print)
       : program_(Internals::of(launch.kernel).legal.program),
         size_(program_.workgroup.size()),
+        node_steps_(steps_a_node(program_)),
         ends_(block_ends(program_)),
         memory_(launch),
         on_print_(on_print),
@@ -56,6 +88,7 @@ class Interpreter {
   void run_workgroup() {
     ++actor_.group;
     actor_.epoch = 0;
+    steps_ = 0;
     memory_.start_workgroup();
     for (std::vector<Copy>& pending : copies_) pending.clear();
     Lanes all(size_);
@@ -75,6 +108,7 @@ class Interpreter {
   void run(Id first, Id last, Lanes& active) {
     for (Id id = first; id < last && !active.empty(); ++id) {
       const Node& node = program_.nodes[id];
+      steps_ += node_steps_;
       if (is_arithmetic(node.op)) {
         // No operation can trap, so the idle lanes may as well compute.
         const std::span<const Id> operands = program_.operands_of(id);
@@ -151,9 +185,9 @@ class Interpreter {
     }
     Lanes looping = active;
     if (node.op == Opcode::for_) std::copy_n(operand(id, 0), size_, value(id));
-    for (uint32_t round = 0; !looping.empty(); ++round) {
-      if (round == kMaxIterations)
-        report(id, looping[0], fmt::format("a loop has gone round {} times", round));
+    while (!looping.empty()) {
+      if ((steps_ += node_steps_) > kMaxSteps)
+        report(id, looping[0], "runaway loop: the workgroup has passed its limit of 2^27 steps");
       if (node.op == Opcode::for_)
         drop_unless(looping, [&](uint32_t lane) { return value(id)[lane] < operand(id, 1)[lane]; });
       run(id + 1, ends_[id], looping);
@@ -312,6 +346,9 @@ class Interpreter {
         return true;
       });
     } else {
+      if (pending.size() >= kMaxPendingCopies / size_)
+        report(id, lane,
+               fmt::format("it has started {} copies and waited for none of them", pending.size()));
       const auto [to, from, length] = node.immediates;
       const uint32_t size = node.op == Opcode::copy_async ? size_of(program_.buffers[to].type) : 1;
       const uint32_t plus = node.op == Opcode::copy_async ? 0 : operand(id, 3)[lane];
@@ -331,6 +368,8 @@ class Interpreter {
 
   const Program& program_;
   uint32_t size_;
+  uint32_t node_steps_;
+  uint64_t steps_ = 0;  ///< Of this workgroup.
   std::vector<Id> ends_;
   AddressSpace memory_;
   const std::function<void(std::string_view)>& on_print_;
@@ -346,6 +385,7 @@ class Interpreter {
 }  // namespace
 
 void interpret(const Launch& launch, const std::function<void(std::string_view)>& on_print) {
+  check_limits(launch);
   Interpreter interpreter(launch, on_print);
   for_each_piece(launch,
                  [&](const std::array<uint32_t, 3>& groups, std::span<const uint32_t> params) {

@@ -20,11 +20,11 @@ class Registers {
   }
 
   /// How many elements a lane has. A team's lanes have equal shares of a cooperative matrix.
-  uint32_t length(Id id) const {
-    const Type type = program_.nodes[id].type;
-    if (type.is_fragment()) return type.rows * type.cols / program_.spread.team_size();
+  static uint32_t length(const Program& program, Type type) {
+    if (type.is_fragment()) return type.rows * type.cols / program.spread.team_size();
     return type == Type{} ? 0 : type.cols;
   }
+  uint32_t length(Id id) const { return length(program_, program_.nodes[id].type); }
   /// One word for each lane. A value's elements follow each other.
   uint32_t* at(Id id, uint32_t element = 0) {
     return words_.data() + starts_[id] + size_t{element} * size_;

@@ -11,6 +11,8 @@
 namespace heddle::detail {
 namespace {
 
+/// Each tensor of a converted file is padded to it. This is the size of a huge page.
+constexpr uint32_t kMaxAlignment = 2 << 20;
 constexpr size_t kMaxWrittenRank = 4;
 constexpr size_t kMaxWrittenName = 64;
 constexpr std::string_view kQuantizationVersionKey = "general.quantization_version";
@@ -62,7 +64,8 @@ uint64_t alignment_of(const Metadata& metadata) {
   const MetadataValue* value = find_value(metadata, "general.alignment");
   if (value == nullptr) return 32;
   const auto* alignment = std::get_if<uint32_t>(value);
-  if (alignment == nullptr || *alignment == 0) reject("general.alignment must be a u32 above 0");
+  if (alignment == nullptr || *alignment == 0 || *alignment > kMaxAlignment)
+    reject("general.alignment must be a u32 from 1 to {}", kMaxAlignment);
   return *alignment;
 }
 
@@ -121,7 +124,7 @@ void read_version(GgufReader& reader) {
 }
 
 const GgmlType& written_type(const PlannedTensor& tensor) {
-  const std::string element = to_string(tensor.type.element);
+  const std::string element = tensor.make_wide ? wide_name(tensor) : to_string(tensor.type.element);
   const auto* type = std::ranges::find(kTypes, element, &GgmlType::name);
   if (type == kTypes.end())
     reject("a GGUF file cannot hold {}, which '{}' is. Use .safetensors", element, tensor.name);
@@ -133,6 +136,7 @@ const GgmlType& written_type(const PlannedTensor& tensor) {
     reject("a GGUF file cannot hold the name '{}': the limit is {} bytes. Use .safetensors",
            tensor.name, kMaxWrittenName);
   }
+  if (tensor.make_wide) return *type;
   const std::vector<View> planes = contiguous_planes(tensor.type);
   if (planes.size() != 1 ||
       uint64_t(planes[0].count()) * size_of(planes[0].type) != bytes_of(*type, tensor.type.shape))

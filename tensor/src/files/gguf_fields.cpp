@@ -7,6 +7,7 @@ namespace {
 
 /// Arrays are read and written by recursion, so their depth needs a limit.
 constexpr int kMaxDepth = 32;
+constexpr uint64_t kMaxHeaderBytes = 256 << 20;
 
 /// The variant, holding an empty value of the alternative that GGUF gives this number.
 template <class Variant, size_t kIndex = 0>
@@ -75,7 +76,13 @@ uint64_t GgufReader::count(std::string_view what, size_t least_bytes) {
   const auto count = number<uint64_t>();
   if (count > left() / least_bytes)
     reject("it is truncated: its header lists {} {}, and {} bytes follow", count, what, left());
+  check_limit(count * least_bytes);
   return count;
+}
+
+void GgufReader::check_limit(uint64_t more) const {
+  if (whole_ - left() + more > kMaxHeaderBytes)
+    reject("its header is past the limit of {} bytes", kMaxHeaderBytes);
 }
 
 MetadataValue GgufReader::value() {

@@ -11,18 +11,19 @@ namespace heddle::detail {
 
 class GgufReader {
  public:
-  explicit GgufReader(std::string_view bytes) : rest_(bytes) {}
+  explicit GgufReader(std::string_view bytes) : rest_(bytes), whole_(bytes.size()) {}
 
   size_t left() const { return rest_.size(); }
   std::string_view take(uint64_t size) {
     if (size > rest_.size()) reject("it is truncated within its header");
+    check_limit(size);
     const std::string_view taken = rest_.substr(0, size);
     rest_.remove_prefix(size);
     return taken;
   }
   template <class Number>
   Number number() {
-    Number value;
+    Number value{};
     take(sizeof value).copy(reinterpret_cast<char*>(&value), sizeof value);
     return value;
   }
@@ -33,7 +34,11 @@ class GgufReader {
   MetadataValue value();
 
  private:
+  /// Fails if the header, with `more` bytes after those that were taken, is too long.
+  void check_limit(uint64_t more) const;
+
   std::string_view rest_;
+  size_t whole_;
 };
 
 struct GgufWriter {

@@ -50,7 +50,8 @@ FileKind kind_of(const Bytes& file) {
   const bool pickle = text[0] == '\x80' && text[1] >= 2 && text[1] <= 5;
   if (pickle || text.starts_with("PK\x03\x04"))
     reject("it is a zip archive or a PyTorch pickle. Save it as .safetensors or .npy");
-  if (const size_t first = text.find_first_not_of(" \t\r\n");
+  const size_t mark = text.starts_with("\xef\xbb\xbf") ? 3 : 0;
+  if (const size_t first = text.find_first_not_of(" \t\r\n", mark);
       first != text.npos && text[first] == '{')
     return FileKind::json;
   reject("it is neither a .npy nor a .safetensors nor a .gguf file");

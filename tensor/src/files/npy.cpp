@@ -10,6 +10,8 @@
 namespace heddle::detail {
 namespace {
 
+constexpr size_t kMaxHeaderBytes = 1 << 20;
+
 struct NumpyType {
   std::string_view code;
   Scalar scalar;
@@ -77,6 +79,8 @@ Contents read_npy(const Bytes& file, const std::string& name) {
   const size_t start = version == 1 ? 10 : 12;
   const auto length = size_t(version == 1 ? file.at(u16, 4) : file.at(u32, 2));
   if (length > file.size() - start) reject("it is truncated within its header");
+  if (length > kMaxHeaderBytes)
+    reject("its header has {} bytes, and the limit is {}", length, kMaxHeaderBytes);
   const std::string_view header = as_text(file).substr(start, length);
 
   const std::string_view quoted = value_of(header, "descr");
@@ -107,6 +111,7 @@ Contents read_npy(const Bytes& file, const std::string& name) {
       return StoredArray{array.type, rearrange(array, fortran_order, big_endian), array.wide}
           .read();
     };
+    if (array.wide) entry.read_wide = [=] { return rearrange(array, fortran_order, big_endian); };
   }
   return {{entry}};
 }
@@ -116,6 +121,9 @@ Header npy_header(const std::vector<PlannedTensor>& tensors, const Metadata& met
     reject("a .npy file holds one tensor, not {}. Use .safetensors", tensors.size());
   const TensorType& type = tensors[0].type;
   const auto* known = std::ranges::find(kTypes, type.element.scalar(), &NumpyType::scalar);
+  if (tensors[0].make_wide)
+    known =
+        std::ranges::find(kTypes, wide_name(tensors[0]) == "f64" ? "f8" : "i8", &NumpyType::code);
   if (type.element.format() != nullptr || known == kTypes.end())
     reject("a .npy file cannot hold {}. Use .safetensors", to_string(type.element));
   if (!metadata.empty()) reject("a .npy file cannot hold metadata. Use .safetensors");

@@ -63,7 +63,7 @@ LayerConfig::LayerConfig(const std::filesystem::path& folder) {
     std::error_code ignored;
     if (!std::filesystem::exists(folder / name, ignored)) continue;
     try {
-      const Json config = Json::parse(as_text(map_file(folder / name)));
+      const Json config = parse_json(as_text(map_file(folder / name)));
       if (name != "config.json")
         take_settings(config, *this);
       else if (config.contains("quantization_config"))

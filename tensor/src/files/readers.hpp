@@ -30,6 +30,9 @@ struct Header {
   uint64_t alignment = 1;
 };
 
+/// `f64` or `i64`, for a tensor with `make_wide`.
+std::string wide_name(const PlannedTensor& tensor);
+
 Header npy_header(const std::vector<PlannedTensor>& tensors, const Metadata& metadata);
 Header gguf_header(const std::vector<PlannedTensor>& tensors, const Metadata& metadata);
 Header safetensors_header(const std::vector<PlannedTensor>& tensors, const Metadata& metadata);

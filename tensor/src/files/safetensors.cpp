@@ -8,6 +8,7 @@
 #include <nlohmann/json.hpp>
 
 #include "heddle/ir/detail/fail.hpp"
+#include "heddle/ir/detail/json_depth.hpp"
 #include "heddle/tensor/format.hpp"
 
 namespace heddle::detail {
@@ -43,6 +44,10 @@ constexpr std::array<Dtype, 14> kDtypes = {{{"F32", f32},
                                             {"F8_E5M2", u8}}};
 
 SafeArray parse_array(const std::string& name, const Json& entry, const Bytes& data) {
+  for (const char* key : {"data_offsets", "shape"}) {
+    if (!std::ranges::all_of(entry.at(key), &Json::is_number_integer))
+      reject("tensor '{}' needs whole numbers in its {}", name, key);
+  }
   const auto [start, end] = entry.at("data_offsets").get<std::array<uint64_t, 2>>();
   if (start > end) reject("tensor '{}' ends before it starts", name);
   if (end > data.size())
@@ -95,7 +100,7 @@ SafeArrays list_arrays(const Bytes& file) try {
     reject("it is truncated: its header has {} bytes, and the file {}", length, file.size());
   if (length > kMaxHeaderBytes)
     reject("its header has {} bytes, and the limit is {}", length, kMaxHeaderBytes);
-  return parse_table(Json::parse(as_text(file).substr(8, length)),
+  return parse_table(parse_json(as_text(file).substr(8, length)),
                      file.slice(8 + length, file.size() - 8 - length));
 } catch (const Json::exception& error) {
   reject("its header is not a table of tensors: {}", error.what());
@@ -103,9 +108,7 @@ SafeArrays list_arrays(const Bytes& file) try {
 
 /// For each shard, the names of its arrays, sorted.
 std::map<std::string, std::vector<std::string>> parse_index(const Bytes& file) try {
-  if (file.size() > kMaxHeaderBytes)
-    reject("it is JSON of {} bytes, and an index's limit is {}", file.size(), kMaxHeaderBytes);
-  const Json index = Json::parse(as_text(file));
+  const Json index = parse_json(as_text(file));
   if (!index.contains("weight_map") || !index["weight_map"].is_object())
     reject("it is JSON, but has no 'weight_map' as an index of safetensors does");
   std::map<std::string, std::vector<std::string>> shards;
@@ -151,10 +154,14 @@ Json table_of(const std::vector<PlannedTensor>& tensors, const Metadata& metadat
     for (size_t i = 0; i < planes.size(); ++i) {
       const std::string key = tensor.name + planes[i].suffix;
       const auto* dtype = std::ranges::find(kDtypes, views[i].type, &Dtype::scalar);
+      if (tensor.make_wide)
+        dtype =
+            std::ranges::find(kDtypes, wide_name(tensor) == "f64" ? "F64" : "I64", &Dtype::name);
       if (dtype == kDtypes.end())
         reject("'{}' holds {}, which heddle does not write", key, views[i].type);
       if (key == kMetadata || table.contains(key)) reject("the name '{}' is taken", key);
-      const uint64_t end = offset + uint64_t(views[i].count()) * size_of(views[i].type);
+      const uint64_t end =
+          offset + uint64_t(views[i].count()) * (tensor.make_wide ? 8 : size_of(views[i].type));
       table[key] = {
           {"dtype", dtype->name}, {"shape", views[i].shape}, {"data_offsets", {offset, end}}};
       offset = end;
@@ -169,6 +176,13 @@ Json table_of(const std::vector<PlannedTensor>& tensors, const Metadata& metadat
 }
 
 }  // namespace
+
+Json parse_json(std::string_view text) {
+  if (text.size() > kMaxHeaderBytes)
+    reject("it is JSON of {} bytes, and the limit is {}", text.size(), kMaxHeaderBytes);
+  check_json_depth(text);
+  return Json::parse(text);
+}
 
 Contents read_safetensors(const Bytes& file, const std::filesystem::path& folder,
                           const Formats& formats) {

@@ -55,6 +55,8 @@ struct LayerType {
 /// The type of the layer whose codes are `NAME.qweight`. Fails if it is neither AWQ nor GPTQ.
 LayerType layer_type(const std::string& name, const SafeArrays& arrays, const LayerConfig& config);
 
+/// Within the limits on size and depth. What is not JSON fails with the library's exception.
+nlohmann::json parse_json(std::string_view text);
 nlohmann::json json_of(const MetadataValue& value);
 
 }  // namespace heddle::detail

@@ -57,7 +57,31 @@ detail::Header header_for(const fs::path& path, const std::vector<PlannedTensor>
   reject("cannot write {}: {}", path.string(), error.what());
 }
 
+std::vector<Bytes> make_planes(const fs::path& path, const PlannedTensor& planned) {
+  if (planned.make_wide) {
+    const Bytes bytes = planned.make_wide();
+    if (bytes.size() != 8 * uint64_t(planned.type.count())) {
+      reject("cannot write {}: '{}' has {} elements of 8 bytes, and was made as {} bytes",
+             path.string(), planned.name, planned.type.count(), bytes.size());
+    }
+    return {bytes};
+  }
+  const HostTensor tensor = planned.make();
+  if (tensor.type() != planned.type) {
+    reject("cannot write {}: '{}' was planned as {}, and made as {}", path.string(), planned.name,
+           to_string(planned.type), to_string(tensor.type()));
+  }
+  return tensor.planes();
+}
+
 }  // namespace
+
+std::string detail::wide_name(const PlannedTensor& tensor) {
+  if (tensor.type.element != f32 && tensor.type.element != i32)
+    reject("'{}' is {}, and only f32 and i32 are written wide", tensor.name,
+           to_string(tensor.type));
+  return tensor.type.element == f32 ? "f64" : "i64";
+}
 
 HostTensor detail::StoredArray::read() const {
   if (!wide) return {type, {bytes}};
@@ -76,13 +100,15 @@ HostTensor detail::StoredArray::read() const {
 
 TensorFile::Entry detail::StoredArray::entry(const std::string& name) const {
   const char* narrowed = type.element == f32 ? "f64 is read as f32" : "i64 is read as i32";
-  return {.name = name,
-          .note = wide ? narrowed : "",
-          .read = [*this] { return StoredArray{type, borrow_pages(bytes), wide}.read(); },
-          .element = type.element,
-          .element_name = to_string(type.element),
-          .shape = type.shape,
-          .bytes = bytes.size()};
+  return {
+      .name = name,
+      .note = wide ? narrowed : "",
+      .read = [*this] { return StoredArray{type, borrow_pages(bytes), wide}.read(); },
+      .element = type.element,
+      .element_name = to_string(type.element),
+      .shape = type.shape,
+      .bytes = bytes.size(),
+      .read_wide = wide ? std::function([held = bytes] { return borrow_pages(held); }) : nullptr};
 }
 
 TensorFile::Entry detail::unreadable(const std::string& name, const std::string& element,
@@ -138,12 +164,7 @@ void stream_tensors(const fs::path& path, const std::vector<PlannedTensor>& tens
     write(header.bytes);
     pad();
     for (const PlannedTensor& planned : tensors) {
-      const HostTensor tensor = planned.make();
-      if (tensor.type() != planned.type) {
-        reject("cannot write {}: '{}' was planned as {}, and made as {}", path.string(),
-               planned.name, to_string(planned.type), to_string(tensor.type()));
-      }
-      for (const Bytes& plane : tensor.planes()) write(detail::as_text(plane));
+      for (const Bytes& plane : make_planes(path, planned)) write(detail::as_text(plane));
       pad();
     }
   });

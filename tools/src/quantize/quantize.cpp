@@ -26,6 +26,7 @@ struct Step {
   TensorType type;
   std::string note;
   bool is_fallback = false;
+  bool stays_wide = false;  ///< It is f64 or i64, and is copied as such.
   Loss loss;
 
   bool converts() const { return type.element != *entry->element; }
@@ -72,7 +73,9 @@ Step plan(const TensorFile::Entry& entry, const Element& format, const Element& 
                     entry.shape.back().size, to_string(format),
                     step.is_fallback ? "" : " or the fallback " + to_string(fallback));
   }
-  if (!entry.note.empty()) step.note += (step.note.empty() ? "" : "; ") + entry.note;
+  step.stays_wide = entry.read_wide && !step.note.empty() && !step.is_fallback;
+  if (!entry.note.empty() && !step.stays_wide)
+    step.note += (step.note.empty() ? "" : "; ") + entry.note;
   return step;
 }
 
@@ -166,6 +169,13 @@ void write_model(const Options& options, const TensorFile& file, const Metadata&
       progress.show(fmt::format("[{:20}] {:3}% {}", std::string(percent / 5, '#'), percent,
                                 printable(step.entry->name)));
     };
+    if (step.stays_wide) {
+      tensors.push_back({step.entry->name, step.type, {}, [&, advance] {
+                           advance(step.type.count());
+                           return step.entry->read_wide();
+                         }});
+      continue;
+    }
     tensors.push_back({step.entry->name, step.type, [&, advance] {
                          advance(step.converts() ? 0 : step.type.count());
                          HostTensor tensor = file.read(step.entry->name);
@@ -189,18 +199,21 @@ void report(const Options& options, const std::vector<Step>& steps) {
   uint64_t bytes_in = 0;
   uint64_t bytes_out = 0;
   for (const Step& step : steps) {
-    const std::string was = step.entry->element_name + to_string(step.type.shape);
+    std::string held = step.entry->element_name;
+    if (step.entry->read_wide) held = *step.entry->element == f32 ? "f64" : "i64";
+    const std::string format = step.stays_wide ? held : to_string(step.type.element);
+    const std::string was = held + to_string(step.type.shape);
     bytes_in += step.entry->bytes;
-    bytes_out += bytes_of(step.type);
+    bytes_out += step.stays_wide ? step.entry->bytes : bytes_of(step.type);
     list.push_back({{"name", step.entry->name},
                     {"from", was},
-                    {"type", to_string(step.type)},
-                    {"format", to_string(step.type.element)},
+                    {"type", format + to_string(step.type.shape)},
+                    {"format", format},
                     {"fallback", step.is_fallback},
                     {"error", step.loss.relative()},
                     {"largest_error", step.loss.largest_error},
                     {"note", step.note}});
-    rows.push_back({printable(step.entry->name), was, to_string(step.type.element),
+    rows.push_back({printable(step.entry->name), was, format,
                     fmt::format("{:.3g}%", 100 * step.loss.relative()),
                     fmt::format("{:.3g}", step.loss.largest_error)});
     if (!step.note.empty()) rows.back().push_back(step.note);

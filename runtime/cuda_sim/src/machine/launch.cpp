@@ -7,6 +7,7 @@ namespace heddle::sim {
 namespace {
 
 constexpr uint64_t kMaxWorkgroupInstructions = uint64_t{1} << 27;
+constexpr uint64_t kMaxLaunchWarps = uint64_t{1} << 27;
 
 /// A kernel's arithmetic must not depend on the caller's rounding mode, nor change it.
 class DefaultFloatEnvironment {
@@ -135,9 +136,14 @@ void run(const Kernel& kernel, const Launch& launch, GlobalMemory& memory,
          HeddleSimCounters& counters) {
   const DefaultFloatEnvironment environment;
   const uint32_t threads = launch.block[0] * launch.block[1] * launch.block[2];
+  const uint32_t warps = (threads + kLanes - 1) / kLanes;
+  if (double(launch.grid[0]) * launch.grid[1] * launch.grid[2] * warps > double(kMaxLaunchWarps))
+    fail(CUDA_ERROR_LAUNCH_TIMEOUT,
+         "kernel {}: a grid of ({}, {}, {}) is past the simulator's limit of 2^27 warps",
+         kernel.name, launch.grid[0], launch.grid[1], launch.grid[2]);
   Workgroup group{kernel, memory, counters, launch.parameters,
                   SharedMemory(kernel.layout.shared_bytes + launch.dynamic_shared_bytes,
-                               kernel.shared_granule, (threads + kLanes - 1) / kLanes)};
+                               kernel.shared_granule, warps)};
   group.threads = threads;
   Runner runner(group, launch, threads);
   for (uint32_t z = 0; z < launch.grid[2]; ++z)

@@ -54,6 +54,8 @@ class TensorFile {
     std::string element_name;        ///< If it cannot be read, the file's name for its type.
     Shape shape;
     uint64_t bytes = 0;  ///< In the file, with its scales. 0 if that is not known.
+    /// Only for f64 and i64, which `read` narrows: their own bytes, in row-major order.
+    std::function<Bytes()> read_wide = {};
   };
 
   /// Sharded safetensors are opened by their index, or by its folder.
@@ -86,6 +88,8 @@ struct PlannedTensor {
   std::string name;
   TensorType type;
   std::function<HostTensor()> make;
+  /// In place of `make`, an entry's `read_wide`: f32 is then written as f64, and i32 as i64.
+  std::function<Bytes()> make_wide = {};
 };
 
 /// The same, but each tensor is made, written and dropped in turn. What the kind of file cannot
