@@ -90,8 +90,10 @@ TEST_CASE("synchronisation validation reports a missing barrier, where buffers g
   if (!device->is_validated()) return skip("Vulkan's validation layers are not installed");
   CHECK_FALSE(notices_missing_barrier(*device, -1));
   CHECK(notices_missing_barrier(*try_open("vulkan:portable"), 2));  // Between the launches.
-  if (!notices_missing_barrier(*try_open("vulkan:portable"), 1))
+  // On this card the write is sure to be in flight still.
+  if (has_strict_card() && !notices_missing_barrier(StrictCard{.validate = true}.open(true), 1))
     skip("these validation layers do not look across submits");
+  StrictCard::check_layers();
   if (!notices_missing_barrier(*try_open("vulkan"), 2))
     skip("the validation layers cannot see a kernel's accesses by device address");
 }
