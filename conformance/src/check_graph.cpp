@@ -73,10 +73,28 @@ class Walk {
     return types_[value].state.empty() ? value : types_[value].state;
   }
 
+  /// A decoded value is a product, which a device may fuse with its reader's sum. The bound of a
+  /// long sum, as in a matmul, allows for that already.
+  bool may_skip_decoding_rounding(size_t reader, const std::string& value) const {
+    const size_t maker = uses_[value].maker;
+    if (maker == Uses::kNoNode || !types_.node(maker).op->value ||
+        (stored_.values.contains(value) && !computed_again_.contains(value)))
+      return false;
+    const OpEntry& op = *types_.node(reader).op;
+    const auto is_format = [](const auto& input) {
+      return input.second.element.format() != nullptr;
+    };
+    return (op.value || op.inputs[0].reads != Reads::many_times) &&
+           std::ranges::any_of(types_.node(maker).call.inputs, is_format);
+  }
+
   void follow(size_t index) {
     const Graph::Node& node = graph_.nodes[index];
     const NodeResults results = evaluate(node, types_.node(index), [&](const std::string& value) {
-      return known_.at(memory_of(value));
+      const Carried& known = known_.at(memory_of(value));
+      return known.errors.empty() && may_skip_decoding_rounding(index, value)
+                 ? Carried::before_rounding(known.tensor)
+                 : known;
     });
     for (const auto& [name, operand] : node.operands) {
       if (!operand.is_number() && types_[operand.value].state.empty() &&

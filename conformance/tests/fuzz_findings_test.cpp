@@ -7,9 +7,9 @@ using testing::builtins;
 
 namespace {
 
-void check_graph_text(const std::string& text) {
+void check_graph_text(const std::string& text, const Device& device = Device::open("reference")) {
   INFO(text);
-  CHECK(detail::saved_graph(builtins(), text, "test", 0)->run(Device::open("reference")) == "");
+  CHECK(detail::saved_graph(builtins(), text, "test", 0)->run(device) == "");
 }
 
 void check_op_text(const std::string& text, const Device& device) {
@@ -42,4 +42,34 @@ TEST_CASE("strides that do not fit among a target's parameters become constants"
       y = nn.paged_attention(q, k, v, table, lengths, starts)
     })",
                 device);
+}
+
+TEST_CASE("references allow a device to fuse the product that decodes a value with a sum") {
+  testing::on_each_device([](const Device& device) {
+    check_graph_text(R"(# data logits = 190 200
+      graph g(a: q8s/row[4,64], b: f32[4,64], logits: q8s/row[16,2]) -> (y, z, p) {
+        y = math.add(a, b)
+        d = quant.dequantize(a)
+        z = math.sub(d, b)
+        p = nn.softmax(logits)
+      })",
+                     device);
+  });
+}
+
+TEST_CASE("the reference of paged attention knows what a quantised q may be rounded to") {
+  for (const std::string attribute : {"precision=fast", "dtype=f16"}) {
+    for (const std::string schedule : {"0", "1", "2"}) {
+      check_op_text("# set schedule = " + schedule + R"(
+        # data q = -4 4
+        # data table = 0 1
+        # data lengths = 8 9
+        # data starts = 0 40
+        graph g(q: q8s/row[40,2,16], k: q8s/row[2,4,1,16], table: i32[3,2], lengths: i32[3],
+                starts: i32[4]) -> (y) {
+          y = nn.paged_attention(q, k, k, table, lengths, starts, )" +
+                        attribute + ")\n}",
+                    Device::open("reference:sm_80"));
+    }
+  }
 }

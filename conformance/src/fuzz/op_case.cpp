@@ -45,8 +45,8 @@ class OpCase final : public Specimen {
     try {
       wrong = trial_.run(device, forced);
     } catch (const Error& error) {
-      // An op that offers a schedule for a target has promised that it fits.
-      if (error.kind() != ErrorKind::unsupported || !trial_.op().schedules) throw;
+      // If another schedule fits, this one should not have been offered.
+      if (error.kind() != ErrorKind::unsupported || !any_fits(candidates, device)) throw;
       wrong = error.what();
     }
     if (wrong.empty() || !trial_.op().schedules) return wrong;
@@ -64,6 +64,17 @@ class OpCase final : public Specimen {
   std::string text() const override { return to_text(sample_, registry_); }
 
  private:
+  bool any_fits(const std::vector<Schedule>& candidates, const Device& device) {
+    return std::ranges::any_of(candidates, [&](const Schedule& schedule) {
+      try {
+        trial_.run(device, schedule);
+        return true;
+      } catch (const Error& error) {
+        return error.kind() != ErrorKind::unsupported;
+      }
+    });
+  }
+
   const Registry& registry_;
   Sample sample_;
   uint64_t seed_;

@@ -137,10 +137,14 @@ std::vector<Expected> reference(const Binary& op, const OpCall& call,
       computed_in(call.input("a").element.scalar(), call.input("b").element.scalar());
   const std::vector<double> a = spread_on_host(call, inputs.at("a"));
   const std::vector<double> b = spread_on_host(call, inputs.at("b"));
+  const bool is_sum = op.name == "add" || op.name == "sub";
+  const auto term = [&](double value, const char* operand) {
+    return is_sum ? as_term(value, call.input(operand).element) : value;
+  };
   Expected expected;
   for (size_t i = 0; i < a.size(); ++i) {
     expected.values.push_back(
-        type == f32 ? op.on_floats(a[i], b[i])
+        type == f32 ? op.on_floats(term(a[i], "a"), term(b[i], "b"))
                     : from_bits(type, uint32_t(op.on_integers(int64_t(a[i]), int64_t(b[i])))));
   }
   return {expected};

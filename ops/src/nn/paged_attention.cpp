@@ -114,8 +114,10 @@ class HostPages {
         {"mask", HostTensor::from_values({boolean, {int64_t(seen.size())}}, seen)}};
     if (call_.has("sinks")) dense.emplace("sinks", inputs_.at("sinks"));
     OpCall call{.attributes = call_.attributes,
-                .outputs = {{f32, {1, size("q", 1), count, size("v", 3)}}}};
+                .outputs = {{call_.outputs[0].element, {1, size("q", 1), count, size("v", 3)}}}};
     for (const auto& [name, tensor] : dense) call.inputs.emplace(name, tensor.type());
+    // It says what the products may be rounded to.
+    call.inputs.at("q").element = call_.input("q").element;
     return attention_on_host(call, dense)[0].values;
   }
 

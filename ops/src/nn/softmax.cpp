@@ -2,6 +2,7 @@
 
 #include "builtin.hpp"
 #include "heddle/ops/parts.hpp"
+#include "math/arithmetic.hpp"
 #include "nn/softmax_reference.hpp"
 #include "parts/rows.hpp"
 
@@ -27,7 +28,8 @@ std::vector<Expected> reference(const OpCall& call, const Named<HostTensor>& inp
   for (size_t row = 0; row * length < x.size(); ++row) {
     const size_t first = row / stride * stride * length + row % stride;
     std::vector<Estimate> logits;
-    for (size_t i = 0; i < length; ++i) logits.emplace_back(x[first + i * stride]);
+    for (size_t i = 0; i < length; ++i)
+      logits.push_back(as_term(x[first + i * stride], call.input("x").element));
     const std::vector<Estimate> weights = softmax_on_host(logits);
     for (size_t i = 0; i < length; ++i) expected.values[first + i * stride] = weights[i];
   }
