@@ -255,8 +255,20 @@ void OpKernels::prepare(size_t dim, Named<int64_t>& sizes, Named<uint64_t>& most
 Named<uint64_t> OpKernels::prepare() {
   Named<int64_t> sizes;
   Named<uint64_t> most;
-  if (std::ranges::all_of(names_, [](const Dim& dim) { return dim.bound < kMaxDim; }))
-    prepare(0, sizes, most);
+  if (std::ranges::any_of(names_, [](const Dim& dim) { return dim.bound >= kMaxDim; })) return most;
+  constexpr double kMostCombinations = 1 << 18;
+  double combinations = 1;
+  for (const Dim& dim : names_) {
+    combinations *= double(1 + std::count_if(kSizeClasses.begin(), kSizeClasses.end() - 1,
+                                             [&](int64_t limit) { return limit < dim.bound; }));
+  }
+  if (combinations > kMostCombinations) {
+    fail(ErrorKind::unsupported,
+         "{}: its {} bounded dimensions are past the limit of {} combinations of size classes. "
+         "Without one's bound, each is compiled when it is met",
+         op_->id, names_.size(), kMostCombinations);
+  }
+  prepare(0, sizes, most);
   return most;
 }
 

@@ -3,6 +3,7 @@
 #include "heddle/ir/detail/evaluate.hpp"
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/ir/detail/files.hpp"
+#include "heddle/ir/detail/lower_case.hpp"
 #include "op_subject.hpp"
 
 namespace heddle::tools {
@@ -41,7 +42,7 @@ Named<TensorType> buffer_types(const Program& program, const Attributes& attribu
 
 }  // namespace
 
-bool is_hd_file(std::string_view subject) { return subject.ends_with(".hd"); }
+bool is_hd_file(std::string_view subject) { return detail::lower_case(subject).ends_with(".hd"); }
 Program read_program(const std::string& path) {
   return parse_program(detail::read_file(path), path);
 }

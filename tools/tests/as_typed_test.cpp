@@ -49,6 +49,10 @@ TEST_CASE("a .hd file means the same however it was saved") {
       CHECK(meaning(saved) == expected);
     }
   }
+  shell.write("LOUD.HD", kProgram);
+  CHECK(shell.succeeds("emit LOUD.HD --to ir") == shell.succeeds("emit a.hd --to ir"));
+  shell.write("old.hd", replaced(kGraph, "\n", "\r"));
+  shell.fails(2, "run old.hd", "end in CR alone");
   shell.write("wide.hd", "\xff\xfeg\0r\0"s);
   shell.fails(2, "run wide.hd", "UTF-16. Save it as UTF-8");
 }

@@ -102,6 +102,19 @@ TEST_CASE("a graph that is too large is refused") {
   shell.refuses("opt g.hd", "cannot hold another");
 }
 
+TEST_CASE("named dimensions cannot make the work exponential") {
+  const CappedShell shell;
+  shell.write("g.hd",
+              "graph g(v0: f32[m], " + repeated(200, "w{0}: f32[n{0}], ") + ") -> (v200) {\n" +
+                  repeated(200, "u{0} = math.add(v{0}, w{0})\nv{1} = tensor.concat(u{0}, v{0})\n") +
+                  "}");
+  shell.refuses("opt g.hd", "limit of 16384 bytes");
+  shell.write("g.hd", "graph g(x: f32[" + repeated(7, "a{0}<=5,") + "1], z: f32[" +
+                          repeated(7, "b{0}<=5,") + "1]) -> (y) { y = math.add(x, z) }");
+  shell.refuses("run g.hd --device reference" + repeated(7, " --set a{0}=1 --set b{0}=1"),
+                "262144 combinations of size classes");
+}
+
 TEST_CASE("a tensor that is too large is refused before its data is made") {
   const CappedShell shell;
   const std::string run = "run math.relu --device reference --in ";
@@ -149,7 +162,7 @@ TEST_CASE("the reference device gives up on what would not end") {
   const CappedShell shell;
   shell.refuses_program("while {\nbreak_unless true\n}", "runaway loop", "reference", 1, 1024);
   shell.refuses_program(repeated(3, "%i{0}: u32 = for 0u, 65536u step=1 {{\n") + "}\n}\n}",
-                        "limit of 2^27 steps", "reference", 1, 32);
+                        "limit of 134217728 steps", "reference", 1, 32);
   shell.refuses_program("grid 65536u, 32768u", "limit of 2^32 invocations");
   shell.refuses_program("grid 4294967295u, 4294967295u, 4294967295u", "4294967295 workgroups",
                         "reference:portable");
@@ -160,6 +173,17 @@ TEST_CASE("the reference device gives up on what would not end") {
       "input @x: u32[1u]\nshared @s: u32[1u]\n"
       "while {\nbreak_unless true\ncopy_async @s, @x, 0u, 0u, true length=1\n}",
       "waited for none", "reference", 1);
+}
+
+TEST_CASE("the reference device allows more steps for more data") {
+  const Shell shell;
+  shell.write("p.hd", R"(heddle 1
+program "p" workgroup(1024) {
+  inout @y: u32[65536u]
+  %i: u32 = for 0u, 4200000u step=1 {
+  }
+})");
+  shell.succeeds("run p.hd --device reference");
 }
 
 TEST_CASE("the simulator gives up on what would not end") {

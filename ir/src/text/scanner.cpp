@@ -7,6 +7,16 @@
 #include "heddle/ir/detail/strings.hpp"
 
 namespace heddle::detail {
+namespace {
+
+void check_how_saved(std::string_view text) {
+  if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff"))
+    reject("this file is UTF-16. Save it as UTF-8");
+  if (text.find('\n') == text.npos && trim(text).find('\r') != text.npos)
+    reject("this file's lines end in CR alone. Save it with LF or CRLF");
+}
+
+}  // namespace
 
 std::string quoted(std::string_view text) {
   std::string out = "\"";
@@ -24,8 +34,7 @@ Scanner::Scanner(std::string_view text) : text_(text) {
 }
 
 char Scanner::peek() {
-  if (position_ == 0 && (text_.starts_with("\xff\xfe") || text_.starts_with("\xfe\xff")))
-    reject("this file is UTF-16. Save it as UTF-8");
+  if (position_ == 0) check_how_saved(text_);
   position_ = std::min(text_.find_first_not_of(" \t\r", position_), text_.size());
   if (text_.substr(position_).starts_with('#'))
     position_ = std::min(text_.find('\n', position_), text_.size());

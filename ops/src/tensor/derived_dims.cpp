@@ -36,6 +36,12 @@ int64_t multiply(int64_t a, int64_t b) {
 }  // namespace
 
 Dim derived_dim(std::string name, double bound, int64_t multiple_of) {
+  // A formula holds those of its operands, so in a graph it can double with each node.
+  constexpr size_t kLongestFormula = 1 << 14;
+  if (name.size() > kLongestFormula) {
+    reject("the formula of a size derived from named dimensions is past the limit of {} bytes",
+           kLongestFormula);
+  }
   Dim dim(1);
   dim.name = std::move(name);
   dim.bound = int64_t(std::min(bound, double(kMaxDim)));

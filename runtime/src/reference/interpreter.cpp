@@ -20,14 +20,21 @@ using Lanes = std::vector<uint32_t>;
 
 /// Work is counted as the CUDA simulator counts it: a step is one node for this many invocations.
 constexpr uint32_t kStepLanes = 32;
-/// A workgroup that takes more is taken to be stuck.
-constexpr uint64_t kMaxSteps = 1 << 27;
 constexpr uint64_t kMaxInvocations = uint64_t{1} << 32;
 constexpr uint64_t kMaxStateBytes = 1 << 30;
 constexpr uint32_t kMaxPendingCopies = 1 << 20;
 
 uint32_t steps_a_node(const Program& program) {
   return (program.workgroup.size() + kStepLanes - 1) / kStepLanes;
+}
+
+/// A workgroup that takes more is taken to be stuck. It grows with the data, so that a small kernel
+/// fails at once, and `top_k` may still go over a long row thousands of times.
+uint64_t step_limit(const Launch& launch) {
+  constexpr uint64_t kLeast = 1 << 27, kMost = uint64_t{1} << 32, kStepsAByte = 4096;
+  uint64_t bytes = 0;
+  for (const Binding& binding : launch.bindings) bytes += binding.size;
+  return std::clamp(bytes * kStepsAByte, kLeast, kMost);
 }
 
 void check_limits(const Launch& launch) {
@@ -58,6 +65,7 @@ class Interpreter {
       : program_(Internals::of(launch.kernel).legal.program),
         size_(program_.workgroup.size()),
         node_steps_(steps_a_node(program_)),
+        step_limit_(step_limit(launch)),
         ends_(block_ends(program_)),
         memory_(launch),
         on_print_(on_print),
@@ -186,8 +194,10 @@ class Interpreter {
     Lanes looping = active;
     if (node.op == Opcode::for_) std::copy_n(operand(id, 0), size_, value(id));
     while (!looping.empty()) {
-      if ((steps_ += node_steps_) > kMaxSteps)
-        report(id, looping[0], "runaway loop: the workgroup has passed its limit of 2^27 steps");
+      if ((steps_ += node_steps_) > step_limit_)
+        report(id, looping[0],
+               fmt::format("runaway loop: the workgroup has passed its limit of {} steps",
+                           step_limit_));
       if (node.op == Opcode::for_)
         drop_unless(looping, [&](uint32_t lane) { return value(id)[lane] < operand(id, 1)[lane]; });
       run(id + 1, ends_[id], looping);
@@ -369,6 +379,7 @@ class Interpreter {
   const Program& program_;
   uint32_t size_;
   uint32_t node_steps_;
+  uint64_t step_limit_;
   uint64_t steps_ = 0;  ///< Of this workgroup.
   std::vector<Id> ends_;
   AddressSpace memory_;
