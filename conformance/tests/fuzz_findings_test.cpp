@@ -73,3 +73,17 @@ TEST_CASE("the reference of paged attention knows what a quantised q may be roun
     }
   }
 }
+
+TEST_CASE("small pages, strided, do not crash lavapipe") {
+  const std::optional<Device> device = testing::try_open("vulkan");
+  if (!device) return;
+  check_op_text(R"(# set strided = true
+    # set schedule = 65
+    # data table = 0 1
+    # data starts = 0 2
+    graph g(q: f16[2,1,64], k: f16[2,2,1,64], v: f16[2,2,1,24], table: i32[1,2], lengths: i32[1],
+            starts: i32[2]) -> (y) {
+      y = nn.paged_attention(q, k, v, table, lengths, starts)
+    })",
+                *device);
+}
