@@ -34,3 +34,5 @@ target_include_directories(fuzz_parsers PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(fuzz_parsers PRIVATE PkgConfig::heddle_xxhash nlohmann_json::nlohmann_json)
 target_precompile_headers(fuzz_parsers PRIVATE
   <algorithm> <cmath> <functional> <map> <memory> <set> <unordered_map> <fmt/format.h>)
+# ccache cannot serve what uses a precompiled header.
+set_target_properties(fuzz_parsers PROPERTIES CXX_COMPILER_LAUNCHER "")

@@ -194,7 +194,8 @@ class Interpreter {
     Lanes looping = active;
     if (node.op == Opcode::for_) std::copy_n(operand(id, 0), size_, value(id));
     while (!looping.empty()) {
-      if ((steps_ += node_steps_) > step_limit_)
+      steps_ += node_steps_;
+      if (steps_ > step_limit_)
         report(id, looping[0],
                fmt::format("runaway loop: the workgroup has passed its limit of {} steps",
                            step_limit_));
