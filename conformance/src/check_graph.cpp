@@ -92,9 +92,12 @@ class Walk {
     const Graph::Node& node = graph_.nodes[index];
     const NodeResults results = evaluate(node, types_.node(index), [&](const std::string& value) {
       const Carried& known = known_.at(memory_of(value));
-      return known.errors.empty() && may_skip_decoding_rounding(index, value)
-                 ? Carried::before_rounding(known.tensor)
-                 : known;
+      if (!known.errors.empty() || !may_skip_decoding_rounding(index, value)) return known;
+      // A format's offset is rounded too, and may be as large as any value.
+      Carried term = Carried::before_rounding(known.tensor);
+      if (!term.errors.empty())
+        term.errors.assign(term.errors.size(), std::ranges::max(term.errors));
+      return term;
     });
     for (const auto& [name, operand] : node.operands) {
       if (!operand.is_number() && types_[operand.value].state.empty() &&

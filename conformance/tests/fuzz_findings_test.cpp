@@ -12,9 +12,9 @@ void check_graph_text(const std::string& text, const Device& device = Device::op
   CHECK(detail::saved_graph(builtins(), text, "test", 0)->run(device) == "");
 }
 
-void check_op_text(const std::string& text, const Device& device) {
+void check_op_text(const std::string& text, const Device& device, uint64_t seed = 0) {
   INFO(text);
-  CHECK(detail::saved_op_case(builtins(), text, "test", 0)->run(device) == "");
+  CHECK(detail::saved_op_case(builtins(), text, "test", seed)->run(device) == "");
 }
 
 }  // namespace
@@ -54,6 +54,11 @@ TEST_CASE("references allow a device to fuse the product that decodes a value wi
         p = nn.softmax(logits)
       })",
                      device);
+    check_op_text(R"(# data a = -3 6
+      graph g(a: q2_k[4,256], b: f32[4,256]) -> (y) {
+        y = math.add(a, b)
+      })",
+                  device);
   });
 }
 
@@ -79,11 +84,11 @@ TEST_CASE("small pages, strided, do not crash lavapipe") {
   if (!device) return;
   check_op_text(R"(# set strided = true
     # set schedule = 65
-    # data table = 0 1
-    # data starts = 0 2
-    graph g(q: f16[2,1,64], k: f16[2,2,1,64], v: f16[2,2,1,24], table: i32[1,2], lengths: i32[1],
-            starts: i32[2]) -> (y) {
-      y = nn.paged_attention(q, k, v, table, lengths, starts)
+    # data page_table = -1 25
+    # data q_start = 0 2
+    graph g(q: f16[2,1,64], k: f16[2,2,1,64], v: f16[2,2,1,24], page_table: i32[1,2],
+            kv_len: i32[1], q_start: i32[2]) -> (y) {
+      y = nn.paged_attention(q, k, v, page_table, kv_len, q_start)
     })",
-                *device);
+                *device, 457);
 }

@@ -1,6 +1,7 @@
 // How the math ops compute.
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 
 #include "heddle/registry/estimate.hpp"
@@ -12,11 +13,14 @@ constexpr Scalar computed_in(Scalar a, Scalar b = i32) {
   return is_float(a) || is_float(b) ? f32 : a == u32 || b == u32 ? u32 : i32;
 }
 
-/// An operand's value as a term of a sum. A format's is a product, whose rounding a device may skip
-/// by fusing the two.
-inline Estimate as_term(double value, const Element& element) {
-  return {value,
-          element.format() != nullptr && std::isfinite(value) ? std::abs(value) * kF32Ulp / 2 : 0};
+/// The error of an operand's values as terms of a sum. A format's are a product and perhaps an
+/// offset, which a device may fuse with the sum or add in another order.
+inline double term_error(const HostTensor& operand) {
+  if (operand.type().element.format() == nullptr) return 0;
+  double largest = 0;
+  for (const double value : operand.values())
+    largest = std::isfinite(value) ? std::max(largest, std::abs(value)) : largest;
+  return largest * kF32Ulp;
 }
 
 }  // namespace heddle::detail

@@ -138,13 +138,12 @@ std::vector<Expected> reference(const Binary& op, const OpCall& call,
   const std::vector<double> a = spread_on_host(call, inputs.at("a"));
   const std::vector<double> b = spread_on_host(call, inputs.at("b"));
   const bool is_sum = op.name == "add" || op.name == "sub";
-  const auto term = [&](double value, const char* operand) {
-    return is_sum ? as_term(value, call.input(operand).element) : value;
-  };
+  const double a_error = is_sum ? term_error(inputs.at("a")) : 0;
+  const double b_error = is_sum ? term_error(inputs.at("b")) : 0;
   Expected expected;
   for (size_t i = 0; i < a.size(); ++i) {
     expected.values.push_back(
-        type == f32 ? op.on_floats(term(a[i], "a"), term(b[i], "b"))
+        type == f32 ? op.on_floats({a[i], a_error}, {b[i], b_error})
                     : from_bits(type, uint32_t(op.on_integers(int64_t(a[i]), int64_t(b[i])))));
   }
   return {expected};

@@ -24,12 +24,12 @@ std::vector<Expected> reference(const OpCall& call, const Named<HostTensor>& inp
   const size_t axis = axis_of_x(call);
   const auto length = size_t(shape[axis].size);
   const auto stride = size_t(planned_count(std::span(shape).subspan(axis + 1)));
+  const double error = term_error(inputs.at("x"));
   Expected expected{std::vector<Estimate>(x.size())};
   for (size_t row = 0; row * length < x.size(); ++row) {
     const size_t first = row / stride * stride * length + row % stride;
     std::vector<Estimate> logits;
-    for (size_t i = 0; i < length; ++i)
-      logits.push_back(as_term(x[first + i * stride], call.input("x").element));
+    for (size_t i = 0; i < length; ++i) logits.emplace_back(x[first + i * stride], error);
     const std::vector<Estimate> weights = softmax_on_host(logits);
     for (size_t i = 0; i < length; ++i) expected.values[first + i * stride] = weights[i];
   }
