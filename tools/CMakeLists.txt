@@ -56,12 +56,37 @@ function(heddle_conformance name device share)
   foreach(label ${labels})
     set(test conform.${name}.${label})
     heddle_add_test(${test} ${CMAKE_COMMAND} -E env ${ARGN} sh ${CMAKE_CURRENT_SOURCE_DIR}/tests/conform.sh
-                    $<TARGET_FILE:heddle_command> ${device} $<IF:$<STREQUAL:${label},sweep>,1,${share}>)
+                    $<TARGET_FILE:heddle_command> ${device} --sample $<IF:$<STREQUAL:${label},sweep>,1,${share}>)
+    set_tests_properties(${test} PROPERTIES LABELS ${label})
+  endforeach()
+endfunction()
+
+# heddle_fuzz(name device kind few many) adds that many seeded cases: few to `./dev test`, and many
+# to `./dev test --full`.
+function(heddle_fuzz name device kind few many)
+  set(labels sample sweep)
+  set(counts ${few} ${many})
+  foreach(label count IN ZIP_LISTS labels counts)
+    set(test fuzz.${kind}.${name}.${label})
+    heddle_add_test(${test} sh ${CMAKE_CURRENT_SOURCE_DIR}/tests/conform.sh $<TARGET_FILE:heddle_command>
+                    ${device} --fuzz 1e9 --fuzz-kind ${kind} --fuzz-count ${count})
     set_tests_properties(${test} PROPERTIES LABELS ${label})
   endforeach()
 endfunction()
 
 if(HEDDLE_BUILD_TESTS)
+  heddle_fuzz(reference reference programs 2000 10000)
+  foreach(target portable rdna3 sm_80)
+    heddle_fuzz(reference.${target} reference:${target} programs 300 1000)
+  endforeach()
+  heddle_fuzz(reference reference ops 100 400)
+  heddle_fuzz(reference reference graphs 20 100)
+  foreach(device vulkan cuda-sim)
+    heddle_fuzz(${device} ${device} programs 15 60)
+    heddle_fuzz(${device} ${device} ops 10 40)
+    heddle_fuzz(${device} ${device} graphs 2 10)
+  endforeach()
+
   heddle_conformance(reference reference 1)
   foreach(target portable rdna3 sm_80)
     heddle_conformance(reference.${target} reference:${target} 0.5)

@@ -1,5 +1,5 @@
 #!/bin/sh
-# conform.sh HEDDLE DEVICE SHARE: conformance as a CTest test, where 77 means skipped.
+# conform.sh HEDDLE DEVICE OPTION...: conformance as a CTest test, where 77 means skipped.
 if ! reason=$("$1" run quant.int8_pack --device "$2" 2>&1 >/dev/null); then
   case $reason in
     *"cannot be used"* | *"lists no device"* | *"is installed"* | *"not installed"*)
@@ -8,5 +8,7 @@ if ! reason=$("$1" run quant.int8_pack --device "$2" 2>&1 >/dev/null); then
       ;;
   esac
 fi
+heddle=$1 device=$2
+shift 2
 # A seed for each vector width, so that the samples differ.
-exec "$1" conform --device "$2" --sample "$3" --seed "${LP_NATIVE_VECTOR_WIDTH:-0}" --jobs 1
+exec "$heddle" conform --device "$device" --seed "${LP_NATIVE_VECTOR_WIDTH:-0}" --jobs 1 "$@"
