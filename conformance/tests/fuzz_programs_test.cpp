@@ -146,3 +146,15 @@ TEST_CASE("a driver is told to unroll only loops whose rounds are known and few"
   CHECK(hints(true, 4096) == 1);
   CHECK(hints(true, 1U << 31) == 1);
 }
+
+TEST_CASE("reading back part of a word is no race with the invocation that writes the rest") {
+  on_each_device([](const Device& device) {
+    Builder b("neighbours", Workgroup{4});
+    const Memory bytes = b.shared("bytes", u8, 12);
+    const Expr first = b.local_index() * 3;
+    bytes.store(first, cast(u8, pack(std::array{first, first + 1, first + 2})));
+    const Expr pair = cast(u32, bytes.load(first + b.param("skip") % 2, 2));
+    b.output("out", u32, 4).store(b.local_index(), pair[0] * 100 + pair[1]);
+    CHECK(run(device, b.finish(), {Words(4)}, {1})[0] == Words{102, 405, 708, 1011});
+  });
+}

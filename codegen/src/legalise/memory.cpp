@@ -78,6 +78,7 @@ class MemoryLowering {
     bool as_words = false;
     bool has_other_types = false;  ///< Than the declared one.
     bool has_atomics = false;
+    bool shares_words = false;  ///< Two invocations may write parts of one word.
     Scalar word = u32;
     Expr lead;
   };
@@ -88,6 +89,8 @@ class MemoryLowering {
       if (node.op == Opcode::copy_async) {
         for (const uint32_t index : {node.immediates[0], node.immediates[1]})
           plans_[index].used = plans_[index].as_words = true;
+        const uint32_t size = size_of(source_.buffers[node.immediates[0]].type);
+        note_write(id, size, node.immediates[2] * size);
       }
       if (is_native(node.op) && info(node.op).immediates[0] == "buffer" &&
           source_.buffers[node.immediates[0]].space == Space::workgroup)
@@ -97,12 +100,23 @@ class MemoryLowering {
       const Type type =
           is_store(node.op) ? source_.nodes[source_.operands_of(id)[1]].type : node.type;
       const bool by_bytes = node.op == Opcode::load_bytes || node.op == Opcode::store_bytes;
+      if (is_store(node.op))
+        note_write(id, by_bytes ? 1 : size_of(type.scalar), type.cols * size_of(type.scalar));
       plan.used = true;
       plan.as_words |= type.is_vector() || by_bytes;
       plan.has_atomics |= is_atomic(node.op);
       plan.has_other_types |= type.scalar != source_.buffers[node.immediates[0]].type ||
                               (by_bytes && node.immediates[1] < 4);
     }
+  }
+
+  /// A write of `bytes`, whose first operand counts units of `unit` bytes.
+  void note_write(Id id, uint32_t unit, uint32_t bytes) {
+    const Node& node = source_.nodes[id];
+    const uint32_t zeros = std::min(facts_[source_.operands_of(id)[0]].trailing_zeros(), 2U);
+    const bool is_promised = node.op == Opcode::store_bytes && node.immediates[1] >= 4;
+    plans_[node.immediates[0]].shares_words |=
+        bytes % 4 != 0 || (unit << zeros < 4 && !is_promised);
   }
 
   void redeclare(uint32_t index) {
@@ -188,6 +202,9 @@ class MemoryLowering {
     }
     const Type type = is_load(node.op) ? node.type : operands[1].type();
     const uint32_t bytes = size_of(type.scalar) * type.cols;
+    // Reading a neighbour's bytes changes no result, but is a race to CUDA and to its checkers.
+    if (is_load(node.op) && plan.shares_words && source_.buffers[index].space == Space::workgroup)
+      return from_words(access(index).read_exactly(address_of(id, operands[0]), bytes), type);
     if (is_load(node.op))
       return from_words(access(index).read(address_of(id, operands[0]), bytes), type);
     access(index).write(address_of(id, operands[0]), to_words(operands[1]), bytes);

@@ -53,6 +53,11 @@ std::vector<Expr> WordAccess::read_words(const Address& address, uint32_t count,
   return words;
 }
 
+Expr WordAccess::read_narrow(const Address& address, uint32_t bytes) const {
+  return cast(u32, emit(memory_.builder(), Opcode::load_bytes, bytes == 1 ? u8 : u16,
+                        {address.offset}, {memory_.index(), bytes}));
+}
+
 std::vector<Expr> WordAccess::read(const Address& address, uint32_t bytes) const {
   std::vector<Expr> words;
   if (address.modulus >= 4) {
@@ -68,10 +73,8 @@ std::vector<Expr> WordAccess::read(const Address& address, uint32_t bytes) const
 
   const bool in_one_word = bytes <= address.alignment();
   // A CPU gathers words in one instruction, and anything narrower a lane at a time.
-  if (in_one_word && has_narrow_access(bytes) && !legal_.target.cpu_class) {
-    return {cast(u32, emit(memory_.builder(), Opcode::load_bytes, bytes == 1 ? u8 : u16,
-                           {address.offset}, {memory_.index(), bytes}))};
-  }
+  if (in_one_word && has_narrow_access(bytes) && !legal_.target.cpu_class)
+    return {read_narrow(address, bytes)};
   std::vector<Expr> held = read_words(word_holding(address.offset), words_for(bytes), true);
   const Expr shift = (address.offset & 3) * 8;
   if (in_one_word) return {held[0] >> shift};
@@ -84,6 +87,21 @@ std::vector<Expr> WordAccess::read(const Address& address, uint32_t bytes) const
                         ? apply(Opcode::permute_bytes,
                                 {held[i], held[i + 1], (address.offset & 3) * 0x1111 + 0x3210})
                         : held[i] >> shift | held[i + 1] << 1 << (31 - shift));
+  }
+  return words;
+}
+
+std::vector<Expr> WordAccess::read_exactly(const Address& address, uint32_t bytes) const {
+  if (!has_narrow_access(1) || !has_narrow_access(2) ||
+      (address.alignment() >= 4 && bytes % 4 == 0))
+    return read(address, bytes);
+  std::vector<Expr> words(words_for(bytes));
+  for (uint32_t done = 0, size = 0; done < bytes; done += size) {
+    size = std::min({address.alignment(), std::bit_floor(bytes - done), 4U});
+    const Address at = address + done;
+    const Expr piece = size == 4 ? read_words(at, 1, false)[0] : read_narrow(at, size);
+    Expr& word = words[done / 4];
+    word = word.empty() ? piece : word | piece << (done % 4 * 8);
   }
   return words;
 }

@@ -29,6 +29,8 @@ class WordAccess {
 
   /// What lies past `bytes` in the last word is unspecified.
   std::vector<Expr> read(const Address& address, uint32_t bytes) const;
+  /// The same, but where the target can, it touches no other byte of their words.
+  std::vector<Expr> read_exactly(const Address& address, uint32_t bytes) const;
   void write(const Address& address, const std::vector<Expr>& words, uint32_t bytes) const;
 
  private:
@@ -36,6 +38,7 @@ class WordAccess {
   uint32_t words_at_once(const Address& address, uint32_t count) const;
   bool has_narrow_access(uint32_t bytes) const;
   std::vector<Expr> read_words(const Address& address, uint32_t count, bool partial) const;
+  Expr read_narrow(const Address& address, uint32_t bytes) const;
   void write_words(const Address& address, std::span<const Expr> words) const;
   void write_narrow(const Address& address, Expr value, uint32_t bytes) const;
 
