@@ -147,6 +147,16 @@ TEST_CASE("a word of shared memory may be read once part of it is written") {
               {"never written"});
 }
 
+TEST_CASE("an element of a vector load that nothing uses need not have been written") {
+  const Simulator simulator;
+  const std::string load = R"(st.shared.v2.u32 [%tile], {1, 2}; st.shared.u32 [%tile+8], 3;
+    ld.shared.v4.u32 {%r0, %r1, %r2, %r3}, [%tile]; st.global.v2.u32 [%buffer], {%r0, %r1};)";
+  CHECK(simulator.run(load + "st.global.u32 [%buffer+8], %r2;", Words(3), {1}).words ==
+        Words{1, 2, 3});
+  check_fault(simulator.attempt(load + "st.global.u32 [%buffer+8], %r3;", Words(3), {1}),
+              CUDA_ERROR_LAUNCH_FAILED, {"byte 12", "never written"});
+}
+
 TEST_CASE("cp.async's bytes can be used only once they are waited for") {
   const Simulator simulator;
   const auto check_early = [&](const std::string& body) {

@@ -54,6 +54,11 @@ class Decoder {
   void take_members();
   /// 0 if it is no register.
   uint32_t register_bits(const Operand& operand) const;
+  /// Whether no other statement reads this result.
+  bool is_unused(const Operand& result) const {
+    return result.kind == Operand::sink ||
+           (result.kind == Operand::reg && slots_.is_unused[result.value]);
+  }
 
   /// Tells the race detector how finely it has to look.
   void note_access(Space space, uint32_t bytes);

@@ -10,24 +10,27 @@ namespace {
 constexpr uint32_t kMaxBytes = 16;
 
 /// Neighbouring lanes that read one address are noted together.
-void note_reads(Warp& warp, const Access& access) {
+void note_reads(Warp& warp, const Access& access, uint32_t first, uint32_t bytes) {
   Mask run = 0;
   for (const uint32_t lane : EachLane{access.shared_lanes}) {
     run |= 1U << lane;
     const uint64_t offset = access.addresses[lane];
     if ((access.shared_lanes >> lane & 2) != 0 && access.addresses[lane + 1] == offset) continue;
-    warp.group.shared.note_read(offset, access.bytes, warp.accessor(std::exchange(run, 0)));
+    warp.group.shared.note_read(offset + first, bytes, warp.accessor(std::exchange(run, 0)));
   }
 }
 
 /// A T for each slot. With `to_bits` 64, the registers are pairs that get the extended value.
+/// `choice` has a bit for each slot that nothing reads.
 template <class T>
 void load(Warp& warp, const Instruction& instruction) {
   const size_t count = instruction.slots.size();
   Access access(warp, instruction.location, warp.active, count * sizeof(T));
   access.locate(warp, Use::load);
-  note_reads(warp, access);
+  const uint32_t unused = instruction.mode.choice;
+  if (unused == 0) note_reads(warp, access, 0, access.bytes);
   for (size_t i = 0; i < count; ++i) {
+    if (unused != 0 && (unused >> i & 1) == 0) note_reads(warp, access, i * sizeof(T), sizeof(T));
     Lanes* const to = &warp.operand(instruction, i);
     for (const uint32_t lane : EachLane{access.lanes}) {
       T value;
@@ -95,8 +98,13 @@ void decode_load(Decoder& in) {
   for (const Operand& result : results) {
     in.result(result, in.out.mode.to_bits == 64 ? kB64 : shape.element, Fit::or_wider);
   }
+  // NVRTC widens three loads to one of four. What lies in the fourth place does not matter.
+  for (uint32_t i = 0; shape.count > 1 && i < shape.count; ++i)
+    in.out.mode.choice |= in.is_unused(results[i]) ? 1U << i : 0;
+  if (in.out.mode.choice == (1U << shape.count) - 1) in.out.mode.choice = 0;
   in.out.location = in.take_address(space);
-  in.note_access(in.out.location.space, shape.count * shape.element.bits / 8);
+  in.note_access(in.out.location.space,
+                 (in.out.mode.choice == 0 ? shape.count : 1) * shape.element.bits / 8);
   if (shape.has_policy) in.take_operand();
   with_element(shape.element, [&]<class T>(T) {
     in.out.run =

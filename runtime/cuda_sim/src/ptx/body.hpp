@@ -48,6 +48,7 @@ struct SlotMap {
   std::vector<uint32_t> of_register;
   uint32_t count = 0;
   std::vector<bool> is_lent;  ///< For each register, whether a wgmma may hold it while others run.
+  std::vector<bool> is_unused = {};  ///< For each register, whether only one statement names it.
 };
 
 /// Short-lived registers share slots, which keeps a warp's state in the host's cache.

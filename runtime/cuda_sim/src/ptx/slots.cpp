@@ -60,8 +60,11 @@ std::vector<bool> find_lent(const Body& body) {
 SlotMap assign_slots(const Body& body) {
   std::vector<Lifetime> lifetimes = find_lifetimes(body);
   SlotMap slots{std::vector<uint32_t>(lifetimes.size(), kNone), 0, find_lent(body)};
-  for (size_t id = 0; id < lifetimes.size(); ++id)
+  for (size_t id = 0; id < lifetimes.size(); ++id) {
     if (slots.is_lent[id]) lifetimes[id].is_temporary = false;
+    slots.is_unused.push_back(lifetimes[id].is_temporary &&
+                              lifetimes[id].first == lifetimes[id].last);
+  }
   for (; slots.count < kSpecialRegisters.size(); ++slots.count)
     slots.of_register[slots.count] = slots.count;
   std::array<std::vector<uint32_t>, 2> unused;  // Single slots, and pairs.
