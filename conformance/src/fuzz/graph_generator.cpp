@@ -99,7 +99,7 @@ class Generator {
     const Element format = random_format(random_, registry_.formats);
     const bool fits = shape.back().size % format.format()->block_length() == 0;
     const TensorType type{fits ? format : random_scheme(random_), shape};
-    const Value w = draft_.input(type, random_.one_in(4) ? Kind::input : Kind::constant);
+    Value w = draft_.input(type, random_.one_in(4) ? Kind::input : Kind::constant);
     if (random_.one_in(2)) return w;
     return add({"quant.dequantize", {w}, {{"dtype", to_string(float_type())}}});
   }
