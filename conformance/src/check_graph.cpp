@@ -26,12 +26,13 @@ std::unordered_set<std::string> computed_again(const Registry& registry, const G
     }
   }
   std::unordered_set<std::string> values;
-  for (auto node = meaning.nodes.rbegin(); node != meaning.nodes.rend(); ++node) {
-    const std::string& result = node->results[0];
-    if (!registry.find(node->op).value) {
-      for (const std::string& made : node->results) values.erase(made);
+  for (size_t i = meaning.nodes.size(); i-- > 0;) {
+    const Graph::Node& node = meaning.nodes[i];
+    const std::string& result = node.results[0];
+    if (!registry.find(node.op).value) {
+      for (const std::string& made : node.results) values.erase(made);
     }
-    for (const auto& [name, operand] : node->operands) {
+    for (const auto& [name, operand] : node.operands) {
       if (values.contains(result) || !reads.contains({result, operand.value}))
         values.insert(operand.value);
     }

@@ -1,6 +1,7 @@
 // What random op cases and graphs have found, shrunk.
 #include "checked_graphs.hpp"
 #include "fuzz/specimen.hpp"
+#include "heddle/ir/detail/fail.hpp"
 
 using namespace heddle;
 using testing::builtins;
@@ -9,12 +10,16 @@ namespace {
 
 void check_graph_text(const std::string& text, const Device& device = Device::open("reference")) {
   INFO(text);
-  CHECK(detail::saved_graph(builtins(), text, "test", 0)->run(device) == "");
+  const std::string wrong = detail::saved_graph(builtins(), text, "test", 0)->run(device);
+  INFO(wrong);
+  CHECK(wrong.empty());
 }
 
 void check_op_text(const std::string& text, const Device& device, uint64_t seed = 0) {
   INFO(text);
-  CHECK(detail::saved_op_case(builtins(), text, "test", seed)->run(device) == "");
+  const std::string wrong = detail::saved_op_case(builtins(), text, "test", seed)->run(device);
+  INFO(wrong);
+  CHECK(wrong.empty());
 }
 
 }  // namespace
@@ -65,15 +70,16 @@ TEST_CASE("references allow a device to fuse the product that decodes a value wi
 TEST_CASE("the reference of paged attention knows what a quantised q may be rounded to") {
   for (const std::string attribute : {"precision=fast", "dtype=f16"}) {
     for (const std::string schedule : {"0", "1", "2"}) {
-      check_op_text("# set schedule = " + schedule + R"(
+      check_op_text(fmt::format(R"(# set schedule = {}
         # data q = -4 4
         # data table = 0 1
         # data lengths = 8 9
         # data starts = 0 40
         graph g(q: q8s/row[40,2,16], k: q8s/row[2,4,1,16], table: i32[3,2], lengths: i32[3],
-                starts: i32[4]) -> (y) {
-          y = nn.paged_attention(q, k, k, table, lengths, starts, )" +
-                        attribute + ")\n}",
+                starts: i32[4]) -> (y) {{
+          y = nn.paged_attention(q, k, k, table, lengths, starts, {})
+        }})",
+                                schedule, attribute),
                     Device::open("reference:sm_80"));
     }
   }

@@ -120,7 +120,8 @@ TEST_CASE("fold-constants computes once, but never makes a constant larger") {
 
 TEST_CASE("the default passes go round again where fusion opens the way for an earlier one") {
   rewritten(
-      R"(graph g(w5: const f32[8], w6: const q8s/row[8,8], w7: const q4s/none[8,8]) -> (sum.1, add.3, softmax.7, add.14, sub.16, add.18) {
+      R"(graph g(w5: const f32[8], w6: const q8s/row[8,8], w7: const q4s/none[8,8])
+      -> (sum.1, add.3, softmax.7, add.14, sub.16, add.18) {
     sum.1 = math.sum(w7)
     add.2 = math.add(sum.1, sum.1)
     add.3 = math.add(add.2, add.2)
