@@ -90,6 +90,8 @@ TEST_CASE("a probe holds a float operation to its stated bound") {
   CHECK(!judged(Opcode::exp, 1, 0, kInfinity).empty());
   CHECK(judged(Opcode::mul, 0x1p-130F, 0x1p100F, 0).empty());
   CHECK(judged(Opcode::mul, 0x1p-130F, 0x1p100F, 0x1p-30F).empty());
+  CHECK(!judged(Opcode::sub, kInfinity, kInfinity, 0).empty());
+  CHECK(judged(Opcode::sub, kInfinity, kInfinity, 0, "rdna3").empty());
   CHECK(!judged(Opcode::add, kInfinity, 1, 1).empty());
   CHECK(judged(Opcode::add, kInfinity, 1, 1, "portable").empty());
 }
@@ -156,5 +158,18 @@ TEST_CASE("reading back part of a word is no race with the invocation that write
     const Expr pair = cast(u32, bytes.load(first + b.param("skip") % 2, 2));
     b.output("out", u32, 4).store(b.local_index(), pair[0] * 100 + pair[1]);
     CHECK(run(device, b.finish(), {Words(4)}, {1})[0] == Words{102, 405, 708, 1011});
+  });
+}
+
+TEST_CASE("a division by a constant zero gives infinity") {
+  on_each_device([](const Device& device) {
+    if (!device.target().f32_keeps_specials)
+      return skip("infinities on " + device.info().id + ", which promises none");
+    const std::vector<Words> results =
+        map_words(device, {{bits(3), bits(-3)}}, [](const std::vector<Expr>& in) {
+          const Expr x = bitcast(f32, in[0]);
+          return std::vector{x / 0.0F, x / -0.0F};
+        });
+    CHECK(results == std::vector<Words>{{0x7f800000, 0xff800000}, {0xff800000, 0x7f800000}});
   });
 }

@@ -37,6 +37,12 @@ Expr mend_ties(Expr x) {
   return select(abs(nearest - x) == 0.5, round(x * 0.5) * 2, nearest);
 }
 
+/// lavapipe gives garbage for a division by what it can prove to be zero.
+Expr mend_division(Expr a, Expr b) {
+  const Expr bits = bitcast(u32, b);
+  return select(bits << 1 == 0, a * bitcast(f32, bits | 0x7f800000), a / b);
+}
+
 /// Coefficients from the highest power down.
 Expr polynomial(Expr x, std::initializer_list<double> coefficients) {
   Expr sum;
@@ -137,14 +143,16 @@ class ArithmeticLowering {
                      }
                      if (legal_.target.api == Api::cuda) return std::nullopt;
                      if ((node.flags & Node::kStrict) != 0) return strict(node.op, a, b);
-                     return for_vulkan(id, a);
+                     return for_vulkan(id, a, b);
                    });
   }
 
  private:
-  std::optional<Expr> for_vulkan(Id id, Expr a) {
+  std::optional<Expr> for_vulkan(Id id, Expr a, Expr b) {
     const Node& node = source_.nodes[id];
     switch (node.op) {
+      case Opcode::div:
+        return legal_.target.cpu_class ? std::optional(mend_division(a, b)) : std::nullopt;
       case Opcode::tanh: return bounded_tanh(a);
       case Opcode::erf: return approximate_erf(a);
       case Opcode::sin:
