@@ -40,7 +40,7 @@ Expr mend_ties(Expr x) {
 /// lavapipe gives garbage for a division by what it can prove to be zero.
 Expr mend_division(Expr a, Expr b) {
   const Expr bits = bitcast(u32, b);
-  return select(bits << 1 == 0, a * bitcast(f32, bits | 0x7f800000), a / b);
+  return select((bits << 1) == 0, a * bitcast(f32, bits | 0x7f800000), a / b);
 }
 
 /// Coefficients from the highest power down.
