@@ -22,6 +22,12 @@ include(cmake/dependencies.cmake)
 find_package(nlohmann_json REQUIRED)
 include(cmake/targets.cmake)
 
+# The functions that users call, whether they add this folder or find the installed package.
+file(GLOB function_files CONFIGURE_DEPENDS cmake/heddle-*.cmake)
+foreach(file IN LISTS function_files)
+  include(${file})
+endforeach()
+
 if(HEDDLE_LIBFUZZER)
   add_subdirectory(testing/parsers)
   return()
@@ -49,5 +55,7 @@ endif()
 
 install(TARGETS heddle EXPORT heddle-targets)
 install(EXPORT heddle-targets NAMESPACE heddle:: DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/heddle)
-install(FILES cmake/heddle-config.cmake cmake/dependencies.cmake
+list(TRANSFORM function_files REPLACE ".*/" "" OUTPUT_VARIABLE function_names)
+configure_file(cmake/heddle-config.cmake.in package/heddle-config.cmake @ONLY)
+install(FILES ${PROJECT_BINARY_DIR}/package/heddle-config.cmake cmake/dependencies.cmake ${function_files}
         DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/heddle)

@@ -9,15 +9,16 @@ heddle_compile_options(heddle_analysis)
 target_link_libraries(heddle_analysis PRIVATE heddle::ir)
 
 heddle_executable(heddle_command ${sources})
+add_executable(heddle::command ALIAS heddle_command)
 target_link_libraries(heddle_command PRIVATE heddle_analysis)
 # CMake leaves folders inside the source tree, such as .deps, out of an installed search path.
 # A bundle of the built command keeps its libraries in ../lib.
 set_target_properties(heddle_command PROPERTIES
-  OUTPUT_NAME heddle BUILD_WITH_INSTALL_RPATH ON
+  OUTPUT_NAME heddle EXPORT_NAME command BUILD_WITH_INSTALL_RPATH ON
   INSTALL_RPATH "$ORIGIN/../lib;${heddle_shaderc_LIBRARY_DIRS}")
 target_link_libraries(heddle_command PRIVATE heddle::heddle CLI11::CLI11 nlohmann_json::nlohmann_json)
 target_compile_definitions(heddle_command PRIVATE HEDDLE_VERSION="${PROJECT_VERSION}")
-install(TARGETS heddle_command)
+install(TARGETS heddle_command EXPORT heddle-targets)
 
 set(script ${CMAKE_CURRENT_SOURCE_DIR}/src/gpu_check/torch_attention.py)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${script})
