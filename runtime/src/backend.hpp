@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "disk_cache.hpp"
+#include "dump.hpp"
 #include "heddle/codegen/codegen.hpp"
 #include "heddle/runtime/device.hpp"
 
@@ -29,12 +30,29 @@ struct Owned {
   std::shared_ptr<Ledger> owner;
 };
 
+/// Every allocation starts at a multiple of this.
+inline constexpr uint64_t kAllocationAlignment = 256;
+
 struct Allocation : Owned {
   ~Allocation() override {
-    if (owner) owner->allocated_bytes -= size;
+    if (owner && !is_adopted) owner->allocated_bytes -= size;
   }
   uint64_t size = 0;
+  bool is_adopted = false;
+  /// Where it lies, if another allocation may cover the same bytes: `space` names a `VkBuffer` or
+  /// an address space, and `start` is a place in that. With no space it shares with none.
+  uint64_t space = 0;
+  uint64_t start = 0;
 };
+
+/// Some bytes of an allocation.
+struct Extent {
+  const Allocation* allocation;
+  uint64_t offset;
+  uint64_t size;
+};
+
+bool overlap(const Extent& a, const Extent& b);
 
 struct CompiledKernel : Owned {
   Program program;
@@ -87,9 +105,10 @@ class Backend {
                      std::span<const std::byte> bytes) = 0;
   virtual void read(const std::shared_ptr<Allocation>& from, uint64_t offset,
                     std::span<std::byte> bytes) = 0;
-  /// Counts a compile or a disk hit in the ledger. The caller fills in the programs.
+  /// Counts a compile or a disk hit in the ledger, and dumps the stages after legalisation. The
+  /// caller fills in the programs.
   virtual std::shared_ptr<CompiledKernel> compile(const Program& program, const LegalProgram& legal,
-                                                  const DiskCache& cache) = 0;
+                                                  const DiskCache& cache, const Dump& dump) = 0;
   virtual std::shared_ptr<Recorded> record(Launches launches, Timing timing) = 0;
   virtual std::shared_ptr<Completion> submit(const std::shared_ptr<Recorded>& recorded) = 0;
 
@@ -105,6 +124,10 @@ Device first_that_opens(size_t count, const std::function<Device(size_t)>& open)
 /// The way into the public handles.
 struct Internals {
   static Buffer buffer(std::shared_ptr<Allocation> allocation);
+  /// A buffer over `size` bytes of the caller's memory, which the stats do not count. `allocation`
+  /// starts `lead` bytes before them, at a multiple of `kAllocationAlignment`.
+  static Buffer adopt(const Device& device, std::shared_ptr<Allocation> allocation, uint64_t lead,
+                      uint64_t size);
   static Kernel kernel(std::shared_ptr<const CompiledKernel> kernel) {
     return Kernel(std::move(kernel));
   }
@@ -122,6 +145,8 @@ struct Internals {
     return recording.recorded_;
   }
   static Launches of(const Commands& commands) { return commands.launches_; }
+  /// Fails unless they all belong to `device`.
+  static Launches launches_on(const Device& device, const Commands& commands);
   static Backend& of(const Device& device);
   static DeviceState& state(const Device& device);
 };

@@ -15,6 +15,8 @@ namespace heddle {
 using detail::Internals;
 using detail::reject;
 
+constexpr uint64_t kMaxBytes = uint64_t{1} << 48;
+
 struct detail::DeviceState {
   /// Threads that want the same kernel wait for one compile, and others carry on.
   struct Slot {
@@ -25,7 +27,8 @@ struct detail::DeviceState {
   DeviceState(std::unique_ptr<Backend> opened, const DeviceOptions& options)
       : backend(std::move(opened)),
         disk_cache(options.cache_dir),
-        tuning(backend->info, backend->target, options, disk_cache.folder()) {}
+        tuning(backend->info, backend->target, options, disk_cache.folder()),
+        dump_folder(Dump::folder_for(options.dump_dir)) {}
 
   Slot& slot_for(const Program& program) {
     const std::string key = hash(program);
@@ -45,12 +48,18 @@ struct detail::DeviceState {
 
   std::shared_ptr<const CompiledKernel> compile_anew(const Program& program,
                                                      Simplifier simplifier) const {
-    LegalProgram legal = legalise(program, backend->target, simplifier);
-    std::shared_ptr<CompiledKernel> kernel = backend->compile(program, legal, disk_cache);
-    kernel->owner = backend->ledger;
-    kernel->program = canonicalise(program);
-    kernel->legal = std::move(legal);
-    return kernel;
+    Dump dump(dump_folder, program, backend->target, simplifier);
+    try {
+      LegalProgram legal = legalise(program, backend->target, simplifier, dump.pass_observer());
+      std::shared_ptr<CompiledKernel> kernel = backend->compile(program, legal, disk_cache, dump);
+      kernel->owner = backend->ledger;
+      kernel->program = canonicalise(program);
+      kernel->legal = std::move(legal);
+      return kernel;
+    } catch (const Error& error) {
+      dump.write_failure(error);
+      throw;
+    }
   }
 
   void check_owned(const Owned* thing, std::string_view what) const {
@@ -66,6 +75,7 @@ struct detail::DeviceState {
   std::unique_ptr<Backend> backend;
   DiskCache disk_cache;
   TuningTable tuning;
+  std::filesystem::path dump_folder;
   std::mutex mutex;
   std::map<std::string, Slot> kernels;
 };
@@ -75,6 +85,20 @@ Buffer Internals::buffer(std::shared_ptr<Allocation> allocation) {
   whole.size_ = allocation->size;
   whole.allocation_ = std::move(allocation);
   return whole;
+}
+
+Buffer Internals::adopt(const Device& device, std::shared_ptr<Allocation> allocation, uint64_t lead,
+                        uint64_t size) {
+  if (size > kMaxBytes) reject("no device has {} bytes to adopt", size);
+  allocation->is_adopted = true;
+  allocation->size = lead + size;
+  allocation->owner = of(device).ledger;
+  return buffer(std::move(allocation)).view(lead, size);
+}
+
+detail::Launches Internals::launches_on(const Device& device, const Commands& commands) {
+  for (const auto& launch : of(commands)) state(device).check_owned(&of(launch->kernel), "kernel");
+  return of(commands);
 }
 
 Device Internals::device(std::unique_ptr<Backend> backend, const DeviceOptions& options) {
@@ -101,9 +125,19 @@ Buffer Buffer::view(uint64_t offset, uint64_t size) const {
   return part;
 }
 
+bool detail::overlap(const Extent& a, const Extent& b) {
+  if (a.size == 0 || b.size == 0) return false;
+  const Allocation& x = *a.allocation;
+  const Allocation& y = *b.allocation;
+  if (&x != &y && (x.space == 0 || x.space != y.space || x.owner != y.owner)) return false;
+  // Differences, because a start that was rounded down may have wrapped.
+  const uint64_t gap = (y.start + b.offset) - (x.start + a.offset);
+  return gap < a.size || -gap < b.size;
+}
+
 bool Buffer::overlaps(const Buffer& other) const {
-  return allocation_ == other.allocation_ &&
-         std::max(offset_, other.offset_) < std::min(offset_ + size_, other.offset_ + other.size_);
+  return detail::overlap({allocation_.get(), offset_, size_},
+                         {other.allocation_.get(), other.offset_, other.size_});
 }
 
 const Program& Kernel::program() const { return kernel_->program; }
@@ -128,7 +162,6 @@ DeviceStats Device::stats() const {
 }
 
 Buffer Device::allocate(uint64_t bytes) const {
-  constexpr uint64_t kMaxBytes = uint64_t{1} << 48;
   if (bytes > kMaxBytes) detail::fail(ErrorKind::out_of_memory, "no device has {} bytes", bytes);
   std::shared_ptr<detail::Allocation> allocation = state_->backend->allocate(bytes);
   allocation->size = bytes;
@@ -168,10 +201,8 @@ std::vector<Kernel> Device::compile_all(std::span<const Program> programs) const
 }
 
 Recording Device::record(const Commands& commands, Timing timing) const {
-  for (const auto& launch : Internals::of(commands))
-    state_->check_owned(&Internals::of(launch->kernel), "kernel");
   std::shared_ptr<detail::Recorded> recorded =
-      state_->backend->record(Internals::of(commands), timing);
+      state_->backend->record(Internals::launches_on(*this, commands), timing);
   recorded->owner = state_->backend->ledger;
   return Internals::recording(std::move(recorded));
 }

@@ -58,7 +58,8 @@ LegalProgram legalise(const Program& program, const Target& target) {
   return legalise(program, target, Simplifier::on);
 }
 
-LegalProgram detail::legalise(const Program& program, const Target& target, Simplifier simplifier) {
+LegalProgram detail::legalise(const Program& program, const Target& target, Simplifier simplifier,
+                              const PassObserver& observer) {
   for (const Node& node : program.nodes) {
     if (is_valid(node.op) && is_native(node.op)) {
       reject("'{}' uses {}, which is one target's own instruction. Only legalisation may choose it",
@@ -69,30 +70,35 @@ LegalProgram detail::legalise(const Program& program, const Target& target, Simp
   const bool simplifies = simplifier == Simplifier::on && target.api != Api::reference;
   if (!simplifies) verify(program);
   LegalProgram legal{simplifies ? simplify(program) : canonicalise(program), target};
-  const auto tidy = [&] {
-    if (simplifies) legal.program = simplify(legal.program);
+  if (simplifies && observer) observer("simplify", legal.program);
+  const auto run = [&](std::string_view name, void (*pass)(LegalProgram&)) {
+    pass(legal);
+    if (observer) observer(name, legal.program);
   };
-  lower_fragments(legal);
+  const auto tidy = [&] {
+    if (simplifies) run("simplify", [](LegalProgram& it) { it.program = simplify(it.program); });
+  };
+  run("fragments", lower_fragments);
   if (target.api == Api::reference) {
     check_limits(legal);
     return legal;
   }
-  spread_tables(legal);
-  lower_subgroups(legal);
+  run("tables", spread_tables);
+  run("subgroups", lower_subgroups);
   // These two read integer facts, which are sharpest in a simplified program.
   tidy();
-  lower_memory(legal);
-  lower_narrow_types(legal);
+  run("memory", lower_memory);
+  run("narrow-types", lower_narrow_types);
   tidy();
-  speed_up_conversions(legal);
-  replace_gathers(legal);
-  prefetch_loads(legal);
-  lower_arithmetic(legal);
-  lower_grid(legal);
-  regroup_addresses(legal);
+  run("conversions", speed_up_conversions);
+  run("gathers", replace_gathers);
+  run("prefetch", prefetch_loads);
+  run("arithmetic", lower_arithmetic);
+  run("grid", lower_grid);
+  run("addresses", regroup_addresses);
   tidy();
-  fold_displacements(legal);
-  limit_unroll_hints(legal);
+  run("displacements", fold_displacements);
+  run("unrolling", limit_unroll_hints);
   legal.uses_subgroups |= has_node(legal.program, [](const Node& node) {
     return is_subgroup_op(node.op) || is_matrix_op(node.op);
   });

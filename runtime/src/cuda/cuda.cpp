@@ -63,8 +63,8 @@ class CudaBackend final : public Backend {
   }
 
   std::shared_ptr<CompiledKernel> compile(const Program&, const LegalProgram& legal,
-                                          const DiskCache& cache) override {
-    return std::make_shared<CudaKernel>(context, legal, cache, *ledger);
+                                          const DiskCache& cache, const Dump& dump) override {
+    return std::make_shared<CudaKernel>(context, legal, cache, dump, *ledger);
   }
 
   std::shared_ptr<Recorded> record(Launches launches, Timing timing) override {

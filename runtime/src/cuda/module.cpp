@@ -17,7 +17,7 @@ class Images {
 
   std::string cubin() {
     if (std::optional<std::string> cached = cache_.find(key("cubin"))) return *std::move(cached);
-    compile(arch_);
+    if (!compiled_) compile(arch_);
     cache_.store(key("cubin"), compiled_->cubin);
     return compiled_->cubin;
   }
@@ -28,6 +28,15 @@ class Images {
     if (!compiled_) compile("compute" + arch_.substr(2));
     cache_.store(key("ptx"), compiled_->ptx);
     return compiled_->ptx;
+  }
+
+  /// Runs NVRTC whatever the cache holds, because that keeps no log.
+  void write_to(const Dump& dump) {
+    dump.write("kernel.cu", source_);
+    compile(arch_);
+    dump.write("kernel.ptx", compiled_->ptx);
+    dump.write("kernel.cubin", compiled_->cubin);
+    dump.write("compiler.log", compiled_->log);
   }
 
   bool were_compiled() const { return compiled_.has_value(); }
@@ -58,12 +67,13 @@ const std::string& nvrtc_version() {
 }
 
 CudaKernel::CudaKernel(const std::shared_ptr<CudaContext>& context, const LegalProgram& source,
-                       const DiskCache& cache, Ledger& ledger)
+                       const DiskCache& cache, const Dump& dump, Ledger& ledger)
     : context_(context), module_(context) {
   const CudaApi& api = context->api;
   const CudaContext::Current current(*context);
   const std::string doing = fmt::format("load '{}'", source.program.name);
   Images images(source, cache);
+  if (dump.is_on()) images.write_to(dump);
   if (!context->card->takes_cubins || !load_cubin(images.cubin(), doing))
     load_ptx(images.ptx(), doing);
   ++(images.were_compiled() ? ledger.compiles : ledger.disk_hits);

@@ -9,7 +9,7 @@ namespace heddle::detail {
 class CudaKernel final : public CompiledKernel {
  public:
   CudaKernel(const std::shared_ptr<CudaContext>& context, const LegalProgram& source,
-             const DiskCache& cache, Ledger& ledger);
+             const DiskCache& cache, const Dump& dump, Ledger& ledger);
   ~CudaKernel() override { context_->drain(); }
 
   CUfunction function = nullptr;

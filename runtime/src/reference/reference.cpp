@@ -112,7 +112,7 @@ class ReferenceBackend final : public Backend {
   }
 
   std::shared_ptr<CompiledKernel> compile(const Program& program, const LegalProgram& legal,
-                                          const DiskCache&) override {
+                                          const DiskCache&, const Dump&) override {
     ++ledger->compiles;
     auto kernel = std::make_shared<ReferenceKernel>();
     if (target.api != Api::reference && hides_reads(legal.program)) {

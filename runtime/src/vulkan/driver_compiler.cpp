@@ -75,7 +75,7 @@ void read_texts(const Context& context, const VkPipelineExecutableInfoKHR& execu
 
 PipelineFacts examine(const std::shared_ptr<Context>& context, const LegalProgram& legal) {
   Ledger ledger{};
-  const Pipeline pipeline(context, legal, DiskCache(std::filesystem::path()), ledger);
+  const Pipeline pipeline(context, legal, DiskCache(std::filesystem::path()), Dump(), ledger);
   const auto executables =
       query(context->api.GetPipelineExecutablePropertiesKHR, context->device,
             VkPipelineInfoKHR{VK_STRUCTURE_TYPE_PIPELINE_INFO_KHR, nullptr, *pipeline.handle},

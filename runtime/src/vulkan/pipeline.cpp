@@ -9,8 +9,12 @@
 namespace heddle::detail {
 namespace {
 
-std::vector<uint32_t> spirv_for(const LegalProgram& legal, const DiskCache& cache, Ledger& ledger) {
-  const std::string source = to_source(legal);
+std::string_view bytes_of(const std::vector<uint32_t>& words) {
+  return {reinterpret_cast<const char*>(words.data()), words.size() * 4};
+}
+
+std::vector<uint32_t> compile_or_find(const std::string& source, const DiskCache& cache,
+                                      Ledger& ledger) {
   const std::string key = glsl_compiler_identity() + '\n' + source;
   if (const std::optional<std::string> cached = cache.find(key)) {
     ++ledger.disk_hits;
@@ -20,14 +24,24 @@ std::vector<uint32_t> spirv_for(const LegalProgram& legal, const DiskCache& cach
   }
   std::vector<uint32_t> words = compile_glsl(source);
   ++ledger.compiles;
-  cache.store(key, {reinterpret_cast<const char*>(words.data()), words.size() * 4});
+  cache.store(key, bytes_of(words));
+  return words;
+}
+
+std::vector<uint32_t> spirv_for(const LegalProgram& legal, const DiskCache& cache, const Dump& dump,
+                                Ledger& ledger) {
+  const std::string source = to_source(legal);
+  dump.write("kernel.comp", source);
+  std::vector<uint32_t> words = compile_or_find(source, cache, ledger);
+  dump.write("kernel.spv", bytes_of(words));
+  if (dump.is_on()) dump.write("kernel.spvasm", disassemble_spirv(words));
   return words;
 }
 
 }  // namespace
 
 Pipeline::Pipeline(const std::shared_ptr<Context>& context, const LegalProgram& source,
-                   const DiskCache& cache, Ledger& ledger) {
+                   const DiskCache& cache, const Dump& dump, Ledger& ledger) {
   const VulkanApi& api = context->api;
   const Program& code = source.program;
   if (!context->capabilities.can_print &&
@@ -61,7 +75,7 @@ Pipeline::Pipeline(const std::shared_ptr<Context>& context, const LegalProgram& 
       .pPushConstantRanges = &arguments};
   layout = {context, api.CreatePipelineLayout, api.DestroyPipelineLayout, layout_info, doing};
 
-  const std::vector<uint32_t> spirv = spirv_for(source, cache, ledger);
+  const std::vector<uint32_t> spirv = spirv_for(source, cache, dump, ledger);
   const VkShaderModuleCreateInfo module_info{.sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,
                                              .codeSize = spirv.size() * 4,
                                              .pCode = spirv.data()};

@@ -8,7 +8,7 @@ namespace heddle::detail {
 struct Pipeline final : CompiledKernel {
   /// Takes the SPIR-V from `cache` if it is there, and counts which it was in `ledger`.
   Pipeline(const std::shared_ptr<Context>& context, const LegalProgram& source,
-           const DiskCache& cache, Ledger& ledger);
+           const DiskCache& cache, const Dump& dump, Ledger& ledger);
 
   Unique<VkDescriptorSetLayout> set_layout;  ///< Null where buffers go by address.
   Unique<VkPipelineLayout> layout;

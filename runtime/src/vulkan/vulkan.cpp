@@ -53,9 +53,9 @@ class VulkanBackend final : public Backend {
   }
 
   std::shared_ptr<CompiledKernel> compile(const Program&, const LegalProgram& legal,
-                                          const DiskCache& cache) override {
+                                          const DiskCache& cache, const Dump& dump) override {
     context->check_alive("compile a kernel");
-    return std::make_shared<Pipeline>(context, legal, cache, *ledger);
+    return std::make_shared<Pipeline>(context, legal, cache, dump, *ledger);
   }
 
   std::shared_ptr<Recorded> record(Launches launches, Timing timing) override {

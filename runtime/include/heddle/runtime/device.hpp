@@ -30,12 +30,13 @@ struct Internals;
 }  // namespace detail
 
 /// Bytes on a device: a whole allocation, or a view of part of one. The memory is freed when the
-/// last view, and the last launch that uses it, have gone.
+/// last view, and the last launch that uses it, have gone, unless it was adopted from the caller.
 class Buffer {
  public:
   Buffer() = default;
   uint64_t size() const { return size_; }
-  /// From the start of the allocation, which is aligned to 256 bytes.
+  /// From the start of the allocation, which is aligned to 256 bytes. For adopted memory, from the
+  /// last such boundary before it.
   uint64_t offset() const { return offset_; }
   Buffer view(uint64_t offset, uint64_t size) const;
   bool overlaps(const Buffer& other) const;
@@ -128,6 +129,9 @@ struct DeviceOptions {
   /// The schedules that tuning has found. By default `HEDDLE_TUNING_FILE`, or `tuning.json` in the
   /// cache folder. Empty: none. It is read when the device is opened, and need not exist.
   std::optional<std::filesystem::path> tuning_file;
+  /// Where every stage of every compile is written, a folder a kernel. By default
+  /// `HEDDLE_DUMP_DIR`. Empty: nowhere.
+  std::optional<std::filesystem::path> dump_dir;
 };
 
 struct DeviceStats {
