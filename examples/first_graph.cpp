@@ -26,7 +26,7 @@ int main() try {
   for (const int64_t rows : {1, 5}) {
     const HostTensor input = HostTensor::random({f32, {rows, 64}}, 2);
     const BoundGraph call = mlp.bind({{"x", Tensor::upload(device, input)}});
-    device.submit(call.recording);
+    device.submit(call.commands);
     const std::vector<double> output = call.outputs.at("y").download(device).values();
 
     const std::vector<double> values = input.values();

@@ -76,8 +76,7 @@ int main() try {
       op.resolve({{"raw", inputs.at("raw").type()}, {"row_scales", inputs.at("row_scales").type()}},
                  {{"cols", "64"}});
   const BoundOp bound = CompiledOp(device, op, call).bind(inputs);
-  std::cout << bound.commands.size() << " dispatch, " << bound.scratch_bytes
-            << " bytes of scratch\n";
+  std::cout << bound.commands.size() << " dispatch, " << bound.peak_bytes << " bytes of scratch\n";
 
   const ConformanceReport report =
       run_conformance(registry, {device, Device::open("reference")}, {.ops = op.id});

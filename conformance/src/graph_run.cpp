@@ -40,7 +40,7 @@ void Rewrite::run(const PassManager& manager, const std::string& step) {
 
 GraphRun::GraphRun(const Device& device, const Registry& registry, const Graph& graph,
                    const Named<HostTensor>& inputs)
-    : compiled(constants_of(device, graph, inputs), registry, graph, {"none"}),
+    : compiled(constants_of(device, graph, inputs), registry, graph, {.passes = {"none"}}),
       tensors(variables_of(device, graph, inputs)),
       bound(compiled.bind(tensors)) {}
 

@@ -34,7 +34,7 @@ StoredValues::StoredValues(const Device& device, const Registry& registry, const
   // Gives the outputs that are not state, and each state under its input's name.
   const auto run = [&](const Graph& part) {
     const GraphRun call(device, registry, part, inputs);
-    device.submit(call.bound.recording).wait();
+    device.submit(call.bound.commands).wait();
     Named<HostTensor> results;
     for (const auto& [name, tensor] : call.bound.outputs) {
       if (types[name].state.empty()) results.emplace(name, tensor.download(device));

@@ -83,7 +83,8 @@ std::string Trial::run(const Device& device, const std::optional<Schedule>& sche
   for (const auto& [name, host] : inputs_) inputs.emplace(name, place(name, host.type()));
   for (size_t i = 0; i < output_types_.size(); ++i)
     outputs.push_back(place(op_.outputs[i], output_types_[i]));
-  const BoundOp bound = CompiledOp(device, op_, call_, schedule).bind(inputs, outputs);
+  const BoundOp bound =
+      CompiledOp(device, op_, call_, {.schedule = schedule}).bind(inputs, outputs);
 
   std::vector<HostTensor> first_run;
   for (const std::byte poison : kPoisons) {

@@ -264,7 +264,7 @@ TEST_CASE("each schedule next to a listed one is right, or is refused") {
       CAPTURE(id, to_string(near));
       std::optional<CompiledOp> compiled;
       try {
-        compiled.emplace(device, op, call, near);
+        compiled.emplace(device, op, call, OpOptions{.schedule = near});
       } catch (const Error& error) {
         CHECK(error.kind() != ErrorKind::device);
         continue;

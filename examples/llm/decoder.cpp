@@ -39,8 +39,8 @@ Decoder::Decoder(const Device& device, const Model& model, const Settings& setti
   counters_.scratch_bytes = graph_.temporary_bytes();
 }
 
-const BoundGraph& Decoder::bound_for(int64_t rows, int64_t predictions) {
-  if (const auto found = bound_.find({rows, predictions}); found != bound_.end())
+const Recording& Decoder::recording_for(int64_t rows, int64_t predictions) {
+  if (const auto found = recordings_.find({rows, predictions}); found != recordings_.end())
     return found->second;
   Named<Tensor> inputs = caches_, outputs;
   for (const auto& [name, view] : fields_)
@@ -50,7 +50,9 @@ const BoundGraph& Decoder::bound_for(int64_t rows, int64_t predictions) {
   inputs.at("picks") = inputs.at("picks").slice(0, 0, predictions);
   for (const auto& [name, tensor] : outputs_)
     outputs.emplace(name, tensor.slice(0, 0, predictions));
-  return bound_.emplace(std::pair{rows, predictions}, graph_.bind(inputs, outputs)).first->second;
+  const Commands commands = graph_.bind(inputs, outputs).commands;
+  counters_.dispatches = std::max<uint64_t>(counters_.dispatches, commands.size());
+  return recordings_.emplace(std::pair{rows, predictions}, device_.record(commands)).first->second;
 }
 
 template <class Value>
@@ -83,11 +85,10 @@ Predictions Decoder::step(const std::vector<Chunk>& chunks) {
     field("q_start")[i + 1] = rows;
   }
 
-  const BoundGraph& bound = bound_for(rows, predictions);
+  const Recording& recording = recording_for(rows, predictions);
   device_.write(inputs_, std::as_bytes(std::span(words)));
-  device_.submit(bound.recording).wait();
+  device_.submit(recording).wait();
   ++counters_.submits;
-  counters_.dispatches = std::max<uint64_t>(counters_.dispatches, bound.commands.size());
   Predictions result{read<int32_t>("next", predictions)};
   if (outputs_.contains("logits"))
     result.logits = read<float>("logits", predictions * config_.vocabulary);

@@ -41,7 +41,7 @@ class Decoder {
   Predictions step(const std::vector<Chunk>& chunks);
 
  private:
-  const heddle::BoundGraph& bound_for(int64_t rows, int64_t predictions);
+  const heddle::Recording& recording_for(int64_t rows, int64_t predictions);
   template <class Value>
   std::vector<Value> read(const char* output, size_t count);
 
@@ -53,7 +53,7 @@ class Decoder {
   heddle::Named<heddle::Tensor> caches_, outputs_;
   heddle::Named<heddle::View> fields_;  ///< Where each input lies in `inputs_`, at its largest.
   heddle::Buffer inputs_;
-  std::map<std::pair<int64_t, int64_t>, heddle::BoundGraph> bound_;
+  std::map<std::pair<int64_t, int64_t>, heddle::Recording> recordings_;
   Counters counters_;
 };
 

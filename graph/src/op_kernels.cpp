@@ -10,13 +10,6 @@
 namespace heddle::detail {
 namespace {
 
-/// The bytes from a plane's first element to its last.
-Buffer spanned_by(const Tensor::PlaneView& plane) {
-  const View& view = plane.view;
-  const uint64_t size = size_of(view.type);
-  return view.count() == 0 ? Buffer() : plane.buffer.view(view.offset * size, view.extent() * size);
-}
-
 std::vector<uint32_t> params_for(const Program& program, const Named<int64_t>& values) {
   std::vector<uint32_t> params;
   for (const Param& param : program.params) {
@@ -84,6 +77,12 @@ void match(const std::string& name, const TensorType& declared, const TensorType
     reject("'{}' is {}, and was compiled as {}", name, to_string(given), to_string(declared));
 }
 
+Buffer spanned_by(const Tensor::PlaneView& plane) {
+  const View& view = plane.view;
+  const uint64_t size = size_of(view.type);
+  return view.count() == 0 ? Buffer() : plane.buffer.view(view.offset * size, view.extent() * size);
+}
+
 bool share_elements(const Tensor& a, const Tensor& b) {
   const auto dense = [](const Tensor::PlaneView& plane) {
     return plane.view.is_contiguous() ? spanned_by(plane) : Buffer();
@@ -140,8 +139,11 @@ OpKernels::OpKernels(Device device, std::shared_ptr<const OpEntry> op, OpCall ca
       op_(std::move(op)),
       call_(std::move(call)),
       forced_(std::move(forced)),
-      names_(named_dims(call_)),
-      nothing_(device_.allocate(0)) {}
+      names_(named_dims(call_)) {}
+
+bool OpKernels::is_bounded() const {
+  return std::ranges::all_of(names_, [](const Dim& dim) { return dim.bound < kMaxDim; });
+}
 
 void OpKernels::compile(const Device& device, const std::vector<Variant*>& variants) {
   std::vector<Program> programs;
@@ -255,7 +257,7 @@ void OpKernels::prepare(size_t dim, Named<int64_t>& sizes, Named<uint64_t>& most
 Named<uint64_t> OpKernels::prepare() {
   Named<int64_t> sizes;
   Named<uint64_t> most;
-  if (std::ranges::any_of(names_, [](const Dim& dim) { return dim.bound >= kMaxDim; })) return most;
+  if (!is_bounded()) return most;
   constexpr double kMostCombinations = 1 << 18;
   double combinations = 1;
   for (const Dim& dim : names_) {
@@ -282,13 +284,19 @@ void OpKernels::launch(Commands& commands, const Arguments& arguments,
   if (!variant.programs.empty()) compile(device_, {&variant});
   for (const Kernel& kernel : variant.kernels) {
     std::vector<Buffer> buffers;
+    Buffer written;
     for (const BufferDecl& declared : kernel.program().buffers) {
       if (declared.space != Space::storage) continue;
       const Buffer& buffer =
           (arguments.buffers.contains(declared.name) ? arguments.buffers : scratch)
               .at(declared.name);
-      buffers.push_back(buffer.size() == 0 ? nothing_ : buffer);
+      buffers.push_back(buffer);
+      if (declared.access != Access::read && buffer.size() > 0) written = buffer;
     }
+    // An empty plane may have no memory at all, and a kernel must be given some.
+    const auto is_absent = [](const Buffer& buffer) { return buffer.size() == 0; };
+    if (is_absent(written) && std::ranges::any_of(buffers, is_absent)) continue;
+    std::ranges::replace_if(buffers, is_absent, written.view(0, 0));
     const std::vector<uint32_t> params = params_for(kernel.program(), arguments.values);
     commands.launch(kernel, buffers, {params.begin(), params.end()});
   }

@@ -11,6 +11,8 @@ namespace heddle::detail {
 /// Checks a tensor's type against the declared one, and adds the values of that one's names.
 void match(const std::string& name, const TensorType& declared, const TensorType& given,
            Named<int64_t>& sizes);
+/// The bytes from a plane's first element to its last.
+Buffer spanned_by(const Tensor::PlaneView& plane);
 /// Views with gaps may interleave without sharing an element, so only dense ones are compared.
 bool share_elements(const Tensor& a, const Tensor& b);
 /// Fails unless it has this type, and shares no element with itself or an input of another name.
@@ -36,6 +38,8 @@ class OpKernels {
 
   const OpEntry& op() const { return *op_; }
   const OpCall& call() const { return call_; }
+  /// Whether every name has a bound.
+  bool is_bounded() const;
 
   /// If every name has a bound, builds each size class for `compile_prepared`, and gives the most
   /// scratch that any needs.
@@ -73,7 +77,6 @@ class OpKernels {
   Shape names_;
   std::map<std::pair<std::string, Layouts>, Variant> by_schedule_;
   std::map<std::pair<std::vector<int64_t>, Layouts>, Variant*> by_classes_;
-  Buffer nothing_;  ///< Stands for every empty plane.
 };
 
 /// Whether there is nothing to write, and so nothing to launch.

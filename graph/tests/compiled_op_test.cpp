@@ -15,7 +15,7 @@ CompiledOp compile(const Device& device, const char* id, const Named<std::string
   const OpEntry op = builtin_ops().find(id);
   Named<TensorType> parsed;
   for (const auto& [name, type] : types) parsed.emplace(name, parse_type(type));
-  return {device, op, op.resolve(parsed, attributes), schedule};
+  return {device, op, op.resolve(parsed, attributes), {.schedule = schedule}};
 }
 
 Tensor random_tensor(const Device& device, const std::string& type, uint64_t seed = 1) {
@@ -68,7 +68,7 @@ TEST_CASE("bounded scratch memory is fixed when the op is compiled") {
   const uint64_t allocations = device.stats().allocations;
   for (const int keys : {1, 50, 7}) {
     const Tensor part = cache.slice(2, 0, keys);
-    CHECK(attention.bind({{"q", q}, {"k", part}, {"v", part}}, {y}).scratch_bytes == 8U * keys);
+    CHECK(attention.bind({{"q", q}, {"k", part}, {"v", part}}, {y}).peak_bytes == 8U * keys);
   }
   CHECK(device.stats().allocations == allocations);
 }
@@ -157,9 +157,8 @@ TEST_CASE("flash attention at 4096 by 4096 allocates no buffer of scores") {
     const CompiledOp flash = compile(device, "nn.flash_attention", types, {{"causal", "true"}});
     const BoundOp bound = flash.bind({{"q", x}, {"k", x}, {"v", x}});
     CHECK(device.stats().allocated_bytes < 4096 * 4096 / 8);
-    CHECK(
-        compile(device, "nn.attention", types).bind({{"q", x}, {"k", x}, {"v", x}}).scratch_bytes ==
-        4096 * 4096 * 4);
+    CHECK(compile(device, "nn.attention", types).bind({{"q", x}, {"k", x}, {"v", x}}).peak_bytes ==
+          4096 * 4096 * 4);
   });
 }
 

@@ -234,7 +234,7 @@ TEST_CASE("at 4096 by 4096 memory falls at least 20-fold, and then grows with th
         const std::string type = fmt::format("{}[1,1,{},64]", element, length);
         const Graph graph =
             parse_graph(graph_of("x: " + type, "y = nn.attention(x, x, x, causal=true)"), ops());
-        return CompiledGraph(device, ops(), graph, {pass})
+        return CompiledGraph(device, ops(), graph, {.passes = {pass}})
             .bind({{"x", Tensor::allocate(device, parse_type(type))}})
             .peak_bytes;
       };

@@ -71,9 +71,9 @@ struct GraphRun {
         tensors.emplace(input.name, Tensor::upload(device, inputs.at(input.name)));
       }
     }
-    const CompiledGraph compiled(constants, registry, graph, passes);
+    const CompiledGraph compiled(constants, registry, graph, {.passes = passes});
     const BoundGraph bound = compiled.bind(tensors);
-    device.submit(bound.recording).wait();
+    device.submit(bound.commands).wait();
     for (const auto& [name, tensor] : bound.outputs)
       outputs[name] = tensor.download(device).values();
     dispatches = bound.commands.size();

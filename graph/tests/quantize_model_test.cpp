@@ -135,7 +135,7 @@ void check_layer(const Device& device, const Layer& layer, const TargetRule& tar
     add_calibration(file, calibrate(device, constants, registry, graph, {samples}));
     pass += ",mode=static,calibration=" + file.string();
   }
-  const CompiledGraph compiled(constants, registry, graph, {pass, "default"});
+  const CompiledGraph compiled(constants, registry, graph, {.passes = {pass, "default"}});
   const OpEntry& op = registry.find(layer.op);
   const Comparison result =
       compare(compiled(inputs).at("y").download(device),

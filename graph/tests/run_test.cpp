@@ -14,7 +14,7 @@ Tensor counting(const Device& device, const std::string& type, double from = 0) 
 
 CompiledGraph compiled(const Device& device, const std::string& text,
                        const std::string& pass = "default") {
-  return {device, ops(), parse_graph(text, ops()), {pass}};
+  return {device, ops(), parse_graph(text, ops()), {.passes = {pass}}};
 }
 
 using Values = std::vector<double>;
@@ -57,10 +57,11 @@ TEST_CASE("temporaries share memory, and a recording replays on new contents") {
                                  .bind({{"x", x}});
     CHECK(bound.commands.size() == 5);
     CHECK(bound.peak_bytes == 3 * 16);
-    device.submit(bound.recording);
+    const Recording recording = device.record(bound.commands);
+    device.submit(recording);
     CHECK(bound.outputs.at("y").download(device).values() == Values{0, 18, 36, 54});
     device.write(x.planes()[0].buffer, data::values({1, 1, 0, -1})(x.type(), 0).planes()[0].span());
-    device.submit(bound.recording);
+    device.submit(recording);
     CHECK(bound.outputs.at("y").download(device).values() == Values{18, 18, 0, -18});
   });
 }
@@ -84,7 +85,7 @@ TEST_CASE("views cost no dispatch, unless the caller brings the output") {
   const Tensor own = counting(device, "f32[8]");
   const BoundGraph bound = graph.bind(inputs, {{"y", own}});
   CHECK(bound.commands.size() == 2);
-  device.submit(bound.recording);
+  device.submit(bound.commands);
   CHECK(own.download(device).values() == expected);
 }
 
@@ -106,7 +107,7 @@ TEST_CASE("with bounded names, binding compiles and allocates nothing") {
     const BoundGraph bound =
         graph.bind({{"x", x.slice(0, 0, rows)}, {"w", w}}, {{"y", y.slice(0, 0, rows)}});
     CHECK(bound.commands.size() == (rows == 0 ? 0 : 2));
-    device.submit(bound.recording);
+    device.submit(bound.commands);
     Values expected;
     for (int64_t row = 0; row < rows; ++row) expected.push_back(double(6 * (64 * row + 28) + 1));
     CHECK(bound.outputs.at("y").download(device).values() == expected);
@@ -164,7 +165,7 @@ TEST_CASE("state is updated in the order of the nodes, whatever the passes do") 
   const Device device = Device::open("reference");
   for (const std::string pass : {"none", "default"}) {
     INFO(pass);
-    const CompiledGraph counter(device, registry, graph, {pass});
+    const CompiledGraph counter(device, registry, graph, {.passes = {pass}});
     const Named<Tensor> inputs = {{"s", counting(device, "f32[2]", 5)},
                                   {"x", counting(device, "f32[2]", 1)}};
     const Named<Tensor> first = counter(inputs);

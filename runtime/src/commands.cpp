@@ -42,7 +42,7 @@ Binding bind(const CompiledKernel& kernel, const BufferDecl& declared, uint32_t 
   if (buffer.size() < bytes)
     reject("'{}': buffer '{}' has {} bytes, and its {}[{}] needs {}", name, declared.name,
            buffer.size(), declared.type, count, bytes);
-  if (buffer.offset() % declared.alignment != 0) {
+  if (bytes > 0 && buffer.offset() % declared.alignment != 0) {
     reject("'{}': buffer '{}' starts at byte {}, and must start at a multiple of {}", name,
            declared.name, buffer.offset(), declared.alignment);
   }

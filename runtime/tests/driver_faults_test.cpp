@@ -149,7 +149,7 @@ TEST_CASE("after a graph's call that was too large for the card, smaller ones ru
     y = math.sum(all)
   })",
                                   registry);
-  const CompiledGraph compiled(device, registry, graph, {"none"});
+  const CompiledGraph compiled(device, registry, graph, {.passes = {"none"}});
   const auto ones = [&](const char* type, size_t count) {
     return Tensor::upload(device,
                           HostTensor::from_values(parse_type(type), std::vector(count, 1.0)));

@@ -116,7 +116,8 @@ Steps graph_steps() {
   Steps steps = {
       [=](const Device& on) { made->constants.emplace(on).add("w", filled("f32[8]", 8, 3)); },
       [=](const Device&) {
-        made->graph = CompiledGraph(*made->constants, registry, graph, {"fold-constants"});
+        made->graph =
+            CompiledGraph(*made->constants, registry, graph, {.passes = {"fold-constants"}});
       }};
   for (const size_t rows : {2, 3}) {
     steps.emplace_back([=](const Device& on) {

@@ -17,7 +17,7 @@ TEST_CASE("threads call one graph, at sizes that make it compile and grow", "[th
   const Graph graph =
       builder.finish({builder.call("math.add", {x, builder.call("math.sum", {x})}, {}, "y")});
   on_each_device([&](const Device& device) {
-    const CompiledGraph compiled(device, registry, graph, {"none"});
+    const CompiledGraph compiled(device, registry, graph, {.passes = {"none"}});
     const auto is_right = [&](int64_t rows) {
       const auto filled = [&](int64_t value) { return std::vector(rows * 8, double(value)); };
       const Tensor input =

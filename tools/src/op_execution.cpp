@@ -20,7 +20,8 @@ class OpExecution : public Execution {
     }
     Progress progress;
     progress.show("compiling");
-    const CompiledOp compiled(device, op, subject_.call_for(device.target()), subject_.schedule);
+    const CompiledOp compiled(device, op, subject_.call_for(device.target()),
+                              {.schedule = subject_.schedule});
     progress.show("loading the operands");
     inputs_ = subject_.operands.load();
     Named<Tensor> tensors;
@@ -33,7 +34,7 @@ class OpExecution : public Execution {
 
     document["schedule"] = to_string(bound.schedule);
     lines.push_back({"  schedule", to_string(bound.schedule)});
-    report_launches(bound.scratch_bytes, "scratch");
+    report_launches(bound.peak_bytes, "scratch");
   }
 
   std::vector<NamedTensor> download() const override {

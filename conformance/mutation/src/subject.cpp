@@ -33,7 +33,7 @@ BoundOp bind(const Subject& subject, const OpEntry& op, const Case& definition) 
   std::vector<Tensor> outputs;
   for (const TensorType& type : op.resolve(types, definition.attributes).outputs)
     outputs.push_back(place(type, nullptr));
-  return CompiledOp(subject.device, op, call, subject.schedule).bind(inputs, outputs);
+  return CompiledOp(subject.device, op, call, {.schedule = subject.schedule}).bind(inputs, outputs);
 }
 
 /// The kernel of an op that has only `value`.

@@ -23,7 +23,7 @@ Named<HostTensor> values_of(const Device& device, const Registry& registry, Grap
       graph.outputs.push_back(name);
   }
   const GraphRun run(device, registry, graph, inputs);
-  device.submit(run.bound.recording).wait();
+  device.submit(run.bound.commands).wait();
   Named<HostTensor> values;
   for (const std::string& name : names) {
     const std::string& state = types[name].state;

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "fusion/blocks.hpp"
+#include "given_scratch.hpp"
 #include "heddle/ir/detail/fail.hpp"
 #include "op_kernels.hpp"
 #include "run/constants.hpp"
@@ -22,37 +23,25 @@ Registry ops_of(const Graph& graph, const Registry& registry) {
   return own;
 }
 
-/// The temporaries of a plan and the scratch of its steps, in the order of their first steps.
-struct Needs {
-  Needs(const Plan& plan, const std::vector<Named<uint64_t>>& scratch) {
-    for (const Plan::Memory& memory : plan.memories) {
-      if (memory.holds == Holds::temporary && memory.bytes > 0)
-        all.push_back({memory.name, memory.bytes, memory.first, memory.last});
-    }
-    for (size_t step = 0; step < scratch.size(); ++step) {
-      for (const auto& [name, bytes] : scratch[step]) {
-        if (bytes > 0) all.push_back({of_scratch(step, name), bytes, step, step});
-      }
-    }
-    std::ranges::stable_sort(all, {}, &Need::first);
-  }
-
-  static std::string of_scratch(size_t step, const std::string& name) {
-    return fmt::format("{} {}", step, name);
-  }
-
-  std::vector<Need> all;
+/// One call's values and launches, before it has memory.
+struct Call {
+  Sized sized;
+  Named<Tensor> tensors;  ///< The inputs and the constants.
+  Plan plan;
+  std::vector<Named<uint64_t>> scratch;  ///< Of each step.
+  std::vector<Need> needs;
 };
 
 }  // namespace
 
 struct CompiledGraph::State {
-  State(const Device& on, const Registry& given, Graph rewritten)
+  State(const Device& on, const Registry& given, Graph rewritten, ScratchOwner owner)
       : device(on),
         graph(std::move(rewritten)),
         registry(ops_of(graph, given)),
         types(graph, registry),
         steps(steps_of(graph, registry)),
+        scratch_owner(owner),
         pool(on) {
     Named<std::shared_ptr<OpKernels>> by_call;
     for (const Step& step : steps) {
@@ -64,32 +53,56 @@ struct CompiledGraph::State {
     }
   }
 
-  /// Compiles the steps whose sizes are bounded. If all are, it takes the memory that they need.
-  void prepare() {
+  /// Nothing if a name has no bound, or if the names cannot reach their bounds together.
+  std::optional<Plan> plan_at_bounds(Plan::Brought brought) const try {
     const Named<int64_t> bounds = sizes_or_bounds(graph, types, {});
-    std::optional<Plan> plan;
-    try {
-      if (std::ranges::all_of(bounds, [](const auto& size) { return size.second < kMaxDim; }))
-        plan.emplace(graph, steps, Sized(graph, registry, types, bounds), constants,
-                     Named<Tensor>());
-    } catch (const Error&) {
-      plan.reset();  // Names need not be able to reach their bounds together.
-    }
+    if (std::ranges::any_of(bounds, [](const auto& size) { return size.second >= kMaxDim; }))
+      return std::nullopt;
+    return Plan(graph, steps, Sized(graph, registry, types, bounds), constants, {}, brought);
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+
+  /// Builds each size class of these steps, and gives the most scratch that each step needs.
+  std::vector<Named<uint64_t>> build(const std::vector<size_t>& launched) const {
     std::vector<Named<uint64_t>> scratch(steps.size());
     std::map<OpKernels*, Named<uint64_t>> prepared;
-    std::vector<size_t> launched;
-    for (size_t i = 0; i < steps.size(); ++i) {
-      const bool launches =
-          plan ? std::ranges::binary_search(plan->launched, i)
-               : !steps[i].is_const && !steps[i].op->view && !steps[i].op->joins_inputs;
-      if (!launches) continue;
-      launched.push_back(i);
-      OpKernels* own = kernels[i].get();
-      if (!prepared.contains(own)) prepared[own] = at_step(i, [&] { return own->prepare(); });
-      scratch[i] = prepared[own];
+    for (const size_t step : launched) {
+      OpKernels* own = kernels[step].get();
+      if (!prepared.contains(own)) prepared[own] = at_step(step, [&] { return own->prepare(); });
+      scratch[step] = prepared[own];
     }
+    return scratch;
+  }
+
+  /// Compiles the steps whose sizes are bounded. If all are, it takes the memory that they need.
+  void prepare() {
+    const bool is_own = scratch_owner == ScratchOwner::heddle;
+    const std::optional<Plan> plan =
+        plan_at_bounds(is_own ? Plan::Brought::those_given : Plan::Brought::all);
+    std::vector<size_t> launched = plan ? plan->launched : std::vector<size_t>();
+    for (size_t i = 0; !plan && i < steps.size(); ++i) {
+      if (!steps[i].is_const && !steps[i].op->view && !steps[i].op->joins_inputs)
+        launched.push_back(i);
+    }
+    const std::vector<Named<uint64_t>> scratch = build(launched);
     compile(launched);
-    if (plan) pool.serve(Needs(*plan, scratch).all);
+    if (plan && is_own) pool.serve(needs_of(*plan, scratch));
+  }
+
+  const std::optional<Slots>& slots_at_bounds() {
+    if (at_bounds) return at_bounds;
+    if (const std::optional<Plan> plan = plan_at_bounds(Plan::Brought::all))
+      at_bounds.emplace(needs_of(*plan, build(plan->launched)));
+    return at_bounds;
+  }
+
+  /// Smaller needs can pack worse, so the layout for the bounds is what keeps a call within them.
+  Slots given_layout(const std::vector<Need>& needs) {
+    const Slots own(needs);
+    const std::optional<Slots>& most = slots_at_bounds();
+    return most && most->fits(needs) && padded_sum(most->bytes) < padded_sum(own.bytes) ? *most
+                                                                                        : own;
   }
 
   /// Side by side. After a failure they are taken one at a time, to name the step.
@@ -182,35 +195,60 @@ struct CompiledGraph::State {
     kernels[index]->launch(commands, arguments, scratch);
   }
 
-  BoundGraph bind(Named<Tensor> inputs, const Named<Tensor>& outputs) {
-    const Sized sized(graph, registry, types, sizes_of(inputs));
+  Call plan_call(Named<Tensor> inputs, const Named<Tensor>& outputs) const {
+    Sized sized(graph, registry, types, sizes_of(inputs));
     inputs.insert(constants.begin(), constants.end());
     check_outputs(outputs, sized, inputs);
     Plan plan(graph, steps, sized, inputs, outputs);
+    std::vector<Named<uint64_t>> scratch = scratch_of(plan, sized);
+    std::vector<Need> needs = needs_of(plan, scratch);
+    return {std::move(sized), std::move(inputs), std::move(plan), std::move(scratch),
+            std::move(needs)};
+  }
 
-    const std::scoped_lock lock(mutex);
-    const std::vector<Named<uint64_t>> scratch = scratch_of(plan, sized);
-    const std::vector<Need> needs = Needs(plan, scratch).all;
-    const std::vector<Buffer> served = pool.serve(needs);
+  /// A buffer for each need.
+  std::vector<Buffer> serve(const Call& call, const Named<Tensor>& outputs,
+                            const std::optional<Buffer>& scratch) {
+    if (!scratch && scratch_owner == ScratchOwner::heddle) return pool.serve(call.needs);
+    const Buffer given = scratch.value_or(Buffer());
+    const Slots layout = given_layout(call.needs);
+    const std::vector<Buffer> slots = divide_scratch(given, layout.bytes);
+    check_apart(given, layout.bytes, call.tensors);
+    check_apart(given, layout.bytes, outputs);
+    return layout.views(call.needs, slots);
+  }
+
+  BoundGraph bind(const Named<Tensor>& inputs, const Named<Tensor>& outputs,
+                  const std::optional<Buffer>& given) {
+    Call call = plan_call(inputs, outputs);
+    const std::vector<Buffer> served = serve(call, outputs, given);
     std::unordered_map<std::string, Buffer> buffers;
-    for (size_t i = 0; i < needs.size(); ++i) buffers[needs[i].name] = served[i];
-    for (Plan::Memory& memory : plan.memories) {
+    for (size_t i = 0; i < served.size(); ++i) buffers[call.needs[i].name] = served[i];
+    for (Plan::Memory& memory : call.plan.memories) {
       if (memory.holds == Holds::temporary) memory.buffer = buffers[memory.name];
       if (memory.holds == Holds::output) memory.buffer = device.allocate(memory.bytes);
     }
 
-    compile(plan.launched);
-    Commands commands;
-    for (const size_t step : plan.launched) {
+    compile(call.plan.launched);
+    BoundGraph bound{.peak_bytes = Slots(call.needs).total_bytes()};
+    for (const size_t step : call.plan.launched) {
       Named<Buffer> own;
-      for (const auto& [name, bytes] : scratch[step])
-        own[name] = buffers[Needs::of_scratch(step, name)];
-      at_step(step, [&] { launch(step, plan, sized, own, commands); });
+      for (const auto& [name, bytes] : call.scratch[step])
+        own[name] = buffers[scratch_name(step, name)];
+      at_step(step, [&] { launch(step, call.plan, call.sized, own, bound.commands); });
     }
-    BoundGraph bound{device.record(commands), commands, {}, Slots(needs).total_bytes()};
     for (const std::string& name : graph.outputs)
-      bound.outputs.emplace(name, plan.tensor(name, sized.types[name].type));
+      bound.outputs.emplace(name, call.plan.tensor(name, call.sized.types[name].type));
     return bound;
+  }
+
+  /// With the lock, and with the graph's name in any error.
+  template <class Action>
+  std::invoke_result_t<Action> locked(const Action& action) try {
+    const std::scoped_lock lock(mutex);
+    return action();
+  } catch (const Error& error) {
+    fail(error.kind(), "graph {}: {}", graph.name, error.what());
   }
 
   Device device;
@@ -221,12 +259,14 @@ struct CompiledGraph::State {
   std::vector<std::shared_ptr<OpKernels>> kernels;  ///< For each step. Equal steps share them.
   Named<Tensor> constants;
   uint64_t constant_bytes = 0;
+  ScratchOwner scratch_owner;
   std::mutex mutex;
   Pool pool;
+  std::optional<Slots> at_bounds;  ///< For the caller's scratch, once that has been asked about.
 };
 
 CompiledGraph::CompiledGraph(const Constants& constants, const Registry& registry, Graph graph,
-                             const std::vector<std::string>& passes) {
+                             const GraphOptions& options) {
   Constants::State& store = *constants.state_;
   std::unique_lock lock(store.mutex);
   Named<int64_t> sizes;
@@ -235,8 +275,8 @@ CompiledGraph::CompiledGraph(const Constants& constants, const Registry& registr
       match(input.name, input.type, store.type_of(input.name), sizes);
   }
   graph = with_sizes(std::move(graph), sizes);
-  PassManager(registry, store.device.target()).run(graph, passes);
-  state_ = std::make_shared<State>(store.device, registry, std::move(graph));
+  PassManager(registry, store.device.target()).run(graph, options.passes);
+  state_ = std::make_shared<State>(store.device, registry, std::move(graph), options.scratch);
 
   Named<uint64_t> memory;
   for (const auto& [value, held] : store.resolve(state_->graph, state_->steps)) {
@@ -249,8 +289,8 @@ CompiledGraph::CompiledGraph(const Constants& constants, const Registry& registr
 }
 
 CompiledGraph::CompiledGraph(const Device& device, const Registry& registry, Graph graph,
-                             const std::vector<std::string>& passes)
-    : CompiledGraph(Constants(device), registry, std::move(graph), passes) {}
+                             const GraphOptions& options)
+    : CompiledGraph(Constants(device), registry, std::move(graph), options) {}
 
 const Graph& CompiledGraph::graph() const { return state_->graph; }
 uint64_t CompiledGraph::constant_bytes() const { return state_->constant_bytes; }
@@ -260,16 +300,28 @@ uint64_t CompiledGraph::temporary_bytes() const {
   return state_->pool.bytes();
 }
 
-BoundGraph CompiledGraph::bind(const Named<Tensor>& inputs, const Named<Tensor>& outputs) const
-    try {
-  return state_->bind(inputs, outputs);
-} catch (const Error& error) {
-  fail(error.kind(), "graph {}: {}", state_->graph.name, error.what());
+uint64_t CompiledGraph::scratch_bytes(const Named<Tensor>& inputs,
+                                      const Named<Tensor>& outputs) const {
+  return state_->locked([&] {
+    return padded_sum(state_->given_layout(state_->plan_call(inputs, outputs).needs).bytes);
+  });
+}
+
+std::optional<uint64_t> CompiledGraph::max_scratch_bytes() const {
+  return state_->locked([&] {
+    const std::optional<Slots>& slots = state_->slots_at_bounds();
+    return slots ? std::optional(padded_sum(slots->bytes)) : std::nullopt;
+  });
+}
+
+BoundGraph CompiledGraph::bind(const Named<Tensor>& inputs, const Named<Tensor>& outputs,
+                               const std::optional<Buffer>& scratch) const {
+  return state_->locked([&] { return state_->bind(inputs, outputs, scratch); });
 }
 
 Named<Tensor> CompiledGraph::operator()(const Named<Tensor>& inputs) const {
   BoundGraph bound = bind(inputs);
-  state_->device.submit(bound.recording);
+  state_->device.submit(bound.commands);
   return std::move(bound.outputs);
 }
 

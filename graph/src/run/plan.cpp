@@ -24,11 +24,13 @@ TensorType with_sizes(TensorType type, const Named<int64_t>& sizes) {
 
 class Planner {
  public:
-  Planner(Plan& plan, const Graph& graph, const Sized& sized, const Named<Tensor>& outputs)
+  Planner(Plan& plan, const Graph& graph, const Sized& sized, const Named<Tensor>& outputs,
+          Plan::Brought brought)
       : plan_(plan),
         types_(sized.types),
         given_(outputs),
-        outputs_(graph.outputs.begin(), graph.outputs.end()) {}
+        outputs_(graph.outputs.begin(), graph.outputs.end()),
+        brought_(brought) {}
 
   void add_given(const std::string& value, Holds holds, const Named<Tensor>& tensors) {
     const auto tensor = tensors.find(value);
@@ -59,7 +61,7 @@ class Planner {
     for (const Plan::Part& part : parts) plan_.memories[part.memory].last = index;
     plan_.launched.push_back(index);
     for (const std::string& output : step.outputs) {
-      if (given_.contains(output)) {
+      if (is_brought(output)) {
         add_given(output, Holds::given, given_);
       } else if (types_[output].state.empty()) {
         add_made(output, index);
@@ -68,6 +70,11 @@ class Planner {
   }
 
  private:
+  bool is_brought(const std::string& value) const {
+    if (brought_ == Plan::Brought::those_given) return given_.contains(value);
+    return outputs_.contains(value) && types_[value].state.empty();
+  }
+
   void add_made(const std::string& value, size_t step) {
     std::vector<Plan::Part>& parts = plan_.values[value];
     for (const View& view : contiguous_planes(types_[value].type)) {
@@ -87,7 +94,7 @@ class Planner {
     for (const Plan::Part& part : parts) operands.push_back(part.view);
     const std::optional<std::vector<View>> views =
         views_of(step, types_.node(step.first).call, operands);
-    if (!views || given_.contains(value)) return false;
+    if (!views || is_brought(value)) return false;
     const bool is_output = outputs_.contains(value);
     for (size_t i = 0; i < parts.size(); ++i) {
       const Plan::Memory& memory = plan_.memories[parts[i].memory];
@@ -111,6 +118,7 @@ class Planner {
   const Types& types_;
   const Named<Tensor>& given_;
   std::set<std::string> outputs_;
+  Plan::Brought brought_;
 };
 
 }  // namespace
@@ -133,8 +141,8 @@ Sized::Sized(const Graph& graph, const Registry& registry, const Types& named, N
 }
 
 Plan::Plan(const Graph& graph, const std::vector<Step>& steps, const Sized& sized,
-           const Named<Tensor>& inputs, const Named<Tensor>& outputs) {
-  Planner planner(*this, graph, sized, outputs);
+           const Named<Tensor>& inputs, const Named<Tensor>& outputs, Brought brought) {
+  Planner planner(*this, graph, sized, outputs, brought);
   for (const Graph::Input& input : graph.inputs)
     planner.add_given(input.name, input.kind == Graph::Kind::state ? Holds::state : Holds::given,
                       inputs);

@@ -36,9 +36,13 @@ struct Plan {
     View view;
   };
 
+  /// Which outputs the caller brings.
+  enum class Brought : uint8_t { those_given, all };
+
   /// A value that is in neither `inputs` nor `outputs` is taken to be contiguous.
   Plan(const Graph& graph, const std::vector<Step>& steps, const Sized& sized,
-       const Named<Tensor>& inputs, const Named<Tensor>& outputs);
+       const Named<Tensor>& inputs, const Named<Tensor>& outputs,
+       Brought brought = Brought::those_given);
 
   /// Once the memories have buffers.
   Tensor tensor(const std::string& value, const TensorType& type) const;

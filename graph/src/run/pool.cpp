@@ -7,7 +7,28 @@
 #include <tuple>
 #include <utility>
 
+#include "heddle/ir/detail/fail.hpp"
+
 namespace heddle::detail {
+
+std::vector<Need> needs_of(const Plan& plan, const std::vector<Named<uint64_t>>& scratch) {
+  std::vector<Need> needs;
+  for (const Plan::Memory& memory : plan.memories) {
+    if (memory.holds == Plan::Memory::Holds::temporary && memory.bytes > 0)
+      needs.push_back({memory.name, memory.bytes, memory.first, memory.last});
+  }
+  for (size_t step = 0; step < scratch.size(); ++step) {
+    for (const auto& [name, bytes] : scratch[step]) {
+      if (bytes > 0) needs.push_back({scratch_name(step, name), bytes, step, step});
+    }
+  }
+  std::ranges::stable_sort(needs, {}, &Need::first);
+  return needs;
+}
+
+std::string scratch_name(size_t step, const std::string& buffer) {
+  return fmt::format("{} {}", step, buffer);
+}
 
 Slots::Slots(const std::vector<Need>& needs) {
   std::set<std::pair<uint64_t, size_t>> free;  // By size.
@@ -29,13 +50,20 @@ uint64_t Slots::total_bytes() const {
   return std::accumulate(bytes.begin(), bytes.end(), uint64_t{0});
 }
 
-bool Pool::fits(const std::vector<Need>& needs) const {
-  std::vector<size_t> free_from(buffers_.size());
+bool Slots::fits(const std::vector<Need>& needs) const {
+  std::vector<size_t> free_from(bytes.size());
   return std::ranges::all_of(needs, [&](const Need& need) {
-    const auto slot = slots_.slot_of.find(need.name);
-    return slot != slots_.slot_of.end() && need.bytes <= slots_.bytes[slot->second] &&
+    const auto slot = slot_of.find(need.name);
+    return slot != slot_of.end() && need.bytes <= bytes[slot->second] &&
            std::exchange(free_from[slot->second], need.last + 1) <= need.first;
   });
+}
+
+std::vector<Buffer> Slots::views(const std::vector<Need>& needs,
+                                 const std::vector<Buffer>& slots) const {
+  std::vector<Buffer> served;
+  for (const Need& need : needs) served.push_back(slots[slot_of.at(need.name)].view(0, need.bytes));
+  return served;
 }
 
 /// Plans for all needs so far, so that calls that take turns do not undo each other's plans.
@@ -63,15 +91,12 @@ void Pool::grow(std::vector<Need> needs) {
 
 std::vector<Buffer> Pool::serve(const std::vector<Need>& needs) {
   try {
-    if (!fits(needs)) grow(needs);
+    if (!slots_.fits(needs)) grow(needs);
   } catch (const Error&) {
     largest_.clear();  // Or every later call would plan for the one that did not fit.
     throw;
   }
-  std::vector<Buffer> served;
-  for (const Need& need : needs)
-    served.push_back(buffers_[slots_.slot_of.at(need.name)].view(0, need.bytes));
-  return served;
+  return slots_.views(needs, buffers_);
 }
 
 }  // namespace heddle::detail

@@ -4,7 +4,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "heddle/runtime/device.hpp"
+#include "run/plan.hpp"
 
 namespace heddle::detail {
 
@@ -15,11 +15,20 @@ struct Need {
   size_t first, last;
 };
 
+/// The temporaries of a plan and the scratch of its steps, in the order of their first steps.
+std::vector<Need> needs_of(const Plan& plan, const std::vector<Named<uint64_t>>& scratch);
+/// The name of the need for one of a step's scratch buffers.
+std::string scratch_name(size_t step, const std::string& buffer);
+
 /// Needs that are never alive together share a slot.
 struct Slots {
   /// `needs` are in the order of their first steps.
   explicit Slots(const std::vector<Need>& needs = {});
   uint64_t total_bytes() const;
+  /// Whether these needs can take the slots that their namesakes have.
+  bool fits(const std::vector<Need>& needs) const;
+  /// A view for each need, given a buffer for each slot.
+  std::vector<Buffer> views(const std::vector<Need>& needs, const std::vector<Buffer>& slots) const;
 
   std::vector<uint64_t> bytes;
   std::unordered_map<std::string, size_t> slot_of;
@@ -35,7 +44,6 @@ class Pool {
   uint64_t bytes() const { return slots_.total_bytes(); }
 
  private:
-  bool fits(const std::vector<Need>& needs) const;
   void grow(std::vector<Need> needs);
 
   Device device_;

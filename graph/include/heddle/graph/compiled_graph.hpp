@@ -3,11 +3,13 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "heddle/graph/graph.hpp"
+#include "heddle/graph/scratch.hpp"
 #include "heddle/graph/tensor.hpp"
 
 namespace heddle {
@@ -30,9 +32,13 @@ class Constants {
   std::shared_ptr<State> state_;
 };
 
-/// A graph bound to its tensors, with its launches recorded. Submit it any number of times.
+struct GraphOptions {
+  std::vector<std::string> passes = {"default"};  ///< As `PassManager::run` takes them.
+  ScratchOwner scratch = ScratchOwner::heddle;
+};
+
+/// A graph bound to its tensors. Its commands may run any number of times.
 struct BoundGraph {
-  Recording recording;
   Commands commands;
   Named<Tensor> outputs;
   uint64_t peak_bytes = 0;  ///< Of temporaries and scratch at these sizes, without padding.
@@ -40,17 +46,16 @@ struct BoundGraph {
 
 /// A graph compiled for a device. Named dimensions take their values from the tensors of each call.
 ///
-/// If all of them have bounds, every kernel is compiled and all temporary memory is allocated here.
-/// Otherwise that is done as calls need it. The calls of one graph share that memory, which is safe
-/// because a device runs them in order.
+/// If all of them have bounds, every kernel is compiled here, and otherwise as calls need it.
 class CompiledGraph {
  public:
-  /// Runs the passes, given as to `PassManager::run`, and computes the `const` nodes.
+  /// Runs the passes. It uploads the constants that are on the host, and computes the `const`
+  /// nodes, on the device's own queue.
   CompiledGraph(const Constants& constants, const Registry& registry, Graph graph,
-                const std::vector<std::string>& passes = {"default"});
+                const GraphOptions& options = {});
   /// For a graph with no `const` input.
   CompiledGraph(const Device& device, const Registry& registry, Graph graph,
-                const std::vector<std::string>& passes = {"default"});
+                const GraphOptions& options = {});
 
   /// As the passes left it.
   const Graph& graph() const;
@@ -58,9 +63,17 @@ class CompiledGraph {
   uint64_t constant_bytes() const;
   uint64_t temporary_bytes() const;
 
+  /// The size of the scratch buffer that `bind` needs for these tensors.
+  uint64_t scratch_bytes(const Named<Tensor>& inputs, const Named<Tensor>& outputs = {}) const;
+  /// If all names can be at their bounds together, enough for any contiguous tensors that are
+  /// aligned to 16 bytes.
+  std::optional<uint64_t> max_scratch_bytes() const;
+
   /// Takes the plain and the `state` inputs. An output that is not given is allocated, or is a view
-  /// of an input or of another output.
-  BoundGraph bind(const Named<Tensor>& inputs, const Named<Tensor>& outputs = {}) const;
+  /// of an input or of another output. Given outputs and scratch, this allocates no device memory,
+  /// copies nothing and does not wait. Calls with different scratch may run at the same time.
+  BoundGraph bind(const Named<Tensor>& inputs, const Named<Tensor>& outputs = {},
+                  const std::optional<Buffer>& scratch = {}) const;
   /// Binds and submits, without waiting.
   Named<Tensor> operator()(const Named<Tensor>& inputs) const;
 

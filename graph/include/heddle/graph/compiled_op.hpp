@@ -6,6 +6,7 @@
 #include <optional>
 #include <vector>
 
+#include "heddle/graph/scratch.hpp"
 #include "heddle/graph/tensor.hpp"
 #include "heddle/registry/op.hpp"
 
@@ -24,12 +25,18 @@ std::vector<Program> build_programs(const OpEntry& op, const OpCall& call, const
 /// 4096 that holds the value in `sizes`, or the largest.
 OpCall plan_for(OpCall call, const Named<int64_t>& sizes);
 
-/// An op bound to its tensors, ready to be submitted any number of times.
+struct OpOptions {
+  /// In place of the tuned one or the rule's. It may leave settings out, as for `build_programs`.
+  std::optional<Schedule> schedule = {};
+  ScratchOwner scratch = ScratchOwner::heddle;
+};
+
+/// An op bound to its tensors. Its commands may run any number of times.
 struct BoundOp {
   Commands commands;
   std::vector<Tensor> outputs;
   Schedule schedule;
-  uint64_t scratch_bytes = 0;
+  uint64_t peak_bytes = 0;  ///< Of scratch at these sizes, without padding.
 };
 
 /// An op compiled for a device. Named dimensions take their values from the tensors of each call.
@@ -39,14 +46,21 @@ struct BoundOp {
 class CompiledOp {
  public:
   CompiledOp(const Device& device, const OpEntry& op, const OpCall& call,
-             const std::optional<Schedule>& schedule = {});
+             const OpOptions& options = {});
 
   const OpCall& call() const;
 
+  /// The size of the scratch buffer that `bind` needs for these tensors. It is often 0.
+  uint64_t scratch_bytes(const Named<Tensor>& inputs,
+                         const std::vector<Tensor>& outputs = {}) const;
+  /// If every name has a bound, enough for any contiguous tensors that are aligned to 16 bytes.
+  std::optional<uint64_t> max_scratch_bytes() const;
+
   /// Checks the tensors. If no outputs are given, they are allocated. One may not share elements
-  /// with another operand. The calls of one `CompiledOp`
-  /// share its scratch memory, which is safe because a device runs them in order.
-  BoundOp bind(const Named<Tensor>& inputs, std::vector<Tensor> outputs = {}) const;
+  /// with another operand. Given outputs and scratch, this allocates no device memory, copies
+  /// nothing and does not wait. Calls with different scratch may run at the same time.
+  BoundOp bind(const Named<Tensor>& inputs, std::vector<Tensor> outputs = {},
+               const std::optional<Buffer>& scratch = {}) const;
   /// Binds and submits, without waiting.
   std::vector<Tensor> operator()(const Named<Tensor>& inputs) const;
 
