@@ -13,6 +13,7 @@ dependencies:
   - nlohmann_json=3.12
   - xxhash=0.8
   - pcre2=10.47
+  - dlpack=1.3
   - shaderc=2026.3
   - glslang=16.6
   - spirv-tools=2026.2
