@@ -1,7 +1,9 @@
 #include <algorithm>
 #include <bit>
+#include <ostream>
 
 #include "heddle/conformance/conformance.hpp"
+#include "heddle/conformance/detail/problems.hpp"
 #include "heddle/ir/detail/fail.hpp"
 
 namespace heddle {
@@ -42,6 +44,25 @@ std::string xml_text(std::string_view text) {
 
 size_t ConformanceReport::count(CaseResult::Status status) const {
   return std::ranges::count(results, status, &CaseResult::status);
+}
+
+ConformanceReport::operator bool() const {
+  return count(CaseResult::Status::passed) > 0 && count(CaseResult::Status::failed) == 0;
+}
+
+std::ostream& operator<<(std::ostream& stream, const ConformanceReport& report) {
+  using enum CaseResult::Status;
+  constexpr size_t kShown = 10;
+  stream << fmt::format("{} passed, {} failed, {} skipped", report.count(passed),
+                        report.count(failed), report.count(skipped));
+  size_t problems = 0;
+  for (const CaseResult::Status status : {failed, skipped}) {
+    for (const CaseResult& result : report.results) {
+      if (result.status != status || ++problems > kShown) continue;
+      stream << '\n' << detail::describe_problem(result);
+    }
+  }
+  return problems > kShown ? stream << fmt::format("\nand {} more", problems - kShown) : stream;
 }
 
 std::string ConformanceReport::to_junit() const {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "heddle/conformance/detail/problems.hpp"
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/ir/detail/strings.hpp"
 
@@ -26,6 +27,17 @@ std::string shell_word(std::string_view text) {
   std::string word = "'";
   for (const char character : text) word += character == '\'' ? "'\\''" : std::string(1, character);
   return word + "'";
+}
+
+std::string describe_problem(const CaseResult& result) {
+  const bool failed = result.status == CaseResult::Status::failed;
+  return fmt::format("{} {} '{}' on {}\n  {}{}", failed ? "FAILED" : "skipped", result.op,
+                     result.name, result.device, result.message,
+                     failed && !result.command.empty() ? "\n  repeat it: " + result.command : "");
+}
+
+void repeat_with_library(CaseResult& result, const std::filesystem::path& library) {
+  if (!result.command.empty()) result.command += " --load " + shell_word(library.string());
 }
 
 }  // namespace heddle::detail

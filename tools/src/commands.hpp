@@ -17,6 +17,7 @@ inline constexpr int kDeviceOrToolchain = 3;
 struct Options {
   std::string subject;
   std::vector<std::string> inputs, conversions, constants, settings, outputs, passes;
+  std::vector<std::string> libraries;
   std::string schedule;
   std::string device, tuning_file;
   uint64_t seed = 0;

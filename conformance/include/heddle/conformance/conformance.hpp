@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <iosfwd>
 #include <optional>
 #include <string>
 #include <vector>
@@ -66,10 +67,18 @@ struct ConformanceReport {
 
   size_t count(CaseResult::Status status) const;
   std::string to_junit() const;
+  /// Whether something passed and nothing failed, so that a test can be `CHECK(report)`.
+  explicit operator bool() const;
 };
+
+/// The counts, then the first failures and skips with their reasons.
+std::ostream& operator<<(std::ostream& stream, const ConformanceReport& report);
 
 /// Runs each op × case × device × candidate schedule twice, into outputs that are poisoned
 /// differently each time and guarded on all sides. Both runs must give the same bits.
+///
+/// A format that was added to the registry gets cases of its own, named `format NAME…`, in the
+/// built-in ops that read weights.
 ConformanceReport run_conformance(const Registry& registry, const std::vector<Device>& devices,
                                   const ConformanceOptions& options = {});
 
