@@ -27,3 +27,5 @@ dependencies:
   # Tests only: NVIDIA's own header to check the driver's declarations against, and its stub.
   - cuda-cudart-dev=13.0
   - cuda-driver-dev=13.0
+  # Only for examples/tensor_parallel.
+  - openmpi=5.0

@@ -74,7 +74,7 @@ setup() {
   elif [[ ! -d .deps/env ]]; then
     install_system cmake ninja-build pkg-config ccache catch2 libcli11-dev libfmt-dev \
       nlohmann-json3-dev libxxhash-dev libpcre2-dev libshaderc-dev spirv-tools libvulkan-dev \
-      vulkan-validationlayers mesa-vulkan-drivers
+      vulkan-validationlayers mesa-vulkan-drivers libopenmpi-dev
     cat >&2 <<'TEXT'
 There is no micromamba, mamba or conda on PATH, so the system's packages are used. They leave out:
   - NVRTC, unless CUDA is installed: CUDA C is written, but not compiled to PTX or cubins.
