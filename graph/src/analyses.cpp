@@ -1,10 +1,12 @@
 #include <algorithm>
 #include <cmath>
+#include <deque>
 #include <utility>
 
 #include "heddle/graph/passes.hpp"
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/ir/detail/strings.hpp"
+#include "name_index.hpp"
 #include "passes/passes.hpp"
 
 namespace heddle {
@@ -31,20 +33,34 @@ void use_known(TensorType& type, const Named<Dim>& dims) {
 
 }  // namespace
 
-Types::Types(const Graph& graph, const Registry& registry) : registry_(&registry) {
-  for (const Graph::Input& input : graph.inputs) add(input);
-  for (Value& value : values_) use_known(value.type, dims_);
-  for (const Graph::Node& node : graph.nodes) add(node);
-  std::unordered_set<std::string_view> outputs;
-  for (const std::string& output : graph.outputs) {
-    if (!contains(output))
-      reject("the output '{}' is never defined. {}", output,
-             detail::suggest(output, names_.names()));
-    if (!outputs.insert(output).second) reject("'{}' is an output twice", output);
-  }
-}
+struct Types::State {
+  struct KnownCall {
+    Call call;
+    std::vector<uint32_t> results;
+  };
 
-void Types::check_new_name(const std::string& name) const {
+  void add(const Graph::Input& input);
+  void add(const Graph::Node& node);
+  bool contains(const std::string& value) const {
+    return value_names.find(value) < value_names.size();
+  }
+  void check_new_name(const std::string& name) const;
+  uint32_t number_of(const std::string& value) const;
+  uint32_t intern(Value value);
+  std::string key_of(const Graph::Node& node) const;
+  KnownCall resolve(const Graph::Node& node, const OpEntry& op);
+
+  const Registry* registry = nullptr;
+  // A model repeats its layers, so equal values and equal calls are each held and checked once.
+  detail::NameIndex value_names, value_keys, call_keys;
+  std::deque<Value> values;
+  std::deque<KnownCall> calls;
+  std::vector<uint32_t> value_of, call_of;  ///< By name, and by node.
+  uint32_t dims_changes = 0;
+  Named<Dim> dims;
+};
+
+void Types::State::check_new_name(const std::string& name) const {
   const auto is_allowed = [](char c) { return detail::is_identifier_character(c) || c == '.'; };
   if (!detail::is_identifier(name.substr(0, 1)) || !std::ranges::all_of(name, is_allowed) ||
       detail::parse_real(name)) {
@@ -55,35 +71,35 @@ void Types::check_new_name(const std::string& name) const {
   }
   if (contains(name)) reject("'{}' is defined twice", name);
   constexpr size_t kMostValues = 1 << 20;
-  if (names_.size() >= kMostValues)
+  if (value_names.size() >= kMostValues)
     reject("the graph is past the limit of {} inputs and results", kMostValues);
 }
 
-void Types::add(const Graph::Input& input) {
+void Types::State::add(const Graph::Input& input) {
   check_new_name(input.name);
   validate(input.type);
   for (const Dim& dim : input.type.shape) {
     if (!dim.is_named()) continue;
-    const auto [known, is_new] = dims_.try_emplace(dim.name, dim);
-    if (is_new || dim.bound < known->second.bound) ++dims_changes_;
+    const auto [known, is_new] = dims.try_emplace(dim.name, dim);
+    if (is_new || dim.bound < known->second.bound) ++dims_changes;
     known->second.bound = std::min(known->second.bound, dim.bound);
   }
-  value_of_.push_back(intern({input.type, input.kind == Graph::Kind::constant,
-                              input.kind == Graph::Kind::state ? input.name : ""}));
-  names_.add(input.name);
+  value_of.push_back(intern({input.type, input.kind == Graph::Kind::constant,
+                             input.kind == Graph::Kind::state ? input.name : ""}));
+  value_names.add(input.name);
 }
 
-uint32_t Types::intern(Value value) {
+uint32_t Types::State::intern(Value value) {
   std::string key = fmt::format("{} {} {}", to_string(value.type), value.is_const, value.state);
   for (const Dim& dim : value.type.shape) {
     if (dim.is_named()) key += fmt::format(" {} {}", dim.size, dim.multiple_of);
   }
-  const size_t number = value_keys_.add(key);
-  if (number == values_.size()) values_.push_back(std::move(value));
+  const size_t number = value_keys.add(key);
+  if (number == values.size()) values.push_back(std::move(value));
   return uint32_t(number);
 }
 
-std::string Types::key_of(const Graph::Node& node) const {
+std::string Types::State::key_of(const Graph::Node& node) const {
   std::string key;
   const auto add_number = [&](auto number) {
     key.append(reinterpret_cast<const char*>(&number), sizeof(number));
@@ -92,7 +108,7 @@ std::string Types::key_of(const Graph::Node& node) const {
     add_number(uint32_t(text.size()));
     key += text;
   };
-  add_number(dims_changes_);
+  add_number(dims_changes);
   add_number(node.is_const);
   add_number(uint32_t(node.operands.size()));
   add_text(node.op);
@@ -108,8 +124,8 @@ std::string Types::key_of(const Graph::Node& node) const {
   return key;
 }
 
-void Types::add(const Graph::Node& node) try {
-  const OpEntry& op = registry_->find(node.op);
+void Types::State::add(const Graph::Node& node) try {
+  const OpEntry& op = registry->find(node.op);
   if (node.results.size() != op.outputs.size())
     reject("{} gives {}, so it needs as many names", op.id, detail::join(op.outputs));
   for (const std::string& result : node.results) {
@@ -117,22 +133,22 @@ void Types::add(const Graph::Node& node) try {
     if (std::ranges::count(node.results, result) > 1) reject("'{}' is defined twice", result);
   }
   const std::string key = key_of(node);
-  if (call_keys_.find(key) == calls_.size()) calls_.push_back(resolve(node, op));
-  const KnownCall& known = calls_[call_of_.emplace_back(call_keys_.add(key))];
+  if (call_keys.find(key) == calls.size()) calls.push_back(resolve(node, op));
+  const KnownCall& known = calls[call_of.emplace_back(call_keys.add(key))];
   for (size_t i = 0; i < node.results.size(); ++i) {
-    names_.add(node.results[i]);
-    value_of_.push_back(known.results[i]);
+    value_names.add(node.results[i]);
+    value_of.push_back(known.results[i]);
   }
 } catch (const Error& error) {
   detail::fail(error.kind(), "at '{}': {}", detail::join(node.results), error.what());
 }
 
-Types::KnownCall Types::resolve(const Graph::Node& node, const OpEntry& op) {
+Types::State::KnownCall Types::State::resolve(const Graph::Node& node, const OpEntry& op) {
   Named<TensorType> given;
   for (const auto& [name, operand] : node.operands) {
     if (operand.is_number()) continue;
-    const Value& value = (*this)[operand.value];
-    use_known(given[name] = value.type, dims_);
+    const Value& value = values[number_of(operand.value)];
+    use_known(given[name] = value.type, dims);
     if (node.is_const && !value.is_const) reject("it is const, and '{}' is not", operand.value);
   }
   Named<TensorType> numbers;
@@ -140,13 +156,13 @@ Types::KnownCall Types::resolve(const Graph::Node& node, const OpEntry& op) {
     if (operand.is_number()) numbers[name] = {type_of_number(operand.number, op, given), {}};
   }
   given.merge(numbers);
-  OpCall call = op.resolve(std::move(given), node.attributes, registry_->formats);
+  OpCall call = op.resolve(std::move(given), node.attributes, registry->formats);
 
   std::vector<std::string> states(op.outputs.size());
   for (size_t i = 0; i < states.size(); ++i) {
     const auto updated = node.operands.find(op.outputs[i]);
     if (updated == node.operands.end()) continue;
-    if (!updated->second.is_number()) states[i] = (*this)[updated->second.value].state;
+    if (!updated->second.is_number()) states[i] = values[number_of(updated->second.value)].state;
     if (states[i].empty())
       reject("{} updates '{}' in place, so that must be a state input", op.id, updated->first);
   }
@@ -156,27 +172,66 @@ Types::KnownCall Types::resolve(const Graph::Node& node, const OpEntry& op) {
   return {{&op, std::move(call)}, results};
 }
 
-uint32_t Types::number_of(const std::string& value) const {
-  if (const size_t found = names_.find(value); found < names_.size()) return value_of_[found];
-  std::vector<std::string> names = names_.names();
+uint32_t Types::State::number_of(const std::string& value) const {
+  if (const size_t found = value_names.find(value); found < value_names.size())
+    return value_of[found];
+  std::vector<std::string> names = value_names.names();
   std::ranges::sort(names);
   reject("there is no value '{}'. {}", value, detail::suggest(value, names));
 }
 
-const Types::Value& Types::operator[](const std::string& value) const {
-  return values_[number_of(value)];
+Types::Types(const Registry& registry) : state_(std::make_unique<State>()) {
+  state_->registry = &registry;
 }
+
+Types::Types(const Graph& graph, const Registry& registry) : Types(registry) {
+  for (const Graph::Input& input : graph.inputs) add(input);
+  for (Value& value : state_->values) use_known(value.type, state_->dims);
+  for (const Graph::Node& node : graph.nodes) add(node);
+  std::unordered_set<std::string_view> outputs;
+  for (const std::string& output : graph.outputs) {
+    if (!contains(output))
+      reject("the output '{}' is never defined. {}", output,
+             detail::suggest(output, state_->value_names.names()));
+    if (!outputs.insert(output).second) reject("'{}' is an output twice", output);
+  }
+}
+
+Types::Types(Types&&) noexcept = default;
+Types& Types::operator=(Types&&) noexcept = default;
+Types::~Types() = default;
+
+void Types::add(const Graph::Input& input) { state_->add(input); }
+void Types::add(const Graph::Node& node) { state_->add(node); }
+bool Types::contains(const std::string& value) const { return state_->contains(value); }
+
+const Types::Value& Types::operator[](const std::string& value) const {
+  return state_->values[state_->number_of(value)];
+}
+
+const Types::Call& Types::node(size_t index) const {
+  if (index >= state_->call_of.size()) reject("the graph has no node {}", index);
+  return state_->calls[state_->call_of[index]].call;
+}
+
+struct Uses::State {
+  detail::NameIndex names;
+  std::vector<Value> values;
+  std::vector<size_t> users;  ///< Those of all values, end to end.
+};
 
 Uses::Uses(const Graph& graph, const Registry& /*registry*/) {
   struct Tally {
     size_t count = 0, last_user = kNoNode;
   };
   std::vector<Tally> tallies;
-  values_.reserve(graph.inputs.size() + graph.nodes.size());
+  const auto state = std::make_shared<State>();
+  std::vector<Value>& values = state->values;
+  values.reserve(graph.inputs.size() + graph.nodes.size());
   const auto number_of = [&](const std::string& name) {
-    const size_t number = names_.add(name);
-    values_.resize(names_.size());
-    tallies.resize(names_.size());
+    const size_t number = state->names.add(name);
+    values.resize(state->names.size());
+    tallies.resize(state->names.size());
     return number;
   };
   std::vector<std::pair<size_t, size_t>> reads;  // The value and the node.
@@ -189,22 +244,23 @@ Uses::Uses(const Graph& graph, const Registry& /*registry*/) {
       ++tallies[value].count;
       reads.emplace_back(value, i);
     }
-    for (const std::string& result : graph.nodes[i].results) values_[number_of(result)].maker = i;
+    for (const std::string& result : graph.nodes[i].results) values[number_of(result)].maker = i;
   }
-  for (const std::string& output : graph.outputs) values_[number_of(output)].is_output = true;
+  for (const std::string& output : graph.outputs) values[number_of(output)].is_output = true;
 
-  const auto users = std::make_shared<std::vector<size_t>>(reads.size());
-  std::vector<size_t> next(values_.size());
-  for (size_t value = 0, start = 0; value < values_.size(); start += tallies[value++].count)
-    values_[value].users = std::span(*users).subspan(next[value] = start, tallies[value].count);
-  for (const auto& [value, node] : reads) (*users)[next[value]++] = node;
-  users_ = users;
+  state->users.resize(reads.size());
+  std::vector<size_t> next(values.size());
+  for (size_t value = 0, start = 0; value < values.size(); start += tallies[value++].count)
+    values[value].users =
+        std::span(state->users).subspan(next[value] = start, tallies[value].count);
+  for (const auto& [value, node] : reads) state->users[next[value]++] = node;
+  state_ = state;
 }
 
 const Uses::Value& Uses::operator[](const std::string& value) const {
-  const size_t number = names_.find(value);
-  if (number == names_.size()) reject("there is no value '{}'", value);
-  return values_[number];
+  const size_t number = state_->names.find(value);
+  if (number == state_->names.size()) reject("there is no value '{}'", value);
+  return state_->values[number];
 }
 
 namespace detail {

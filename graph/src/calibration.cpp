@@ -33,6 +33,13 @@ ValueRange parse_range(const std::string& name, const Json& entry) {
   return range;
 }
 
+void merge_calibration(Calibration& into, const Calibration& more) {
+  for (const auto& [name, range] : more) {
+    widen(into[name], range.min);
+    widen(into[name], range.max);
+  }
+}
+
 Calibration ranges_of(const Json& document) {
   if (!document.contains("ranges") || !document["ranges"].is_object())
     reject("it needs 'ranges', an object");
@@ -43,13 +50,6 @@ Calibration ranges_of(const Json& document) {
 }
 
 }  // namespace
-
-void merge_calibration(Calibration& into, const Calibration& more) {
-  for (const auto& [name, range] : more) {
-    widen(into[name], range.min);
-    widen(into[name], range.max);
-  }
-}
 
 Calibration read_calibration(const std::filesystem::path& path) {
   Calibration ranges;

@@ -1,6 +1,6 @@
-#include <utility>
+#include "name_index.hpp"
 
-#include "heddle/graph/passes.hpp"
+#include <utility>
 
 namespace heddle::detail {
 namespace {

@@ -95,18 +95,6 @@ class MemoryOperands final : public BuildContext {
   const Layouts& layouts_;
 };
 
-Program derive_program(const OpEntry& op, const BuildContext& context) {
-  Builder builder(op.id);
-  Named<Source> inputs;
-  for (const OperandSpec& input : op.inputs) {
-    if (context.call.has(input.name))
-      inputs.emplace(input.name, context.source(builder, input.name));
-  }
-  const Source result = op.value(inputs, context.call.attributes);
-  copy(result, context.sink(builder, op.outputs[0]));
-  return builder.finish();
-}
-
 }  // namespace
 
 std::string stride_param(std::string_view buffer, size_t axis) {
@@ -150,7 +138,7 @@ std::vector<Program> build(const OpEntry& op, const OpCall& call, const Target& 
   check_addressable(op, call);
   const MemoryOperands context(op, call, target, schedule, layouts);
   try {
-    return op.build ? op.build(context) : std::vector{derive_program(op, context)};
+    return op.programs(context);
   } catch (const Error& error) {
     fail(error.kind(), "{}{}: {}", op.id, op.schedules ? ", schedule " + to_string(schedule) : "",
          error.what());

@@ -70,6 +70,10 @@ TEST_CASE("the builder refuses what has no meaning, and carries on") {
   check_error([&] { i + Expr(); }, {"empty"});
   check_error([&] { in.load(0, 2)[2]; }, {"no element 2"});
 
+  check_error([&] { Expr(b, 9999).type(); }, {"has no node 9999"});
+  check_error([&] { Expr(b, 9999).named("stray"); }, {"has no node 9999"});
+  check_error([&] { in_order(Expr(b, 9999)); }, {"has no node 9999"});
+  check_error([&] { Memory(b, 99).load(0); }, {"has no buffer 99"});
   Builder other("other");
   check_error([&] { i + other.local_index(); }, {"another builder"});
   check_error([&] { b.output("foreign", u32, other.param("n")); }, {"another builder"});

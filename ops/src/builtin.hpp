@@ -55,7 +55,7 @@ size_t axis_of(const Attributes& attributes, size_t rank);
 std::optional<Shape> broadcast_shapes(const Shape& a, const Shape& b);
 /// Whether `from` broadcasts to `to` without changing it.
 bool broadcasts_to(const Shape& from, const Shape& to);
-inline bool is_fast(const OpCall& call) { return call.attributes.text("precision") == "fast"; }
+inline bool is_fast(const OpCall& call) { return call.precision() == Precision::fast; }
 /// The product of the sizes that schedules plan for.
 int64_t planned_count(std::span<const Dim> dims);
 

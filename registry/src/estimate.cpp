@@ -73,7 +73,8 @@ double rounding_loss(Scalar type, double value) {
   return std::abs(value + large - large - value);
 }
 
-Estimate dot(std::span<const double> a, std::span<const double> b, Scalar b_type, bool as_tf32) {
+Estimate dot(std::span<const double> a, std::span<const double> b, Scalar b_type,
+             Precision precision) {
   double sum = 0;
   double magnitude = 0;
   for (size_t i = 0; i < a.size(); ++i) {
@@ -82,7 +83,8 @@ Estimate dot(std::span<const double> a, std::span<const double> b, Scalar b_type
   }
   if (!std::isfinite(sum) || magnitude == 0) return sum;
   // tf32 has the digits of f16.
-  double narrowing = as_tf32 && b_type == f32 ? magnitude * std::expm1(2 * rounding_error(f16)) : 0;
+  const bool as_tf32 = precision == Precision::fast && b_type == f32;
+  double narrowing = as_tf32 ? magnitude * std::expm1(2 * rounding_error(f16)) : 0;
   for (size_t i = 0; rounding_error(b_type) != 0 && i < a.size(); ++i)
     narrowing += std::abs(a[i]) * rounding_loss(b_type, b[i]);
   // A term passes through at most n - 1 additions, its product, and the product by a scale.

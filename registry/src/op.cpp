@@ -75,6 +75,10 @@ const TensorType& OpCall::input(std::string_view operand) const {
   return found->second;
 }
 
+Precision OpCall::precision() const {
+  return attributes.text("precision") == "fast" ? Precision::fast : Precision::exact;
+}
+
 OpCall OpEntry::resolve(Named<TensorType> operands, const Attributes& given,
                         const Formats& formats) const try {
   check_operands(*this, operands);
@@ -94,6 +98,20 @@ OpCall OpEntry::resolve(Named<TensorType> operands, const Attributes& given,
   return call;
 } catch (const Error& error) {
   detail::fail(error.kind(), "{}: {}", id, error.what());
+}
+
+std::vector<Program> OpEntry::programs(const BuildContext& context) const {
+  if (build) return build(context);
+  if (!value || outputs.empty()) reject("'{}' has no kernel", id);
+  Builder builder(id);
+  Named<Source> sources;
+  for (const OperandSpec& input : inputs) {
+    if (context.call.has(input.name))
+      sources.emplace(input.name, context.source(builder, input.name));
+  }
+  const Source result = value(sources, context.call.attributes);
+  copy(result, context.sink(builder, outputs[0]));
+  return {builder.finish()};
 }
 
 Source OpEntry::apply(const Named<Source>& operands, const Attributes& given) const try {

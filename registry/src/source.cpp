@@ -54,8 +54,7 @@ Source Source::stored(const Element& element, Extents shape, std::vector<PlaneMe
                 [plain](const Coords& coords, uint32_t count) {
                   return Codes{unpack(plain.memory.load(plain.index(coords), count))};
                 });
-  if (detail::Draft::of(builder).program.buffers[plain.memory.index()].access == Access::read)
-    source.plain_ = plain;
+  if (detail::declaration_of(plain.memory).access == Access::read) source.plain_ = plain;
   return source;
 }
 
@@ -70,8 +69,7 @@ Source Source::bytes_of(Extents shape, PlaneMemory plane) {
                   const Expr offset = plain.index(coords) * size + coords.back() % size;
                   return Codes{unpack(plain.memory.load_bytes(Type::vector(u8, count), offset, 1))};
                 });
-  if (detail::Draft::of(builder).program.buffers[plain.memory.index()].access == Access::read)
-    source.plain_ = plain;
+  if (detail::declaration_of(plain.memory).access == Access::read) source.plain_ = plain;
   return source;
 }
 

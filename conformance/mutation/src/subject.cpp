@@ -36,19 +36,6 @@ BoundOp bind(const Subject& subject, const OpEntry& op, const Case& definition) 
   return CompiledOp(subject.device, op, call, {.schedule = subject.schedule}).bind(inputs, outputs);
 }
 
-/// The kernel of an op that has only `value`.
-Program copy_of_value(const OpEntry& op, const BuildContext& context) {
-  Builder builder(op.id);
-  Named<Source> inputs;
-  for (const OperandSpec& input : op.inputs) {
-    if (context.call.has(input.name))
-      inputs.emplace(input.name, context.source(builder, input.name));
-  }
-  const Source result = op.value(inputs, context.call.attributes);
-  copy(result, context.sink(builder, op.outputs[0]));
-  return builder.finish();
-}
-
 }  // namespace
 
 OpCall resolve(const OpEntry& op, const Case& definition) {
@@ -113,8 +100,7 @@ OpEntry with_mutant(const OpEntry& op, const Program& kernel, const Program& mut
   OpEntry entry = op;
   entry.value = nullptr;
   entry.build = [op, kernel, mutant](const BuildContext& context) {
-    std::vector<Program> programs =
-        op.build ? op.build(context) : std::vector{copy_of_value(op, context)};
+    std::vector<Program> programs = op.programs(context);
     for (Program& program : programs) {
       if (canonicalise(program) == kernel) program = mutant;
     }

@@ -18,18 +18,6 @@ using detail::reject;
 
 namespace {
 
-Memory declare_array(Builder& builder, std::string_view name, Space space, Scalar type,
-                     uint32_t count, std::vector<uint32_t> values = {}) {
-  return detail::declare(builder,
-                         {.name = Draft::of(builder).unused_buffer_name(name),
-                          .access = space == Space::table ? Access::read : Access::read_write,
-                          .type = type,
-                          .count = builder.constant(u32, count).id(),
-                          .space = space,
-                          .alignment = 16,
-                          .values = std::move(values)});
-}
-
 template <class Value>
 const Value& entry_for(const std::map<std::string, Value>& entries, const std::string& name,
                        const Program& program) {
@@ -165,10 +153,10 @@ Memory Builder::storage(std::string_view name, Access access, Scalar type, Expr 
 }
 
 Memory Builder::shared(std::string_view name, Scalar type, uint32_t count) {
-  return declare_array(*this, name, Space::workgroup, type, count);
+  return detail::declare_array(*this, name, Space::workgroup, type, count);
 }
 Memory Builder::local(std::string_view name, Scalar type, uint32_t count) {
-  return declare_array(*this, name, Space::local, type, count);
+  return detail::declare_array(*this, name, Space::local, type, count);
 }
 
 Memory Builder::table(std::string_view name, Scalar type, std::span<const double> values) {
@@ -180,7 +168,7 @@ Memory Builder::table(std::string_view name, Scalar type, std::span<const double
     if (declared[i].space == Space::table && declared[i].type == type && declared[i].values == bits)
       return {*this, i};
   }
-  return declare_array(*this, name, Space::table, type, uint32_t(values.size()), std::move(bits));
+  return detail::declare_array(*this, name, Space::table, type, values.size(), {}, std::move(bits));
 }
 
 Workgroup Builder::workgroup() const {

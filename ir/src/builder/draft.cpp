@@ -102,4 +102,30 @@ Memory declare(Builder& builder, BufferDecl buffer) {
   return {builder, uint32_t(buffers.size() - 1)};
 }
 
+Memory declare_array(Builder& builder, std::string_view name, Space space, Scalar type,
+                     uint64_t count, TileLayout tile, std::vector<uint32_t> values) {
+  return declare(builder, {.name = Draft::of(builder).unused_buffer_name(name),
+                           .access = space == Space::table ? Access::read : Access::read_write,
+                           .type = type,
+                           .count = builder.constant(u32, count).id(),
+                           .space = space,
+                           .alignment = 16,
+                           .tile = tile,
+                           .values = std::move(values)});
+}
+
+Node& node_of(Expr value) {
+  Program& program = Draft::of(value.builder()).program;
+  if (value.id() >= program.nodes.size())
+    reject("program '{}' has no node {}", program.name, value.id());
+  return program.nodes[value.id()];
+}
+
+BufferDecl& declaration_of(Memory memory) {
+  Program& program = Draft::of(memory.builder()).program;
+  if (memory.index() >= program.buffers.size())
+    reject("program '{}' has no buffer {}", program.name, memory.index());
+  return program.buffers[memory.index()];
+}
+
 }  // namespace heddle::detail

@@ -98,22 +98,19 @@ Builder& Expr::builder() const {
   return *builder_;
 }
 
-Type Expr::type() const {
-  return is_literal() ? literal_type_ : Draft::of(builder()).program.nodes[id_].type;
-}
+Type Expr::type() const { return is_literal() ? literal_type_ : detail::node_of(*this).type; }
 
 Expr Expr::operator[](uint32_t index) const {
   if (index == 0 && type().is_scalar()) return *this;
   const Program& program = Draft::of(builder()).program;
-  if (program.nodes[id_].op == Opcode::pack && index < type().cols)
+  if (detail::node_of(*this).op == Opcode::pack && index < type().cols)
     return {*builder_, program.operands_of(id_)[index]};
   return emit(*builder_, Opcode::extract, type().scalar, {*this}, {index});
 }
 
 Expr Expr::named(std::string_view name) const {
   if (is_literal()) return *this;
-  Draft& draft = Draft::of(builder());
-  draft.program.nodes[id_].name = draft.intern(name);
+  detail::node_of(*this).name = Draft::of(builder()).intern(name);
   return *this;
 }
 
@@ -203,7 +200,7 @@ Expr strict_div(Expr a, Expr b) { return apply(Opcode::div, {a, b}, Node::kStric
 
 Expr in_order(Expr value) {
   if (value.is_literal()) return value;
-  Node& node = Draft::of(value.builder()).program.nodes[value.id()];
+  Node& node = detail::node_of(value);
   if (detail::is_arithmetic(node.op)) node.flags |= Node::kOrdered;
   return value;
 }

@@ -17,17 +17,8 @@ namespace {
 Memory declare_tile(Builder& builder, std::string_view name, Scalar type, uint32_t rows,
                     TileLayout layout) {
   const uint64_t unit = layout.block != 0 ? detail::kSwizzleRows : 1;
-  return detail::declare(
-      builder,
-      {.name = Draft::of(builder).unused_buffer_name(name),
-       .access = Access::read_write,
-       .type = type,
-       .count =
-           builder.constant(u32, (rows + unit - 1) / unit * unit * (layout.cols + layout.padding))
-               .id(),
-       .space = Space::workgroup,
-       .alignment = 16,
-       .tile = layout});
+  const uint64_t count = (rows + unit - 1) / unit * unit * (layout.cols + layout.padding);
+  return detail::declare_array(builder, name, Space::workgroup, type, count, layout);
 }
 
 Expr open_each(Builder& builder, Type type, Run run) {
@@ -99,7 +90,7 @@ Tile::Tile(Builder& builder, std::string_view name, Scalar type, uint32_t rows, 
 
 Expr Tile::index(Expr row, Expr col) const {
   Builder& builder = memory_.builder();
-  const TileLayout layout = Draft::of(builder).program.buffers[memory_.index()].tile;
+  const TileLayout layout = detail::declaration_of(memory_).tile;
   return detail::tile_index(layout, builder.constant(u32, row), builder.constant(u32, col));
 }
 

@@ -5,7 +5,6 @@
 
 namespace heddle {
 
-using detail::Draft;
 using detail::emit;
 
 namespace {
@@ -21,7 +20,7 @@ Expr word_offset(Builder& builder, Expr index) {
 
 }  // namespace
 
-Scalar Memory::type() const { return Draft::of(*builder_).program.buffers.at(index_).type; }
+Scalar Memory::type() const { return detail::declaration_of(*this).type; }
 
 Expr Memory::load(Expr index, uint32_t length) const {
   return emit(*builder_, Opcode::load, Type::vector(type(), length), {index}, {index_});
@@ -62,7 +61,7 @@ void Memory::copy_async(Expr index, Memory from, Expr from_index, uint32_t lengt
 }
 
 Memory Memory::aligned(uint32_t bytes) const {
-  BufferDecl& buffer = Draft::of(*builder_).program.buffers.at(index_);
+  BufferDecl& buffer = detail::declaration_of(*this);
   BufferDecl changed = buffer;
   changed.alignment = std::max(buffer.alignment, bytes);
   detail::check_declaration(changed);

@@ -92,7 +92,7 @@ std::vector<Expected> reference(const OpCall& call, const Named<HostTensor>& inp
         column[k] = b[b_start + (transposed ? j * depth + k : k * cols + j)];
       for (int64_t i = 0; i < rows; ++i) {
         const Estimate sum = dot(std::span(a).subspan(a_start + i * depth, depth), column,
-                                 call.input("a").element.scalar(), is_fast(call));
+                                 call.input("a").element.scalar(), call.precision());
         expected.values[(batch * rows + i) * cols + j] =
             exact ? Estimate(int32_t(int64_t(sum.value))) : sum;
       }

@@ -37,7 +37,7 @@ std::vector<Expected> convolution_on_host(const OpCall& call, const Named<HostTe
           inside ? x[((first_channel + k / taps) * from[2].size + row) * from[3].size + col] : 0;
     }
     const Estimate sum = dot(patch, std::span(w).subspan(output * patch.size(), patch.size()),
-                             call.input("x").element.scalar(), is_fast(call));
+                             call.input("x").element.scalar(), call.precision());
     expected.values.push_back(bias.empty() ? sum : sum + bias[output]);
   }
   return {expected};

@@ -250,7 +250,7 @@ std::vector<Expected> reference(const OpCall& call, const Named<HostTensor>& inp
     const int64_t row = call.input("x").rank() == 3 ? pair : pair / slots;
     const int64_t col = expert * cols + i % cols;
     value = dot(x.subspan(row * depth, depth), w.subspan(col * depth, depth),
-                call.input("x").element.scalar(), is_fast(call));
+                call.input("x").element.scalar(), call.precision());
     if (call.has("bias")) value = value + values["bias"][col];
   }
   return {expected};

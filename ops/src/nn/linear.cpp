@@ -77,7 +77,7 @@ std::vector<Expected> reference(const OpCall& call, const Named<HostTensor>& inp
   Expected expected;
   for (int64_t i = 0; i < y.count(); ++i) {
     Estimate value = dot(x.subspan(i / cols * depth, depth), w.subspan(i % cols * depth, depth),
-                         call.input("x").element.scalar(), is_fast(call));
+                         call.input("x").element.scalar(), call.precision());
     if (call.has("bias")) value = value + values["bias"][i % cols];
     value = activate_on_host(call.attributes.text("activation"), value);
     if (call.has("residual"))

@@ -23,13 +23,10 @@ using Calibration = Named<ValueRange>;
 Calibration calibrate(const Device& device, const Constants& constants, const Registry& registry,
                       Graph graph, const std::vector<Named<Tensor>>& samples);
 
-/// Widens the ranges of `into` to hold those of `more`, and adds the ones that it lacks.
-void merge_calibration(Calibration& into, const Calibration& more);
-
 /// Fails if the file is damaged, or of a later version.
 Calibration read_calibration(const std::filesystem::path& path);
-/// Merges into the file, which need not exist, and gives all that it then holds. If this fails, the
-/// file is as it was.
+/// Widens the file's ranges to hold these, and gives all that it then holds. The file need not
+/// exist. If this fails, it is as it was.
 Calibration add_calibration(const std::filesystem::path& path, const Calibration& more);
 
 }  // namespace heddle

@@ -3,7 +3,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <deque>
 #include <functional>
 #include <memory>
 #include <span>
@@ -14,30 +13,6 @@
 #include "heddle/graph/graph.hpp"
 
 namespace heddle {
-
-namespace detail {
-
-/// Numbers names as they come. It is flat and small, so that a large graph's stays in the cache.
-class NameIndex {
- public:
-  /// `size()` if it is absent.
-  size_t find(std::string_view name) const;
-  /// Its number, whether or not it is new.
-  size_t add(std::string_view name);
-  size_t size() const { return names_.size(); }
-  const std::vector<std::string>& names() const { return names_; }
-
- private:
-  struct Slot {
-    uint32_t hash = 0, number_after = 0;
-  };
-  size_t slot_of(std::string_view name, uint32_t hash) const;
-
-  std::vector<std::string> names_;
-  std::vector<Slot> slots_ = std::vector<Slot>(16);
-};
-
-}  // namespace detail
 
 /// An analysis: each value's type, and each node's call. Making it verifies names and types.
 class Types {
@@ -56,36 +31,22 @@ class Types {
   };
 
   Types(const Graph& graph, const Registry& registry);
-  explicit Types(const Registry& registry) : registry_(&registry) {}
+  explicit Types(const Registry& registry);
+  Types(Types&&) noexcept;
+  Types& operator=(Types&&) noexcept;
+  ~Types();
 
   // These follow a graph as it grows. If they fail they change nothing.
   void add(const Graph::Input& input);
   void add(const Graph::Node& node);
 
-  bool contains(const std::string& value) const { return names_.find(value) < names_.size(); }
+  bool contains(const std::string& value) const;
   const Value& operator[](const std::string& value) const;
-  const Call& node(size_t index) const { return calls_[call_of_.at(index)].call; }
+  const Call& node(size_t index) const;
 
  private:
-  struct KnownCall {
-    Call call;
-    std::vector<uint32_t> results;
-  };
-
-  void check_new_name(const std::string& name) const;
-  uint32_t number_of(const std::string& value) const;
-  uint32_t intern(Value value);
-  std::string key_of(const Graph::Node& node) const;
-  KnownCall resolve(const Graph::Node& node, const OpEntry& op);
-
-  const Registry* registry_;
-  // A model repeats its layers, so equal values and equal calls are each held and checked once.
-  detail::NameIndex names_, value_keys_, call_keys_;
-  std::deque<Value> values_;
-  std::deque<KnownCall> calls_;
-  std::vector<uint32_t> value_of_, call_of_;  ///< By name, and by node.
-  uint32_t dims_changes_ = 0;
-  Named<Dim> dims_;
+  struct State;
+  std::unique_ptr<State> state_;
 };
 
 /// An analysis: which node makes each value, and which use it.
@@ -104,9 +65,8 @@ class Uses {
   const Value& operator[](const std::string& value) const;
 
  private:
-  detail::NameIndex names_;
-  std::vector<Value> values_;
-  std::shared_ptr<const std::vector<size_t>> users_;  ///< Those of all values, end to end.
+  struct State;
+  std::shared_ptr<const State> state_;
 };
 
 /// What a pass works from.

@@ -1,3 +1,4 @@
+// Tensors on a device, and their views.
 #pragma once
 
 #include <cstdint>

@@ -1,3 +1,4 @@
+// Composing a program from buffers, control flow and a grid.
 #pragma once
 
 #include <cstdint>

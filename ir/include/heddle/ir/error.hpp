@@ -1,3 +1,4 @@
+// What heddle throws.
 #pragma once
 
 #include <cstdint>

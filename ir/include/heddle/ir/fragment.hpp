@@ -67,9 +67,6 @@ Expr fill(Builder& builder, Type type, Expr value);
 /// Runs `body` exactly once for each run of an accumulator or `rows` shape, to store it.
 void visit(Builder& builder, Type type, Run run, const std::function<void(const Site&)>& body);
 
-/// With `fast`, f32 operands may be rounded to tf32.
-enum class Precision : uint8_t { exact, fast };
-
 /// accumulator + a · b. Products and sums are in the accumulator's type, f32 or i32. `a` and `b`
 /// have one type, or are i8 and u8.
 Expr multiply_add(Expr a, Expr b, Expr accumulator, Precision precision = Precision::exact);

@@ -1,3 +1,4 @@
+// The features and limits that code is made for.
 #pragma once
 
 #include <array>

@@ -1,3 +1,4 @@
+// The types of a program's values.
 #pragma once
 
 #include <cstdint>
@@ -36,6 +37,9 @@ std::optional<Scalar> parse_scalar(std::string_view name);
 uint32_t to_bits(Scalar type, double value);
 /// The exact value of a `type` held in the low bytes of `bits`.
 double from_bits(Scalar type, uint32_t bits);
+
+/// With `fast`, the f32 operands of a product may be rounded to tf32.
+enum class Precision : uint8_t { exact, fast };
 
 /// What a fragment is for in `accumulator += a · b`. `rows` holds one value a row.
 enum class Role : uint8_t { none, a, b, accumulator, rows };

@@ -1,3 +1,4 @@
+// The built-in ops.
 #pragma once
 
 #include "heddle/registry/op.hpp"

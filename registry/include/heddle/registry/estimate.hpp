@@ -32,10 +32,10 @@ Estimate erf(Estimate a);
 Estimate rounded(double value);
 
 /// A sum of products, added in any order in f32. Each factor of `b` may first be rounded to
-/// `b_type`, which costs nothing if that is f32. With `as_tf32`, f32 factors on both sides may be
-/// rounded to that, as `precision=fast` allows.
+/// `b_type`, which costs nothing if that is f32. With `Precision::fast`, f32 factors on both sides
+/// may be rounded to tf32.
 Estimate dot(std::span<const double> a, std::span<const double> b, Scalar b_type = f32,
-             bool as_tf32 = false);
+             Precision precision = Precision::exact);
 /// The largest relative error of rounding to a float type.
 double rounding_error(Scalar type);
 /// How far rounding this value to a float type moves it.

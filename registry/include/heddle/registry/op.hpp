@@ -86,6 +86,7 @@ struct OpCall {
 
   bool has(std::string_view operand) const { return inputs.contains(operand); }
   const TensorType& input(std::string_view operand) const;
+  Precision precision() const;
 };
 
 /// What a build function works from. It asks for each operand once in each of its programs.
@@ -177,6 +178,8 @@ struct OpEntry {
   /// Checks operands and attributes, fills in defaults and infers the outputs.
   OpCall resolve(Named<TensorType> operands, const Attributes& given,
                  const Formats& formats = {}) const;
+  /// What `build` gives, or the kernel that is derived from `value`.
+  std::vector<Program> programs(const BuildContext& context) const;
   /// This op as part of another's kernel. It needs `value`.
   Source apply(const Named<Source>& operands, const Attributes& given = {}) const;
 };

@@ -47,6 +47,12 @@ Expr constant_bits(Builder& builder, Scalar type, uint32_t bits);
 /// An arithmetic op whose result has its operands' type, or is a bool.
 Expr apply(Opcode op, std::initializer_list<Expr> operands, uint8_t flags = 0);
 Memory declare(Builder& builder, BufferDecl buffer);
+/// A buffer of a constant size that is not storage. Its name is made unique.
+Memory declare_array(Builder& builder, std::string_view name, Space space, Scalar type,
+                     uint64_t count, TileLayout tile = {}, std::vector<uint32_t> values = {});
+// These fail for a handle whose number its builder never gave out.
+Node& node_of(Expr value);
+BufferDecl& declaration_of(Memory memory);
 
 /// Scalars that fill at most a word, as a u32 with the first in its lowest bits.
 Expr join_word(std::span<const Expr> parts);
