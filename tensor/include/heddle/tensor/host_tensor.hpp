@@ -1,3 +1,4 @@
+// Tensors in the host's memory: making, converting and decoding them.
 #pragma once
 
 #include <cstddef>

@@ -1,3 +1,4 @@
+// Shapes and elements, and the text that names them.
 #pragma once
 
 #include <cstdint>

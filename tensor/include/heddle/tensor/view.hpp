@@ -1,3 +1,4 @@
+// Strides and offsets.
 #pragma once
 
 #include <cstdint>
