@@ -39,6 +39,7 @@ struct Allocation : Owned {
   }
   uint64_t size = 0;
   bool is_adopted = false;
+  bool is_read_only = false;
   /// Where it lies, if another allocation may cover the same bytes: `space` names a `VkBuffer` or
   /// an address space, and `start` is a place in that. With no space it shares with none.
   uint64_t space = 0;

@@ -46,6 +46,8 @@ Binding bind(const CompiledKernel& kernel, const BufferDecl& declared, uint32_t 
     reject("'{}': buffer '{}' starts at byte {}, and must start at a multiple of {}", name,
            declared.name, buffer.offset(), declared.alignment);
   }
+  if (allocation->is_read_only && declared.access != Access::read)
+    reject("'{}': buffer '{}' is read-only, and would be written", name, declared.name);
   const Target& target = kernel.legal.target;
   const auto lead = uint32_t(buffer.offset() % target.binding_alignment);
   if ((lead + bytes + 3) / 4 * 4 > target.max_buffer_bytes) {

@@ -179,6 +179,7 @@ Buffer Device::upload(std::span<const std::byte> bytes) const {
 
 void Device::write(const Buffer& buffer, std::span<const std::byte> bytes) const {
   state_->check_transfer(buffer, bytes.size());
+  if (Internals::of(buffer)->is_read_only) reject("this buffer is read-only");
   if (!bytes.empty()) state_->backend->write(Internals::of(buffer), buffer.offset(), bytes);
 }
 
