@@ -1,37 +1,50 @@
 # What the libraries link. The Vulkan loader and NVRTC are opened at run time instead.
-find_package(Threads REQUIRED)
-find_package(fmt REQUIRED)
-find_package(PkgConfig REQUIRED)
-pkg_check_modules(heddle_shaderc REQUIRED IMPORTED_TARGET shaderc)
-pkg_check_modules(heddle_spirv_tools REQUIRED IMPORTED_TARGET SPIRV-Tools)
-pkg_check_modules(heddle_xxhash REQUIRED IMPORTED_TARGET libxxhash)
-
-# Debian 12's shared libshaderc lacks half of glslang, and crashes if given the rest. Where the
-# probe cannot link it, the static one is used.
-include(CheckCXXSourceCompiles)
-include(CMakePushCheckState)
-cmake_push_check_state(RESET)
-set(CMAKE_REQUIRED_LIBRARIES PkgConfig::heddle_shaderc)
-check_cxx_source_compiles("#include <shaderc/shaderc.h>
-  int main() { return shaderc_compiler_initialize() == nullptr; }" HEDDLE_SHADERC_LINKS_ALONE)
-cmake_pop_check_state()
-if(NOT HEDDLE_SHADERC_LINKS_ALONE)
-  pkg_check_modules(heddle_shaderc_static REQUIRED shaderc_combined spirv)
-  set_property(TARGET PkgConfig::heddle_shaderc PROPERTY INTERFACE_LINK_LIBRARIES
-               ${heddle_shaderc_static_LINK_LIBRARIES})
+if(CMAKE_CXX_COMPILER_ID STREQUAL Clang AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 16)
+  message(FATAL_ERROR "heddle needs more of C++20 than Clang had before version 16, and this is "
+                      "Clang ${CMAKE_CXX_COMPILER_VERSION}")
 endif()
 
-# Asking at run time would cost every start the 160 ms of shaderc's first compile.
-include(CheckCXXSourceRuns)
-cmake_push_check_state(RESET)
-set(CMAKE_REQUIRED_LIBRARIES PkgConfig::heddle_shaderc)
-set(CMAKE_REQUIRED_LINK_OPTIONS LINKER:--disable-new-dtags LINKER:--allow-shlib-undefined)
-check_cxx_source_runs([[#include <shaderc/shaderc.hpp>
-  int main() {
-    const std::string source =
-        R"(#version 450
-           #extension GL_KHR_cooperative_matrix : require
-           void main() {})";
-    return shaderc::Compiler().CompileGlslToSpv(source, shaderc_compute_shader, "").GetNumErrors();
-  }]] HEDDLE_SHADERC_HAS_MATRICES)
-cmake_pop_check_state()
+find_package(Threads REQUIRED)
+# A project that adds this folder may have made these two itself.
+if(NOT TARGET fmt::fmt)
+  find_package(fmt REQUIRED)
+endif()
+if(NOT TARGET nlohmann_json::nlohmann_json)
+  find_package(nlohmann_json REQUIRED)
+endif()
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(heddle_xxhash REQUIRED IMPORTED_TARGET libxxhash)
+set(modules PkgConfig::heddle_xxhash)
+if(HEDDLE_VULKAN)
+  include(${CMAKE_CURRENT_LIST_DIR}/shaderc.cmake)
+  list(APPEND modules PkgConfig::heddle_shaderc PkgConfig::heddle_spirv_tools)
+endif()
+
+# heddle_dependency_files: those libraries, each by its path if it has one and otherwise by name.
+set(heddle_dependency_files fmt)
+get_target_property(is_imported fmt::fmt IMPORTED)
+if(is_imported)
+  get_target_property(heddle_dependency_files fmt::fmt LOCATION)
+endif()
+foreach(module IN LISTS modules)
+  get_target_property(files ${module} INTERFACE_LINK_LIBRARIES)
+  list(APPEND heddle_dependency_files ${files})
+endforeach()
+
+# heddle_dependency_dirs: their folders, apart from the system's.
+set(heddle_dependency_dirs ${heddle_dependency_files})
+list(FILTER heddle_dependency_dirs INCLUDE REGEX ^/)
+list(TRANSFORM heddle_dependency_dirs REPLACE /[^/]*$ "")
+list(REMOVE_DUPLICATES heddle_dependency_dirs)
+list(REMOVE_ITEM heddle_dependency_dirs ${CMAKE_CXX_IMPLICIT_LINK_DIRECTORIES}
+     ${CMAKE_PLATFORM_IMPLICIT_LINK_DIRECTORIES})
+
+# heddle_cxx_library: conda-forge's libraries need the newer libstdc++ that lies beside them. A
+# process has only one, so every program that uses heddle must then link that one.
+set(heddle_cxx_library "")
+foreach(dir IN LISTS heddle_dependency_dirs)
+  if(EXISTS ${dir}/libstdc++.so)
+    set(heddle_cxx_library ${dir}/libstdc++.so)
+    break()
+  endif()
+endforeach()

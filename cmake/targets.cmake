@@ -1,6 +1,7 @@
 # The flags of all of heddle's own code.
 function(heddle_compile_options target)
   target_compile_features(${target} PUBLIC cxx_std_20)
+  set_property(TARGET ${target} PROPERTY HEDDLE_OWN_CODE ON)
   # Host arithmetic is the reference for the devices', so the compiler must not fuse it.
   target_compile_options(${target} PRIVATE -ffp-contract=off -Wall -Wextra -Wpedantic -Wshadow
                          -Wno-missing-field-initializers)
@@ -12,7 +13,7 @@ function(heddle_compile_options target)
                            -fno-sanitize-recover=all -fno-omit-frame-pointer)
     target_link_options(${target} PUBLIC -fsanitize=${HEDDLE_SANITIZE})
   endif()
-  target_link_libraries(${target} PRIVATE fmt::fmt)
+  target_link_libraries(${target} PRIVATE $<BUILD_INTERFACE:fmt::fmt>)
 endfunction()
 
 # heddle_executable(target source...)
@@ -25,26 +26,79 @@ function(heddle_executable target)
   target_link_options(${target} PRIVATE LINKER:--allow-shlib-undefined)
 endfunction()
 
-# heddle_library(name [USES folder...] [LINKS library...]) makes heddle::name from the current
-# folder: include/ is installed, internal/ is shared with the other folders only, and tests/
-# becomes one Catch2 program.
+# heddle_install(target) adds it to the installed package.
+function(heddle_install target)
+  if(NOT HEDDLE_INSTALL)
+    return()
+  endif()
+  install(TARGETS ${target} EXPORT heddle-targets)
+  get_target_property(type ${target} TYPE)
+  if(type STREQUAL SHARED_LIBRARY)
+    set_property(TARGET ${target} APPEND PROPERTY INSTALL_RPATH $ORIGIN ${heddle_dependency_dirs})
+  endif()
+endfunction()
+
+# heddle_library(name [USES folder...] [LINKS library...] [VULKAN regex...] [CUDA regex...]) makes
+# heddle::name from the current folder: include/ is installed, internal/ is shared with the other
+# folders only, and tests/ becomes one Catch2 program. The regexes match the sources and headers of
+# a back end. If it is off, absent/vulkan.cpp or absent/cuda.cpp takes their place.
 function(heddle_library name)
-  cmake_parse_arguments(arg "" "" "USES;LINKS" ${ARGN})
+  cmake_parse_arguments(arg "" "" "USES;LINKS;VULKAN;CUDA" ${ARGN})
   set(target heddle_${name})
-  file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
-  add_library(${target} STATIC ${sources})
+  file(GLOB_RECURSE files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
+       src/*.cpp include/*.hpp)
+  foreach(back_end VULKAN CUDA)
+    if(NOT arg_${back_end})
+      continue()
+    endif()
+    string(TOLOWER absent/${back_end}.cpp absent)
+    if(NOT HEDDLE_${back_end})
+      list(JOIN arg_${back_end} | regex)
+      list(FILTER files EXCLUDE REGEX ${regex})
+      list(APPEND files ${absent})
+    elseif(HEDDLE_BUILD_TESTS)
+      list(APPEND unused ${absent})
+    endif()
+  endforeach()
+
+  add_library(${target} ${files})
   add_library(heddle::${name} ALIAS ${target})
-  set_target_properties(${target} PROPERTIES EXPORT_NAME ${name})
+  # With no symbol defined for it, a shared build can take a static one's objects from a cache.
+  set_target_properties(${target} PROPERTIES
+    EXPORT_NAME ${name} DEFINE_SYMBOL "" LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib
+    VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
   heddle_compile_options(${target})
+  set(is_ours $<BOOL:$<TARGET_PROPERTY:HEDDLE_OWN_CODE>>)
   target_include_directories(${target}
     PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
-           $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/internal>
+           $<BUILD_INTERFACE:$<${is_ours}:${CMAKE_CURRENT_SOURCE_DIR}/internal>>
            $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>
     PRIVATE src)
+  if(NOT PROJECT_IS_TOP_LEVEL)
+    # The other project's warnings are for its own code.
+    set_property(TARGET ${target} PROPERTY INTERFACE_SYSTEM_INCLUDE_DIRECTORIES
+                 $<BUILD_INTERFACE:$<$<NOT:${is_ours}>:${CMAKE_CURRENT_SOURCE_DIR}/include>>)
+  endif()
   list(TRANSFORM arg_USES PREPEND heddle::)
+  # The installed package has all of these as one target, heddle::dependencies.
+  list(TRANSFORM arg_LINKS REPLACE .+ $<BUILD_INTERFACE:\\0>)
   target_link_libraries(${target} PUBLIC ${arg_USES} PRIVATE ${arg_LINKS})
-  install(TARGETS ${target} EXPORT heddle-targets)
-  install(DIRECTORY include/ DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+
+  heddle_install(${target})
+  if(HEDDLE_INSTALL)
+    list(FILTER files INCLUDE REGEX ^include/)
+    foreach(header IN LISTS files)
+      string(REGEX REPLACE "^include/(.*)/[^/]*$" \\1 folder ${header})
+      install(FILES ${header} DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/${folder})
+    endforeach()
+  endif()
+  if(unused)
+    # They are compiled so that they are linted.
+    add_library(${target}_absent OBJECT ${unused})
+    heddle_compile_options(${target}_absent)
+    target_include_directories(${target}_absent PRIVATE src)
+    target_link_libraries(${target}_absent PRIVATE ${target})
+  endif()
   heddle_tests(${name})
 endfunction()
 

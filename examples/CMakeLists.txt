@@ -10,3 +10,6 @@ foreach(project ${projects})
   get_filename_component(folder ${project} DIRECTORY)
   add_subdirectory(${folder})
 endforeach()
+
+# That project is as a user would write it. The test `package` runs it.
+heddle_compile_options(quantised_matmul)

@@ -1,4 +1,4 @@
-heddle_library(graph USES registry runtime LINKS $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
+heddle_library(graph USES registry runtime LINKS nlohmann_json::nlohmann_json)
 
 if(HEDDLE_BUILD_TESTS)
   # Catch2 hides these from a plain run. `./dev test --full` runs the label.

@@ -1,4 +1,6 @@
-find_package(CLI11 REQUIRED)
+if(NOT TARGET CLI11::CLI11)
+  find_package(CLI11 REQUIRED)
+endif()
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} src/*.cpp)
 # The tests also call these directly.
@@ -11,14 +13,19 @@ target_link_libraries(heddle_analysis PRIVATE heddle::ir)
 heddle_executable(heddle_command ${sources})
 add_executable(heddle::command ALIAS heddle_command)
 target_link_libraries(heddle_command PRIVATE heddle_analysis)
-# CMake leaves folders inside the source tree, such as .deps, out of an installed search path.
-# A bundle of the built command keeps its libraries in ../lib.
+# The build folder and a bundle keep their libraries in ../lib, and so do most installations.
+set(search_path $ORIGIN/../lib)
+if(HEDDLE_INSTALL)
+  file(RELATIVE_PATH to_libraries ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+  list(APPEND search_path $ORIGIN/${to_libraries})
+endif()
+list(APPEND search_path ${heddle_dependency_dirs} ${CMAKE_INSTALL_RPATH})
+list(REMOVE_DUPLICATES search_path)
 set_target_properties(heddle_command PROPERTIES
-  OUTPUT_NAME heddle EXPORT_NAME command BUILD_WITH_INSTALL_RPATH ON
-  INSTALL_RPATH "$ORIGIN/../lib;${heddle_shaderc_LIBRARY_DIRS}")
+  OUTPUT_NAME heddle EXPORT_NAME command BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH "${search_path}")
 target_link_libraries(heddle_command PRIVATE heddle::heddle CLI11::CLI11 nlohmann_json::nlohmann_json)
 target_compile_definitions(heddle_command PRIVATE HEDDLE_VERSION="${PROJECT_VERSION}")
-install(TARGETS heddle_command EXPORT heddle-targets)
+heddle_install(heddle_command)
 
 set(script ${CMAKE_CURRENT_SOURCE_DIR}/src/gpu_check/torch_attention.py)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${script})

@@ -1,0 +1,28 @@
+// What a build with HEDDLE_CUDA=OFF has in place of CUDA devices.
+#include "cuda/cuda.hpp"
+
+#include "heddle/ir/detail/fail.hpp"
+#include "heddle/runtime/detail/cuda_stream.hpp"
+#include "heddle/runtime/detail/simulator.hpp"
+
+namespace heddle::detail {
+namespace {
+
+[[noreturn]] void refuse() {
+  fail(ErrorKind::device, "there are no CUDA devices: heddle was built with HEDDLE_CUDA=OFF");
+}
+
+}  // namespace
+
+std::vector<DeviceInfo> list_cuda_devices() { return {}; }
+std::vector<DeviceInfo> list_cuda_simulator() { return {}; }
+bool is_cuda(const Device&) { return false; }
+
+Device open_cuda(std::optional<int64_t>, const DeviceOptions&) { refuse(); }
+Device open_cuda_simulator(const Target*, const DeviceOptions&) { refuse(); }
+void with_cuda_stream(const Device&, const std::function<void(CUstream)>&) { refuse(); }
+CUdeviceptr cuda_address(const Buffer&) { refuse(); }
+void enqueue_cuda_copy(const Device&, const Buffer&, const Buffer&) { refuse(); }
+HeddleSimCounters take_simulator_counts(const Device&) { refuse(); }
+
+}  // namespace heddle::detail

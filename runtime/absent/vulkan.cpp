@@ -1,0 +1,20 @@
+// What a build with HEDDLE_VULKAN=OFF has in place of Vulkan devices.
+#include "vulkan/vulkan.hpp"
+
+#include "heddle/ir/detail/fail.hpp"
+#include "heddle/runtime/detail/driver_compiler.hpp"
+
+namespace heddle::detail {
+namespace {
+
+[[noreturn]] void refuse() {
+  fail(ErrorKind::device, "there are no Vulkan devices: heddle was built with HEDDLE_VULKAN=OFF");
+}
+
+}  // namespace
+
+std::vector<DeviceInfo> list_vulkan_devices() { return {}; }
+Device open_vulkan(const VulkanChoice&, const DeviceOptions&) { refuse(); }
+std::vector<DriverCompiler> driver_compilers() { refuse(); }
+
+}  // namespace heddle::detail
