@@ -73,7 +73,7 @@ setup() {
     setup_radv
   elif [[ ! -d .deps/env ]]; then
     install_system cmake ninja-build pkg-config ccache catch2 libcli11-dev libfmt-dev \
-      nlohmann-json3-dev libxxhash-dev libpcre2-dev libshaderc-dev spirv-tools libvulkan-dev \
+      nlohmann-json3-dev libxxhash-dev libpcre2-dev libshaderc-dev glslc spirv-tools libvulkan-dev \
       vulkan-validationlayers mesa-vulkan-drivers libopenmpi-dev
     cat >&2 <<'TEXT'
 There is no micromamba, mamba or conda on PATH, so the system's packages are used. They leave out:

@@ -43,12 +43,12 @@ struct detail::DeviceState {
       ++backend->ledger->memory_hits;
       return slot.kernel;
     }
-    return slot.kernel = compile_anew(program, Simplifier::on);
+    return slot.kernel = compile_anew(program, Simplifier::on, dump_folder);
   }
 
-  std::shared_ptr<const CompiledKernel> compile_anew(const Program& program,
-                                                     Simplifier simplifier) const {
-    Dump dump(dump_folder, program, backend->target, simplifier);
+  std::shared_ptr<const CompiledKernel> compile_anew(const Program& program, Simplifier simplifier,
+                                                     const std::filesystem::path& dumps) const {
+    Dump dump(dumps, program, backend->target, simplifier);
     try {
       LegalProgram legal = legalise(program, backend->target, simplifier, dump.pass_observer());
       std::shared_ptr<CompiledKernel> kernel = backend->compile(program, legal, disk_cache, dump);
@@ -109,7 +109,12 @@ detail::Backend& Internals::of(const Device& device) { return *device.state_->ba
 detail::DeviceState& Internals::state(const Device& device) { return *device.state_; }
 
 Kernel detail::compile_once(const Device& device, const Program& program, Simplifier simplifier) {
-  return Internals::kernel(Internals::state(device).compile_anew(program, simplifier));
+  const DeviceState& state = Internals::state(device);
+  return Internals::kernel(state.compile_anew(program, simplifier, state.dump_folder));
+}
+
+Kernel detail::compile_privately(const Device& device, const Program& program) {
+  return Internals::kernel(Internals::state(device).compile_anew(program, Simplifier::on, {}));
 }
 
 detail::TuningTable& detail::tuning_of(const Device& device) {

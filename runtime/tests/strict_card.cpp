@@ -30,6 +30,7 @@ struct State {
   std::map<VkDeviceMemory, std::pair<VkMemoryType, uint64_t>> memories;
   std::deque<VkFence> pending;
   std::string last_call;
+  std::map<std::string, int> calls;
   std::shared_ptr<detail::Instance> validated;
 } state;
 
@@ -48,6 +49,13 @@ void edit_chain(void* first) {
 }
 
 void describe_device(VulkanApi& api) {
+  api.CreateInstance = [](auto* given, auto* allocator, auto* instance) {
+    VkApplicationInfo application = *given->pApplicationInfo;
+    application.apiVersion = state.card.api_version;
+    VkInstanceCreateInfo info = *given;
+    info.pApplicationInfo = &application;
+    return state.real.CreateInstance(&info, allocator, instance);
+  };
   api.GetPhysicalDeviceProperties = [](VkPhysicalDevice device, VkPhysicalDeviceProperties* out) {
     state.real.GetPhysicalDeviceProperties(device, out);
     out->deviceType = state.card.type;
@@ -202,6 +210,7 @@ struct Hook<Member> {
   static Result call(Args... args) {
     const std::scoped_lock lock(stand_in_mutex);
     const auto next = replacements().*Member ? replacements().*Member : state.real.*Member;
+    ++state.calls[name];
     // However long a fence is polled, that counts as one call.
     const bool polls = std::exchange(state.last_call, name) == name && name == "GetFenceStatus";
     if constexpr (std::is_same_v<Result, VkResult>) {
@@ -238,13 +247,18 @@ PFN_vkVoidFunction intercept(const char* name, PFN_vkVoidFunction real) {
 
 }  // namespace
 
-Device StrictCard::open(bool portable) const {
+PFN_vkGetInstanceProcAddr StrictCard::loader() const {
   check_layers();
   state = {*this};
-  const auto opened =
-      std::make_shared<detail::Instance>(validate, [](VkInstance instance, const char* name) {
-        return intercept(name, detail::system_loader()(instance, name));
-      });
+  return [](VkInstance instance, const char* name) {
+    return intercept(name, detail::system_loader()(instance, name));
+  };
+}
+
+std::map<std::string, int> StrictCard::take_calls() { return std::exchange(state.calls, {}); }
+
+Device StrictCard::open(bool portable) const {
+  const auto opened = std::make_shared<detail::Instance>(validate, loader());
   if (validate) state.validated = opened;
   return open_vulkan(opened, {0, portable}, {});
 }

@@ -12,10 +12,16 @@ namespace heddle::testing {
 struct StrictCard {
   /// Only one may be open at a time. What it is asked wrongly goes to `faults().misuses`.
   Device open(bool portable = false) const;
+  /// The way in for a test that makes its own instance, in place of `open`.
+  PFN_vkGetInstanceProcAddr loader() const;
+  /// How often each function has been called since the last time that this was asked.
+  static std::map<std::string, int> take_calls();
   /// Throws what the layers have said of the last one, its closing included.
   static void check_layers();
 
   bool validate = false;
+  /// The instance is made for this, whatever is asked.
+  uint32_t api_version = VK_API_VERSION_1_1;
   VkPhysicalDeviceType type = VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU;
   uint64_t local_bytes = 1 << 30;
   uint64_t host_bytes = 1 << 30;

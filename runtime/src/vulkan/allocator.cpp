@@ -10,7 +10,6 @@
 namespace heddle::detail {
 namespace {
 
-constexpr uint64_t kAlignment = 256;
 constexpr uint64_t kBlockBytes = 64 << 20;
 /// lavapipe runs a loop's body once more with every lane off, and loads from addresses anyway.
 constexpr uint64_t kSpareBytes = 64 << 10;
@@ -69,20 +68,24 @@ Unique<VkDeviceMemory> Allocator::allocate_memory(const VkMemoryRequirements& ne
   return {context_, memory, context_->api.FreeMemory};
 }
 
+VkBufferUsageFlags Allocator::usage() const {
+  VkBufferUsageFlags flags = VK_BUFFER_USAGE_TRANSFER_SRC_BIT | VK_BUFFER_USAGE_TRANSFER_DST_BIT;
+  if (use_ == Use::staging) return flags;
+  if (context_->capabilities.target.device_addresses)
+    flags |= VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT;
+  return flags | VK_BUFFER_USAGE_STORAGE_BUFFER_BIT;
+}
+
 Allocator::Block Allocator::make_block(uint64_t size) const {
   const VulkanApi& api = context_->api;
-  const bool addressed = use_ == Use::device && context_->capabilities.target.device_addresses;
+  const bool addressed = (usage() & VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT) != 0;
   const std::string doing = fmt::format("allocate {} bytes", size);
   if (size + kSpareBytes > context_->capabilities.max_allocation) {
     fail(ErrorKind::out_of_memory, "could not {}: the device's limit for one buffer is {}", doing,
          context_->capabilities.max_allocation - kSpareBytes);
   }
-  VkBufferCreateInfo buffer{
-      .sType = VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO,
-      .size = size + kSpareBytes,
-      .usage = VK_BUFFER_USAGE_TRANSFER_SRC_BIT | VK_BUFFER_USAGE_TRANSFER_DST_BIT};
-  if (use_ == Use::device) buffer.usage |= VK_BUFFER_USAGE_STORAGE_BUFFER_BIT;
-  if (addressed) buffer.usage |= VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT;
+  const VkBufferCreateInfo buffer{
+      .sType = VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO, .size = size + kSpareBytes, .usage = usage()};
   Block block{.buffer = {context_, api.CreateBuffer, api.DestroyBuffer, buffer, doing},
               .size = size,
               .gaps = {{0, size}}};
@@ -98,11 +101,10 @@ Allocator::Block Allocator::make_block(uint64_t size) const {
   }
   block.memory = allocate_memory(needs, addressed, doing);
   context_->check(api.BindBufferMemory(context_->device, *block.buffer, *block.memory, 0), doing);
-  if (addressed) {
-    const VkBufferDeviceAddressInfo info{.sType = VK_STRUCTURE_TYPE_BUFFER_DEVICE_ADDRESS_INFO,
-                                         .buffer = *block.buffer};
-    block.address = api.GetBufferDeviceAddressKHR(context_->device, &info);
-  }
+  const char* name = use_ == Use::staging ? "heddle staging" : "heddle buffers";
+  context_->set_name(VK_OBJECT_TYPE_BUFFER, number_of(*block.buffer), name);
+  context_->set_name(VK_OBJECT_TYPE_DEVICE_MEMORY, number_of(*block.memory), name);
+  if (addressed) block.address = context_->address_of(*block.buffer);
   if (use_ == Use::staging) {
     void* mapped = nullptr;
     context_->check(api.MapMemory(context_->device, *block.memory, 0, VK_WHOLE_SIZE, 0, &mapped),
@@ -128,7 +130,8 @@ void Allocator::trim() {
 }
 
 std::shared_ptr<VulkanAllocation> Allocator::allocate(uint64_t bytes) {
-  const uint64_t size = (std::max<uint64_t>(bytes, 1) + kAlignment - 1) / kAlignment * kAlignment;
+  const uint64_t size = (std::max<uint64_t>(bytes, 1) + kAllocationAlignment - 1) /
+                        kAllocationAlignment * kAllocationAlignment;
   auto allocation = std::make_shared<VulkanAllocation>();
   const std::scoped_lock lock(mutex_);
   for (auto block = blocks_.begin();; ++block) {
@@ -140,7 +143,9 @@ std::shared_ptr<VulkanAllocation> Allocator::allocate(uint64_t bytes) {
     if (room > size) block->gaps.emplace(offset + size, room - size);
     block->gaps.erase(gap);
     allocation->buffer = *block->buffer;
-    allocation->offset = offset;
+    allocation->usage = usage();
+    allocation->space = number_of(*block->buffer);
+    allocation->start = offset;
     allocation->reserved = size;
     allocation->address = block->address + offset;
     allocation->mapped = block->mapped == nullptr ? nullptr : block->mapped + offset;
@@ -153,7 +158,7 @@ void Allocator::release(const VulkanAllocation& allocation) {
   const std::scoped_lock lock(mutex_);
   const auto block = std::ranges::find(blocks_, allocation.buffer,
                                        [](const Block& candidate) { return *candidate.buffer; });
-  auto gap = block->gaps.emplace(allocation.offset, allocation.reserved).first;
+  auto gap = block->gaps.emplace(allocation.start, allocation.reserved).first;
   const auto join_next = [&](auto first) {
     const auto next = std::next(first);
     if (next == block->gaps.end() || first->first + first->second != next->first) return;

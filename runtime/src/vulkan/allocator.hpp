@@ -13,16 +13,16 @@ namespace heddle::detail {
 
 class Allocator;
 
-/// A range of one block.
+/// A range of one block, or of a buffer of the caller's. It begins at `start` in `buffer`.
 struct VulkanAllocation final : Allocation {
   ~VulkanAllocation() override;
 
   VkBuffer buffer = VK_NULL_HANDLE;
-  uint64_t offset = 0;
+  VkBufferUsageFlags usage = 0;
   uint64_t reserved = 0;
-  VkDeviceAddress address = 0;  ///< Of `offset`, where the target has addresses.
-  std::byte* mapped = nullptr;  ///< Likewise, for staging memory.
-  std::shared_ptr<Allocator> allocator;
+  VkDeviceAddress address = 0;           ///< Of `start`, where the target has addresses.
+  std::byte* mapped = nullptr;           ///< Likewise, for staging memory.
+  std::shared_ptr<Allocator> allocator;  ///< Null if it is adopted.
 };
 
 /// Hands out parts of large blocks, because a driver may allow as few as 4096 allocations.
@@ -53,6 +53,7 @@ class Allocator : public std::enable_shared_from_this<Allocator> {
     bool is_unused() const { return !gaps.empty() && gaps.begin()->second == size; }
   };
 
+  VkBufferUsageFlags usage() const;
   Block make_block(uint64_t size) const;
   /// One with room for `size`, and if possible for others.
   Block make_block_for(uint64_t size) const;

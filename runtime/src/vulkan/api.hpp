@@ -1,7 +1,9 @@
 // The Vulkan functions that heddle calls, listed once and loaded at run time.
 #pragma once
 
+#ifndef VK_NO_PROTOTYPES
 #define VK_NO_PROTOTYPES
+#endif
 #include <vulkan/vulkan_core.h>
 
 #include <string_view>
@@ -23,13 +25,16 @@
   X(GetPhysicalDeviceProperties2) X(GetPhysicalDeviceFeatures2) \
   X(GetPhysicalDeviceMemoryProperties) X(GetPhysicalDeviceQueueFamilyProperties) \
   X(EnumerateDeviceExtensionProperties) X(CreateDevice) X(GetDeviceProcAddr) \
-  X(CreateDebugUtilsMessengerEXT) X(DestroyDebugUtilsMessengerEXT) HEDDLE_VULKAN_MATRIX_FUNCTIONS(X)
+  X(CreateDebugUtilsMessengerEXT) X(DestroyDebugUtilsMessengerEXT) \
+  X(SetDebugUtilsObjectNameEXT) X(CmdBeginDebugUtilsLabelEXT) X(CmdEndDebugUtilsLabelEXT) \
+  HEDDLE_VULKAN_MATRIX_FUNCTIONS(X)
 
 #define HEDDLE_VULKAN_DEVICE_FUNCTIONS(X) \
   X(DestroyDevice) X(GetDeviceQueue) X(QueueSubmit) \
   X(CreateFence) X(DestroyFence) X(WaitForFences) X(GetFenceStatus) X(ResetFences) \
   X(AllocateMemory) X(FreeMemory) X(MapMemory) X(CreateBuffer) X(DestroyBuffer) \
-  X(GetBufferMemoryRequirements) X(BindBufferMemory) X(GetBufferDeviceAddressKHR) \
+  X(GetBufferMemoryRequirements) X(BindBufferMemory) \
+  X(GetBufferDeviceAddress) X(GetBufferDeviceAddressKHR) \
   X(CreateShaderModule) X(DestroyShaderModule) X(CreateComputePipelines) X(DestroyPipeline) \
   X(CreatePipelineLayout) X(DestroyPipelineLayout) \
   X(CreateDescriptorSetLayout) X(DestroyDescriptorSetLayout) \
@@ -55,6 +60,12 @@ struct VulkanApi {
 
 /// Throws the `Error` that a failed result stands for. `doing` completes "could not …".
 void check(VkResult result, std::string_view doing);
+
+/// A handle as a number, whether this platform makes it a pointer or one already.
+template <class Handle>
+uint64_t number_of(Handle handle) {
+  return reinterpret_cast<uint64_t>(handle);
+}
 
 /// Runs Vulkan's two-call idiom for lists, whose items start as `blank`.
 template <class Item, class Function, class... Args>

@@ -4,13 +4,12 @@
 #include <thread>
 
 #include "heddle/ir/detail/fail.hpp"
+#include "heddle/ir/detail/strings.hpp"
 #include "vulkan/instance.hpp"
 #include "vulkan/matrices.hpp"
 
 namespace heddle::detail {
 namespace {
-
-constexpr const char* kPortabilitySubset = "VK_KHR_portability_subset";
 
 template <class Head, class Link>
 void chain(Head& head, Link& link, bool wanted = true) {
@@ -18,40 +17,6 @@ void chain(Head& head, Link& link, bool wanted = true) {
   link.pNext = const_cast<void*>(head.pNext);
   head.pNext = &link;
 }
-
-/// The structures that are both queried and passed back to enable what they name.
-struct Features {
-  VkPhysicalDeviceFeatures2 core{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2};
-  VkPhysicalDevice16BitStorageFeatures storage16{
-      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_16BIT_STORAGE_FEATURES};
-  VkPhysicalDevice8BitStorageFeatures storage8{
-      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_8BIT_STORAGE_FEATURES};
-  VkPhysicalDeviceShaderFloat16Int8Features float16{
-      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_FLOAT16_INT8_FEATURES};
-  VkPhysicalDeviceBufferDeviceAddressFeatures addresses{
-      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_BUFFER_DEVICE_ADDRESS_FEATURES};
-  VkPhysicalDeviceSubgroupSizeControlFeaturesEXT size_control{
-      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_FEATURES_EXT};
-  VkPhysicalDeviceShaderIntegerDotProductFeatures dot{
-      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_INTEGER_DOT_PRODUCT_FEATURES};
-  VkPhysicalDeviceVulkanMemoryModelFeatures memory_model{
-      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_MEMORY_MODEL_FEATURES};
-  MatrixFeatures matrices{kMatrixFeaturesType};
-
-  void link(const Capabilities& capabilities) {
-    chain(core, storage16);
-    chain(core, storage8, enabled(capabilities, VK_KHR_8BIT_STORAGE_EXTENSION_NAME));
-    chain(core, float16, enabled(capabilities, VK_KHR_SHADER_FLOAT16_INT8_EXTENSION_NAME));
-    chain(core, addresses, enabled(capabilities, VK_KHR_BUFFER_DEVICE_ADDRESS_EXTENSION_NAME));
-    chain(core, size_control, enabled(capabilities, VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME));
-    chain(core, dot, enabled(capabilities, VK_KHR_SHADER_INTEGER_DOT_PRODUCT_EXTENSION_NAME));
-    chain(core, memory_model, enabled(capabilities, VK_KHR_VULKAN_MEMORY_MODEL_EXTENSION_NAME));
-    chain(core, matrices, enabled(capabilities, kMatrixExtension));
-  }
-  static bool enabled(const Capabilities& capabilities, std::string_view extension) {
-    return std::ranges::count(capabilities.extensions, extension) != 0;
-  }
-};
 
 struct Properties {
   VkPhysicalDeviceProperties2 core{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2};
@@ -97,9 +62,9 @@ void take_limits(Target& target, const VkPhysicalDeviceProperties& properties) {
 }
 
 /// A driver may run any size in its range unless one is pinned, so without that none is used.
-void take_subgroups(Target& target, const Features& features, const Properties& properties) {
+void take_subgroups(Target& target, const FeatureSet& available, const Properties& properties) {
   const auto& control = properties.size_control;
-  if (features.size_control.subgroupSizeControl && features.size_control.computeFullSubgroups &&
+  if (available.has(Feature::size_control) && available.has(Feature::full_subgroups) &&
       (control.requiredSubgroupSizeStages & VK_SHADER_STAGE_COMPUTE_BIT) != 0 &&
       (properties.subgroups.supportedOperations & VK_SUBGROUP_FEATURE_SHUFFLE_BIT) != 0) {
     target.subgroup_size = std::clamp(32U, control.minSubgroupSize, control.maxSubgroupSize);
@@ -138,12 +103,52 @@ void take_float_controls(Target& target, const VkPhysicalDeviceFloatControlsProp
   target.exact_f16 = has_float16 && target.f16_round_to_even && target.f16_keeps_subnormals;
 }
 
+/// The major one, from a description that ends as ", Mesa 22.3.6 (LLVM 15.0.6)" does.
+std::optional<int64_t> mesa_version(std::string_view description) {
+  constexpr std::string_view kMark = ", Mesa ";
+  const size_t at = description.find(kMark);
+  if (at == std::string_view::npos) return std::nullopt;
+  return parse_integer(split(description.substr(at + kMark.size()), '.')[0]);
+}
+
+std::set<Feature> relied_on(const Target& target, bool has_float16) {
+  std::set<Feature> features;
+  const auto add = [&](bool is_used, std::initializer_list<Feature> more) {
+    if (is_used) features.insert(more);
+  };
+  add(target.device_addresses, {Feature::addresses, Feature::int64});
+  add(target.storage_8bit, {Feature::storage_8bit});
+  add(target.storage_16bit, {Feature::storage_16bit});
+  add(has_float16, {Feature::float16});
+  add(target.int8_dot, {Feature::dot_product});
+  add(target.subgroup_size != 0, {Feature::size_control, Feature::full_subgroups});
+  add(!target.matrix_shapes.empty(),
+      {Feature::matrices, Feature::memory_model, Feature::device_scope, Feature::int8});
+  return features;
+}
+
 }  // namespace
 
 Capabilities::Capabilities(const VulkanApi& api, VkPhysicalDevice device, bool portable)
     : physical(device) {
-  Properties properties;
-  VkPhysicalDeviceProperties& core = properties.core.properties;
+  if (identify(api)) take(api, FeatureSet::offered_by(api, physical, portable), portable);
+}
+
+Capabilities::Capabilities(const VulkanApi& api, VkPhysicalDevice device, FeatureSet enabled)
+    : physical(device) {
+  if (!identify(api)) return;
+  // lavapipe loads past the end of a buffer that it reaches by address. Only heddle's own buffers
+  // have room for that.
+  if (is_software) enabled.features.erase(Feature::addresses);
+  take(api, enabled, false);
+  if (!is_software) return;
+  // What `probe` would find must be assumed, or known by the version.
+  target.exact_f16 = false;
+  if (mesa_version(description).value_or(INT64_MAX) <= 22) problem = kEndsLoops;
+}
+
+bool Capabilities::identify(const VulkanApi& api) {
+  VkPhysicalDeviceProperties core;
   api.GetPhysicalDeviceProperties(physical, &core);
   description = core.deviceName;
   is_software = core.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU;
@@ -155,98 +160,72 @@ Capabilities::Capabilities(const VulkanApi& api, VkPhysicalDevice device, bool p
   });
   if (family == families.end() || core.apiVersion < VK_API_VERSION_1_1) {
     problem = "it does not offer Vulkan 1.1 with a compute queue";
-    return;
+    return false;
   }
   queue_family = uint32_t(family - families.begin());
   timestamp_bits = family->timestampValidBits;
   timestamp_ms = core.limits.timestampPeriod * 1e-6;
+  return true;
+}
 
+void Capabilities::take(const VulkanApi& api, const FeatureSet& available, bool portable) {
   const auto offered =
       enumerate<VkExtensionProperties>(api.EnumerateDeviceExtensionProperties, physical, nullptr);
-  for (const char* name :
-       {VK_KHR_8BIT_STORAGE_EXTENSION_NAME, VK_KHR_SHADER_FLOAT16_INT8_EXTENSION_NAME,
-        VK_KHR_BUFFER_DEVICE_ADDRESS_EXTENSION_NAME, VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME,
-        VK_KHR_SHADER_FLOAT_CONTROLS_EXTENSION_NAME, VK_KHR_SHADER_NON_SEMANTIC_INFO_EXTENSION_NAME,
-        VK_KHR_SHADER_INTEGER_DOT_PRODUCT_EXTENSION_NAME,
-        VK_KHR_VULKAN_MEMORY_MODEL_EXTENSION_NAME}) {
-    if (!portable && has_extension(offered, name)) extensions.push_back(name);
-  }
-  if (!portable && can_use_matrices() && has_extension(offered, kMatrixExtension))
-    extensions.push_back(kMatrixExtension);
-  // A device that offers this one may not be opened without it.
-  if (has_extension(offered, kPortabilitySubset)) extensions.push_back(kPortabilitySubset);
-  Features features;
-  features.link(*this);
-  api.GetPhysicalDeviceFeatures2(physical, &features.core);
+  Properties properties;
   chain(properties.core, properties.maintenance);
   chain(properties.core, properties.buffers,
         has_extension(offered, VK_KHR_MAINTENANCE_4_EXTENSION_NAME));
   chain(properties.core, properties.subgroups);
   chain(properties.core, properties.size_control,
-        Features::enabled(*this, VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME));
+        available.has_extension(VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME));
   chain(properties.core, properties.floats,
-        Features::enabled(*this, VK_KHR_SHADER_FLOAT_CONTROLS_EXTENSION_NAME));
+        available.has_extension(VK_KHR_SHADER_FLOAT_CONTROLS_EXTENSION_NAME));
   chain(properties.core, properties.dot,
-        Features::enabled(*this, VK_KHR_SHADER_INTEGER_DOT_PRODUCT_EXTENSION_NAME));
+        available.has_extension(VK_KHR_SHADER_INTEGER_DOT_PRODUCT_EXTENSION_NAME));
   chain(properties.core, properties.driver,
         has_extension(offered, VK_KHR_DRIVER_PROPERTIES_EXTENSION_NAME));
   api.GetPhysicalDeviceProperties2(physical, &properties.core);
+  const VkPhysicalDeviceProperties& core = properties.core.properties;
   if (properties.driver.driverInfo[0] != '\0')
     description += fmt::format(", {}", static_cast<const char*>(properties.driver.driverInfo));
   max_allocation =
       std::min(properties.maintenance.maxMemoryAllocationSize, properties.buffers.maxBufferSize);
   max_memory_objects = core.limits.maxMemoryAllocationCount;
 
+  used = available;
   if (portable) {
     target.max_buffers = std::min(target.max_buffers, max_descriptors(core.limits));
     return;
   }
   has_float16 =
-      features.float16.shaderFloat16 && properties.floats.shaderSignedZeroInfNanPreserveFloat16;
-  can_print = Features::enabled(*this, VK_KHR_SHADER_NON_SEMANTIC_INFO_EXTENSION_NAME);
+      available.has(Feature::float16) && properties.floats.shaderSignedZeroInfNanPreserveFloat16;
+  can_print = available.has_extension(VK_KHR_SHADER_NON_SEMANTIC_INFO_EXTENSION_NAME);
   target.name = core.deviceName;
-  target.device_addresses =
-      features.addresses.bufferDeviceAddress && features.core.features.shaderInt64;
-  target.storage_8bit = features.storage8.storageBuffer8BitAccess;
-  target.storage_16bit = features.storage16.storageBuffer16BitAccess;
+  target.device_addresses = available.has(Feature::addresses) && available.has(Feature::int64);
+  target.storage_8bit = available.has(Feature::storage_8bit);
+  target.storage_16bit = available.has(Feature::storage_16bit);
   take_limits(target, core);
-  take_subgroups(target, features, properties);
+  take_subgroups(target, available, properties);
   take_float_controls(target, properties.floats, has_float16);
-  target.int8_dot = features.dot.shaderIntegerDotProduct;
-  if (features.matrices.cooperativeMatrix &&
-      has_real_matrix_units(properties, target.subgroup_size) &&
-      features.memory_model.vulkanMemoryModel &&
-      features.memory_model.vulkanMemoryModelDeviceScope && features.float16.shaderInt8 &&
-      has_float16 && target.subgroup_size != 0)
+  target.int8_dot = available.has(Feature::dot_product);
+  if (available.has(Feature::matrices) && has_real_matrix_units(properties, target.subgroup_size) &&
+      available.has(Feature::memory_model) && available.has(Feature::device_scope) &&
+      available.has(Feature::int8) && has_float16 && target.subgroup_size != 0)
     target.matrix_shapes = matrix_shapes_of(api, physical);
+  used.features = relied_on(target, has_float16);
 }
 
 VkDevice Capabilities::create_device(const VulkanApi& api) const {
-  Features features;
-  features.link(*this);
-  features.core.features.shaderInt64 = features.addresses.bufferDeviceAddress =
-      target.device_addresses;
-  features.storage8.storageBuffer8BitAccess = target.storage_8bit;
-  features.storage16.storageBuffer16BitAccess = target.storage_16bit;
-  features.float16.shaderFloat16 = has_float16;
-  features.dot.shaderIntegerDotProduct = target.int8_dot;
-  features.matrices.cooperativeMatrix = features.memory_model.vulkanMemoryModel =
-      features.memory_model.vulkanMemoryModelDeviceScope = features.float16.shaderInt8 =
-          !target.matrix_shapes.empty();
-  features.size_control.subgroupSizeControl = features.size_control.computeFullSubgroups =
-      target.subgroup_size != 0;
-
   const float priority = 1;
   const VkDeviceQueueCreateInfo queue{.sType = VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO,
                                       .queueFamilyIndex = queue_family,
                                       .queueCount = 1,
                                       .pQueuePriorities = &priority};
-  const VkDeviceCreateInfo info{.sType = VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO,
-                                .pNext = &features.core,
-                                .queueCreateInfoCount = 1,
-                                .pQueueCreateInfos = &queue,
-                                .enabledExtensionCount = uint32_t(extensions.size()),
-                                .ppEnabledExtensionNames = extensions.data()};
+  VkDeviceCreateInfo info{.sType = VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO,
+                          .queueCreateInfoCount = 1,
+                          .pQueueCreateInfos = &queue};
+  FeatureRequest request(used);
+  request.add_to(info);
   VkDevice device = VK_NULL_HANDLE;
   check(api.CreateDevice(physical, &info, nullptr, &device), "open " + description);
   return device;

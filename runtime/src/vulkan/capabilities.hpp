@@ -1,17 +1,21 @@
 #pragma once
 
 #include <string>
-#include <vector>
 
 #include "heddle/ir/target.hpp"
-#include "vulkan/api.hpp"
+#include "vulkan/features.hpp"
 
 namespace heddle::detail {
+
+inline constexpr const char* kEndsLoops =
+    "it silently ends a shader's loops after 65535 iterations. A newer Mesa does not";
 
 /// What one physical device offers, asked of it and never assumed from a version.
 struct Capabilities {
   /// With `portable`, no optional feature is used.
   Capabilities(const VulkanApi& api, VkPhysicalDevice physical, bool portable);
+  /// Of a device that someone else made, or will, with `enabled`. It is not probed.
+  Capabilities(const VulkanApi& api, VkPhysicalDevice physical, FeatureSet enabled);
 
   /// Makes a logical device with what `target` relies on turned on.
   VkDevice create_device(const VulkanApi& api) const;
@@ -29,7 +33,12 @@ struct Capabilities {
   bool is_software = false;
   bool has_float16 = false;
   bool can_print = false;
-  std::vector<const char*> extensions;
+  FeatureSet used;  ///< The features that `target` relies on, and all of the extensions.
+
+ private:
+  /// False if there is a `problem`.
+  bool identify(const VulkanApi& api);
+  void take(const VulkanApi& api, const FeatureSet& available, bool portable);
 };
 
 }  // namespace heddle::detail

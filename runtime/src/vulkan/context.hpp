@@ -11,21 +11,31 @@ namespace heddle::detail {
 
 /// A logical device. Every object made on it holds it, so it is the last to go.
 struct Context {
-  /// `functions` is the instance's table, or one that wraps it.
-  Context(std::shared_ptr<Instance> instance, Capabilities capabilities,
-          const VulkanApi& functions);
+  /// `functions` is the instance's table, or one that wraps it. It makes a device, and later
+  /// destroys it, unless it is given the caller's.
+  Context(std::shared_ptr<Instance> instance, Capabilities capabilities, const VulkanApi& functions,
+          VkDevice adopted = VK_NULL_HANDLE);
   Context(const Context&) = delete;
   Context& operator=(const Context&) = delete;
-  ~Context() { api.DestroyDevice(device, nullptr); }
+  ~Context() {
+    if (!is_adopted) api.DestroyDevice(device, nullptr);
+  }
 
   /// Also remembers a lost device, so that all later calls fail the same way.
   void check(VkResult result, std::string_view doing);
   /// A driver may report a loss once, and then succeed with undefined results.
   void check_alive(std::string_view doing) const;
 
+  /// Vulkan 1.2's, or the extension's. Null if the device has neither.
+  PFN_vkGetBufferDeviceAddress address_function() const;
+  VkDeviceAddress address_of(VkBuffer buffer) const;
+  /// For debuggers and profilers, if the instance has the extension. `name` must be UTF-8.
+  void set_name(VkObjectType type, uint64_t object, const char* name) const;
+
   std::shared_ptr<Instance> instance;
   Capabilities capabilities;
   VulkanApi api;
+  bool is_adopted;
   VkDevice device;
   std::atomic<bool> lost = false;
   std::atomic<uint32_t> memory_objects = 0;

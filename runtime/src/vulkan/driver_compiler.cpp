@@ -30,7 +30,7 @@ VkResult create_pipeline(VkDevice device, VkPipelineCache cache, uint32_t,
 
 std::shared_ptr<Context> open_capturing(const std::shared_ptr<Instance>& instance,
                                         Capabilities capabilities) {
-  capabilities.extensions.push_back(VK_KHR_PIPELINE_EXECUTABLE_PROPERTIES_EXTENSION_NAME);
+  capabilities.used.extensions.emplace(VK_KHR_PIPELINE_EXECUTABLE_PROPERTIES_EXTENSION_NAME);
   VulkanApi api = driver = instance->api();
   api.CreateDevice = create_device;
   const auto context = std::make_shared<Context>(instance, std::move(capabilities), api);

@@ -78,8 +78,9 @@ bool has_extension(const std::vector<VkExtensionProperties>& extensions, std::st
   });
 }
 
-Instance::Instance(bool validate, PFN_vkGetInstanceProcAddr find) {
 #define HEDDLE_LOAD(name) api_.name = reinterpret_cast<PFN_vk##name>(find(instance_, "vk" #name));
+
+Instance::Instance(bool validate, PFN_vkGetInstanceProcAddr find) {
   HEDDLE_VULKAN_GLOBAL_FUNCTIONS(HEDDLE_LOAD)
 
   validate = validate && std::ranges::any_of(
@@ -92,23 +93,41 @@ Instance::Instance(bool validate, PFN_vkGetInstanceProcAddr find) {
                                       .apiVersion = VK_API_VERSION_1_1};
   std::array<const char*, 2> extensions = {VK_EXT_DEBUG_UTILS_EXTENSION_NAME};
   VkInstanceCreateInfo info{.sType = VK_STRUCTURE_TYPE_INSTANCE_CREATE_INFO,
-                            .pApplicationInfo = &application};
+                            .pApplicationInfo = &application,
+                            .enabledExtensionCount = 1,
+                            .ppEnabledExtensionNames = extensions.data()};
   if (validate) {
     std::tie(extensions[1], info.pNext) = synchronisation_request(api_);
     info.enabledLayerCount = 1;
     info.ppEnabledLayerNames = &kValidationLayer;
     info.enabledExtensionCount = extensions.size();
-    info.ppEnabledExtensionNames = extensions.data();
   }
-  check(api_.CreateInstance(&info, nullptr, &instance_), "start Vulkan");
-  HEDDLE_VULKAN_INSTANCE_FUNCTIONS(HEDDLE_LOAD)
-#undef HEDDLE_LOAD
+  VkResult result = api_.CreateInstance(&info, nullptr, &instance_);
+  if (result == VK_ERROR_EXTENSION_NOT_PRESENT && !validate) {
+    has_debug_utils_ = false;
+    info.enabledExtensionCount = 0;
+    result = api_.CreateInstance(&info, nullptr, &instance_);
+  }
+  check(result, "start Vulkan");
+  load_functions(find);
   if (validate) listen();
 }
 
+Instance::Instance(PFN_vkGetInstanceProcAddr find, VkInstance adopted, bool has_debug_utils)
+    : instance_(adopted), is_adopted_(true), has_debug_utils_(has_debug_utils) {
+  load_functions(find);
+}
+
+void Instance::load_functions(PFN_vkGetInstanceProcAddr find) {
+  HEDDLE_VULKAN_INSTANCE_FUNCTIONS(HEDDLE_LOAD)
+  has_debug_utils_ = has_debug_utils_ && api_.SetDebugUtilsObjectNameEXT != nullptr;
+}
+
+#undef HEDDLE_LOAD
+
 Instance::~Instance() {
   if (is_validated()) api_.DestroyDebugUtilsMessengerEXT(instance_, messenger_, nullptr);
-  api_.DestroyInstance(instance_, nullptr);
+  if (!is_adopted_) api_.DestroyInstance(instance_, nullptr);
 }
 
 void Instance::listen() {

@@ -38,10 +38,17 @@ std::vector<uint32_t> spirv_for(const LegalProgram& legal, const DiskCache& cach
   return words;
 }
 
+/// Vulkan takes only UTF-8, and a program's name may be any bytes.
+std::string printable(std::string name) {
+  std::ranges::replace_if(name, [](char letter) { return letter < ' ' || letter > '~'; }, '?');
+  return name;
+}
+
 }  // namespace
 
 Pipeline::Pipeline(const std::shared_ptr<Context>& context, const LegalProgram& source,
-                   const DiskCache& cache, const Dump& dump, Ledger& ledger) {
+                   const DiskCache& cache, const Dump& dump, Ledger& ledger)
+    : label(printable(source.program.name)) {
   const VulkanApi& api = context->api;
   const Program& code = source.program;
   if (!context->capabilities.can_print &&
@@ -81,6 +88,7 @@ Pipeline::Pipeline(const std::shared_ptr<Context>& context, const LegalProgram& 
                                              .pCode = spirv.data()};
   const Unique<VkShaderModule> shader(context, api.CreateShaderModule, api.DestroyShaderModule,
                                       module_info, doing);
+  context->set_name(VK_OBJECT_TYPE_SHADER_MODULE, number_of(*shader), label.c_str());
   const VkPipelineShaderStageRequiredSubgroupSizeCreateInfoEXT subgroup{
       .sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_REQUIRED_SUBGROUP_SIZE_CREATE_INFO_EXT,
       .requiredSubgroupSize = source.target.subgroup_size};
@@ -106,6 +114,7 @@ Pipeline::Pipeline(const std::shared_ptr<Context>& context, const LegalProgram& 
   }
   context->check(result, doing);
   handle = {context, pipeline, api.DestroyPipeline};
+  context->set_name(VK_OBJECT_TYPE_PIPELINE, number_of(pipeline), label.c_str());
   context->instance->check_messages();
 }
 

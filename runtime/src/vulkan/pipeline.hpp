@@ -10,6 +10,7 @@ struct Pipeline final : CompiledKernel {
   Pipeline(const std::shared_ptr<Context>& context, const LegalProgram& source,
            const DiskCache& cache, const Dump& dump, Ledger& ledger);
 
+  std::string label;                         ///< The program's name, for debuggers and profilers.
   Unique<VkDescriptorSetLayout> set_layout;  ///< Null where buffers go by address.
   Unique<VkPipelineLayout> layout;
   Unique<VkPipeline> handle;

@@ -28,7 +28,7 @@ ProbeResult probe(const Device& device) {
   const Buffer buffer = device.allocate(4 * words.size());
   Commands commands;
   commands.launch(
-      device.compile(builder.finish()),
+      compile_privately(device, builder.finish()),
       {buffer.view(0, 4), buffer.view(4, 4 * kHalves), buffer.view(4 + 4 * kHalves, 4 * kHalves)},
       {kRounds});
   device.submit(commands);

@@ -58,11 +58,10 @@ CommandBuffer::~CommandBuffer() {
   queue->context_->api.FreeCommandBuffers(queue->context_->device, *queue->pool_, 1, &handle);
 }
 
-Queue::Queue(std::shared_ptr<Context> context) : context_(std::move(context)) {
-  const uint32_t family = context_->capabilities.queue_family;
-  context_->api.GetDeviceQueue(context_->device, family, 0, &queue_);
+Queue::Queue(std::shared_ptr<Context> context, VulkanQueue queue)
+    : context_(std::move(context)), queue_(std::move(queue)) {
   const VkCommandPoolCreateInfo info{.sType = VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO,
-                                     .queueFamilyIndex = family};
+                                     .queueFamilyIndex = queue_.family};
   pool_ = {context_, context_->api.CreateCommandPool, context_->api.DestroyCommandPool, info,
            "make a command pool"};
 }
@@ -120,7 +119,10 @@ std::shared_ptr<Completion> Queue::submit(std::shared_ptr<CommandBuffer> command
   const VkSubmitInfo info{.sType = VK_STRUCTURE_TYPE_SUBMIT_INFO,
                           .commandBufferCount = 1,
                           .pCommandBuffers = &commands->handle};
-  context_->check(context_->api.QueueSubmit(queue_, 1, &info, *submission.fence), "submit");
+  if (queue_.lock) queue_.lock();
+  const VkResult result = context_->api.QueueSubmit(queue_.queue, 1, &info, *submission.fence);
+  if (queue_.unlock) queue_.unlock();
+  context_->check(result, "submit");
   if (is_timed) submission.timed = commands;
   submission.commands = std::move(commands);
   in_flight_.splice(in_flight_.end(), finished_, finished_.begin());

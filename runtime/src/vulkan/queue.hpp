@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "backend.hpp"
+#include "heddle/runtime/vulkan.hpp"
 #include "vulkan/context.hpp"
 
 namespace heddle::detail {
@@ -19,7 +20,6 @@ struct CommandBuffer final : Recorded {
   VkCommandBuffer handle = VK_NULL_HANDLE;
   std::shared_ptr<Queue> queue;
   std::vector<std::shared_ptr<const void>> resources;
-  Unique<VkDescriptorPool> descriptors;
   Unique<VkQueryPool> timestamps;
   uint32_t timestamp_count = 0;
 };
@@ -27,7 +27,7 @@ struct CommandBuffer final : Recorded {
 /// The device's one queue. All work goes through it in order, transfers too.
 class Queue : public std::enable_shared_from_this<Queue> {
  public:
-  explicit Queue(std::shared_ptr<Context> context);
+  Queue(std::shared_ptr<Context> context, VulkanQueue queue);
 
   /// What `fill` records comes after all earlier submits.
   std::shared_ptr<CommandBuffer> record(const std::function<void(CommandBuffer&)>& fill);
@@ -38,13 +38,12 @@ class Queue : public std::enable_shared_from_this<Queue> {
   /// called before the last handle to the device goes.
   void drain() noexcept;
 
-  /// Makes later commands wait for earlier ones, and see what they wrote.
-  void barrier(VkCommandBuffer commands) const;
-
  private:
   friend struct CommandBuffer;
   class Submission;
 
+  /// Makes later commands wait for earlier ones, and see what they wrote.
+  void barrier(VkCommandBuffer commands) const;
   /// False too if the driver cannot tell.
   bool is_signalled(VkFence fence) const;
   void retire_finished();
@@ -52,7 +51,7 @@ class Queue : public std::enable_shared_from_this<Queue> {
   void ready_submission(bool is_timed);
 
   std::shared_ptr<Context> context_;
-  VkQueue queue_ = VK_NULL_HANDLE;
+  VulkanQueue queue_;
   std::mutex pool_mutex_;
   Unique<VkCommandPool> pool_;
   std::mutex queue_mutex_;

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <array>
+#include <memory>
+#include <vector>
+
+#include "vulkan/pipeline.hpp"
+
+namespace heddle::detail {
+
+/// Launches with their descriptors made and their barriers placed, so that recording them takes
+/// only `vkCmd` calls. It holds all that they use.
+class Dispatches {
+ public:
+  /// A barrier stands only before a launch that depends on another, unless they are to be timed.
+  Dispatches(std::shared_ptr<Context> context, Launches launches, Timing timing);
+
+  size_t barriers() const;
+  /// With `timestamps`, it writes one before the first launch and one after each.
+  void record(VkCommandBuffer commands, VkQueryPool timestamps = VK_NULL_HANDLE) const;
+
+ private:
+  struct Piece {
+    std::array<uint32_t, 3> groups;
+    std::vector<uint32_t> push_constants;
+  };
+  struct Step {
+    std::shared_ptr<const Launch> launch;
+    bool follows_barrier = false;
+    VkDescriptorSet descriptors = VK_NULL_HANDLE;
+    std::vector<Piece> pieces;
+  };
+
+  static std::vector<Piece> pieces_of(const Launch& launch);
+  void make_descriptor_pool(Launches launches);
+  /// Null where buffers go by address, or there are none.
+  VkDescriptorSet make_descriptors(const Launch& launch) const;
+  void record(VkCommandBuffer commands, const Step& step) const;
+
+  std::shared_ptr<Context> context_;
+  Unique<VkDescriptorPool> pool_;
+  std::vector<Step> steps_;
+};
+
+}  // namespace heddle::detail
