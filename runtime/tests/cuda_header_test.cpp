@@ -29,10 +29,12 @@ namespace ours = heddle::detail;
 namespace heddle::detail::signatures {
 #define HEDDLE_SIGNATURE(name, parameters) using name##_type = CUresult parameters;
 HEDDLE_CUDA_FUNCTIONS(HEDDLE_SIGNATURE)
+HEDDLE_CUDA_EMBEDDER_FUNCTIONS(HEDDLE_SIGNATURE)
 }  // namespace heddle::detail::signatures
 
 namespace nvidia_signatures {
 HEDDLE_CUDA_FUNCTIONS(HEDDLE_SIGNATURE)
+HEDDLE_CUDA_EMBEDDER_FUNCTIONS(HEDDLE_SIGNATURE)
 }
 
 namespace {
@@ -57,6 +59,8 @@ TEST_CASE("the driver's constants are NVIDIA's") {
   HEDDLE_CUDA_FUNCTION_ATTRIBUTES(HEDDLE_CHECK)
   HEDDLE_CUDA_JIT_OPTIONS(HEDDLE_CHECK)
   HEDDLE_CUDA_POOL_ATTRIBUTES(HEDDLE_CHECK)
+  HEDDLE_CUDA_CAPTURE_MODES(HEDDLE_CHECK)
+  HEDDLE_CUDA_CAPTURE_STATUSES(HEDDLE_CHECK)
   HEDDLE_CUDA_FLAGS(HEDDLE_CHECK)
 #undef HEDDLE_CHECK
 }
@@ -96,6 +100,7 @@ TEST_CASE("the driver's functions have NVIDIA's names and signatures") {
   CHECK(called_alike(static_cast<ours::signatures::name##_type*>(nullptr), \
                      static_cast<decltype(::name)*>(nullptr)));
   HEDDLE_CUDA_FUNCTIONS(HEDDLE_CHECK)
+  HEDDLE_CUDA_EMBEDDER_FUNCTIONS(HEDDLE_CHECK)
 #undef HEDDLE_CHECK
 }
 // NOLINTEND(bugprone-macro-parentheses)
@@ -107,6 +112,7 @@ TEST_CASE("NVIDIA's stub exports every function") {
   void (*function)() = nullptr;
 #define HEDDLE_CHECK(name, parameters) CHECK_NOTHROW(stub.bind(function, #name));
   HEDDLE_CUDA_FUNCTIONS(HEDDLE_CHECK)
+  HEDDLE_CUDA_EMBEDDER_FUNCTIONS(HEDDLE_CHECK)
 #undef HEDDLE_CHECK
 }
 

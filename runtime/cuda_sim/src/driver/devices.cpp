@@ -1,4 +1,4 @@
-// Devices, contexts, streams and events.
+// Devices, streams and events.
 #include <algorithm>
 #include <utility>
 
@@ -11,11 +11,6 @@ using namespace sim;
 namespace {
 
 constexpr int kDriverVersion = 13000;
-
-/// A context's handle is the address of its card.
-CUcontext context_handle(CUdevice device) {
-  return reinterpret_cast<CUcontext>(const_cast<Card*>(&find_card(device)));
-}
 
 uint32_t attribute_value(const Card& card, CUdevice_attribute attribute) {
   switch (attribute) {
@@ -103,51 +98,10 @@ CUresult cuDeviceTotalMem_v2(size_t* bytes, CUdevice device) {
                      [&](Driver&) { pointee(bytes) = find_card(device).memory_gib << 30; });
 }
 
-CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
-  return with_driver(__func__, [&](Driver& driver) {
-    pointee(context) = context_handle(device);
-    std::optional<Context>& primary = driver.contexts[device];
-    if (!primary) primary.emplace(Context{.card = kCards[device]});
-    ++primary->references;
-  });
-}
-
-CUresult cuDevicePrimaryCtxRelease_v2(CUdevice device) {
-  return with_driver(__func__, [&](Driver& driver) {
-    find_card(device);
-    std::optional<Context>& primary = driver.contexts[device];
-    if (!primary) fail(CUDA_ERROR_INVALID_CONTEXT, "the context is not retained");
-    if (--primary->references == 0) primary.reset();
-  });
-}
-
-CUresult cuCtxPushCurrent_v2(CUcontext context) {
-  return with_driver(__func__, [&](Driver& driver) {
-    ContextStack& stack = context_stack();
-    require(stack.depth < stack.devices.size(), "{} contexts are pushed and not popped",
-            stack.depth);
-    for (CUdevice device = 0; device < CUdevice{kCards.size()}; ++device) {
-      if (context != context_handle(device) || !driver.contexts[device]) continue;
-      stack.devices[stack.depth++] = device;
-      return;
-    }
-    fail(CUDA_ERROR_INVALID_CONTEXT, "the context is not retained");
-  });
-}
-
-CUresult cuCtxPopCurrent_v2(CUcontext* context) {
-  return with_driver(__func__, [&](Driver&) {
-    ContextStack& stack = context_stack();
-    if (stack.depth == 0) fail(CUDA_ERROR_INVALID_CONTEXT, "the thread has no current context");
-    --stack.depth;
-    if (context != nullptr) *context = context_handle(stack.devices[stack.depth]);
-  });
-}
-
 CUresult cuStreamCreate(CUstream* stream, unsigned flags) {
   return with_context(__func__, [&](Context& context) {
     require(flags <= CU_STREAM_NON_BLOCKING, "unknown flags {}", flags);
-    pointee(stream) = context.streams.add({});
+    pointee(stream) = context.streams.add({.is_blocking = flags != CU_STREAM_NON_BLOCKING});
   });
 }
 
@@ -155,14 +109,24 @@ CUresult cuStreamDestroy_v2(CUstream stream) {
   return with_context(__func__, [&](Context& context) { context.streams.remove(stream); });
 }
 
+CUresult cuStreamGetCtx(CUstream stream, CUcontext* context) {
+  return with_driver(__func__, [&](Driver& driver) {
+    pointee(context) = stream == nullptr ? context_stack().top() : nullptr;
+    for (const auto& [handle, candidate] : driver.contexts) {
+      if (candidate.streams.contains(stream)) *context = handle;
+    }
+    if (*context == nullptr) fail(CUDA_ERROR_INVALID_HANDLE, "the stream is in no context");
+  });
+}
+
 CUresult cuStreamSynchronize(CUstream stream) {
-  return with_context(__func__, [&](Context& context) { context.stream(stream); });
+  return unsafe_in_capture(__func__, [&](Context& context) { context.uncaptured_stream(stream); });
 }
 
 CUresult heddleSimCounters(CUstream stream, HeddleSimCounters* out) {
   return with_context(__func__, [&](Context& context) {
     HeddleSimCounters& totals = pointee(out);
-    totals = std::exchange(context.stream(stream), {});
+    totals = std::exchange(context.stream(stream).counters, {});
   });
 }
 
@@ -179,17 +143,17 @@ CUresult cuEventDestroy_v2(CUevent event) {
 
 CUresult cuEventRecord(CUevent event, CUstream stream) {
   return with_context(__func__, [&](Context& context) {
-    context.stream(stream);
+    context.uncaptured_stream(stream);
     context.events.at(event).recorded = std::chrono::steady_clock::now();
   });
 }
 
 CUresult cuEventQuery(CUevent event) {
-  return with_context(__func__, [&](Context& context) { context.events.at(event); });
+  return unsafe_in_capture(__func__, [&](Context& context) { context.events.at(event); });
 }
 
 CUresult cuEventSynchronize(CUevent event) {
-  return with_context(__func__, [&](Context& context) { context.events.at(event); });
+  return unsafe_in_capture(__func__, [&](Context& context) { context.events.at(event); });
 }
 
 CUresult cuEventElapsedTime(float* milliseconds, CUevent start, CUevent end) {

@@ -9,6 +9,7 @@ extern "C" {
 // NOLINTNEXTLINE(bugprone-macro-parentheses)
 #define HEDDLE_DECLARE(name, parameters) CUresult name parameters;
 HEDDLE_CUDA_FUNCTIONS(HEDDLE_DECLARE)
+HEDDLE_CUDA_EMBEDDER_FUNCTIONS(HEDDLE_DECLARE)
 #undef HEDDLE_DECLARE
 }
 

@@ -65,7 +65,7 @@ KernelCall prepare(Context& context, const CUDA_KERNEL_NODE_PARAMS& given) {
 
 void run_call(Context& context, const KernelCall& call, CUstream stream) {
   run(context.functions.at(call.function).kernel, call.launch, context.memory,
-      context.stream(stream));
+      context.stream(stream).counters);
 }
 
 CUgraphNode add_node(Graph& graph, const CUgraphNode* dependencies, size_t count, GraphNode node) {
@@ -110,7 +110,14 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
   return with_context(__func__, [&](Context& context) {
     const CUDA_KERNEL_NODE_PARAMS given{function, grid_x,  grid_y,       grid_z,    block_x,
                                         block_y,  block_z, shared_bytes, arguments, extra};
-    run_call(context, prepare(context, given), stream);
+    KernelCall call = prepare(context, given);
+    std::optional<Capture>& capture = context.stream(stream).capture;
+    if (!capture) return run_call(context, call, stream);
+    if (!capture->is_valid)
+      fail(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, "a forbidden call was made during the capture");
+    Graph& graph = capture->graph;
+    CUgraphNode last = graph.empty() ? nullptr : graph.back().handle;
+    add_node(graph, &last, graph.empty() ? 0 : 1, {.work = std::move(call)});
   });
 }
 
@@ -157,7 +164,7 @@ CUresult cuGraphExecDestroy(CUgraphExec executable) {
 CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
   return with_driver(__func__, [&](Driver& driver) {
     Context& context = current_context(driver);
-    context.stream(stream);
+    context.uncaptured_stream(stream);
     for (const GraphNode& node : driver.executables.at(executable)) {
       if (const auto* const call = std::get_if<KernelCall>(&node.work))
         run_call(context, *call, stream);

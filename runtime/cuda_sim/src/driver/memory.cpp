@@ -44,18 +44,18 @@ void check_host_bytes(const Context& context, const void* memory, size_t bytes) 
 }  // namespace
 
 CUresult cuMemAlloc_v2(CUdeviceptr* address, size_t bytes) {
-  return with_context(__func__, [&](Context& context) {
+  return unsafe_in_capture(__func__, [&](Context& context) {
     require(address != nullptr && bytes != 0, "the pointer is null or the size is 0");
     *address = allocate(context, bytes);
   });
 }
 
 CUresult cuMemFree_v2(CUdeviceptr address) {
-  return with_context(__func__, [&](Context& context) { release(context, address); });
+  return unsafe_in_capture(__func__, [&](Context& context) { release(context, address); });
 }
 
 CUresult cuMemPoolCreate(CUmemoryPool* pool, const CUmemPoolProps* properties) {
-  return with_driver(__func__, [&](Driver& driver) {
+  return unsafe_in_capture(__func__, [&](Driver& driver) {
     require(pointee(properties).allocType == CU_MEM_ALLOCATION_TYPE_PINNED &&
                 properties->location.type == CU_MEM_LOCATION_TYPE_DEVICE,
             "a pool holds pinned memory of a device");
@@ -66,7 +66,7 @@ CUresult cuMemPoolCreate(CUmemoryPool* pool, const CUmemPoolProps* properties) {
 }
 
 CUresult cuMemPoolDestroy(CUmemoryPool pool) {
-  return with_driver(__func__, [&](Driver& driver) { driver.pools.remove(pool); });
+  return unsafe_in_capture(__func__, [&](Driver& driver) { driver.pools.remove(pool); });
 }
 
 // A pool keeps nothing, so that the use of freed memory shows.
@@ -79,14 +79,14 @@ CUresult cuMemPoolSetAttribute(CUmemoryPool pool, CUmemPool_attribute attribute,
 }
 
 CUresult cuMemPoolTrimTo(CUmemoryPool pool, size_t) {
-  return with_driver(__func__, [&](Driver& driver) { driver.pools.at(pool); });
+  return unsafe_in_capture(__func__, [&](Driver& driver) { driver.pools.at(pool); });
 }
 
 CUresult cuMemAllocFromPoolAsync(CUdeviceptr* address, size_t bytes, CUmemoryPool pool,
                                  CUstream stream) {
-  return with_driver(__func__, [&](Driver& driver) {
+  return unsafe_in_capture(__func__, [&](Driver& driver) {
     Context& context = current_context(driver);
-    context.stream(stream);
+    context.uncaptured_stream(stream);
     require(driver.pools.at(pool) == &context.card, "the pool is another device's");
     require(address != nullptr && bytes != 0, "the pointer is null or the size is 0");
     *address = allocate(context, bytes);
@@ -94,14 +94,14 @@ CUresult cuMemAllocFromPoolAsync(CUdeviceptr* address, size_t bytes, CUmemoryPoo
 }
 
 CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream) {
-  return with_context(__func__, [&](Context& context) {
-    context.stream(stream);
+  return unsafe_in_capture(__func__, [&](Context& context) {
+    context.uncaptured_stream(stream);
     release(context, address);
   });
 }
 
 CUresult cuMemAllocHost_v2(void** memory, size_t bytes) {
-  return with_context(__func__, [&](Context& context) {
+  return unsafe_in_capture(__func__, [&](Context& context) {
     require(memory != nullptr && bytes != 0, "the pointer is null or the size is 0");
     if (bytes > kMaxAllocationBytes) fail(CUDA_ERROR_OUT_OF_MEMORY, "cannot pin {} bytes", bytes);
     std::vector<uint8_t> block(bytes, 0xff);
@@ -112,7 +112,7 @@ CUresult cuMemAllocHost_v2(void** memory, size_t bytes) {
 }
 
 CUresult cuMemFreeHost(void* memory) {
-  return with_context(__func__, [&](Context& context) {
+  return unsafe_in_capture(__func__, [&](Context& context) {
     require(context.pinned.erase(static_cast<const uint8_t*>(memory)) == 1,
             "the pointer is not the start of pinned memory");
   });
@@ -120,7 +120,7 @@ CUresult cuMemFreeHost(void* memory) {
 
 CUresult cuMemcpyHtoDAsync_v2(CUdeviceptr to, const void* from, size_t bytes, CUstream stream) {
   return with_context(__func__, [&](Context& context) {
-    context.stream(stream);
+    context.uncaptured_stream(stream);
     if (bytes == 0) return;
     check_host_bytes(context, from, bytes);
     std::memcpy(device_bytes(context, to, bytes), from, bytes);
@@ -129,7 +129,7 @@ CUresult cuMemcpyHtoDAsync_v2(CUdeviceptr to, const void* from, size_t bytes, CU
 
 CUresult cuMemcpyDtoHAsync_v2(void* to, CUdeviceptr from, size_t bytes, CUstream stream) {
   return with_context(__func__, [&](Context& context) {
-    context.stream(stream);
+    context.uncaptured_stream(stream);
     if (bytes == 0) return;
     check_host_bytes(context, to, bytes);
     std::memcpy(to, device_bytes(context, from, bytes), bytes);
@@ -138,7 +138,7 @@ CUresult cuMemcpyDtoHAsync_v2(void* to, CUdeviceptr from, size_t bytes, CUstream
 
 CUresult cuMemcpyDtoDAsync_v2(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream) {
   return with_context(__func__, [&](Context& context) {
-    context.stream(stream);
+    context.uncaptured_stream(stream);
     if (bytes == 0) return;
     uint8_t* const destination = device_bytes(context, to, bytes);
     const uint8_t* const source = device_bytes(context, from, bytes);

@@ -90,7 +90,7 @@ class ErrorLog {
 
 CUresult cuModuleLoadDataEx(CUmodule* module, const void* image, unsigned count,
                             CUjit_option* options, void** values) {
-  return with_context(__func__, [&](Context& context) {
+  return unsafe_in_capture(__func__, [&](Context& context) {
     require(module != nullptr && image != nullptr, "a pointer is null");
     const ErrorLog log(count, options, values);
     Module loaded;
@@ -107,7 +107,7 @@ CUresult cuModuleLoadDataEx(CUmodule* module, const void* image, unsigned count,
 }
 
 CUresult cuModuleUnload(CUmodule module) {
-  return with_context(__func__, [&](Context& context) {
+  return unsafe_in_capture(__func__, [&](Context& context) {
     unload(context, context.modules.at(module));
     context.modules.remove(module);
   });

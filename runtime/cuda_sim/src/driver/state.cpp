@@ -52,9 +52,10 @@ CUresult with_context(const char* function, const std::function<void(Context&)>&
 
 Context& current_context(Driver& driver) {
   if (contexts.depth == 0) fail(CUDA_ERROR_INVALID_CONTEXT, "the thread has no current context");
-  std::optional<Context>& context = driver.contexts[contexts.devices[contexts.depth - 1]];
-  if (!context) fail(CUDA_ERROR_INVALID_CONTEXT, "the current context has been released");
-  return *context;
+  const auto found = driver.contexts.find(contexts.top());
+  if (found == driver.contexts.end())
+    fail(CUDA_ERROR_INVALID_CONTEXT, "the current context has been released");
+  return found->second;
 }
 
 const Card& find_card(detail::CUdevice device) {

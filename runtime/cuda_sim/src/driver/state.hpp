@@ -4,6 +4,7 @@
 #include <chrono>
 #include <functional>
 #include <map>
+#include <thread>
 #include <variant>
 
 #include "driver/exports.hpp"
@@ -57,6 +58,10 @@ class Table {
     objects_.erase(handle);
   }
 
+  bool contains(Handle handle) const { return objects_.contains(handle); }
+  auto begin() { return objects_.begin(); }
+  auto end() { return objects_.end(); }
+
  private:
   const char* noun_;
   std::map<Handle, Object> objects_;
@@ -77,23 +82,6 @@ struct Module {
   std::vector<uint64_t> variables;
 };
 
-/// A device's primary context.
-struct Context {
-  const Card& card;
-  uint32_t references = 0;
-  GlobalMemory memory;
-  std::map<const uint8_t*, std::vector<uint8_t>> pinned;
-  HeddleSimCounters default_stream;
-  Table<detail::CUstream, HeddleSimCounters> streams{"stream"};
-  Table<detail::CUevent, Event> events{"event"};
-  Table<detail::CUmodule, Module> modules{"module"};
-  Table<detail::CUfunction, LoadedKernel> functions{"function"};
-
-  HeddleSimCounters& stream(detail::CUstream handle) {
-    return handle == nullptr ? default_stream : streams.at(handle);
-  }
-};
-
 struct KernelCall {
   detail::CUfunction function = nullptr;
   Launch launch;
@@ -107,9 +95,38 @@ struct GraphNode {
 
 using Graph = std::vector<GraphNode>;
 
+struct Capture {
+  detail::CUstreamCaptureMode mode;
+  std::thread::id thread;
+  Graph graph = {};
+  bool is_valid = true;
+};
+
+struct Stream {
+  bool is_blocking = true;
+  HeddleSimCounters counters = {};
+  std::optional<Capture> capture = {};
+};
+
+struct Context {
+  const Card& card;
+  uint32_t references = 0;  ///< 0 unless it is a device's primary context.
+  GlobalMemory memory;
+  std::map<const uint8_t*, std::vector<uint8_t>> pinned;
+  Stream default_stream;
+  Table<detail::CUstream, Stream> streams{"stream"};
+  Table<detail::CUevent, Event> events{"event"};
+  Table<detail::CUmodule, Module> modules{"module"};
+  Table<detail::CUfunction, LoadedKernel> functions{"function"};
+
+  Stream& stream(detail::CUstream handle);
+  /// For all but launches. A card would capture copies, events and pooled memory too.
+  Stream& uncaptured_stream(detail::CUstream handle);
+};
+
 struct Driver {
   bool is_initialised = false;
-  std::array<std::optional<Context>, kCards.size()> contexts;
+  std::map<detail::CUcontext, Context> contexts;
   Table<detail::CUmemoryPool, const Card*> pools{"memory pool"};
   Table<detail::CUgraph, Graph> graphs{"graph"};
   Table<detail::CUgraphExec, Graph> executables{"executable graph"};
@@ -119,14 +136,19 @@ struct Driver {
 CUresult before_init(const char* function, const std::function<void(Driver&)>& body);
 CUresult with_driver(const char* function, const std::function<void(Driver&)>& body);
 CUresult with_context(const char* function, const std::function<void(Context&)>& body);
+/// The same, for the calls that the modes of stream capture may forbid.
+CUresult unsafe_in_capture(const char* function, const std::function<void(Driver&)>& body);
+CUresult unsafe_in_capture(const char* function, const std::function<void(Context&)>& body);
 
 Context& current_context(Driver& driver);
 const Card& find_card(detail::CUdevice device);
 
 /// The calling thread's contexts, with the current one last.
 struct ContextStack {
-  std::array<detail::CUdevice, 64> devices{};
+  std::array<detail::CUcontext, 64> handles{};
   size_t depth = 0;
+
+  detail::CUcontext top() const { return depth == 0 ? nullptr : handles[depth - 1]; }
 };
 ContextStack& context_stack();
 

@@ -5,6 +5,10 @@
 #include <cstddef>
 #include <cstdint>
 
+// Global, so that they are the types of cuda.h and of the public header.
+struct CUctx_st;
+struct CUstream_st;
+
 /// What the simulator counted on one stream.
 struct HeddleSimCounters {
   uint64_t instructions = 0;
@@ -37,6 +41,7 @@ struct HeddleSimCounters {
   X(CUDA_ERROR_UNSUPPORTED_PTX_VERSION, 222) \
   X(CUDA_ERROR_CONTAINED, 226) \
   X(CUDA_ERROR_INVALID_HANDLE, 400) \
+  X(CUDA_ERROR_ILLEGAL_STATE, 401) \
   X(CUDA_ERROR_NOT_FOUND, 500) \
   X(CUDA_ERROR_NOT_READY, 600) \
   X(CUDA_ERROR_ILLEGAL_ADDRESS, 700) \
@@ -51,6 +56,10 @@ struct HeddleSimCounters {
   X(CUDA_ERROR_LAUNCH_FAILED, 719) \
   X(CUDA_ERROR_NOT_SUPPORTED, 801) \
   X(CUDA_ERROR_MPS_CLIENT_TERMINATED, 810) \
+  X(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, 900) \
+  X(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, 901) \
+  X(CUDA_ERROR_STREAM_CAPTURE_IMPLICIT, 906) \
+  X(CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD, 908) \
   X(CUDA_ERROR_UNKNOWN, 999)
 
 #define HEDDLE_CUDA_DEVICE_ATTRIBUTES(X) \
@@ -68,6 +77,12 @@ struct HeddleSimCounters {
 #define HEDDLE_CUDA_JIT_OPTIONS(X) \
   X(CU_JIT_ERROR_LOG_BUFFER, 5) X(CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES, 6)
 #define HEDDLE_CUDA_POOL_ATTRIBUTES(X) X(CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, 4)
+#define HEDDLE_CUDA_CAPTURE_MODES(X) \
+  X(CU_STREAM_CAPTURE_MODE_GLOBAL, 0) X(CU_STREAM_CAPTURE_MODE_THREAD_LOCAL, 1) \
+  X(CU_STREAM_CAPTURE_MODE_RELAXED, 2)
+#define HEDDLE_CUDA_CAPTURE_STATUSES(X) \
+  X(CU_STREAM_CAPTURE_STATUS_NONE, 0) X(CU_STREAM_CAPTURE_STATUS_ACTIVE, 1) \
+  X(CU_STREAM_CAPTURE_STATUS_INVALIDATED, 2)
 #define HEDDLE_CUDA_FLAGS(X) \
   X(CU_STREAM_NON_BLOCKING, 1) X(CU_EVENT_DEFAULT, 0) X(CU_EVENT_DISABLE_TIMING, 2) \
   X(CU_MEM_ALLOCATION_TYPE_PINNED, 1) X(CU_MEM_LOCATION_TYPE_DEVICE, 1)
@@ -87,6 +102,10 @@ struct HeddleSimCounters {
   X(cuDevicePrimaryCtxRelease_v2, (CUdevice device)) \
   X(cuCtxPushCurrent_v2, (CUcontext context)) \
   X(cuCtxPopCurrent_v2, (CUcontext* context)) \
+  X(cuCtxGetDevice, (CUdevice* device)) \
+  X(cuThreadExchangeStreamCaptureMode, (CUstreamCaptureMode* mode)) \
+  X(cuStreamIsCapturing, (CUstream stream, CUstreamCaptureStatus* status)) \
+  X(cuStreamGetCtx, (CUstream stream, CUcontext* context)) \
   X(cuStreamCreate, (CUstream* stream, unsigned flags)) \
   X(cuStreamDestroy_v2, (CUstream stream)) \
   X(cuStreamSynchronize, (CUstream stream)) \
@@ -131,6 +150,15 @@ struct HeddleSimCounters {
     (CUgraphExec* executable, CUgraph graph, unsigned long long flags)) \
   X(cuGraphExecDestroy, (CUgraphExec executable)) \
   X(cuGraphLaunch, (CUgraphExec executable, CUstream stream))
+
+// The simulator also exports these, for programs that embed heddle.
+#define HEDDLE_CUDA_EMBEDDER_FUNCTIONS(X) \
+  X(cuCtxCreate_v4, \
+    (CUcontext* context, CUctxCreateParams* parameters, unsigned flags, CUdevice device)) \
+  X(cuCtxDestroy_v2, (CUcontext context)) \
+  X(cuCtxGetCurrent, (CUcontext* context)) \
+  X(cuStreamBeginCapture_v2, (CUstream stream, CUstreamCaptureMode mode)) \
+  X(cuStreamEndCapture, (CUstream stream, CUgraph* graph))
 // clang-format on
 
 namespace heddle::detail {
@@ -142,13 +170,15 @@ enum CUdevice_attribute : unsigned { HEDDLE_CUDA_DEVICE_ATTRIBUTES(HEDDLE_ENUMER
 enum CUfunction_attribute : unsigned { HEDDLE_CUDA_FUNCTION_ATTRIBUTES(HEDDLE_ENUMERATOR) };
 enum CUjit_option : unsigned { HEDDLE_CUDA_JIT_OPTIONS(HEDDLE_ENUMERATOR) };
 enum CUmemPool_attribute : unsigned { HEDDLE_CUDA_POOL_ATTRIBUTES(HEDDLE_ENUMERATOR) };
+enum CUstreamCaptureMode : unsigned { HEDDLE_CUDA_CAPTURE_MODES(HEDDLE_ENUMERATOR) };
+enum CUstreamCaptureStatus : unsigned { HEDDLE_CUDA_CAPTURE_STATUSES(HEDDLE_ENUMERATOR) };
 enum CudaFlag : unsigned { HEDDLE_CUDA_FLAGS(HEDDLE_ENUMERATOR) };
 #undef HEDDLE_ENUMERATOR
 
 using CUdevice = int;
 using CUdeviceptr = unsigned long long;
-using CUcontext = struct CUctx_st*;
-using CUstream = struct CUstream_st*;
+using CUcontext = CUctx_st*;
+using CUstream = CUstream_st*;
 using CUevent = struct CUevent_st*;
 using CUmemoryPool = struct CUmemPoolHandle_st*;
 using CUmodule = struct CUmod_st*;
@@ -157,6 +187,8 @@ using CUkernel = struct CUkern_st*;
 using CUgraph = struct CUgraph_st*;
 using CUgraphNode = struct CUgraphNode_st*;
 using CUgraphExec = struct CUgraphExec_st*;
+
+struct CUctxCreateParams;
 
 struct CUmemLocation {
   unsigned type;
