@@ -62,7 +62,8 @@ const std::map<std::string, std::pair<std::string, int>>& cuda_lifetimes() {
 /// What a call should fail with, if it should.
 CUresult cuda_failure(const std::string& function, bool destroys) {
   Faults& plan = faults();
-  if (destroys || function.starts_with("cuGetError") || function == "cuCtxPushCurrent_v2")
+  if (destroys || function.starts_with("cuGetError") || function == "cuCtxPushCurrent_v2" ||
+      function == "cuThreadExchangeStreamCaptureMode")
     return CUDA_SUCCESS;
   if (plan.kind == ErrorKind::toolchain)
     return function == "cuModuleLoadDataEx" && plan.strikes(function) ? CUDA_ERROR_INVALID_PTX

@@ -107,7 +107,8 @@ TEST_CASE("the modes of a capture and of a thread say whether an unsafe call is 
     for (unsigned capture = 0; capture < 3; ++capture) {
       for (unsigned mode = 0; mode < 3; ++mode) {
         require_success(cuStreamBeginCapture_v2(test.stream, CUstreamCaptureMode{capture}));
-        const CUresult result = std::async(thread, allocate_in_mode, CUstreamCaptureMode{mode}).get();
+        const CUresult result =
+            std::async(thread, allocate_in_mode, CUstreamCaptureMode{mode}).get();
         CHECK((test.end() == CUDA_SUCCESS) == (result == CUDA_SUCCESS));
         found += result == CUDA_SUCCESS ? 'a' : 'f';
       }

@@ -28,6 +28,7 @@ class CudaCompletion final : public Completion {
   void wait() override {
     const CudaContext::Current current(*context_);
     context_->api.check(context_->api.cuEventSynchronize(end_.handle), "finish the submitted work");
+    context_->collect();
   }
 
   std::vector<double> launch_ms() override {
@@ -47,6 +48,7 @@ class CudaBackend final : public Backend {
     target = context->card->target;
     validated = context->api.is_simulator();
   }
+  ~CudaBackend() override { context->close(); }
 
   std::shared_ptr<Allocation> allocate(uint64_t bytes) override {
     return std::make_shared<CudaAllocation>(context, bytes);
@@ -54,12 +56,12 @@ class CudaBackend final : public Backend {
 
   void write(const std::shared_ptr<Allocation>& to, uint64_t offset,
              std::span<const std::byte> bytes) override {
-    staging_.write(CudaAllocation::address_of(*to) + offset, bytes);
+    staging_.write(to->start + offset, bytes);
   }
 
   void read(const std::shared_ptr<Allocation>& from, uint64_t offset,
             std::span<std::byte> bytes) override {
-    staging_.read(CudaAllocation::address_of(*from) + offset, bytes);
+    staging_.read(from->start + offset, bytes);
   }
 
   std::shared_ptr<CompiledKernel> compile(const Program&, const LegalProgram& legal,
@@ -74,6 +76,7 @@ class CudaBackend final : public Backend {
   std::shared_ptr<Completion> submit(const std::shared_ptr<Recorded>& recorded) override {
     const auto recording = std::static_pointer_cast<CudaRecording>(recorded);
     const CudaContext::Current current(*context);
+    context->begin_work("submit work");
     const std::scoped_lock lock(submitting_);
     const std::shared_ptr<CudaCompletion> completion =
         recording->is_timed() ? std::make_shared<CudaCompletion>(context, recording) : untimed();
@@ -121,12 +124,13 @@ size_t simulated_card(const Target* target) {
 
 }  // namespace
 
-Device open_card(const CudaDriver& driver, size_t index, const DeviceOptions& options) {
+Device open_card(const CudaDriver& driver, size_t index, const DeviceOptions& options,
+                 const CudaHandles* adopted) {
   const DeviceInfo info = describe(driver, index);
   if (!info.problem.empty())
     fail(ErrorKind::device, "{} ({}) cannot be used: {}", info.id, info.description, info.problem);
-  auto backend =
-      std::make_unique<CudaBackend>(std::make_shared<CudaContext>(driver.api, driver.cards[index]));
+  auto backend = std::make_unique<CudaBackend>(
+      std::make_shared<CudaContext>(driver.api, driver.cards[index], adopted));
   backend->info = info;
   return Internals::device(std::move(backend), options);
 }
@@ -167,21 +171,17 @@ bool is_cuda(const Device& device) {
   return dynamic_cast<const CudaBackend*>(&Internals::of(device)) != nullptr;
 }
 
-CudaContext& cuda_context(const Device& device) {
+const std::shared_ptr<CudaContext>& shared_cuda_context(const Device& device) {
   if (!is_cuda(device)) reject("{} is not a CUDA device", device.info().id);
-  return *static_cast<const CudaBackend&>(Internals::of(device)).context;
+  return static_cast<const CudaBackend&>(Internals::of(device)).context;
 }
+
+CudaContext& cuda_context(const Device& device) { return *shared_cuda_context(device); }
 
 void with_cuda_stream(const Device& device, const std::function<void(CUstream)>& use) {
   const CudaContext& context = cuda_context(device);
   const CudaContext::Current current(context);
   use(context.stream);
-}
-
-CUdeviceptr cuda_address(const Buffer& buffer) {
-  const auto* allocation = dynamic_cast<const CudaAllocation*>(Internals::of(buffer).get());
-  if (allocation == nullptr) reject("this buffer is not on a CUDA device");
-  return CudaAllocation::address_of(*allocation) + buffer.offset();
 }
 
 void enqueue_cuda_copy(const Device& device, const Buffer& from, const Buffer& to) {

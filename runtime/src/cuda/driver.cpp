@@ -1,8 +1,12 @@
 #include "cuda/driver.hpp"
 
+#include <dlfcn.h>
+
 #include <array>
 #include <cstdlib>
 #include <filesystem>
+#include <map>
+#include <mutex>
 
 #include "heddle/codegen/detail/toolchain.hpp"
 #include "heddle/ir/detail/fail.hpp"
@@ -76,6 +80,8 @@ CudaApi bind_functions(const SharedLibrary& library, bool is_simulator) try {
     library.bind(api.simulator_fault, "heddleSimFault");
     library.bind(api.simulator_counters, "heddleSimCounters");
   }
+  if (Dl_info found; dladdr(reinterpret_cast<void*>(api.cuInit), &found) != 0)
+    api.library = found.dli_fname;
   return api;
 } catch (const Error& error) {
   fail(ErrorKind::device, "{} ({})",
@@ -142,6 +148,22 @@ const CudaDriver& nvidia_driver() {
 const CudaDriver& simulated_driver() {
   static const CudaDriver driver = start(open_simulator_library(), true);
   return driver;
+}
+
+const CudaDriver& loaded_driver(const std::string& library) {
+  // Another driver than the context's own would take its handle for a pointer of its own.
+  void* const handle = library.empty() ? nullptr : dlopen(library.c_str(), RTLD_LAZY | RTLD_NOLOAD);
+  if (handle == nullptr)
+    reject("the process has not loaded '{}', so the CUDA context is not that driver's", library);
+  if (dlsym(handle, "cuInit") == nullptr) reject("'{}' is not a CUDA driver", library);
+  static std::mutex mutex;
+  static std::map<void*, CudaDriver> drivers;
+  const std::scoped_lock lock(mutex);
+  if (!drivers.contains(handle)) {
+    const bool is_simulator = dlsym(handle, "heddleSimFault") != nullptr;
+    drivers.emplace(handle, start({{library.c_str()}, true}, is_simulator));
+  }
+  return drivers.at(handle);
 }
 
 std::shared_ptr<Card> examine_card(const CudaApi& api, int ordinal) {

@@ -19,6 +19,7 @@ struct CudaApi {
 #undef HEDDLE_POINTER
   decltype(&heddleSimFault) simulator_fault = nullptr;
   decltype(&heddleSimCounters) simulator_counters = nullptr;
+  const char* library = "";  ///< The path of the file that holds them.
 
   bool is_simulator() const { return simulator_fault != nullptr; }
   /// Unless the call succeeded, fails with "could not `doing`", the reason, and then `more`.
@@ -48,6 +49,8 @@ struct CudaDriver {
 /// Each is opened once. They fail as `device`, and say what is missing.
 const CudaDriver& nvidia_driver();
 const CudaDriver& simulated_driver();
+/// The one in a library that the process has loaded already. It may be the simulator.
+const CudaDriver& loaded_driver(const std::string& library);
 
 /// Reads a card's properties and chooses its target.
 std::shared_ptr<Card> examine_card(const CudaApi& api, int ordinal);

@@ -7,40 +7,54 @@
 
 namespace heddle::detail {
 
-CudaAllocation::CudaAllocation(std::shared_ptr<CudaContext> context, uint64_t bytes)
-    : context_(std::move(context)) {
-  const CudaApi& api = context_->api;
-  const CudaContext::Current current(*context_);
+CudaAllocation::CudaAllocation(std::shared_ptr<CudaContext> of, uint64_t bytes)
+    : CudaMemory(std::move(of)) {
+  const CudaApi& api = context->api;
+  const CudaContext::Current current(*context);
+  context->begin_work("allocate");
   // Kernels may read whole words. Nothing more is added, so that the simulator sees any overrun.
   const size_t padded = std::max<uint64_t>((bytes + 3) / 4 * 4, 4);
+  CUdeviceptr address = 0;
   const auto allocate = [&] {
-    return context_->pool == nullptr
-               ? api.cuMemAlloc_v2(&address_, padded)
-               : api.cuMemAllocFromPoolAsync(&address_, padded, context_->pool, context_->stream);
+    return context->pool == nullptr
+               ? api.cuMemAlloc_v2(&address, padded)
+               : api.cuMemAllocFromPoolAsync(&address, padded, context->pool, context->stream);
   };
   CUresult result = allocate();
-  if (result == CUDA_ERROR_OUT_OF_MEMORY && context_->pool != nullptr) {
+  if (result == CUDA_ERROR_OUT_OF_MEMORY && context->pool != nullptr) {
     // The pool can give back only what the host has seen to be free.
-    api.check(api.cuStreamSynchronize(context_->stream), "finish the submitted work");
-    api.check(api.cuMemPoolTrimTo(context_->pool, 0), "trim the memory pool");
+    api.check(api.cuStreamSynchronize(context->stream), "finish the submitted work");
+    api.check(api.cuMemPoolTrimTo(context->pool, 0), "trim the memory pool");
     result = allocate();
   }
   if (result != CUDA_SUCCESS) api.check(result, fmt::format("allocate {} bytes", bytes));
+  start = address;
 }
 
 CudaAllocation::~CudaAllocation() {
-  const CudaContext::Current current(*context_, std::nothrow);
-  if (context_->pool != nullptr) {
-    context_->api.cuMemFreeAsync(address_, context_->stream);
-  } else {
-    context_->drain();
-    context_->api.cuMemFree_v2(address_);
-  }
+  context->release([of = context.get(), address = start] {
+    if (of->pool != nullptr) {
+      of->api.cuMemFreeAsync(address, of->stream);
+    } else {
+      of->api.cuStreamSynchronize(of->stream);
+      of->api.cuMemFree_v2(address);
+    }
+  });
+}
+
+AdoptedCudaMemory::AdoptedCudaMemory(std::shared_ptr<CudaContext> of, CUdeviceptr address,
+                                     std::shared_ptr<const void> keeper)
+    : CudaMemory(std::move(of)), keeper_(std::move(keeper)) {
+  start = address;
+}
+
+AdoptedCudaMemory::~AdoptedCudaMemory() {
+  // An owner may be null and still have a deleter.
+  if (keeper_.use_count() > 0) context->hold_until_done(std::move(keeper_));
 }
 
 void Staging::with_next(const std::function<void(const Pinned&)>& use) {
   const CudaApi& api = context_->api;
-  const CudaContext::Current current(*context_);
   Slot& slot = slots_[turn_++ % kSlots];
   const std::scoped_lock lock(slot.mutex);
   if (slot.pinned) {
@@ -62,6 +76,8 @@ void Staging::with_next(const std::function<void(const Pinned&)>& use) {
 void Staging::write(CUdeviceptr to, std::span<const std::byte> bytes) {
   const CudaApi& api = context_->api;
   constexpr std::string_view kDoing = "write to the device";
+  const CudaContext::Current current(*context_);
+  context_->begin_work(kDoing);
   for (size_t done = 0; done < bytes.size(); done += kPieceBytes) {
     const size_t size = std::min(kPieceBytes, bytes.size() - done);
     with_next([&](const Pinned& pinned) {
@@ -76,6 +92,8 @@ void Staging::write(CUdeviceptr to, std::span<const std::byte> bytes) {
 void Staging::read(CUdeviceptr from, std::span<std::byte> bytes) {
   const CudaApi& api = context_->api;
   constexpr std::string_view kDoing = "read from the device";
+  const CudaContext::Current current(*context_);
+  context_->begin_work(kDoing);
   for (size_t done = 0; done < bytes.size(); done += kPieceBytes) {
     const size_t size = std::min(kPieceBytes, bytes.size() - done);
     with_next([&](const Pinned& pinned) {
@@ -86,6 +104,7 @@ void Staging::read(CUdeviceptr from, std::span<std::byte> bytes) {
       std::memcpy(&bytes[done], pinned.memory.handle, size);
     });
   }
+  context_->collect();
 }
 
 }  // namespace heddle::detail

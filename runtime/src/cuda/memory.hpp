@@ -9,19 +9,29 @@
 
 namespace heddle::detail {
 
-/// Memory from the pool. It is freed in stream order, so it may go while launches still use it.
-class CudaAllocation final : public Allocation {
+/// Its `start` is its address. All lie in one space, since the caller may adopt any address.
+class CudaMemory : public Allocation {
  public:
-  CudaAllocation(std::shared_ptr<CudaContext> context, uint64_t bytes);
-  ~CudaAllocation() override;
+  explicit CudaMemory(std::shared_ptr<CudaContext> of) : context(std::move(of)) { space = 1; }
 
-  static CUdeviceptr address_of(const Allocation& allocation) {
-    return static_cast<const CudaAllocation&>(allocation).address_;
-  }
+  std::shared_ptr<CudaContext> context;
+};
+
+/// Memory from the pool. It is freed in stream order, so it may go while launches still use it.
+class CudaAllocation final : public CudaMemory {
+ public:
+  CudaAllocation(std::shared_ptr<CudaContext> of, uint64_t bytes);
+  ~CudaAllocation() override;
+};
+
+class AdoptedCudaMemory final : public CudaMemory {
+ public:
+  AdoptedCudaMemory(std::shared_ptr<CudaContext> of, CUdeviceptr address,
+                    std::shared_ptr<const void> keeper);
+  ~AdoptedCudaMemory() override;
 
  private:
-  std::shared_ptr<CudaContext> context_;
-  CUdeviceptr address_ = 0;
+  std::shared_ptr<const void> keeper_;
 };
 
 /// Transfers through a ring of pinned buffers. A write waits only when the ring has gone round, so
@@ -47,7 +57,7 @@ class Staging {
     std::optional<Pinned> pinned;
   };
 
-  /// Calls `use` with the next buffer, once its last copy is over.
+  /// Calls `use` with the next buffer, once its last copy is over. The context must be current.
   void with_next(const std::function<void(const Pinned&)>& use);
 
   std::shared_ptr<CudaContext> context_;

@@ -1,8 +1,11 @@
 #include "cuda/module.hpp"
 
+#include <fmt/ranges.h>
+
 #include <array>
 #include <bit>
 
+#include "heddle/codegen/detail/nvrtc.hpp"
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/ir/detail/strings.hpp"
 
@@ -33,6 +36,7 @@ class Images {
   /// Runs NVRTC whatever the cache holds, because that keeps no log.
   void write_to(const Dump& dump) {
     dump.write("kernel.cu", source_);
+    dump.write(cuda_source_name(source_), source_);  // A profiler looks for this name.
     compile(arch_);
     dump.write("kernel.ptx", compiled_->ptx);
     dump.write("kernel.cubin", compiled_->cubin);
@@ -43,7 +47,8 @@ class Images {
 
  private:
   std::string key(std::string_view form) const {
-    return fmt::format("NVRTC {} {} {}\n{}", nvrtc_version(), arch_, form, source_);
+    return fmt::format("NVRTC {} {} {} {}\n{}", nvrtc_version(), fmt::join(kNvrtcOptions, " "),
+                       arch_, form, source_);
   }
   void compile(std::string_view arch) { compiled_ = compile_cuda(source_, arch); }
 

@@ -1,6 +1,5 @@
 #include "cuda/recording.hpp"
 
-#include "cuda/memory.hpp"
 #include "cuda/module.hpp"
 #include "heddle/ir/detail/fail.hpp"
 
@@ -12,9 +11,10 @@ void issue_pieces(const CudaApi& api, const Launch& launch,
                   const std::function<CUresult(const CUDA_KERNEL_NODE_PARAMS&)>& issue) {
   const auto& kernel = static_cast<const CudaKernel&>(Internals::of(launch.kernel));
   std::vector<CUdeviceptr> addresses;
+  // An empty binding need not be aligned, and a copy of no bytes still takes its address.
   for (const Binding& binding : launch.bindings)
-    addresses.push_back(CudaAllocation::address_of(*binding.allocation) + binding.offset -
-                        binding.lead);
+    addresses.push_back(binding.allocation->start +
+                        (binding.size == 0 ? 0 : binding.offset - binding.lead));
   for_each_piece(launch, [&](const std::array<uint32_t, 3>& groups,
                              std::span<const uint32_t> params) {
     std::vector<uint32_t> words(params.begin(), params.end());
@@ -30,6 +30,16 @@ void issue_pieces(const CudaApi& api, const Launch& launch,
 }
 
 }  // namespace
+
+void launch_on(const CudaApi& api, Launches launches, CUstream stream) {
+  for (const auto& launch : launches) {
+    issue_pieces(api, *launch, [&](const CUDA_KERNEL_NODE_PARAMS& piece) {
+      return api.cuLaunchKernel(piece.func, piece.gridDimX, piece.gridDimY, piece.gridDimZ,
+                                piece.blockDimX, piece.blockDimY, piece.blockDimZ,
+                                piece.sharedMemBytes, stream, piece.kernelParams, nullptr);
+    });
+  }
+}
 
 CudaRecording::CudaRecording(std::shared_ptr<CudaContext> context, Launches launches, Timing timing)
     : context_(std::move(context)), launches_(launches.begin(), launches.end()) {
@@ -51,14 +61,7 @@ void CudaRecording::enqueue() {
     if (!graph_) graph_.emplace(make_graph());
     return api.check(api.cuGraphLaunch(graph_->handle, context_->stream), "launch a CUDA graph");
   }
-  for (const auto& launch : launches_) {
-    issue_pieces(api, *launch, [&](const CUDA_KERNEL_NODE_PARAMS& piece) {
-      return api.cuLaunchKernel(piece.func, piece.gridDimX, piece.gridDimY, piece.gridDimZ,
-                                piece.blockDimX, piece.blockDimY, piece.blockDimZ,
-                                piece.sharedMemBytes, context_->stream, piece.kernelParams,
-                                nullptr);
-    });
-  }
+  launch_on(api, launches_, context_->stream);
 }
 
 CudaRecording::Executable CudaRecording::make_graph() const {

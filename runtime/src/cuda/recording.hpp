@@ -7,6 +7,9 @@
 
 namespace heddle::detail {
 
+/// One call to the driver for each piece of each grid. The context must be current.
+void launch_on(const CudaApi& api, Launches launches, CUstream stream);
+
 /// Launches for the stream. Making a graph costs more than launching once, so they become one when
 /// they are submitted a second time, or are timed.
 class CudaRecording final : public Recorded {

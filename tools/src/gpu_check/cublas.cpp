@@ -66,7 +66,7 @@ class Cublas {
     if (status != 0) fail(ErrorKind::toolchain, "it failed with status {}", status);
   }
   static void* address(const Tensor& tensor) {
-    return std::bit_cast<void*>(detail::cuda_address(tensor.planes()[0].buffer));
+    return std::bit_cast<void*>(cuda_address(tensor.planes()[0].buffer));
   }
 
   Device device_;

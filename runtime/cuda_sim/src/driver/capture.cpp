@@ -46,7 +46,8 @@ Stream& Context::uncaptured_stream(CUstream handle) {
   Stream& found = stream(handle);
   if (!found.capture) return found;
   found.capture->is_valid = false;
-  fail(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, "a stream that is being captured takes only launches");
+  fail(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED,
+       "a stream that is being captured takes only launches");
 }
 
 CUresult unsafe_in_capture(const char* function, const std::function<void(Driver&)>& body) {
@@ -60,7 +61,8 @@ CUresult unsafe_in_capture(const char* function, const std::function<void(Driver
       }
     }
     if (is_forbidden)
-      fail(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, "this is unsafe while a stream is being captured");
+      fail(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED,
+           "this is unsafe while a stream is being captured");
     body(driver);
   });
 }

@@ -2,7 +2,10 @@
 // heddle builds and starts without CUDA.
 #pragma once
 
+#include <array>
 #include <cstddef>
+#include <string>
+#include <string_view>
 
 namespace heddle::detail {
 
@@ -27,5 +30,12 @@ struct Nvrtc {
 /// The process's one table, where tests inject faults. It fails as `toolchain` if there is no
 /// NVRTC.
 Nvrtc& nvrtc();
+
+/// What every compile is given, besides its architecture.
+inline constexpr std::array kNvrtcOptions = {"--ptxas-options=-v", "--generate-line-info"};
+
+/// The file that line information names, such as `nn.linear-1f0c93a2.cu`: the program that heads
+/// the source, and a digest that tells that program's kernels apart.
+std::string cuda_source_name(std::string_view source);
 
 }  // namespace heddle::detail
