@@ -11,5 +11,8 @@ foreach(project ${projects})
   add_subdirectory(${folder})
 endforeach()
 
-# That project is as a user would write it. The test `package` runs it.
-heddle_compile_options(quantised_matmul)
+# These projects are as a user would write them. Here they get heddle's warnings and sanitizers too.
+foreach(target quantised_matmul example_ops example_ops_test)
+  heddle_compile_options(${target})
+endforeach()
+target_compile_options(example_ops_test PRIVATE -O0)

@@ -1,1 +1,1 @@
-heddle_library(registry USES tensor)
+heddle_library(registry USES tensor LINKS ${CMAKE_DL_LIBS})

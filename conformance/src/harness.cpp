@@ -4,6 +4,7 @@
 #include <deque>
 #include <future>
 
+#include "format_cases.hpp"
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/ir/detail/strings.hpp"
 #include "results.hpp"
@@ -46,22 +47,30 @@ class Harness {
 
  private:
   void plan_op(const OpEntry& op) {
-    const std::vector<Case> cases = op.cases ? op.cases() : std::vector<Case>();
-    if (cases.empty())
+    const size_t earlier = case_names_.size();
+    for (const Case& definition : op.cases ? op.cases() : std::vector<Case>())
+      plan_case(op, definition);
+    for (const Element& format : added_formats(registry_.formats)) {
+      for (const Case& definition : format_cases(op, format, registry_.formats))
+        plan_case(op, definition, &format);
+    }
+    if (case_names_.size() == earlier)
       jobs_.push_back(
           {.result = {.op = op.id, .status = Status::skipped, .message = "the op has no cases"}});
-    for (const Case& definition : cases) {
-      if (!matches_glob(options_.cases, case_names_.emplace_back(definition.name))) continue;
-      Trial* trial = nullptr;
-      for (const Device& device : devices_) {
-        CaseResult planning{op.id, definition.name, device.info().id};
-        record_errors(planning, [&] {
-          if (trial == nullptr)
-            trial = &trials_.emplace_back(op, definition, registry_.formats, options_.seed);
-          plan_runs(*trial, device);
-        });
-        if (planning.status != Status::passed) jobs_.push_back({.result = planning});
-      }
+  }
+
+  void plan_case(const OpEntry& op, const Case& definition, const Element* format = nullptr) {
+    if (!matches_glob(options_.cases, case_names_.emplace_back(definition.name))) return;
+    Trial* trial = nullptr;
+    for (const Device& device : devices_) {
+      CaseResult planning{op.id, definition.name, device.info().id};
+      record_errors(planning, [&] {
+        if (format != nullptr) require_random_data(*format);
+        if (trial == nullptr)
+          trial = &trials_.emplace_back(op, definition, registry_.formats, options_.seed);
+        plan_runs(*trial, device);
+      });
+      if (planning.status != Status::passed) jobs_.push_back({.result = planning});
     }
   }
 

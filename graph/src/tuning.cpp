@@ -5,6 +5,7 @@
 #include "heddle/codegen/codegen.hpp"
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/ir/detail/strings.hpp"
+#include "heddle/registry/detail/revision.hpp"
 #include "heddle/runtime/detail/tuning_table.hpp"
 #include "op_kernels.hpp"
 
@@ -32,7 +33,9 @@ std::string tuning_key(const OpEntry& op, const OpCall& planned) {
       arguments.push_back(fmt::format("{}={}", name, value));
   }
   for (const TensorType& type : planned.outputs) results.push_back(with_classes(type));
-  return fmt::format("{}({}) -> {}", op.id, join(arguments), join(results));
+  const std::string revision = revision_of(op);
+  return fmt::format("{}({}) -> {}{}", op.id, join(arguments), join(results),
+                     revision.empty() ? "" : ", library " + revision);
 }
 
 std::string why_not_tuned(const OpEntry& op, const OpCall& call) {

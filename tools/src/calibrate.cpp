@@ -5,8 +5,8 @@
 #include "heddle/graph/calibration.hpp"
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/ir/detail/strings.hpp"
-#include "heddle/ops/ops.hpp"
 #include "output.hpp"
+#include "registry.hpp"
 
 namespace heddle::tools {
 namespace {
@@ -28,7 +28,7 @@ void check_all_given(const Graph& graph, const Options& options) {
 }  // namespace
 
 int calibrate_command(const Options& options) {
-  check_all_given(read_graph(options.subject, builtin_ops()), options);
+  check_all_given(read_graph(options.subject, registry_of(options)), options);
   GraphSubject subject(options);
   Graph& graph = subject.graph;
   const Device device = Device::open(options.device);

@@ -1,11 +1,12 @@
 #include <map>
 
+#include "heddle/conformance/detail/problems.hpp"
 #include "heddle/conformance/fuzz.hpp"
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/ir/detail/files.hpp"
-#include "heddle/ops/ops.hpp"
 #include "op_subject.hpp"
 #include "output.hpp"
+#include "registry.hpp"
 
 namespace heddle::tools {
 namespace {
@@ -26,13 +27,6 @@ std::vector<Device> open_devices(const std::string& wanted, std::vector<CaseResu
     }
   }
   return devices;
-}
-
-void print_problem(const CaseResult& result) {
-  fmt::print("{} {} '{}' on {}\n  {}\n", result.status == failed ? "FAILED" : "skipped", result.op,
-             result.name, result.device, result.message);
-  if (result.status == failed && !result.command.empty())
-    fmt::print("  repeat it: {}\n", result.command);
 }
 
 std::string_view validation_of(const Device& device) {
@@ -115,15 +109,15 @@ FuzzOptions fuzz_options(const Options& options, const OnResult& on_result) {
   return fuzzing;
 }
 
-ConformanceReport run(const Options& options, const std::vector<Device>& devices,
-                      const OnResult& on_result) {
-  if (options.fuzz_seconds) return fuzz(builtin_ops(), devices, fuzz_options(options, on_result));
+ConformanceReport run(const Options& options, const Registry& registry,
+                      const std::vector<Device>& devices, const OnResult& on_result) {
+  if (options.fuzz_seconds) return fuzz(registry, devices, fuzz_options(options, on_result));
   if (is_hd_file(options.subject)) {
-    ConformanceReport report = replay(builtin_ops(), devices, options.subject);
+    ConformanceReport report = replay(registry, devices, options.subject);
     for (const CaseResult& result : report.results) on_result(result, "replayed");
     return report;
   }
-  return run_conformance(builtin_ops(), devices,
+  return run_conformance(registry, devices,
                          {options.subject.empty() ? "*" : options.subject, options.cases,
                           schedule_of(options), options.seed, options.sample, options.jobs,
                           [&](const CaseResult& result, size_t done, size_t total) {
@@ -131,23 +125,30 @@ ConformanceReport run(const Options& options, const std::vector<Device>& devices
                           }});
 }
 
+CaseResult with_libraries(CaseResult result, const Options& options) {
+  for (const std::string& library : options.libraries) detail::repeat_with_library(result, library);
+  return result;
+}
+
 }  // namespace
 
 int conform_command(const Options& options) {
+  const Registry registry = registry_of(options);
   std::vector<CaseResult> unusable;
   const std::vector<Device> devices = open_devices(options.device, unusable);
   Progress progress;
   const auto show = [&](const CaseResult& result) {
     if (result.status == passed || options.json) return;
     progress.clear();
-    print_problem(result);
+    fmt::print("{}\n", detail::describe_problem(with_libraries(result, options)));
   };
   ConformanceReport report =
-      run(options, devices, [&](const CaseResult& result, const std::string& count) {
+      run(options, registry, devices, [&](const CaseResult& result, const std::string& count) {
         show(result);
         progress.show(fmt::format("{} {} on {}", count, result.op, result.device));
       });
   progress.clear();
+  for (CaseResult& result : report.results) result = with_libraries(result, options);
   for (const CaseResult& result : unusable) show(report.results.emplace_back(result));
 
   if (options.json) {

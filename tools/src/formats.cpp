@@ -3,12 +3,14 @@
 #include "commands.hpp"
 #include "heddle/tensor/format.hpp"
 #include "output.hpp"
+#include "registry.hpp"
 
 namespace heddle::tools {
 namespace {
 
 double bits_a_weight(const Element& element) {
-  const TensorType type{element, {4096, 4096}};
+  const int64_t block = element.format()->block_length();
+  const TensorType type{element, {4096, (4096 + block - 1) / block * block}};
   double bits = 0;
   for (const View& plane : contiguous_planes(type))
     bits += 8.0 * double(plane.count() * size_of(plane.type));
@@ -23,7 +25,7 @@ std::string describe_codes(const Scheme& scheme) {
 }  // namespace
 
 int formats_command(const Options& options) {
-  const Formats formats;
+  const Formats formats = registry_of(options).formats;
   std::vector<Element> elements(formats.named().begin(), formats.named().end());
   for (const char* name : {"awq/b128",
                            "gptq4/b128",

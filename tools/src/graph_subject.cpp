@@ -6,8 +6,8 @@
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/ir/detail/files.hpp"
 #include "heddle/ir/detail/strings.hpp"
-#include "heddle/ops/ops.hpp"
 #include "op_subject.hpp"
+#include "registry.hpp"
 
 namespace heddle::tools {
 namespace {
@@ -56,9 +56,10 @@ std::vector<std::string> passes_of(const Options& options) {
 }
 
 GraphSubject::GraphSubject(const Options& options)
-    : registry(builtin_ops()),
+    : registry(registry_of(options)),
       graph(read_graph(options.subject, registry)),
       operands(options.seed) {
+  operands.formats = registry.formats;
   if (!options.schedule.empty())
     reject("--schedule applies to one op. Each op of a graph takes its rule's choice");
   if (!options.constants.empty())

@@ -78,6 +78,7 @@ class CommandLine {
     add_opt();
     add_calibrate();
     add_gpu_check();
+    add_load();
   }
 
   int run(int argc, char** argv) {
@@ -224,6 +225,17 @@ class CommandLine {
     check.add_option("--jobs", options_.jobs, "Cases to run at once")->check(CLI::Range(1, 256));
     check.add_flag("--reduced", options_.reduced,
                    "Small sizes and only the golden vectors, as on a software device");
+  }
+
+  /// To every subcommand that can name an op or a format of a library.
+  void add_load() {
+    for (CLI::App* command : app_.get_subcommands({})) {
+      if (command->get_name() == "devices" || command->get_name() == "gpu-check") continue;
+      command
+          ->add_option("--load", options_.libraries,
+                       "LIBRARY: add the ops and formats of a shared library")
+          ->allow_extra_args(false);
+    }
   }
 
   void add_subject(CLI::App& command) {

@@ -4,7 +4,7 @@
 
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/ir/detail/strings.hpp"
-#include "heddle/ops/ops.hpp"
+#include "registry.hpp"
 
 namespace heddle::tools {
 
@@ -30,9 +30,11 @@ Target target_named(const std::string& name) {
 
 OpSubject::OpSubject(const Options& options)
     : operands(options.seed), schedule(schedule_of(options)), constants(options.constants) {
+  const Registry registry = registry_of(options);
+  operands.formats = registry.formats;
   std::optional<Program> program;
   if (is_hd_file(options.subject)) program = read_program(options.subject);
-  op = program ? program_as_op(*program) : builtin_ops().find(options.subject);
+  op = program ? program_as_op(*program) : registry.find(options.subject);
   if (!options.passes.empty())
     reject("--pass applies to graphs, and {} is not one", options.subject);
   const bool convolves = std::ranges::count(op.attributes, "kernel", &AttributeSpec::name) != 0;

@@ -1,10 +1,9 @@
-#include "heddle/ops/ops.hpp"
-
 #include <fmt/format.h>
 
 #include "commands.hpp"
 #include "heddle/ir/detail/strings.hpp"
 #include "output.hpp"
+#include "registry.hpp"
 
 namespace heddle::tools {
 namespace {
@@ -60,7 +59,7 @@ void describe(const OpEntry& op) {
 }  // namespace
 
 int ops_command(const Options& options) {
-  const Registry registry = builtin_ops();
+  const Registry registry = registry_of(options);
   if (!options.subject.empty()) {
     const OpEntry& op = registry.find(options.subject);
     options.json ? print_json(to_json(op)) : describe(op);

@@ -3,9 +3,9 @@
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/ir/detail/files.hpp"
 #include "heddle/ir/detail/strings.hpp"
-#include "heddle/ops/ops.hpp"
 #include "op_subject.hpp"
 #include "output.hpp"
+#include "registry.hpp"
 
 namespace heddle::tools {
 
@@ -29,7 +29,7 @@ int opt_command(const Options& options) {
   if (!options.form.empty() && options.form != "hd" && options.form != "dot")
     detail::reject("--to cannot be '{}'. {}", options.form,
                    detail::suggest(options.form, {"hd", "dot"}));
-  const Registry registry = builtin_ops();
+  const Registry registry = registry_of(options);
   Graph graph = read_graph(options.subject, registry);
   const Target target = target_named(options.target.empty() ? "portable" : options.target);
   const std::vector<PassReport> reports =

@@ -5,6 +5,7 @@
 #include "commands.hpp"
 #include "heddle/tensor/files.hpp"
 #include "output.hpp"
+#include "registry.hpp"
 
 namespace heddle::tools {
 namespace {
@@ -52,7 +53,7 @@ Json document_of(const TensorFile& file, uint64_t bytes) {
 }  // namespace
 
 int tensors_command(const Options& options) {
-  const TensorFile file(options.subject);
+  const TensorFile file(options.subject, registry_of(options).formats);
   uint64_t bytes = 0;
   for (const TensorFile::Entry& entry : file.entries()) bytes += entry.bytes;
   if (options.json) {

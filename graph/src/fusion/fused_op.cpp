@@ -5,6 +5,7 @@
 #include "fusion/composer.hpp"
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/ir/detail/strings.hpp"
+#include "heddle/registry/detail/revision.hpp"
 
 namespace heddle::detail {
 namespace {
@@ -227,6 +228,7 @@ OpEntry fused_op(const std::shared_ptr<const Fused>& fused) {
   op.schedules = [fused](const OpCall& call, const Target& target) {
     return fused->nodes[fused->anchor].op->schedules(anchor_call(planned(*fused, call)), target);
   };
+  set_revision(op, revision_of(*fused->nodes[fused->anchor].op));
   return op;
 }
 

@@ -9,6 +9,7 @@
 
 #include "../commands.hpp"
 #include "../output.hpp"
+#include "../registry.hpp"
 #include "convert.hpp"
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/ir/detail/strings.hpp"
@@ -32,8 +33,8 @@ struct Step {
   bool converts() const { return type.element != *entry->element; }
 };
 
-Element parse_target(std::string_view option, const std::string& text) {
-  const Element element = parse_element(text);
+Element parse_target(std::string_view option, const std::string& text, const Formats& formats) {
+  const Element element = parse_element(text, formats);
   if (!is_float(element.scalar()))
     reject("{} is {}, and must be a format such as q4_0 or q8s/row, or a float type", option, text);
   return element;
@@ -236,9 +237,10 @@ void report(const Options& options, const std::vector<Step>& steps) {
 }  // namespace
 
 int quantize_command(const Options& options) {
-  const Element format = parse_target("--format", options.format);
-  const Element fallback = parse_target("--fallback", options.fallback);
-  const TensorFile file(options.subject);
+  const Formats formats = registry_of(options).formats;
+  const Element format = parse_target("--format", options.format, formats);
+  const Element fallback = parse_target("--fallback", options.fallback, formats);
+  const TensorFile file(options.subject, formats);
   std::vector<Step> steps;
   for (const TensorFile::Entry& entry : file.entries())
     steps.push_back(plan(entry, format, fallback));

@@ -1,0 +1,20 @@
+heddle_op_library(test_library libraries/test_library.cpp)
+heddle_op_library(other_abi libraries/other_abi.cpp)
+target_compile_definitions(other_abi PRIVATE _GLIBCXX_DEBUG)
+add_library(other_version MODULE libraries/other_version.cpp)
+
+heddle_tests(op_library)
+foreach(library test_library other_abi other_version)
+  heddle_compile_options(${library})
+  target_compile_options(${library} PRIVATE -O0)
+endforeach()
+foreach(target test_library other_abi other_version example_ops heddle_command heddle_cuda_sim)
+  string(TOUPPER ${target} name)
+  target_compile_definitions(test_op_library PRIVATE ${name}="$<TARGET_FILE:${target}>")
+  add_dependencies(test_op_library ${target})
+endforeach()
+target_compile_definitions(test_op_library PRIVATE
+  TERNARY_MLP="${PROJECT_SOURCE_DIR}/examples/op_library/ternary_mlp.hd")
+target_link_libraries(test_op_library PRIVATE nlohmann_json::nlohmann_json)
+# GCC 12's leak checker misreads NVRTC's thread-local storage, and crashes at exit.
+set_property(TEST op_library APPEND PROPERTY ENVIRONMENT ASAN_OPTIONS=intercept_tls_get_addr=0)
