@@ -16,3 +16,8 @@ foreach(target quantised_matmul example_ops example_ops_test)
   heddle_compile_options(${target})
 endforeach()
 target_compile_options(example_ops_test PRIVATE -O0)
+
+if(TARGET exported)
+  target_compile_options(exported PRIVATE -Wall -Wextra -Wpedantic $<$<BOOL:${HEDDLE_WERROR}>:-Werror>)
+  heddle_add_test(example.exported ${PROJECT_SOURCE_DIR}/testing/export/alone.sh $<TARGET_FILE:exported>)
+endif()

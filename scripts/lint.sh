@@ -27,7 +27,7 @@ tidy() {
   touch "$passed/$key"
 }
 
-mapfile -t sources < <(files '*.cpp' '*.hpp')
+mapfile -t sources < <(files '*.cpp' '*.hpp' '*.c' '*.h')
 mapfile -t python < <(files '*.py')
 if [[ $1 == format ]]; then
   clang-format -i "${sources[@]}"
@@ -35,6 +35,7 @@ if [[ $1 == format ]]; then
 fi
 
 clang-format --dry-run --Werror "${sources[@]}"
+python3 -B scripts/unique_types.py "${sources[@]}"
 files dev .ci/run '*.sh' | xargs shellcheck --external-sources
 ruff format --quiet --no-cache --check "${python[@]}"
 ruff check --quiet --no-cache "${python[@]}"
@@ -43,10 +44,13 @@ mypy --strict --ignore-missing-imports --no-error-summary --cache-dir build/mypy
 cmake --preset release -DHEDDLE_WERROR=ON --log-level=WARNING >/dev/null
 cmake --build --preset release
 
+files '*.md' | xargs python3 -B scripts/manual/check.py "${sources[@]}"
+python3 -B scripts/manual/reference.py --check build/bin/heddle
+
 export passed=${XDG_CACHE_HOME:-$HOME/.cache}/heddle-dev/clang-tidy
 mkdir -p "$passed"
 export -f tidy
 # shellcheck disable=SC2016 # $1 is for the inner shell.
-ninja -C build -t targets all | sed -n 's/\(\.cpp\.o\): .*/\1/p' |
+ninja -C build -t targets all | sed -n 's/\(\.c\(pp\)\?\.o\): .*/\1/p' |
   xargs -P "$(nproc)" -n 1 bash -c 'tidy "$1"' tidy
 echo "lint: clean"

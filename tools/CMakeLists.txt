@@ -27,11 +27,15 @@ target_link_libraries(heddle_command PRIVATE heddle::heddle CLI11::CLI11 nlohman
 target_compile_definitions(heddle_command PRIVATE HEDDLE_VERSION="${PROJECT_VERSION}")
 heddle_install(heddle_command)
 
-set(script ${CMAKE_CURRENT_SOURCE_DIR}/src/gpu_check/torch_attention.py)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${script})
-file(READ ${script} script_text)
-file(CONFIGURE OUTPUT embedded/torch_attention.inc CONTENT "R\"py(@script_text@)py\"" @ONLY)
-set_source_files_properties(src/gpu_check/pytorch.cpp PROPERTIES
+# The command holds these files as strings.
+file(GLOB embedded src/gpu_check/torch_attention.py export/*.h)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${embedded})
+foreach(path IN LISTS embedded)
+  cmake_path(GET path FILENAME name)
+  file(READ ${path} text)
+  file(CONFIGURE OUTPUT embedded/${name}.inc CONTENT "R\"file(@text@)file\"" @ONLY)
+endforeach()
+set_source_files_properties(src/gpu_check/pytorch.cpp src/export/export.cpp PROPERTIES
   INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR}/embedded)
 
 heddle_tests(tools)

@@ -9,11 +9,10 @@ if [[ $("$mpirun" --version) != *"Open MPI"* && $("$mpirun" --version) != *OpenR
 fi
 # A container's user is often root.
 export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
-# Ranks talk through shared memory, and to their launcher over loopback. Open MPI 4 reads the
-# launcher's settings from OMPI_, and 5 from PRTE_.
+# Ranks talk through shared memory.
 export OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader OMPI_MCA_coll=^ucc,hcoll OMPI_MCA_osc=sm
-export OMPI_MCA_oob_tcp_if_include=lo PRTE_MCA_oob_tcp_if_include=lo
-# Nothing is started on another host, so ssh need not be installed.
+# Nothing is started on another host, so ssh need not be installed. Open MPI 4 reads this from
+# OMPI_, and 5 from PRTE_.
 export OMPI_MCA_plm_rsh_agent=false PRTE_MCA_plm_ssh_agent=false
 # hwloc would look for X displays.
 export HWLOC_COMPONENTS=-gl

@@ -22,18 +22,6 @@ std::vector<uint32_t> params_for(const Program& program, const Named<int64_t>& v
   return params;
 }
 
-std::vector<Dim> named_dims(const OpCall& call) {
-  std::vector<TensorType> types = call.outputs;
-  for (const auto& input : call.inputs) types.push_back(input.second);
-  std::vector<Dim> dims = call.inner_dims;
-  for (const TensorType& type : types) {
-    for (const Dim& dim : type.shape) {
-      if (dim.is_named() && std::ranges::count(dims, dim) == 0) dims.push_back(dim);
-    }
-  }
-  return dims;
-}
-
 /// It leaves room for what legalising adds: a view's offset, and the start of a grid that is split.
 bool parameters_fit(const Program& program, const Target& target) {
   size_t words = program.params.size() + 3;
@@ -51,6 +39,8 @@ bool takes_strides(const Layouts& layouts) {
   });
 }
 
+}  // namespace
+
 Layouts with_fixed_strides(Layouts layouts, const Named<int64_t>& values) {
   for (auto& [buffer, layout] : layouts) {
     for (size_t axis = 0; values.contains(stride_param(buffer, axis)); ++axis)
@@ -59,7 +49,17 @@ Layouts with_fixed_strides(Layouts layouts, const Named<int64_t>& values) {
   return layouts;
 }
 
-}  // namespace
+std::vector<Dim> named_dims(const OpCall& call) {
+  std::vector<TensorType> types = call.outputs;
+  for (const auto& input : call.inputs) types.push_back(input.second);
+  std::vector<Dim> dims = call.inner_dims;
+  for (const TensorType& type : types) {
+    for (const Dim& dim : type.shape) {
+      if (dim.is_named() && std::ranges::count(dims, dim) == 0) dims.push_back(dim);
+    }
+  }
+  return dims;
+}
 
 void match(const std::string& name, const TensorType& declared, const TensorType& given,
            Named<int64_t>& sizes) {

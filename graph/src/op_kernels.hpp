@@ -8,6 +8,10 @@
 
 namespace heddle::detail {
 
+/// Those of its operands, and of the values that are fused between them.
+std::vector<Dim> named_dims(const OpCall& call);
+/// With the strides that `values` has as constants.
+Layouts with_fixed_strides(Layouts layouts, const Named<int64_t>& values);
 /// Checks a tensor's type against the declared one, and adds the values of that one's names.
 void match(const std::string& name, const TensorType& declared, const TensorType& given,
            Named<int64_t>& sizes);

@@ -1,5 +1,6 @@
 // Moves a format's codes and scales, unchanged, into the planes of a scheme.
 #include "heddle/graph/compiled_op.hpp"
+#include "heddle/graph/detail/export_plan.hpp"
 #include "heddle/ir/detail/fail.hpp"
 
 namespace heddle {
@@ -54,15 +55,22 @@ Element repacked_element(const Element& element, const Target& target) {
   return better;
 }
 
+OpEntry detail::repack_op(const Element& element) {
+  return {
+      .id = "repack",
+      .inputs = {{"x"}},
+      .infer =
+          [element](const OpCall& call) {
+            return std::vector<TensorType>{{element, call.input("x").shape}};
+          },
+      .build = [](const BuildContext& context) { return std::vector{repack_program(context)}; }};
+}
+
 Tensor repack(const Device& device, const Tensor& weights) {
   const TensorType type{repacked_element(weights.type().element, device.target()),
                         weights.type().shape};
   if (type == weights.type()) return weights;
-  const OpEntry op{
-      .id = "repack",
-      .inputs = {{"x"}},
-      .infer = [&](const OpCall&) { return std::vector{type}; },
-      .build = [](const BuildContext& context) { return std::vector{repack_program(context)}; }};
+  const OpEntry op = detail::repack_op(type.element);
   return CompiledOp(device, op, op.resolve({{"x", weights.type()}}, {}))({{"x", weights}})[0];
 }
 

@@ -3,6 +3,7 @@
 
 #include "fault_sweep.hpp"
 #include "heddle/codegen/codegen.hpp"
+#include "heddle/codegen/detail/nvrtc.hpp"
 #include "heddle/ir/detail/files.hpp"
 
 using namespace heddle;
@@ -39,12 +40,15 @@ std::set<std::string> with_passes(std::set<std::string> files) {
 }  // namespace
 
 TEST_CASE("every stage is dumped on each back end, whether or not the cache has the kernel") {
+  const Program program = add_program(3);
+  const std::string profiled =
+      detail::cuda_source_name(to_source(legalise(program, find_target("sm_80"))));
   const std::map<std::string, std::set<std::string>> wanted = {
       {"reference", {"00-built.hd", "01-fragments.hd"}},
       {"reference:rdna3", with_passes({})},
       {"vulkan", with_passes({"kernel.comp", "kernel.spv", "kernel.spvasm"})},
-      {"cuda-sim", with_passes({"kernel.cu", "kernel.ptx", "kernel.cubin", "compiler.log"})}};
-  const Program program = add_program(3);
+      {"cuda-sim",
+       with_passes({"kernel.cu", "kernel.ptx", "kernel.cubin", "compiler.log", profiled})}};
   for (const auto& [id, files] : wanted) {
     const TemporaryFolder cache;
     for (const bool is_cached : {false, true}) {

@@ -122,8 +122,11 @@ Steps graph_steps() {
   for (const size_t rows : {2, 3}) {
     steps.emplace_back([=](const Device& on) {
       const HostTensor x = filled("f32[" + std::to_string(rows) + ",8]", 8 * rows, 5);
-      const HostTensor y = (*made->graph)({{"x", Tensor::upload(on, x)}}).at("y").download(on);
-      CHECK(y.values() == std::vector<double>(rows, 8 * 5 * (3 + 3)));
+      // Freeing calls the driver too, and a loss there does not spoil what was read before it.
+      const Tensor input = Tensor::upload(on, x);
+      const Tensor y = (*made->graph)({{"x", input}}).at("y");
+      const HostTensor read = y.download(on);
+      CHECK(read.values() == std::vector<double>(rows, 8 * 5 * (3 + 3)));
       check_not_lost();
     });
   }

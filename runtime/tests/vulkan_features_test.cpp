@@ -28,7 +28,11 @@ Program feature_user() {
   const Expr value = b.input("in", u32, 32).load(i);
   const Expr sum = reduce_add(value, 32);
   b.output("bytes", u8, 32).store(i, cast(u8, sum));
-  b.output("halves", f16, 32).store(i, cast(f16, dot4(value, sum, b.constant(u32, 0))));
+  const auto bytes = [](Expr word) {
+    return cast(u8, pack(std::array{word, word >> 8, word >> 16, word >> 24}));
+  };
+  const Expr dot = dot4(bytes(value), bytes(sum), b.constant(i32, 0));
+  b.output("halves", f16, 32).store(i, cast(f16, dot));
   return b.finish();
 }
 

@@ -1,7 +1,7 @@
 """Checks that the manual's links lead somewhere, and that its C and C++ is code that is built.
 
-check.py FILE... takes the pages and the sources. Each paragraph of a listing must stand in a source,
-spacing and comments apart, unless `<!-- not built: WHY -->` is on the line before the listing.
+check.py FILE... takes the pages and the sources. Each paragraph of a listing must stand in a
+source, spacing and comments apart, unless `<!-- not built: WHY -->` is on the line before it.
 """
 
 import re

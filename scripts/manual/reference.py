@@ -30,7 +30,8 @@ def attribute_row(attribute: dict[str, Any]) -> str:
 
 def ops_page(command: Path) -> list[str]:
     ops = json.loads(ask(command, "ops", "--json"))["ops"]
-    common = [one for one in ops[0]["attributes"] if all(one in op["attributes"] for op in ops)]
+    names = set.intersection(*({one["name"] for one in op["attributes"]} for op in ops))
+    common = [one for one in ops[0]["attributes"] if one["name"] in names]
     head = ["| | |", "| --- | --- |"]
     lines = [
         "# Every op",
@@ -44,8 +45,8 @@ def ops_page(command: Path) -> list[str]:
     for family, members in groupby(ops, lambda op: op["id"].split(".")[0]):
         lines += ["", f"## {family}"]
         for op in members:
-            names = [one["name"] + "?" * one["optional"] for one in op["inputs"]]
-            signature = f"({', '.join(names)}) -> {', '.join(op['outputs'])}"
+            inputs = [one["name"] + "?" * one["optional"] for one in op["inputs"]]
+            signature = f"({', '.join(inputs)}) -> {', '.join(op['outputs'])}"
             lines += [
                 "",
                 f"### {op['id']}",
@@ -74,7 +75,7 @@ def commands_page(command: Path) -> list[str]:
 
 
 def declared_names(header: str) -> tuple[list[str], list[str]]:
-    """Its types and its functions. clang-format starts those outside a class in the first column."""
+    """Its types and functions. clang-format starts those outside a class in the first column."""
     text = re.sub(r"^namespace detail \{.*?^\}  // namespace detail", "", header, flags=re.M | re.S)
     text = re.sub(
         r"^namespace data \{.*?^\}",

@@ -83,7 +83,7 @@ shared_clang() {
   fi
   CXX=$CLANG install_variant -DBUILD_SHARED_LIBS=ON -DHEDDLE_WERROR=ON -DCMAKE_CXX_FLAGS_RELEASE=-O0
   "$heddle" devices | grep '^cuda-sim' || fail "the command does not find the simulator"
-  CXX=$CLANG "$here/use.sh" "$prefix"
+  CXX=$CLANG WITH_PROJECTS=1 "$here/use.sh" "$prefix"
 }
 
 ways=("${@:2}")

@@ -11,4 +11,4 @@ install_and_move "$build" "$prefix"
 "$build/bin/heddle" devices >"$work/built"
 without "$build" "$prefix/bin/heddle" devices | grep -v '^skipped ' | diff "$work/built" - ||
   fail "the installed command has other devices"
-without "$build" "$here/use.sh" "$prefix"
+WITH_PROJECTS=1 without "$build" "$here/use.sh" "$prefix"

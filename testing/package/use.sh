@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # use.sh PREFIX: uses an installed heddle in each of the ways that docs/installing.md gives.
+# WITH_PROJECTS=1 also builds the examples that use its CMake functions.
 # shellcheck source=testing/package/common.sh
 source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
 
@@ -18,8 +19,25 @@ echo "find_package"
 CMAKE_PREFIX_PATH='' build_project "$example" -DCMAKE_PREFIX_PATH="$prefix"
 quantised_matmul/build/quantised_matmul
 
+if [[ -n ${WITH_PROJECTS:-} ]]; then
+  echo "heddle_export"
+  build_project "$root/examples/exported" -DCMAKE_PREFIX_PATH="$prefix"
+  if [[ -e exported/build/exported ]]; then
+    "$root/testing/export/alone.sh" exported/build/exported || (($? == 77))
+  else
+    echo "skipped the exported example: it needs the Vulkan loader"
+  fi
+
+  echo "heddle_op_library"
+  build_project "$root/examples/op_library" -DCMAKE_PREFIX_PATH="$prefix"
+  quietly ctest --test-dir op_library/build --no-tests=error
+  "$heddle" conform --load op_library/build/libexample_ops.so 'example.*' --device all --sample 0
+fi
+
 echo "pkg-config"
-PKG_CONFIG_PATH=$(dirname "$(find "$prefix" -name heddle.pc)")
+# The original pkg-config splits its own folder's name at spaces, which the prefix may have.
+ln -s "$prefix" linked
+PKG_CONFIG_PATH=$(dirname "$(find "$work/linked/" -name heddle.pc)")
 export PKG_CONFIG_PATH
 declare -a flags
 eval "flags=($(pkg-config --cflags --libs heddle))"

@@ -23,7 +23,7 @@ struct Options {
   uint64_t seed = 0;
   bool json = false;
 
-  std::string form, target, path;
+  std::string form, target, path, name;
   bool legalised = false;
   bool simulate = false;
   bool explain = false;
@@ -52,6 +52,7 @@ int formats_command(const Options& options);
 int tensors_command(const Options& options);
 int quantize_command(const Options& options);
 int emit_command(const Options& options);
+int export_command(const Options& options);
 int inspect_command(const Options& options);
 int opt_command(const Options& options);
 /// The passes and their options, for `heddle opt --help`.

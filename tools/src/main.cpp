@@ -77,6 +77,7 @@ class CommandLine {
     add_tune();
     add_opt();
     add_calibrate();
+    add_export();
     add_gpu_check();
     add_load();
   }
@@ -202,6 +203,18 @@ class CommandLine {
     add_device(calibrate);
     calibrate.add_option("-o", options_.path, "A calibration file, which need not exist")
         ->required();
+  }
+
+  void add_export() {
+    CLI::App& command = add(
+        "export", export_command, "Write kernels, a manifest and a C header, to run without heddle",
+        "heddle export mlp.hd --for portable -o out\nheddle export nn.linear --in "
+        "'x=f16[m<=512,4096]' --in 'w=q4_0[4096,4096]' --for sm_80 -o out");
+    add_subject(command);
+    command.add_option("--for", options_.target, "A target or a device")->required();
+    command.add_option("-o", options_.path, "A folder")->required();
+    command.add_option("--name", options_.name,
+                       "What its files and C names start with. By default the subject's name");
   }
 
   void add_passes(CLI::App& command) {

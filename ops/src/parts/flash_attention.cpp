@@ -88,8 +88,8 @@ class FlashLoop {
     const Var total = builder_.var(fill(builder_, rows_type_, 0), "total");
     const Var output = builder_.var(fill(builder_, output_type_, 0), "output");
     const auto [first_key, end_key] = keys_of_this_split();
-    const Pipeline pipeline{first_key, end_key, schedule_.keys, windows.k.stages,
-                            schedule_.matrix ? Prefetch::next_round : Prefetch::none};
+    const PanelLoop pipeline{first_key, end_key, schedule_.keys, windows.k.stages,
+                             schedule_.matrix ? Prefetch::next_round : Prefetch::none};
     pipeline.run(
         [&](Expr key, Expr stage) {
           move_to(key);

@@ -53,7 +53,7 @@ class TiledLoop {
     std::vector<Var> sums;
     while (sums.size() < b_.size())
       sums.push_back(builder_.var(fill(builder_, accumulator_, 0), "sum"));
-    const Pipeline pipeline{
+    const PanelLoop pipeline{
         start,
         schedule_.splits == 1 ? depth : min(start + share, depth),
         schedule_.k,

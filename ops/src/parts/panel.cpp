@@ -194,7 +194,7 @@ Expr Panel::slice(Role role, uint32_t lines, Expr first_line, Slice part) const 
   });
 }
 
-void Pipeline::run(const Step& fill, const Step& use) const {
+void PanelLoop::run(const Step& fill, const Step& use) const {
   Builder& builder = end.builder();
   const auto fill_ahead = [&](Expr at, Expr stage) {
     // The limit is never reached, but shows that no bounds need checking where the steps fit.

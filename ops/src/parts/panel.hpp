@@ -66,7 +66,7 @@ class Panel {
 };
 
 /// A loop that fills panels `stages` - 1 steps ahead of their use, with the waits and barriers.
-struct Pipeline {
+struct PanelLoop {
   using Step = std::function<void(Expr at, Expr stage)>;
 
   Expr start, end;  ///< `start` is a multiple of `step`.

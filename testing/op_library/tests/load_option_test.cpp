@@ -58,7 +58,7 @@ TEST_CASE("a loaded op and format fuse with the built-in ones") {
   const std::string run = "run " + kGraph + " --set m=1 --check" + kOnReference;
   CHECK(document(shell, run).at("dispatches") == 2);
   CHECK(document(shell, run + " --pass none").at("dispatches") == 3);
-  CHECK(occurrences(shell.heddle("opt " + kGraph + kLoad).err, "fuse-elementwise: changed") == 1);
+  CHECK(occurrences(shell.succeeds("opt " + kGraph + kLoad), "example.squared_relu(h)\n  }") == 1);
   CHECK(document(shell, "calibrate " + kGraph +
                             " --in 'x=f32[1,256]' --in 'up=tq2_0[512,256]' "
                             "--in 'down=tq2_0[256,512]' -o ranges.json" +
@@ -150,7 +150,7 @@ TEST_CASE("a loaded op is tuned, and its winner holds for that build of the libr
       document(shell, "run " + kRouter + " --schedule rows:n=4" + kOnReference).at("schedule");
   REQUIRE(winner != call.at("rule"));
   const Device device = Device::open("reference", {.tuning_file = shell.path() / "tuning.json"});
-  detail::tuning_of(device).remember(call.at("call"), {{winner}});
+  detail::tuning_of(device).remember(call.at("call"), detail::TuningTable::Entry{winner});
   CHECK(document(shell, "run " + kRouter + options + "moved.so").at("schedule") == winner);
   CHECK(document(shell, "run " + kRouter + options + "rebuilt.so").at("schedule") ==
         call.at("rule"));

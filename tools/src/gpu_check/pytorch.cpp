@@ -13,7 +13,7 @@ namespace {
 using detail::fail;
 
 constexpr std::string_view kScript =
-#include "torch_attention.inc"
+#include "torch_attention.py.inc"
     ;
 static_assert(kScript.find('\'') == std::string_view::npos, "the shell gets it in single quotes");
 

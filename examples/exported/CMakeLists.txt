@@ -1,0 +1,15 @@
+cmake_minimum_required(VERSION 3.22)
+project(exported LANGUAGES C)
+
+if(NOT TARGET heddle::command)
+  find_package(heddle 0.1 REQUIRED COMPONENTS command)
+endif()
+find_package(Vulkan)
+if(NOT Vulkan_FOUND)
+  message(WARNING "The exported example is left out: it needs the Vulkan loader")
+  return()
+endif()
+
+heddle_export(layer SUBJECT layer.hd FOR portable)
+add_executable(exported main.c gpu.c)
+target_link_libraries(exported PRIVATE layer Vulkan::Vulkan)

@@ -1,0 +1,104 @@
+// What `heddle export` writes, and what it and its header refuse.
+#include "exported.hpp"
+
+namespace heddle::testing {
+
+TEST_CASE("an export refuses the sizes that its ops would") {
+  const Shell shell;
+  shell.write("g.hd", R"(
+    graph g(x: f32[m<=100,k], w: q4_0[8,k]) -> (values) {
+      h = nn.linear(x, w)
+      t = tensor.transpose(h, order=1x0)
+      values, indices = math.top_k(t, k=3)
+    })");
+  const Exported exported(shell, "g.hd", "portable");
+  CHECK(exported.refusal({{"m", 3}, {"k", 64}}).empty());
+  CHECK(exported.refusal({{"m", 2}, {"k", 64}}) == "'m' must be from 3 to 100");
+  CHECK(exported.refusal({{"m", 101}, {"k", 64}}) == "'m' must be from 3 to 100");
+  CHECK(exported.refusal({{"m", 3}, {"k", 48}}).starts_with("'k' must be a multiple of 32"));
+  CHECK(occurrences(exported.refusal({{"m", 100}, {"k", 1 << 20}}), "reaches in one buffer") == 1);
+  CHECK(occurrences(exported.refusal({{"m", 100}, {"k", 1 << 30}}), "less than 4 GiB") == 1);
+}
+
+TEST_CASE("an export waits only between steps that share written memory") {
+  const Shell shell;
+  shell.write("g.hd", R"(
+    graph g(x: f32[4,8], none: f32[n,8]) -> (y, z) {
+      a = math.exp(x)
+      b = math.tanh(x)
+      row = math.sum(a, axis=0)
+      z = math.add(none, row)
+      y = math.add(row, b)
+    })");
+  const Exported exported(shell, "g.hd --pass none", "portable");
+  const auto barriers = [&](int64_t rows) {
+    std::string marks;
+    for (const heddle_dispatch& next : exported.dispatches({{"n", rows}}, heddle_run))
+      marks += next.follows_barrier != 0 ? "|d" : "d";
+    return marks;
+  };
+  CHECK(barriers(2) == "dd|d|dd");
+  CHECK(barriers(0) == "dd|d|d");
+}
+
+TEST_CASE("an export's files are named after its subject, and --set fixes a size") {
+  const Shell shell;
+  const auto report = nlohmann::json::parse(
+      shell.succeeds("export nn.softmax --in 'x=f32[m,8]' --set m=3 --for portable -o a/b --json"));
+  CHECK(report.at("files") == nlohmann::json{"a/b/nn_softmax.0.spv", "a/b/heddle_export.h",
+                                             "a/b/heddle_export_vulkan.h", "a/b/nn_softmax.h",
+                                             "a/b/nn_softmax.json"});
+  const auto manifest =
+      nlohmann::json::parse(detail::read_file(shell.path() / "a/b/nn_softmax.json"));
+  CHECK(manifest.at("heddle_export") == 1);
+  CHECK(manifest.at("sizes").empty());
+  CHECK(manifest.at("buffers")[0].at("bytes") == 3 * 8 * 4);
+  CHECK(manifest.at("requires").at("features").empty());
+  CHECK(manifest.at("requires").at("extensions").empty());
+  CHECK(detail::read_file(shell.path() / "a/b/nn_softmax.0.spv").starts_with("\x03\x02\x23\x07"));
+}
+
+TEST_CASE("an export names the matrix units that it needs") {
+  const Shell shell;
+  const Exported exported(shell, "nn.linear --in 'x=f16[256,256]' --in 'w=f16[256,256]'", "rdna3");
+  const nlohmann::json& needs = exported.manifest.at("requires");
+  CHECK(occurrences(needs.at("features").dump(), "cooperativeMatrix") == 1);
+  CHECK(occurrences(needs.at("extensions").dump(), "VK_EXT_subgroup_size_control") == 1);
+  CHECK(needs.at("matrix_shapes")[0].at("m") == 16);
+}
+
+TEST_CASE("names stay text in an export's header") {
+  const std::string name = "a\"*/\n#error \\?\?/\xc3\xa9";
+  Builder b(name, Workgroup{1});
+  const Expr n = b.param("int", u32);
+  const Memory first = b.output("x y", u32, n), second = b.output("x.y", u32, n);
+  const Memory third = b.output(name, u32, n);
+  b.for_each(n, [&](Expr i) {
+    for (const Memory& out : {first, second, third}) out.store(i, i);
+  });
+  const Shell shell;
+  shell.write("odd.hd", to_text(b.finish()));
+  const Exported exported(shell, "odd.hd", "portable");
+  CHECK(exported.manifest.at("kernels")[0].at("name") == name);
+  CHECK(exported.manifest.at("buffers")[2].at("name") == name);
+  shell.succeeds("export odd.hd --for portable -o plain");
+  CHECK(std::filesystem::exists(shell.path() / "plain/a_____error_______.h"));
+}
+
+TEST_CASE("a bad export says why, and writes nothing") {
+  const Shell shell;
+  shell.fails(2, "export nn.softmax --for reference -o x", "has no binaries");
+  shell.fails(2, "export nn.softmax --for sm_81 -o x", "sm_80");
+  shell.fails(2, "export nn.softmax --for portable -o x --name ../up", "--name cannot be");
+  shell.fails(2, "export nn.softmax --for portable -o x --name heddle_export", "--name cannot be");
+  shell.fails(2, "export nn.softmax --in 'x=f32[8192,8192]' --for portable -o x", "in one buffer");
+  shell.fails(
+      2, "export nn.linear --in 'x=f32[1,64]' --in 'w=f32[n,64]' --constant w --for portable -o x",
+      "needs a value");
+  CHECK(!std::filesystem::exists(shell.path() / "x"));
+  shell.write("file", "kept");
+  shell.fails(2, "export nn.softmax --for portable -o file", "cannot make the folder");
+  CHECK(detail::read_file(shell.path() / "file") == "kept");
+}
+
+}  // namespace heddle::testing
