@@ -20,6 +20,21 @@ if(HEDDLE_VULKAN)
   list(APPEND modules PkgConfig::heddle_shaderc PkgConfig::heddle_spirv_tools)
 endif()
 
+# DLPack is one header, which has had the fp8 types since version 1.1.
+find_path(HEDDLE_DLPACK_INCLUDE_DIR dlpack/dlpack.h)
+set(has_dlpack OFF)
+if(HEDDLE_DLPACK_INCLUDE_DIR)
+  file(STRINGS ${HEDDLE_DLPACK_INCLUDE_DIR}/dlpack/dlpack.h fp8_types REGEX kDLFloat8_e4m3fn)
+  if(fp8_types)
+    set(has_dlpack ON)
+  endif()
+endif()
+option(HEDDLE_DLPACK "from_dlpack and to_dlpack, which need dlpack.h 1.1 or later" ${has_dlpack})
+if(HEDDLE_DLPACK AND NOT has_dlpack)
+  message(FATAL_ERROR "HEDDLE_DLPACK needs dlpack/dlpack.h, version 1.1 or later. Put its prefix on "
+                      "CMAKE_PREFIX_PATH, or set HEDDLE_DLPACK=OFF")
+endif()
+
 # heddle_dependency_files: those libraries, each by its path if it has one and otherwise by name.
 set(heddle_dependency_files fmt)
 get_target_property(is_imported fmt::fmt IMPORTED)

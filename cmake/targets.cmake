@@ -38,22 +38,25 @@ function(heddle_install target)
   endif()
 endfunction()
 
-# heddle_library(name [USES folder...] [LINKS library...] [VULKAN regex...] [CUDA regex...]) makes
+# heddle_library(name [USES folder...] [LINKS library...] [VULKAN|CUDA|DLPACK regex...]) makes
 # heddle::name from the current folder: include/ is installed, internal/ is shared with the other
 # folders only, and tests/ becomes one Catch2 program. The regexes match the sources and headers of
-# a back end. If it is off, absent/vulkan.cpp or absent/cuda.cpp takes their place.
+# an optional part. If it is off, any absent/PART.cpp takes their place.
 function(heddle_library name)
-  cmake_parse_arguments(arg "" "" "USES;LINKS;VULKAN;CUDA" ${ARGN})
+  cmake_parse_arguments(arg "" "" "USES;LINKS;VULKAN;CUDA;DLPACK" ${ARGN})
   set(target heddle_${name})
   file(GLOB_RECURSE files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
        src/*.cpp include/*.hpp)
-  foreach(back_end VULKAN CUDA)
-    if(NOT arg_${back_end})
+  foreach(part VULKAN CUDA DLPACK)
+    if(NOT arg_${part})
       continue()
     endif()
-    string(TOLOWER absent/${back_end}.cpp absent)
-    if(NOT HEDDLE_${back_end})
-      list(JOIN arg_${back_end} | regex)
+    string(TOLOWER absent/${part}.cpp absent)
+    if(NOT EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${absent})
+      set(absent "")
+    endif()
+    if(NOT HEDDLE_${part})
+      list(JOIN arg_${part} | regex)
       list(FILTER files EXCLUDE REGEX ${regex})
       list(APPEND files ${absent})
     elseif(HEDDLE_BUILD_TESTS)

@@ -1,6 +1,14 @@
-heddle_library(graph USES registry runtime LINKS nlohmann_json::nlohmann_json)
+heddle_library(graph USES registry runtime LINKS nlohmann_json::nlohmann_json DLPACK /dlpack)
+if(HEDDLE_DLPACK)
+  target_include_directories(heddle_graph SYSTEM PRIVATE ${HEDDLE_DLPACK_INCLUDE_DIR})
+endif()
 
 if(HEDDLE_BUILD_TESTS)
+  if(HEDDLE_DLPACK)
+    target_include_directories(test_graph SYSTEM PRIVATE ${HEDDLE_DLPACK_INCLUDE_DIR})
+  else()
+    set_source_files_properties(tests/dlpack_test.cpp PROPERTIES COMPILE_DEFINITIONS HEDDLE_NO_DLPACK)
+  endif()
   # Catch2 hides these from a plain run. `./dev test --full` runs the label.
   heddle_add_test(graph.sweep $<TARGET_FILE:test_graph> [full])
   set_tests_properties(graph.sweep PROPERTIES LABELS sweep)

@@ -78,6 +78,7 @@ setup() {
     cat >&2 <<'TEXT'
 There is no micromamba, mamba or conda on PATH, so the system's packages are used. They leave out:
   - NVRTC, unless CUDA is installed: CUDA C is written, but not compiled to PTX or cubins.
+  - DLPack, unless dlpack.h 1.1 or later is installed.
   - On Debian 12, a usable software Vulkan driver: without a GPU, kernels run on the interpreter.
 TEXT
   fi

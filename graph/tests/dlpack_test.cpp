@@ -1,8 +1,10 @@
 #include "graphs.hpp"
 
-#if !__has_include(<dlpack/dlpack.h>) || defined(HEDDLE_NO_DLPACK)
+#ifdef HEDDLE_NO_DLPACK
 
-TEST_CASE("DLPack") { heddle::testing::skip("dlpack.h 1.1 or later is not installed"); }
+TEST_CASE("DLPack") {
+  heddle::testing::skip("HEDDLE_DLPACK is off: it needs dlpack.h 1.1 or later");
+}
 
 #else
 

@@ -23,7 +23,7 @@ install_variant() {
 
 # lacks NAME: the installed package has neither that component nor its header.
 lacks() {
-  [[ ! -e $prefix/include/heddle/runtime/$1.hpp ]] || fail "$1.hpp is installed"
+  [[ -z $(find "$prefix/include" -name "$1.hpp") ]] || fail "$1.hpp is installed"
   refuses 1 "no component '$1'" cmake -S "$here/finder" -B "$work/no-$1" -G Ninja \
     -DCMAKE_PREFIX_PATH="$prefix" -DREQUEST="COMPONENTS;$1"
 }
@@ -53,13 +53,14 @@ fetched() {
 }
 
 no_vulkan() {
-  install_variant -DHEDDLE_VULKAN=OFF -DCMAKE_INSTALL_LIBDIR=lib/elsewhere
+  install_variant -DHEDDLE_VULKAN=OFF -DHEDDLE_DLPACK=OFF -DCMAKE_INSTALL_LIBDIR=lib/elsewhere
   ! ldd "$heddle" | grep -iE 'shaderc|spirv|glslang' || fail "the command still loads those"
   refuses 3 HEDDLE_VULKAN=OFF "$heddle" run quant.int8_pack --device vulkan
   refuses 3 HEDDLE_VULKAN=OFF "$heddle" emit quant.int8_pack --to spirv-asm
   quietly "$heddle" emit quant.int8_pack --to glsl
   "$heddle" devices | grep '^cuda-sim' || fail "the command does not find the simulator"
   lacks vulkan
+  lacks dlpack
   "$here/use.sh" "$prefix"
 }
 
