@@ -182,7 +182,7 @@ TEST_CASE("a graph with the caller's memory only loads and launches, on two stre
                               {.passes = {"none"}, .scratch = ScratchOwner::caller});
     Calls loads = work_since();
     CHECK(loads.erase("cuModuleLoadDataEx") + loads.erase("cuModuleGetFunction") == 2);
-    CHECK(loads == Calls{});
+    CHECK(loads.empty());
 
     std::vector<BoundGraph> bound;
     for (const float value : {1, 2}) {
@@ -190,7 +190,7 @@ TEST_CASE("a graph with the caller's memory only loads and launches, on two stre
                                  {{"y", over(adopt(0, 16), "f32[2,8]")}},
                                  adopt(0, graph.max_scratch_bytes().value() / 4)));
     }
-    CHECK(calls == Calls{});
+    CHECK(calls.empty());
     launch_cuda(device, bound[0].commands, host.stream);
     CHECK(calls ==
           Calls{{"cuCtxPushCurrent_v2", 1}, {"cuLaunchKernel", 2}, {"cuCtxPopCurrent_v2", 1}});
@@ -234,7 +234,7 @@ TEST_CASE("while the device's own stream is captured, work is refused and frees 
     CUgraphExec captured = host.capture(host.stream, [&] {
       spare.reset();
       timed.reset();
-      CHECK(work_since() == Calls{});
+      CHECK(work_since().empty());
       // This one is compiled and loaded during the capture.
       const Commands commands = adding(*device, 2, from, to);
       launch_cuda(*device, commands, host.stream);

@@ -56,6 +56,12 @@ uint64_t most_of(Op op, const std::vector<Formula>& operands) {
 
 Formula binary(Op op, Formula a, Term b) { return a.all->apply(op, {a, b.beside(a)}); }
 
+std::optional<Formula> simplified_select(Formula condition, Formula yes, Formula no) {
+  if (const std::optional<uint64_t> known = condition.constant()) return *known != 0 ? yes : no;
+  if (yes.constant() == 1U && no.constant() == 0U && condition.most() <= 1) return condition;
+  return yes == no ? std::optional(yes) : std::nullopt;
+}
+
 }  // namespace
 
 std::optional<uint64_t> Formula::constant() const {
@@ -80,11 +86,7 @@ std::optional<Formula> Formulas::simplified(Op op, const std::vector<Formula>& o
   const Formula b = operands[1];
   const std::optional<uint64_t> x = a.constant();
   const std::optional<uint64_t> y = b.constant();
-  if (op == Op::select) {
-    if (x) return *x != 0 ? b : operands[2];
-    if (y == 1U && operands[2].constant() == 0U && a.most() <= 1) return a;
-    return b == operands[2] ? std::optional(b) : std::nullopt;
-  }
+  if (op == Op::select) return simplified_select(a, b, operands[2]);
   if (x && y) return number(compute(op, {*x, *y}));
   if (a == b && (op == Op::min || op == Op::max)) return a;
   if (x && (op == Op::add || op == Op::mul || op == Op::min || op == Op::max))

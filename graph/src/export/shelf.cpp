@@ -7,12 +7,12 @@ namespace heddle::detail {
 
 void Shelf::add(Need need, Formula reserved) {
   reserved_.emplace(need.name, reserved);
-  needs_.push_back(std::move(need));
+  const auto later = std::ranges::upper_bound(needs_, need.first, {}, &Need::first);
+  needs_.insert(later, std::move(need));
 }
 
 void Shelf::lay_out(ExportPlan& plan, const std::string& name, ExportPlan::Role role) {
   if (needs_.empty()) return;
-  std::ranges::stable_sort(needs_, {}, &Need::first);
   slots_ = Slots(needs_);
   // Even an empty need is bound to a word.
   std::vector<Formula> bytes(slots_.bytes.size(), plan.formulas->number(4));

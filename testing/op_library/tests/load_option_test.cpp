@@ -1,3 +1,5 @@
+#include <fmt/format.h>
+
 #include "heddle/runtime/detail/tuning_table.hpp"
 #include "heddle/tensor/files.hpp"
 #include "tools/tests/shell.hpp"
@@ -77,11 +79,13 @@ TEST_CASE("a loaded format is written to files and read from them") {
   write_tensors(shell.path() / "in.safetensors",
                 {{"w", HostTensor::random(parse_type("f32[4,256]"), 1)}});
   for (const std::string file : {"out.gguf", "out.safetensors"}) {
-    shell.succeeds("quantize in.safetensors " + file + " --format tq2_0" + kLoad);
-    const json tensor = document(shell, "tensors " + file + kLoad).at("tensors").at(0);
+    shell.succeeds(fmt::format("quantize in.safetensors {} --format tq2_0{}", file, kLoad));
+    const json tensor =
+        document(shell, fmt::format("tensors {}{}", file, kLoad)).at("tensors").at(0);
     CHECK(tensor.at("type") == "tq2_0[4,256]");
     CHECK(tensor.at("readable") == true);
-    shell.succeeds("run nn.linear --in 'x=f32[1,256]' --check --in w=" + file + kOnReference);
+    shell.succeeds(
+        fmt::format("run nn.linear --in 'x=f32[1,256]' --check --in w={}{}", file, kOnReference));
     shell.fails(2, "run quant.dequantize --in x=" + file, "tq2_0");
   }
   shell.succeeds("run quant.dequantize --in x=in.safetensors --as x=tq2_0 --check" + kOnReference);
@@ -91,10 +95,10 @@ TEST_CASE("the template's ops and format conform on every device") {
   const Shell shell;
   for (const std::string device : {"reference", "vulkan", "cuda-sim"}) {
     if (!testing::try_open(device)) continue;
-    const std::string options =
-        kLoad + " --device " + device + (device == "reference" ? "" : " --sample 0.2");
+    const std::string options = fmt::format("{} --device {}{}", kLoad, device,
+                                            device == "reference" ? "" : " --sample 0.2");
     for (const std::string cases : {"'example.*'", "--case 'format tq2_0*'"}) {
-      const json report = document(shell, "conform " + cases + options);
+      const json report = document(shell, fmt::format("conform {}{}", cases, options));
       CHECK(report.at("passed") >= 2);
       CHECK(report.at("skipped") == 0);
     }
