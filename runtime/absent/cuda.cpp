@@ -21,8 +21,19 @@ bool is_cuda(const Device&) { return false; }
 Device open_cuda(std::optional<int64_t>, const DeviceOptions&) { refuse(); }
 Device open_cuda_simulator(const Target*, const DeviceOptions&) { refuse(); }
 void with_cuda_stream(const Device&, const std::function<void(CUstream)>&) { refuse(); }
-CUdeviceptr cuda_address(const Buffer&) { refuse(); }
+CudaPlace cuda_place(const Buffer&) { refuse(); }
+int cuda_ordinal(const Device&) { refuse(); }
 void enqueue_cuda_copy(const Device&, const Buffer&, const Buffer&) { refuse(); }
 HeddleSimCounters take_simulator_counts(const Device&) { refuse(); }
 
 }  // namespace heddle::detail
+
+// The command and DLPack call these.
+namespace heddle {
+
+uint64_t cuda_address(const Buffer&) { detail::refuse(); }
+Buffer adopt_cuda_buffer(const Device&, uint64_t, uint64_t, const CudaBufferOptions&) {
+  detail::refuse();
+}
+
+}  // namespace heddle

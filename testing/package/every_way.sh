@@ -53,7 +53,9 @@ fetched() {
 }
 
 no_vulkan() {
-  install_variant -DHEDDLE_VULKAN=OFF -DHEDDLE_DLPACK=OFF -DCMAKE_INSTALL_LIBDIR=lib/elsewhere
+  # Debian's folder for libraries lies one level deeper.
+  install_variant -DHEDDLE_VULKAN=OFF -DHEDDLE_DLPACK=OFF \
+    -DCMAKE_INSTALL_LIBDIR="lib/$("${CXX:-c++}" -print-multiarch)"
   ! ldd "$heddle" | grep -iE 'shaderc|spirv|glslang' || fail "the command still loads those"
   refuses 3 HEDDLE_VULKAN=OFF "$heddle" run quant.int8_pack --device vulkan
   refuses 3 HEDDLE_VULKAN=OFF "$heddle" emit quant.int8_pack --to spirv-asm
@@ -68,6 +70,7 @@ shared_no_cuda() {
   install_variant -DBUILD_SHARED_LIBS=ON -DHEDDLE_CUDA=OFF
   ldd "$heddle" | grep -E "libheddle_ir\.so\.[0-9]+\.[0-9]+ => $prefix/" ||
     fail "the command does not load the installed libraries"
+  ! ldd -r "$heddle" 2>&1 | grep 'undefined symbol' || fail "those were left out with the back end"
   [[ -z $(find "$prefix" -name '*cuda-sim*') ]] || fail "the simulator is installed"
   refuses 3 HEDDLE_CUDA=OFF "$heddle" run quant.int8_pack --device cuda
   refuses 3 HEDDLE_CUDA=OFF "$heddle" run quant.int8_pack --device cuda-sim
