@@ -119,8 +119,9 @@ Dimensions::Dimensions(ExportPlan& plan, const Graph& graph, const Types& types)
       if (input.kind == Graph::Kind::constant)
         reject("the constant '{}' has the dimension '{}', which needs a value", input.name,
                dim.name);
-      if (named_.try_emplace(dim.name, formulas_.size(plan.sizes.size(), dim.bound)).second)
-        plan.sizes.push_back({.name = dim.name, .most = uint32_t(dim.bound)});
+      if (named_.contains(dim.name)) continue;
+      named_.emplace(dim.name, formulas_.size(plan.sizes.size(), dim.bound));
+      plan.sizes.push_back({.name = dim.name, .most = uint32_t(dim.bound)});
     }
   }
   for (const Graph::Input& input : graph.inputs) add_value(input.name, types[input.name].type);

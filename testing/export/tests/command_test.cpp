@@ -20,6 +20,18 @@ TEST_CASE("an export refuses the sizes that its ops would") {
   CHECK(occurrences(exported.refusal({{"m", 100}, {"k", 1 << 30}}), "less than 4 GiB") == 1);
 }
 
+TEST_CASE("a size that two inputs share lends its bound to no other") {
+  const Shell shell;
+  shell.write("g.hd", R"(
+    graph g(x: f32[m<=2,8], y: f32[m<=2,8], z: f32[n,8]) -> (a, b) {
+      a = math.add(x, y)
+      b = math.exp(z)
+    })");
+  const Exported exported(shell, "g.hd", "portable");
+  CHECK(exported.refusal({{"m", 2}, {"n", 1000}}).empty());
+  CHECK(occurrences(exported.refusal({{"m", 2}, {"n", 1 << 30}}), "less than 4 GiB") == 1);
+}
+
 TEST_CASE("an export waits only between steps that share written memory") {
   const Shell shell;
   shell.write("g.hd", R"(
