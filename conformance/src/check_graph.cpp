@@ -7,6 +7,7 @@
 #include "carried.hpp"
 #include "heddle/conformance/conformance.hpp"
 #include "heddle/conformance/detail/graph_run.hpp"
+#include "heddle/conformance/detail/problems.hpp"
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/ir/detail/strings.hpp"
 #include "stored_values.hpp"
@@ -134,10 +135,7 @@ class Walk {
     check_.max_error = std::max(check_.max_error, result.max_error);
     check_.bound_used = std::max(check_.bound_used, result.bound_used);
     if (2 * result.indistinct > actual.type().count()) check_.indistinct.push_back(value);
-    if (!result.passed()) {
-      blame(value, fmt::format("differs from the host reference in {} places. The first is {}",
-                               result.mismatches, result.first_mismatch));
-    }
+    if (!result.passed()) blame(value, describe_mismatch(result, "host reference"));
   }
 
   /// A pass may have dropped an update, or added one.

@@ -29,6 +29,13 @@ std::string shell_word(std::string_view text) {
   return word + "'";
 }
 
+std::string describe_mismatch(const Comparison& result, std::string_view against) {
+  if (result.mismatches == 1)
+    return fmt::format("differs from the {} at {}", against, result.first_mismatch);
+  return fmt::format("differs from the {} in {} places. The first is {}", against,
+                     result.mismatches, result.first_mismatch);
+}
+
 std::string describe_problem(const CaseResult& result) {
   const bool failed = result.status == CaseResult::Status::failed;
   return fmt::format("{} {} '{}' on {}\n  {}{}", failed ? "FAILED" : "skipped", result.op,

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "guarded_tensor.hpp"
+#include "heddle/conformance/detail/problems.hpp"
 #include "heddle/ir/detail/fail.hpp"
 
 namespace heddle::detail {
@@ -62,8 +63,7 @@ std::string Trial::judge(size_t output, const HostTensor& actual) const {
     const Comparison result = compare(actual, expected);
     return result.passed()
                ? ""
-               : fmt::format("'{}' differs from the {} in {} places. The first is {}",
-                             op_.outputs[output], whose, result.mismatches, result.first_mismatch);
+               : fmt::format("'{}' {}", op_.outputs[output], describe_mismatch(result, whose));
   };
   const std::string wrong =
       output < golden_.size() ? against(golden_[output], "golden vector") : "";

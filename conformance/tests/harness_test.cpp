@@ -68,7 +68,7 @@ TEST_CASE("a right kernel passes") {
 TEST_CASE("a wrong value, NaN, or no value at all fails") {
   check_fails([](Builder&, Memory x, Memory y,
                  Expr i) { y.store(i, x.load(i) * select(i == 7, 2.000002F, 2.0F)); },
-              "index [1,2]: expected 16 ± 1.9e-06, actual 16.0000153");
+              "reference at index [1,2]: expected 16 ± 1.9e-06, actual 16.0000153");
   check_fails([](Builder&, Memory, Memory y, Expr i) { y.store(i, NAN); }, "in 9 places");
   check_fails([](Builder&, Memory, Memory, Expr) {}, "actual -nan");
   // The first poison is NaN, as the last value should be.

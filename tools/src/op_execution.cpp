@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "execution.hpp"
+#include "heddle/conformance/detail/problems.hpp"
 #include "heddle/ir/detail/fail.hpp"
 #include "op_subject.hpp"
 
@@ -58,9 +59,8 @@ class OpExecution : public Execution {
       if (!subject_.op.reference) verdict.against = "reference device";
       if (2 * result.indistinct > actual.type().count()) verdict.indistinct = {name};
       if (!result.passed()) {
-        verdict.failure =
-            fmt::format("{}: {} differs from the {} in {} places. The first is {}", subject_.op.id,
-                        name, verdict.against, result.mismatches, result.first_mismatch);
+        verdict.failure = fmt::format("{}: {} {}", subject_.op.id, name,
+                                      detail::describe_mismatch(result, verdict.against));
       }
       if (!report(verdict)) return false;
     }

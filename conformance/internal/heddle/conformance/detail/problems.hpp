@@ -8,6 +8,9 @@
 
 namespace heddle::detail {
 
+/// What follows a value's name: `differs from the golden vector in 2 places. The first is …`.
+std::string describe_mismatch(const Comparison& result, std::string_view against);
+
 /// Its case, its reason and, if it failed, the command that repeats it. No newline ends it.
 std::string describe_problem(const CaseResult& result);
 
