@@ -11,8 +11,10 @@ dependencies:
   - cli11=2.7
   - fmt=12.2
   - nlohmann_json=3.12
+  - rapidjson=1.1
   - xxhash=0.8
   - pcre2=10.47
+  - libutf8proc=2.11
   - dlpack=1.3
   - shaderc=2026.3
   - glslang=16.6

@@ -125,3 +125,8 @@ function(heddle_add_test name)
     ENVIRONMENT HEDDLE_CACHE_DIR=${PROJECT_BINARY_DIR}/kernel-cache
     SKIP_RETURN_CODE 77)
 endfunction()
+
+# heddle_skip_test(name needs) stands in for a test that cannot be built here, so that it is counted.
+function(heddle_skip_test name needs)
+  heddle_add_test(${name} sh -c "echo 'skipped ${name}: it needs ${needs}' && exit 77")
+endfunction()

@@ -14,19 +14,46 @@ top=$staging/heddle-gpu-check
 mkdir -p "$top/bin" "$top/lib"
 cp "$build/bin/heddle" "$top/bin"
 
-# The system's C++ library stays behind too: an older one would break the other machine's drivers.
-ldd "$build/bin/heddle" | sed -n 's/.* => \(.*\) (0x.*/\1/p' |
-  grep -vE '^(/usr)?/lib.*/lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+)\.so' |
-  while read -r library; do cp --dereference "$library" "$top/lib"; done
-for library in "$build/lib/libheddle-cuda-sim.so" "$deps/libvulkan.so.1"; do
-  [[ ! -e $library ]] || cp --dereference "$library" "$top/lib"
-done
+# locate NAME: the pinned library of that name, or else the system's.
+locate() {
+  if [[ -e $deps/$1 ]]; then
+    echo "$deps/$1"
+  else
+    PATH=$PATH:/sbin ldconfig -p | awk -v name="$1" '$1 == name && /64/ && !seen++ { print $NF }'
+  fi
+}
+
+# add_needs FILE. The system's C++ library stays behind too: an older one would break the other
+# machine's drivers.
+add_needs() {
+  ldd "$1" | sed -n 's/.* => \(.*\) (0x.*/\1/p' |
+    sed -E '\#^(/usr)?/lib.*/lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+)\.so#d' |
+    while read -r library; do cp --dereference "$library" "$top/lib"; done
+}
+
+# add_opened NAME: a library that is opened at run time, which ldd does not show.
+add_opened() {
+  local library
+  library=$(locate "$1")
+  [[ -n $library ]] && cp --dereference "$library" "$top/lib" && add_needs "$library"
+}
+
+add_needs "$build/bin/heddle"
+[[ ! -e $build/lib/libheddle-cuda-sim.so ]] || cp "$build/lib/libheddle-cuda-sim.so" "$top/lib"
+if ! add_opened libvulkan.so.1; then
+  echo "There is no Vulkan loader (libvulkan.so.1) to put in the bundle." >&2
+  exit 1
+fi
+# A container is often given NVIDIA's Vulkan driver without this, which that driver opens.
+add_opened libEGL.so.1 || echo "There is no libEGL.so.1, so the other machine will need its own." >&2
 strip --strip-unneeded "$top"/bin/* "$top"/lib/*
 
-if [[ -e $deps/libnvrtc.so.13 ]]; then
-  cp --dereference "$deps/libnvrtc.so.13" "$deps"/libnvrtc-builtins.so.13.? "$top/lib"
+nvrtc=$(locate libnvrtc.so.13)
+[[ -n $nvrtc ]] || nvrtc=$(locate libnvrtc.so.12)
+if [[ -n $nvrtc ]]; then
+  cp --dereference "$nvrtc" "$(dirname "$nvrtc")/libnvrtc-builtins.so.${nvrtc##*.}".? "$top/lib"
 else
-  echo "There is no NVRTC in .deps, so CUDA will need the other machine's own." >&2
+  echo "There is no NVRTC here, so CUDA will need the other machine's own." >&2
 fi
 
 echo "Compressing $(du -sm "$top" | cut -f1) MiB" >&2

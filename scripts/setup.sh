@@ -18,6 +18,7 @@ environment() {
     prepend VK_ADD_LAYER_PATH "$prefix/share/vulkan/explicit_layer.d"
   fi
   printf 'export HEDDLE_RADV_DIR=%q\n' "$root/.deps/radv"
+  printf 'export HEDDLE_SWIFTSHADER_DIR=%q\n' "$root/.deps/swiftshader"
   prepend PATH "$root/build/bin"
 }
 
@@ -54,27 +55,27 @@ install_system() {
     apt-get install -qq --yes --no-install-recommends "${missing[@]}" >&2
 }
 
-# Only `heddle inspect` wants RADV, so this is tried once and may fail.
-setup_radv() {
-  local folder=$root/.deps/radv
-  [[ ! -f $folder/.tried ]] && command -v apt-get >/dev/null || return 0
-  echo "Unpacking RADV into .deps/radv" >&2
-  mkdir -p "$folder"
-  scripts/unpack_radv.sh "$folder" >"$folder/.log" 2>&1 ||
-    echo "That failed (see .deps/radv/.log), so heddle inspect may lack AMD's figures." \
-      "Remove the folder to try again." >&2
-  touch "$folder/.tried"
+# unpack_driver NAME WITHOUT_IT. Little needs such a driver, so this is tried once and may fail.
+unpack_driver() {
+  local folder=.deps/${1,,}
+  [[ ! -f $root/$folder/.tried ]] && command -v apt-get >/dev/null || return 0
+  echo "Unpacking $1 into $folder" >&2
+  mkdir -p "$root/$folder"
+  "scripts/unpack_${1,,}.sh" "$root/$folder" >"$root/$folder/.log" 2>&1 ||
+    echo "That failed (see $folder/.log), so $2. Remove the folder to try again." >&2
+  touch "$root/$folder/.tried"
 }
 
 setup() {
   command -v "${CXX:-c++}" >/dev/null || install_system g++
   if [[ -n $conda ]]; then
     install_conda environment.yml .deps/env
-    setup_radv
+    unpack_driver RADV "heddle inspect may lack AMD's figures"
   elif [[ ! -d .deps/env ]]; then
     install_system cmake ninja-build pkg-config ccache catch2 libcli11-dev libfmt-dev \
-      nlohmann-json3-dev libxxhash-dev libpcre2-dev libshaderc-dev glslc spirv-tools libvulkan-dev \
-      vulkan-validationlayers mesa-vulkan-drivers libopenmpi-dev
+      nlohmann-json3-dev libxxhash-dev libpcre2-dev libutf8proc-dev libshaderc-dev \
+      glslc spirv-tools libvulkan-dev vulkan-validationlayers mesa-vulkan-drivers libopenmpi-dev \
+      rapidjson-dev
     cat >&2 <<'TEXT'
 There is no micromamba, mamba or conda on PATH, so the system's packages are used. They leave out:
   - NVRTC, unless CUDA is installed: CUDA C is written, but not compiled to PTX or cubins.
@@ -85,6 +86,11 @@ TEXT
   eval "$(environment)"
   # Relative paths let clones in different folders share the compiler cache.
   export CMAKE_CXX_COMPILER_LAUNCHER=ccache CCACHE_BASEDIR=$root CCACHE_NOHASHDIR=1
+}
+
+setup_tests() {
+  setup
+  unpack_driver SwiftShader "the tests on it are skipped"
 }
 
 setup_lint() {

@@ -1,18 +1,11 @@
 #!/usr/bin/env bash
 # unpack_radv.sh FOLDER puts apt's RADV there, with the libraries that it needs and the system
 # lacks. Installing the package instead would add all its other drivers to every Vulkan program.
-set -euo pipefail
+# shellcheck source=scripts/unpack_common.sh
+source "$(dirname "${BASH_SOURCE[0]}")/unpack_common.sh"
 
 folder=$1
-work=$(mktemp -d)
-trap 'rm -rf "$work"' EXIT
-mkdir -p "$work/lists/partial" "$work/archives/partial" "$work/unpacked" "$work/radv"
-
-# With lists and a cache of its own, apt needs no privileges and installs nothing.
-fetch() {
-  timeout 300 apt-get -qq -o Dir::State::Lists="$work/lists" -o Dir::Cache="$work" \
-    -o Debug::NoLocking=true -o APT::Sandbox::User="$(id -un)" "$@"
-}
+mkdir "$work/radv"
 fetch update
 download=(install --yes --download-only --reinstall --no-install-recommends mesa-vulkan-drivers)
 
@@ -27,9 +20,7 @@ from_backports() {
   fetch "${sources[@]}" update && fetch "${sources[@]}" -t bookworm-backports "${download[@]}"
 }
 from_backports || fetch "${download[@]}"
-for package in "$work"/archives/*.deb; do
-  dpkg-deb --extract "$package" "$work/unpacked"
-done
+extract
 
 # It may need a newer libdrm than the system's.
 find "$work/unpacked" \( -name libdrm.so.2 -o -name libdrm_amdgpu.so.1 \) \
@@ -37,11 +28,11 @@ find "$work/unpacked" \( -name libdrm.so.2 -o -name libdrm_amdgpu.so.1 \) \
 missing=libvulkan_radeon.so
 while [[ -n $missing ]]; do
   for library in $missing; do
-    cp --dereference "$(find "$work/unpacked" -name "$library" -print -quit)" "$work/radv/$library"
+    cp --dereference "$(unpacked "$library")" "$work/radv/$library"
   done
   missing=$(LD_LIBRARY_PATH=$work/radv ldd "$work/radv/libvulkan_radeon.so" |
     awk '/not found/ { print $1 }' | sort -u)
 done
 sed 's|"[^"]*libvulkan_radeon.so"|"./libvulkan_radeon.so"|' \
-  "$(find "$work/unpacked" -name 'radeon_icd*.json' -print -quit)" >"$work/radv/icd.json"
+  "$(unpacked 'radeon_icd*.json')" >"$work/radv/icd.json"
 mv "$work"/radv/* "$folder"

@@ -4,11 +4,12 @@ endif()
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} src/*.cpp)
 # The tests also call these directly.
-set(analysis src/inspect/listing.cpp src/inspect/loops.cpp src/inspect/occupancy.cpp)
+set(analysis src/inspect/listing.cpp src/inspect/loops.cpp src/inspect/occupancy.cpp
+             src/gpu_check/child.cpp src/gpu_check/supervisor.cpp)
 list(REMOVE_ITEM sources ${analysis})
 add_library(heddle_analysis STATIC ${analysis})
 heddle_compile_options(heddle_analysis)
-target_link_libraries(heddle_analysis PRIVATE heddle::ir)
+target_link_libraries(heddle_analysis PRIVATE heddle::ir nlohmann_json::nlohmann_json)
 
 heddle_executable(heddle_command ${sources})
 add_executable(heddle::command ALIAS heddle_command)
@@ -40,13 +41,23 @@ set_source_files_properties(src/gpu_check/pytorch.cpp src/export/export.cpp PROP
 
 heddle_tests(tools)
 if(TARGET test_tools)
-  add_library(fake_cublas MODULE tests/fake_cublas/fake_cublas.cpp)
-  heddle_compile_options(fake_cublas)
-  target_link_libraries(fake_cublas PRIVATE heddle::ir ${CMAKE_DL_LIBS})
+  foreach(name fake_cublas fake_driver fake_nvrtc)
+    add_library(${name} MODULE tests/${name}/${name}.cpp)
+    heddle_compile_options(${name})
+    target_link_libraries(${name} PRIVATE ${CMAKE_DL_LIBS})
+    add_dependencies(test_tools ${name})
+  endforeach()
+  target_link_libraries(fake_cublas PRIVATE heddle::ir)
+  # The simulator gives every function that the stand-in leaves out.
+  target_link_libraries(fake_driver PRIVATE heddle_cuda_sim)
+  target_link_options(fake_driver PRIVATE LINKER:--no-as-needed)
+  target_include_directories(fake_driver PRIVATE ${PROJECT_SOURCE_DIR}/runtime/internal)
   target_compile_definitions(test_tools PRIVATE HEDDLE_FAKE_CUBLAS="$<TARGET_FILE:fake_cublas>")
+  set_source_files_properties(tests/drivers_test.cpp tests/gpu_check_test.cpp PROPERTIES COMPILE_DEFINITIONS
+    "HEDDLE_FAKE_DRIVER=\"$<TARGET_FILE:fake_driver>\";HEDDLE_FAKE_NVRTC=\"$<TARGET_FILE:fake_nvrtc>\"")
   # GCC 12's leak checker misreads NVRTC's thread-local storage, and crashes at exit.
   set_property(TEST tools APPEND PROPERTY ENVIRONMENT ASAN_OPTIONS=intercept_tls_get_addr=0)
-  add_dependencies(test_tools heddle_command heddle_cuda_sim fake_cublas)
+  add_dependencies(test_tools heddle_command heddle_cuda_sim)
   target_link_libraries(test_tools PRIVATE heddle_analysis nlohmann_json::nlohmann_json)
   find_path(HEDDLE_CUDA_OCCUPANCY_DIR cuda_occupancy.h PATHS /usr/local/cuda
             PATH_SUFFIXES include targets/${CMAKE_SYSTEM_PROCESSOR}-linux/include)
@@ -87,6 +98,10 @@ function(heddle_fuzz name device kind few many)
 endfunction()
 
 if(HEDDLE_BUILD_TESTS)
+  if(HEDDLE_VULKAN)
+    heddle_add_test(bundle ${CMAKE_CURRENT_SOURCE_DIR}/tests/bundle.sh ${PROJECT_BINARY_DIR})
+    set_tests_properties(bundle PROPERTIES LABELS sweep)
+  endif()
   heddle_fuzz(reference reference programs 2000 10000)
   foreach(target portable rdna3 sm_80)
     heddle_fuzz(reference.${target} reference:${target} programs 300 1000)

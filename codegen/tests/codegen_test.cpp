@@ -96,7 +96,8 @@ TEST_CASE("a decimal-comma locale changes no byte") {
            to_text(parse_program(to_text(program)));
   };
   const std::string plain = all_text();
-  CHECK(occurrences(plain, "* 0.5f) + 1000.0f") == 2);
+  CHECK(occurrences(plain, ", 0.5f, 1000.0f)") == 1);
+  CHECK(occurrences(plain, "* 0.5f) + 1000.0f") == 1);
 
   struct Comma : std::numpunct<char> {
     char do_decimal_point() const override { return ','; }
@@ -138,6 +139,24 @@ TEST_CASE("guards go where ranges prove them idle") {
   CHECK(occurrences(bare, "max(") + occurrences(bare, "& 31u") + occurrences(bare, "?") == 0);
 }
 
+TEST_CASE("SPIR-V keeps its float controls, and none of GLSL's variables") {
+  const Program program = map_program(f32, f32, [](Expr x) { return (x * 3 + 1).named("y") * x; });
+  const LegalProgram legal = legalise(program, Target{.f32_keeps_specials = true});
+  const std::string spirv = disassemble_spirv(compile_glsl(to_source(legal)));
+  CHECK(occurrences(spirv, "SPV_KHR_float_controls") == 1);
+  CHECK(occurrences(spirv, "OpVariable %_ptr_Function") == 0);
+  CHECK(occurrences(spirv, " Fma ") == 1);
+  CHECK(occurrences(spirv, "NoContraction") == 2);
+}
+
+TEST_CASE("a card is given no divisor past Vulkan's range") {
+  const auto over = [](float divisor) {
+    return source_for(map_program(f32, f32, [&](Expr x) { return x / divisor; }), "rdna2");
+  };
+  CHECK(occurrences(over(3), " / 3.0f") == 1);
+  CHECK(occurrences(over(0x1p127F), "* 0.25f) / 4.25") == 1);
+}
+
 TEST_CASE("what a target lacks is emulated, and said") {
   const Program program =
       map_program(f32, f16, [](Expr x) { return cast(f16, reduce_add(x, 32)); });
@@ -167,6 +186,12 @@ TEST_CASE("a compiler's complaint is passed on") {
   if (!why_no_nvrtc().empty()) return testing::skip(why_no_nvrtc());
   check_error([] { compile_cuda("__global__ void k() { nonsense; }", "sm_80"); }, {"nonsense"},
               ErrorKind::toolchain);
+}
+
+TEST_CASE("an extension that the compiler lacks is named") {
+  check_error(
+      [] { compile_glsl("#version 450\n#extension GL_KHR_later : require\nlater<int> x;"); },
+      {"needs the GLSL extension GL_KHR_later, which shaderc 20"}, ErrorKind::toolchain);
 }
 
 TEST_CASE("an emulated subgroup operation that only some may reach is refused") {

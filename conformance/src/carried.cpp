@@ -4,24 +4,24 @@
 #include <cfloat>
 #include <cmath>
 #include <random>
+#include <utility>
 
 #include "heddle/conformance/conformance.hpp"
 #include "heddle/ir/detail/fail.hpp"
+#include "reference.hpp"
 
 namespace heddle::detail {
 namespace {
 
 /// Probe 0 moves every value up, and probe 1 down. Later pairs have opposite, seeded signs.
 constexpr int kMostProbes = 32;
-/// Among many values, a few probes show the largest effect.
+/// Among the many values of a row, a few probes show the largest effect.
 constexpr int kFewestProbes = 3;
-constexpr int64_t kManyValues = 256;
+constexpr int64_t kManyValues = 32;
 
 bool is_plain_float(const TensorType& type) {
   return type.element.format() == nullptr && is_float(type.element.scalar());
 }
-
-double stored_as(Scalar type, double value) { return from_bits(type, to_bits(type, value)); }
 
 /// The most that rounding moves a number of this size.
 double largest_rounding(Scalar type, double size) {
@@ -65,6 +65,23 @@ HostTensor moved(const Carried& operand, int probe, double reach, uint64_t seed)
   return HostTensor::from_values(operand.tensor.type(), values);
 }
 
+/// Gives its subnormals errors, and returns it with them flushed. A format may lose larger values
+/// too, as it is their scale that is subnormal, and no code is over 2¹⁶.
+std::optional<HostTensor> allow_flushing(Carried& operand) {
+  const Element& element = operand.type.element;
+  if (element != f32 && element != bf16 && element.format() == nullptr) return {};
+  const double least = element.format() != nullptr ? 0x1p16 * FLT_MIN : FLT_MIN;
+  const auto may_flush = [least](double value) { return value != 0 && std::abs(value) < least; };
+  std::vector<double> values = operand.tensor.values();
+  if (std::ranges::none_of(values, may_flush)) return {};
+  operand.tensor = operand.tensor.convert(f32);
+  operand.errors.resize(values.size());
+  for (size_t i = 0; i < values.size(); ++i) {
+    if (may_flush(values[i])) operand.errors[i] += std::abs(std::exchange(values[i], 0));
+  }
+  return HostTensor::from_values(operand.tensor.type(), values);
+}
+
 /// For each output, a number for each of its values.
 using Numbers = std::vector<std::vector<double>>;
 
@@ -80,15 +97,27 @@ bool keep_largest(Numbers& largest, const Numbers& more) {
   return grew;
 }
 
+void share_largest(std::span<double> effects) {
+  double most = 0;
+  for (const double effect : effects) most = std::isinf(effect) ? most : std::max(most, effect);
+  for (double& effect : effects) effect = std::max(effect, 2 * most);
+}
+
 class Evaluation {
  public:
-  Evaluation(const OpEntry& op, const OpCall& call, const Named<Carried>& operands)
-      : op_(op), call_(call), operands_(operands) {
-    for (const auto& [name, operand] : operands) {
+  Evaluation(const OpEntry& op, const OpCall& call, Named<Carried> operands)
+      : op_(op), call_(call), operands_(std::move(operands)) {
+    const auto has_bytes = [](const TensorType& type) { return type.element.format() != nullptr; };
+    for (auto& [name, operand] : operands_) {
+      // Bytes are made by strict arithmetic, and the reference device needs a format's own.
+      if (std::ranges::none_of(call.outputs, has_bytes) &&
+          (op.reference || !has_bytes(operand.type))) {
+        if (const auto flushed = allow_flushing(operand)) flushed_.emplace(name, *flushed);
+      }
       tensors_.emplace(name, operand.tensor);
       if (!operand.errors.empty()) inexact_.push_back(name);
     }
-    expected_ = reference(tensors_);
+    expected_ = reference(tensors_, true);
   }
 
   std::vector<Expected> run() && {
@@ -109,10 +138,10 @@ class Evaluation {
     output.values.assign(values.begin(), values.end());
   }
 
-  std::vector<Expected> reference(Named<HostTensor> inputs) const {
+  std::vector<Expected> reference(Named<HostTensor> inputs, bool needs_bounds) const {
     std::vector<Expected> outputs;
     if (op_.reference && !op_.joins_inputs) {
-      outputs = op_.reference(call_, inputs);
+      outputs = needs_bounds ? host_reference(op_, call_, inputs) : op_.reference(call_, inputs);
     } else {
       // These read the operands' bytes.
       for (auto& [name, tensor] : inputs) tensor = tensor.convert(call_.input(name).element);
@@ -130,7 +159,7 @@ class Evaluation {
   /// How far each value moves when these operands take the place of the others.
   Numbers deviations(Named<HostTensor> changed) const {
     changed.insert(tensors_.begin(), tensors_.end());
-    std::vector<Expected> outputs = reference(std::move(changed));
+    std::vector<Expected> outputs = reference(std::move(changed), false);
     Numbers all(outputs.size());
     for (size_t output = 0; output < outputs.size(); ++output) {
       decode(outputs[output]);
@@ -147,7 +176,7 @@ class Evaluation {
     Named<HostTensor> changed;
     for (const std::string& name : names) {
       const Carried& operand = operands_.at(name);
-      if (operand.tensor.type() != operand.type)
+      if (is_plain_float(operand.type) && operand.tensor.type() != operand.type)
         changed.emplace(name, operand.tensor.convert(operand.type.element));
     }
     if (!changed.empty()) return deviations(std::move(changed));
@@ -185,12 +214,15 @@ class Evaluation {
     return total;
   }
 
-  /// In any other op the errors of a sum cancel by chance, so each result takes the largest effect.
+  /// In any other op the errors of a sum cancel by chance, so each result takes the largest effect
+  /// in its row. Rows are kept apart, or one that padding leaves ill-conditioned would loosen all.
   Numbers effect_on_all() const {
     // A code or an index moves only near a tie, which takes more and longer probes to find.
     const bool has_steps = !std::ranges::all_of(call_.outputs, is_plain_float);
-    const bool is_large = call_.outputs[0].count() >= kManyValues;
+    const TensorType& first = call_.outputs[0];
+    const bool is_large = first.rank() > 0 && first.dim(-1).size >= kManyValues;
     Numbers largest = effect_of_rounding(inexact_);
+    if (!flushed_.empty()) keep_largest(largest, deviations(flushed_));
     for (int turn = 0; turn < (is_large && !has_steps ? kFewestProbes : kMostProbes); ++turn) {
       // Opposite probes tell a smooth op the same, so it takes every other.
       const int probe = has_steps ? turn : 2 * turn;
@@ -201,18 +233,22 @@ class Evaluation {
       }
       keep_largest(largest, deviations(std::move(changed)));
     }
-    for (std::vector<double>& output : largest) {
-      double most = 0;
-      for (const double effect : output) most = std::isinf(effect) ? most : std::max(most, effect);
-      for (double& effect : output) effect = std::max(effect, 2 * most);
+    for (size_t i = 0; i < largest.size(); ++i) {
+      const std::span<double> effects = largest[i];
+      const TensorType& type = call_.outputs[i];
+      // Each code has its own ties, and the probes find them.
+      const size_t length =
+          type.rank() == 0 || type.element.format() != nullptr ? 1 : type.dim(-1).size;
+      for (size_t start = 0; start < effects.size(); start += length)
+        share_largest(effects.subspan(start, length));
     }
     return largest;
   }
 
   const OpEntry& op_;
   const OpCall& call_;
-  const Named<Carried>& operands_;
-  Named<HostTensor> tensors_;
+  Named<Carried> operands_;
+  Named<HostTensor> tensors_, flushed_;
   std::vector<std::string> inexact_;
   std::vector<Expected> expected_;
 };
@@ -230,52 +266,22 @@ Carried Carried::unrounded(const TensorType& type, const Expected& expected) {
   }
   if (std::ranges::all_of(errors, [](double error) { return error == 0; })) errors = {};
   if (expected.bytes) return {type, *expected.bytes, std::move(errors)};
-  const Element held = is_plain_float(type) && !errors.empty() ? f32 : type.element;
+  const bool is_wide = type.element.format() != nullptr || (is_float(scalar) && !errors.empty());
+  const Element held = is_wide ? f32 : type.element;
   return {type, HostTensor::from_values({held, type.shape}, values), std::move(errors)};
 }
 
-Carried Carried::before_rounding(const HostTensor& stored) {
-  if (!is_plain_float(stored.type())) return exact(stored);
-  std::vector<double> errors = stored.values();
-  const Scalar type = stored.type().element.scalar();
+Carried Carried::before_rounding(const Carried& stored) {
+  if (!is_plain_float(stored.type)) return stored;
+  std::vector<double> errors = stored.tensor.values();
+  const Scalar type = stored.type.element.scalar();
   for (double& entry : errors)
     entry = std::isfinite(entry) ? largest_rounding(type, std::abs(entry)) : 0;
-  return {stored.type(), stored.convert(f32), std::move(errors)};
+  return {stored.type, stored.tensor.convert(f32), std::move(errors)};
 }
 
-std::vector<Expected> evaluate(const OpEntry& op, const OpCall& call,
-                               const Named<Carried>& operands) {
-  return Evaluation(op, call, operands).run();
-}
-
-NodeResults evaluate(const Graph::Node& node, const Types::Call& declared,
-                     const std::function<Carried(const std::string&)>& known) {
-  Named<Carried> operands;
-  Named<TensorType> types;
-  for (const auto& [name, operand] : node.operands) {
-    operands.emplace(name, operand.is_number()
-                               ? Carried::exact(HostTensor::from_values(declared.call.input(name),
-                                                                        {&operand.number, 1}))
-                               : known(operand.value));
-    types.emplace(name, operands.at(name).type);
-  }
-  const OpCall call = declared.op->resolve(types, node.attributes, declared.call.formats);
-  return {call.outputs, evaluate(*declared.op, call, operands)};
-}
-
-Comparison compare_carried(const HostTensor& actual, Expected expected) {
-  if (expected.values.empty()) return compare(actual, expected);
-  expected.bytes.reset();
-  const std::vector<double> values = actual.values();
-  int64_t unbounded = 0;
-  for (size_t i = 0; i < values.size(); ++i) {
-    if (!std::isinf(expected.values[i].error)) continue;
-    expected.values[i] = values[i];
-    ++unbounded;
-  }
-  Comparison result = compare(actual, expected);
-  result.indistinct += unbounded;
-  return result;
+std::vector<Expected> evaluate(const OpEntry& op, const OpCall& call, Named<Carried> operands) {
+  return Evaluation(op, call, std::move(operands)).run();
 }
 
 }  // namespace heddle::detail

@@ -4,7 +4,6 @@
 #include <vector>
 
 #include "heddle/conformance/conformance.hpp"
-#include "heddle/graph/passes.hpp"
 
 namespace heddle::detail {
 
@@ -19,25 +18,13 @@ struct Carried {
   /// For a value that a device may or may not round to its type.
   static Carried unrounded(const TensorType& type, const Expected& expected);
   /// The same, from the value that the device stored.
-  static Carried before_rounding(const HostTensor& stored);
+  static Carried before_rounding(const Carried& stored);
 };
 
 /// What each output should hold. The errors include an estimate of what the operands' errors cause,
 /// which comes from running the reference on operands that are moved by them. A quantised output
 /// has `values` as well as `bytes` if any operand has errors, and then the values decide.
-std::vector<Expected> evaluate(const OpEntry& op, const OpCall& call,
-                               const Named<Carried>& operands);
-
-struct NodeResults {
-  std::vector<TensorType> types;
-  std::vector<Expected> expected;
-};
-
-/// The same for a graph's node, given what is known of each value that it reads.
-NodeResults evaluate(const Graph::Node& node, const Types::Call& declared,
-                     const std::function<Carried(const std::string& value)>& known);
-
-/// As `compare`, but a value with no bound passes, and is counted as indistinct.
-Comparison compare_carried(const HostTensor& actual, Expected expected);
+/// A device may flush subnormal operands, so those have errors too.
+std::vector<Expected> evaluate(const OpEntry& op, const OpCall& call, Named<Carried> operands);
 
 }  // namespace heddle::detail

@@ -4,12 +4,12 @@
 #include <cmath>
 #include <set>
 
-#include "carried.hpp"
 #include "heddle/conformance/conformance.hpp"
 #include "heddle/conformance/detail/graph_run.hpp"
 #include "heddle/conformance/detail/problems.hpp"
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/ir/detail/strings.hpp"
+#include "host_call.hpp"
 #include "stored_values.hpp"
 
 namespace heddle {
@@ -41,6 +41,14 @@ std::unordered_set<std::string> computed_again(const Registry& registry, const G
   return values;
 }
 
+/// A format's offset is rounded too, and may be as large as any value.
+Carried as_decoded_term(const Carried& known) {
+  if (!known.errors.empty()) return known;
+  Carried term = Carried::before_rounding(known);
+  if (!term.errors.empty()) term.errors.assign(term.errors.size(), std::ranges::max(term.errors));
+  return term;
+}
+
 /// Follows a graph's nodes on the host, up to the first value that the device has otherwise.
 class Walk {
  public:
@@ -54,22 +62,24 @@ class Walk {
 
   GraphCheck run(const Named<HostTensor>& inputs) && {
     for (const Graph::Input& input : graph_.inputs)
-      known_.emplace(input.name, Carried::exact(inputs.at(input.name)));
-    for (size_t i = 0; i < graph_.nodes.size() && check_.passed(); ++i) follow(i);
+      known_.emplace(input.name, HostValue::exact(inputs.at(input.name)));
+    for (size_t i = 0; i < graph_.nodes.size() && agrees(); ++i) follow(i);
     for (const Graph::Input& input : graph_.inputs) {
-      if (input.kind == Graph::Kind::state && check_.passed()) check_final(input.name);
+      if (input.kind == Graph::Kind::state && agrees()) check_final(input.name);
     }
     for (const std::string& output : graph_.outputs) {
-      if (check_.passed() && !stored_.as_planned.contains(memory_of(output)))
+      if (agrees() && !stored_.as_planned.contains(memory_of(output)))
         blame(output, "is no longer an output");
     }
     for (const auto& [name, planned] : stored_.as_planned) {
-      if (check_.passed()) check_plan(name, planned);
+      if (agrees()) check_plan(name, planned);
     }
     return std::move(check_);
   }
 
  private:
+  bool agrees() const { return check_.failure.empty(); }
+
   /// Every name of a state stands for what it holds by then.
   std::string memory_of(const std::string& value) const {
     return types_[value].state.empty() ? value : types_[value].state;
@@ -92,68 +102,73 @@ class Walk {
 
   void follow(size_t index) {
     const Graph::Node& node = graph_.nodes[index];
-    const NodeResults results = evaluate(node, types_.node(index), [&](const std::string& value) {
-      const Carried& known = known_.at(memory_of(value));
-      if (!known.errors.empty() || !may_skip_decoding_rounding(index, value)) return known;
-      // A format's offset is rounded too, and may be as large as any value.
-      Carried term = Carried::before_rounding(known.tensor);
-      if (!term.errors.empty())
-        term.errors.assign(term.errors.size(), std::ranges::max(term.errors));
-      return term;
+    const HostCall call = HostCall::of(node, types_.node(index), [&](const std::string& value) {
+      const HostValue& known = known_.at(memory_of(value));
+      return may_skip_decoding_rounding(index, value) ? known.map(as_decoded_term) : known;
     });
     for (const auto& [name, operand] : node.operands) {
       if (!operand.is_number() && types_[operand.value].state.empty() &&
           uses_[operand.value].users.back() == index)
         known_.erase(operand.value);
     }
-    if (!types_.node(index).op->reference) check_.unreferenced.push_back(node.results[0]);
-    for (size_t i = 0; i < results.types.size() && check_.passed(); ++i)
-      settle(node.results[i], results.types[i], results.expected[i]);
+    if (const OpEntry& op = *types_.node(index).op; !op.reference) {
+      check_.unreferenced.push_back(node.results[0]);
+      doubt(why_unproved(op));
+    }
+    for (size_t i = 0; i < node.results.size() && agrees(); ++i) settle(node.results[i], call, i);
   }
 
-  void settle(const std::string& value, const TensorType& type, const Expected& expected) {
+  void settle(const std::string& value, const HostCall& call, size_t output) {
     const auto found = stored_.values.find(value);
-    if (found == stored_.values.end()) {
-      known_.insert_or_assign(memory_of(value), Carried::unrounded(type, expected));
+    if (found != stored_.values.end()) {
+      ++check_.compared;
+      judge(value, found->second, call.expectation(output));
+    }
+    if (found == stored_.values.end() || computed_again_.contains(value)) {
+      known_.insert_or_assign(memory_of(value), call.result(output));
       return;
     }
-    const HostTensor& actual = found->second;
-    if (actual.type() != type)
-      return blame(value, fmt::format("is {} on the device, and should be {}",
-                                      to_string(actual.type()), to_string(type)));
-    ++check_.compared;
-    judge(value, actual, expected);
-    known_.insert_or_assign(memory_of(value), computed_again_.contains(value)
-                                                  ? Carried::unrounded(type, expected)
-                                              : stored_.used_unrounded.contains(value)
-                                                  ? Carried::before_rounding(actual)
-                                                  : Carried::exact(actual));
+    const HostValue actual = HostValue::exact(found->second);
+    known_.insert_or_assign(memory_of(value), stored_.used_unrounded.contains(value)
+                                                  ? actual.map(Carried::before_rounding)
+                                                  : actual);
   }
 
-  void judge(const std::string& value, const HostTensor& actual, const Expected& expected) {
-    const Comparison result = compare_carried(actual, expected);
+  void judge(const std::string& value, const HostTensor& actual, const Expectation& expected) {
+    if (actual.type() != expected.type)
+      return blame(value, fmt::format("is {} on the device, and should be {}",
+                                      to_string(actual.type()), to_string(expected.type)));
+    const Comparison result = expected.compare(actual);
     check_.max_error = std::max(check_.max_error, result.max_error);
     check_.bound_used = std::max(check_.bound_used, result.bound_used);
-    if (2 * result.indistinct > actual.type().count()) check_.indistinct.push_back(value);
-    if (!result.passed()) blame(value, describe_mismatch(result, "host reference"));
+    if (expected.sample) check_.sampled.push_back(value);
+    if (2 * result.indistinct > expected.count()) check_.indistinct.push_back(value);
+    if (!result.passed()) return blame(value, describe_mismatch(result, "host reference"));
+    if (const std::string why = expected.why_inconclusive(); !why.empty())
+      doubt(fmt::format("for '{}', {}", value, why));
+  }
+
+  void doubt(const std::string& why) {
+    if (check_.inconclusive.empty()) check_.inconclusive = why;
   }
 
   /// A pass may have dropped an update, or added one.
   void check_final(const std::string& state) {
     if (!stored_.values.contains(state)) return blame(state, "is no longer a state");
-    const Carried& known = known_.at(state);
+    const Carried known = known_.at(state).at({});
     Expected expected{{}, known.tensor};
-    const std::vector<double> values = known.tensor.values();
-    for (size_t i = 0; i < known.errors.size(); ++i)
+    const std::vector<double> values = known.errors.empty() ? known.errors : known.tensor.values();
+    for (size_t i = 0; i < values.size(); ++i)
       expected.values.emplace_back(values[i], known.errors[i]);
-    judge(state, stored_.values.at(state), expected);
+    judge(state, stored_.values.at(state), {known.type, expected});
   }
 
   void check_plan(const std::string& value, const HostTensor& planned) {
     const Comparison result = compare(planned, {{}, stored_.values.at(value)});
     if (result.passed()) return;
-    blame(value, "is right only while every value has memory of its own. Otherwise it differs at " +
-                     result.first_mismatch);
+    blame(value, fmt::format("is right only while every value has memory of its own, or rests on "
+                             "values that are never written. It differs at {}",
+                             result.first_mismatch));
   }
 
   void blame(const std::string& value, const std::string& what) {
@@ -169,7 +184,7 @@ class Walk {
   Uses uses_;
   const StoredValues& stored_;
   std::unordered_set<std::string> computed_again_;
-  Named<Carried> known_;
+  Named<HostValue> known_;
   GraphCheck check_;
 };
 
@@ -187,7 +202,7 @@ GraphCheck walk(const Device& device, const Registry& registry, const Graph& mea
 GraphCheck check_graph(const Device& device, const Registry& registry, const Graph& meaning,
                        const Graph& rewritten, const Named<HostTensor>& inputs) {
   GraphCheck check = walk(device, registry, meaning, rewritten, inputs);
-  if (check.passed()) return check;
+  if (check.failure.empty()) return check;
 
   // The fault may lie in a node whose value was not stored. Run one by one, each shows its own.
   Graph apart = meaning;
@@ -195,7 +210,7 @@ GraphCheck check_graph(const Device& device, const Registry& registry, const Gra
   if (to_text(apart, registry) == to_text(rewritten, registry)) return check;
   try {
     GraphCheck alone = walk(device, registry, meaning, apart, inputs);
-    if (!alone.passed()) return alone;
+    if (!alone.failure.empty()) return alone;
     check.failure += ". Each op is right alone, so a pass or a fused kernel is at fault";
   } catch (const Error& error) {
     check.failure += fmt::format(". The ops could not be run one by one: {}", error.what());

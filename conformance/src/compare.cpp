@@ -1,17 +1,22 @@
 #include <algorithm>
 #include <cmath>
 
-#include "heddle/conformance/conformance.hpp"
+#include "heddle/conformance/detail/expectation.hpp"
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/ir/detail/strings.hpp"
+#include "heddle/registry/detail/picks.hpp"
+#include "heddle/tensor/split.hpp"
+#include "reference.hpp"
 
 namespace heddle {
 namespace {
 
-std::string place_of(const Shape& shape, int64_t index) {
+using detail::stored_as;
+
+std::string place_of(const Shape& shape, int64_t index, const std::optional<Picks>& sample) {
   Shape coords(shape.size());
   for (size_t axis = shape.size(); axis-- > 0; index /= shape[axis].size)
-    coords[axis] = index % shape[axis].size;
+    coords[axis] = sample ? (*sample)[axis][index % shape[axis].size] : index % shape[axis].size;
   return to_string(coords);
 }
 
@@ -35,83 +40,115 @@ Comparison compare_bytes(const HostTensor& actual, const HostTensor& expected) {
   return result;
 }
 
-std::vector<Expected> from_reference_device(const OpEntry& op, const OpCall& call,
-                                            const Named<HostTensor>& inputs) {
-  const Device device = Device::open("reference");
-  Named<Tensor> tensors;
-  for (const auto& [name, host] : inputs) tensors.emplace(name, Tensor::upload(device, host));
-  std::vector<Expected> all;
-  for (const Tensor& output : CompiledOp(device, op, call)(tensors)) {
-    const HostTensor host = output.download(device);
-    const Scalar type = host.type().element.scalar();
-    if (host.type().element.format() != nullptr) {
-      all.push_back({{}, host});
-      continue;
-    }
-    const std::vector<double> values = host.values();
-    std::vector<double> sizes;
-    for (const double value : values)
-      sizes.push_back(std::isfinite(value) && is_float(type) ? std::abs(value) : 0);
-    std::vector<double> sorted = sizes;
-    std::ranges::sort(sorted);
-    std::vector<Estimate>& estimates = all.emplace_back().values;
-    for (size_t i = 0; i < values.size(); ++i) {
-      estimates.emplace_back(values[i], 0x1p-11 * (sizes[i] + sorted[sorted.size() / 2]) +
-                                            rounding_error(type) * sizes[i]);
-    }
+/// What a device may store for a number. Conversion never reorders numbers, so two enclose it all.
+struct Allowed {
+  Allowed(Scalar type, Estimate number)
+      : bound(std::isfinite(number.value) ? number.error : 0),
+        low(stored_as(type, number.value - bound)),
+        high(stored_as(type, number.value + bound)),
+        is_nan(std::isnan(stored_as(type, number.value))) {}
+
+  bool has(double value) const {
+    return is_nan ? std::isnan(value) : std::isfinite(bound) && low <= value && value <= high;
   }
-  return all;
-}
 
-}  // namespace
+  double bound, low, high;
+  bool is_nan;
+};
 
-Comparison compare(const HostTensor& actual, const Expected& expected) {
-  if (expected.bytes) return compare_bytes(actual, *expected.bytes);
+/// `actual` holds the picks of a sample, if there is one.
+Comparison compare_values(const HostTensor& actual, std::span<const Estimate> expected,
+                          const std::optional<Picks>& sample, bool unbounded_pass) {
   const std::vector<double> values = actual.values();
-  if (values.size() != expected.values.size())
-    detail::reject("the reference gave {} values for {}", expected.values.size(),
+  if (values.size() != expected.size())
+    detail::reject("the reference gave {} values for {}", expected.size(),
                    to_string(actual.type()));
   const Scalar type = actual.type().element.scalar();
-  const auto stored = [type](double value) { return from_bits(type, to_bits(type, value)); };
   const auto show = [type](double value) {
     return fmt::format("{:.{}g}", value, is_float(type) ? 9 : 10);
   };
   Comparison result;
   for (size_t i = 0; i < values.size(); ++i) {
-    const double wanted = expected.values[i].value;
-    const double bound = std::isfinite(wanted) ? expected.values[i].error : 0;
-    // Conversion never reorders numbers, so these two enclose every right answer.
-    const double low = stored(wanted - bound);
-    const double high = stored(wanted + bound);
-    const bool right = std::isnan(stored(wanted))
-                           ? std::isnan(values[i])
-                           : std::isfinite(bound) && low <= values[i] && values[i] <= high;
-    if (wanted != 0 && bound >= std::abs(wanted)) ++result.indistinct;
-    if (const double error = std::abs(values[i] - (is_float(type) ? wanted : stored(wanted)));
+    if (unbounded_pass && std::isinf(expected[i].error)) {
+      ++result.indistinct;
+      continue;
+    }
+    const double wanted = expected[i].value;
+    const Allowed allowed(type, expected[i]);
+    if (wanted != 0 && allowed.bound >= std::abs(wanted)) ++result.indistinct;
+    if (const double error =
+            std::abs(values[i] - (is_float(type) ? wanted : stored_as(type, wanted)));
         std::isfinite(error) && error > 0) {
       result.max_error = std::max(result.max_error, error);
       result.bound_used =
-          std::max(result.bound_used, error / std::max({high - wanted, wanted - low, 0x1p-149}));
+          std::max(result.bound_used,
+                   error / std::max({allowed.high - wanted, wanted - allowed.low, 0x1p-149}));
     }
-    if (right || ++result.mismatches > 1) continue;
+    if (allowed.has(values[i]) || ++result.mismatches > 1) continue;
     result.first_mismatch = fmt::format(
-        "index {}: expected {}{}, actual {}", place_of(actual.type().shape, int64_t(i)),
-        show(wanted), bound == 0 ? "" : fmt::format(" ± {:.2g}", bound), show(values[i]));
+        "index {}: expected {}{}, actual {}", place_of(actual.type().shape, int64_t(i), sample),
+        show(wanted), allowed.bound == 0 ? "" : fmt::format(" ± {:.2g}", allowed.bound),
+        show(values[i]));
   }
   return result;
 }
 
-std::vector<Expected> expected_outputs(const OpEntry& op, const OpCall& call,
-                                       const Named<HostTensor>& inputs) {
-  Named<TensorType> types;
-  for (const auto& [name, host] : inputs) types.emplace(name, host.type());
-  const OpCall concrete = op.resolve(types, call.attributes, call.formats);
-  if (!op.reference) return from_reference_device(op, concrete, inputs);
-  std::vector<Expected> expected = op.reference(concrete, inputs);
-  if (expected.size() != op.outputs.size())
-    detail::reject("{}: the reference gave {} outputs, not {}", op.id, expected.size(),
-                   op.outputs.size());
-  return expected;
+/// Of the values that a spoiled output changes, how many there are and how many would fail.
+template <class Spoil>
+std::pair<int64_t, int64_t> noticed(Scalar type, std::span<const Estimate> values, Spoil spoil) {
+  // A sum of subnormals that a device may flush is no larger.
+  constexpr double kNegligible = 0x1p-100;
+  int64_t changed = 0;
+  int64_t failing = 0;
+  for (const Estimate& right : values) {
+    const double wrong = stored_as(type, spoil(right.value));
+    if (!(std::abs(wrong - stored_as(type, right.value)) > kNegligible)) continue;
+    ++changed;
+    failing += std::isfinite(right.error) && !Allowed(type, right).has(wrong) ? 1 : 0;
+  }
+  return {changed, failing};
+}
+
+}  // namespace
+
+Comparison compare(const HostTensor& actual, const Expected& expected) {
+  return expected.bytes ? compare_bytes(actual, *expected.bytes)
+                        : compare_values(actual, expected.values, {}, false);
+}
+
+Comparison detail::Expectation::compare(const HostTensor& actual) const {
+  if (expected.bytes && expected.values.empty()) return compare_bytes(actual, *expected.bytes);
+  Comparison result =
+      compare_values(sample ? take(actual, *sample) : actual, expected.values, sample, true);
+  for (int64_t row = 0; unchanged && result.passed() && row < type.dim(0).size; ++row) {
+    if (place_in((*sample)[0], row) >= 0) continue;
+    const Comparison kept =
+        compare_bytes(shard(actual, 0, row, row + 1), shard(*unchanged, 0, row, row + 1));
+    if (kept.passed()) continue;
+    result.mismatches = kept.mismatches;
+    result.first_mismatch =
+        fmt::format("index {}, which should not change: {}", row, kept.first_mismatch);
+  }
+  return result;
+}
+
+std::string detail::Expectation::why_inconclusive() const {
+  const Scalar scalar = type.element.scalar();
+  const auto passes = [&](auto spoil) {
+    const auto [changed, failing] = noticed(scalar, expected.values, spoil);
+    return changed > 0 && failing == 0;
+  };
+  if (passes([](double value) { return 0 * value; })) return "zeros would pass";
+  if (passes([](double value) { return 1.1 * value; })) return "values 10% too large would pass";
+  // A few tight bounds, as at the start of a recurrence, must not speak for all the rest.
+  const double far = 42 * largest_magnitude(expected.values);
+  const auto [changed, failing] =
+      noticed(scalar, expected.values, [&](double value) { return value + (far > 0 ? far : 42); });
+  return 2 * failing < changed ? "mostly wild values would pass" : "";
+}
+
+int64_t detail::Expectation::count() const {
+  return sample ? std::ssize(expected.values) : type.count();
 }
 
 HostTensor make_input(const std::string& operand, TensorType type, const CaseData& data,

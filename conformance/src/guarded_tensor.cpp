@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "heddle/conformance/conformance.hpp"
 #include "heddle/ir/detail/fail.hpp"
 
 namespace heddle::detail {
@@ -60,6 +61,30 @@ std::string GuardedTensor::find_stray_write(std::byte poison) const {
     if (stray != bytes.end())
       return fmt::format("byte {} from its start",
                          stray - bytes.begin() - plane.view.offset * size_of(plane.view.type));
+  }
+  return {};
+}
+
+std::string run_into_poisons(const Device& device, const Commands& commands,
+                             const Named<GuardedTensor>& guarded, const Named<HostTensor>& inputs,
+                             const std::vector<std::string>& outputs,
+                             const std::function<std::string(size_t, const HostTensor&)>& judge) {
+  std::vector<HostTensor> first_run;
+  for (const std::byte poison : kPoisons) {
+    for (const auto& [name, tensor] : guarded)
+      tensor.fill(poison, inputs.contains(name) ? &inputs.at(name) : nullptr);
+    device.submit(commands).wait();
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      const GuardedTensor& output = guarded.at(outputs[i]);
+      if (const std::string stray = output.find_stray_write(poison); !stray.empty())
+        return fmt::format("it wrote outside '{}', at {}", outputs[i], stray);
+      const HostTensor actual = output.tensor().download(device);
+      if (std::string wrong = judge(i, actual); !wrong.empty()) return wrong;
+      if (i == first_run.size()) first_run.push_back(actual);
+      if (const Comparison again = compare(actual, {{}, first_run[i]}); !again.passed())
+        return fmt::format("'{}' changed between two runs, at {}", outputs[i],
+                           again.first_mismatch);
+    }
   }
   return {};
 }

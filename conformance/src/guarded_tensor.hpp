@@ -1,10 +1,12 @@
 #pragma once
 
 #include <array>
+#include <functional>
 #include <string>
 #include <vector>
 
 #include "heddle/graph/tensor.hpp"
+#include "heddle/registry/op.hpp"
 
 namespace heddle::detail {
 
@@ -26,5 +28,12 @@ class GuardedTensor {
   Device device_;
   Tensor tensor_;
 };
+
+/// Runs the commands once into each poison, with the guarded tensors that are `inputs` restored.
+/// Gives the first that is wrong: a stray write, what `judge` says, or bits that changed.
+std::string run_into_poisons(
+    const Device& device, const Commands& commands, const Named<GuardedTensor>& guarded,
+    const Named<HostTensor>& inputs, const std::vector<std::string>& outputs,
+    const std::function<std::string(size_t output, const HostTensor& actual)>& judge);
 
 }  // namespace heddle::detail

@@ -92,9 +92,9 @@ class Harness {
           "heddle conform {} --case {} --device {} --schedule {} --seed {}", shell_word(result.op),
           shell_word(result.name), result.device, shell_word(result.schedule), options_.seed);
       const bool required = !trial.definition().golden.empty() && &schedule == &schedules.front();
-      if (required ||
-          double(std::stoul(digest(result.command).substr(0, 8), nullptr, 16)) * 0x1p-32 <
-              options_.sample) {
+      const double draw =
+          double(std::stoul(digest(result.command).substr(0, 8), nullptr, 16)) * 0x1p-32;
+      if ((required || draw < options_.sample) && (!options_.wanted || options_.wanted(result))) {
         jobs_.push_back({&trial, &device, schedule, result});
       } else {
         ++report_.not_sampled;
@@ -116,6 +116,8 @@ class Harness {
     const auto start = std::chrono::steady_clock::now();
     const std::optional<ErrorKind> error = record_errors(result, [&] {
       result.message = job.trial->run(*job.device, job.schedule);
+      if (result.message.empty() && !job.trial->doubt().empty())
+        result.message = "inconclusive: " + job.trial->doubt();
       if (!result.message.empty()) result.status = Status::failed;
     });
     if (options_.schedule && error == ErrorKind::input) throw Error(*error, result.message);

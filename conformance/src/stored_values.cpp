@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "guarded_tensor.hpp"
 #include "heddle/conformance/detail/graph_run.hpp"
 #include "heddle/graph/detail/steps.hpp"
 #include "heddle/graph/detail/tuning.hpp"
@@ -25,42 +26,53 @@ void add_outputs(Graph& graph, const std::vector<std::string>& values) {
   }
 }
 
+/// Gives the outputs that are not state, and each state under its input's name.
+Named<HostTensor> results_of(const Device& device, const GraphRun& call, const Types& types,
+                             const std::vector<std::string>& poisoned) {
+  for (const std::string& name : poisoned) {
+    for (const Tensor::PlaneView& plane : call.bound.outputs.at(name).planes())
+      device.write(plane.buffer, std::vector(plane.buffer.size(), kPoisons[0]));
+  }
+  device.submit(call.bound.commands).wait();
+  Named<HostTensor> results;
+  for (const auto& [name, tensor] : call.bound.outputs) {
+    if (types[name].state.empty()) results.emplace(name, tensor.download(device));
+  }
+  for (const auto& [name, tensor] : call.tensors) {
+    if (!types[name].state.empty()) results.emplace(name, tensor.download(device));
+  }
+  return results;
+}
+
 }  // namespace
 
 StoredValues::StoredValues(const Device& device, const Registry& registry, const Graph& graph,
                            const Named<HostTensor>& inputs) {
   const Types types(graph, registry);
   const Uses uses(graph, registry);
-  // Gives the outputs that are not state, and each state under its input's name.
-  const auto run = [&](const Graph& part) {
-    const GraphRun call(device, registry, part, inputs);
-    device.submit(call.bound.commands).wait();
-    Named<HostTensor> results;
-    for (const auto& [name, tensor] : call.bound.outputs) {
-      if (types[name].state.empty()) results.emplace(name, tensor.download(device));
-    }
-    for (const auto& [name, tensor] : call.tensors) {
-      if (!types[name].state.empty()) results.emplace(name, tensor.download(device));
-    }
-    return results;
+  const auto run = [&](const Graph& part, const std::vector<std::string>& poisoned = {}) {
+    return results_of(device, GraphRun(device, registry, part, inputs), types, poisoned);
   };
   as_planned = run(graph);
 
   const std::vector<Step> steps = launched_steps(graph, registry, sizes_of_inputs(graph, inputs));
   std::vector<std::string> stored;
+  std::vector<std::string> written;
   for (const Graph::Node& node : graph.nodes) {
     if (node.is_const) stored.insert(stored.end(), node.results.begin(), node.results.end());
   }
   for (const Step& step : steps) {
     for (const std::string& value : step.outputs) {
       stored.push_back(value);
+      if (types[value].state.empty()) written.push_back(value);
       const std::span<const size_t> users = uses[value].users;
       if (!users.empty() && users[0] < step.first + step.count) used_unrounded.insert(value);
     }
   }
   Graph exposed = graph;
   add_outputs(exposed, stored);
-  values = exposed.outputs == graph.outputs ? as_planned : run(exposed);
+  // A value that no kernel writes then differs from the first run's, wherever a sample looks.
+  values = run(exposed, written);
 
   // A state shows only its last update, so an earlier one takes a run that stops there.
   std::unordered_set<std::string> updated_later;

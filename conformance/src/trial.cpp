@@ -4,8 +4,10 @@
 #include <cmath>
 
 #include "guarded_tensor.hpp"
+#include "heddle/conformance/detail/expectation.hpp"
 #include "heddle/conformance/detail/problems.hpp"
 #include "heddle/ir/detail/fail.hpp"
+#include "reference.hpp"
 
 namespace heddle::detail {
 namespace {
@@ -53,8 +55,17 @@ void Trial::prepare() {
   if (case_.golden.size() > expected.size())
     reject("the case has {} golden outputs, and the op {}", case_.golden.size(), expected.size());
   golden_.clear();
-  for (size_t i = 0; i < case_.golden.size(); ++i)
-    golden_.push_back(golden_expectation(case_.golden[i](output_types_[i], seed_), expected[i]));
+  for (size_t i = 0; i < case_.golden.size(); ++i) {
+    const HostTensor golden = case_.golden[i](output_types_[i], seed_);
+    // With no reference, the kernel's own values must not set the bound.
+    golden_.push_back(op_.reference ? golden_expectation(golden, expected[i]) : stand_in(golden));
+  }
+  doubt_ = why_unproved(op_);
+  for (size_t i = 0; i < expected.size() && doubt_.empty(); ++i) {
+    if (const std::string why = Expectation{output_types_[i], expected[i]}.why_inconclusive();
+        !why.empty())
+      doubt_ = fmt::format("the bound of '{}' is so wide that {}", op_.outputs[i], why);
+  }
   expected_ = std::move(expected);
 }
 
@@ -86,23 +97,9 @@ std::string Trial::run(const Device& device, const std::optional<Schedule>& sche
   const BoundOp bound =
       CompiledOp(device, op_, call_, {.schedule = schedule}).bind(inputs, outputs);
 
-  std::vector<HostTensor> first_run;
-  for (const std::byte poison : kPoisons) {
-    for (const auto& [name, tensor] : guarded)
-      tensor.fill(poison, inputs_.contains(name) ? &inputs_.at(name) : nullptr);
-    device.submit(bound.commands).wait();
-    for (size_t i = 0; i < outputs.size(); ++i) {
-      const std::string& name = op_.outputs[i];
-      if (const std::string stray = guarded.at(name).find_stray_write(poison); !stray.empty())
-        return fmt::format("it wrote outside '{}', at {}", name, stray);
-      const HostTensor actual = outputs[i].download(device);
-      if (std::string wrong = judge(i, actual); !wrong.empty()) return wrong;
-      if (i == first_run.size()) first_run.push_back(actual);
-      if (const Comparison again = compare(actual, {{}, first_run[i]}); !again.passed())
-        return fmt::format("'{}' changed between two runs, at {}", name, again.first_mismatch);
-    }
-  }
-  return {};
+  return run_into_poisons(
+      device, bound.commands, guarded, inputs_, op_.outputs,
+      [&](size_t output, const HostTensor& actual) { return judge(output, actual); });
 }
 
 }  // namespace heddle::detail

@@ -17,6 +17,8 @@ class Trial {
   std::vector<Schedule> schedules(const Target& target) const;
   /// What went wrong, or nothing.
   std::string run(const Device& device, const std::optional<Schedule>& schedule);
+  /// After a run: why the case could not have failed, or nothing.
+  const std::string& doubt() const { return doubt_; }
 
  private:
   void prepare();
@@ -31,6 +33,7 @@ class Trial {
   std::vector<TensorType> output_types_;
   std::vector<Expected> expected_;
   std::vector<Expected> golden_;
+  std::string doubt_;
 };
 
 }  // namespace heddle::detail

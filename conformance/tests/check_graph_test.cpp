@@ -123,10 +123,14 @@ TEST_CASE("a kernel that is off by a thousandth is named, alone and in a fused b
   }
 }
 
-TEST_CASE("an op with no reference is reported") {
+TEST_CASE("an op with no reference is reported, and with no golden vector proves nothing") {
   const Registry registry = with_doubling(2, false);
-  CHECK(Sample(kDoubling, {}, registry).passes(Device::open("reference:portable")).unreferenced ==
-        Names{"twice"});
+  const GraphCheck check =
+      Sample(kDoubling, {}, registry).check(Device::open("reference:portable"));
+  CHECK(check.failure.empty());
+  CHECK(check.unreferenced == Names{"twice"});
+  CHECK_FALSE(check.passed());
+  CHECK(occurrences(check.inconclusive, "test.double has no host reference") == 1);
 }
 
 TEST_CASE("a pass that changes the meaning fails at the first stored value after it") {

@@ -43,7 +43,7 @@ struct Sample {
   GraphCheck passes(const Device& device, const std::string& pass = "default") const {
     GraphCheck result = check(device, pass);
     INFO(to_text(after(device, pass), registry));
-    CAPTURE(result.failure, result.indistinct);
+    CAPTURE(result.failure, result.inconclusive, result.indistinct);
     CHECK(result.passed());
     CHECK(result.compared > 0);
     CHECK(result.indistinct.empty());

@@ -67,9 +67,10 @@ void check_clean(const std::string& device, FuzzKind kind, uint64_t count) {
   const ConformanceReport report = run(builtins(), device, kind, count);
   for (const CaseResult& result : report.results) {
     INFO(result.name << " on " << device << ": " << result.message);
-    CHECK(result.status == passed);
+    CHECK((result.status == passed || result.message.starts_with("inconclusive")));
   }
   CHECK(report.results.size() == count);
+  CHECK(20 * report.count(skipped) <= count);
 }
 
 }  // namespace

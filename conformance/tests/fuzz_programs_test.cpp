@@ -91,7 +91,7 @@ TEST_CASE("a probe holds a float operation to its stated bound") {
   CHECK(judged(Opcode::mul, 0x1p-130F, 0x1p100F, 0).empty());
   CHECK(judged(Opcode::mul, 0x1p-130F, 0x1p100F, 0x1p-30F).empty());
   CHECK(!judged(Opcode::sub, kInfinity, kInfinity, 0).empty());
-  CHECK(judged(Opcode::sub, kInfinity, kInfinity, 0, "rdna3").empty());
+  CHECK(!judged(Opcode::sub, kInfinity, kInfinity, 0, "rdna3").empty());
   CHECK(!judged(Opcode::add, kInfinity, 1, 1).empty());
   CHECK(judged(Opcode::add, kInfinity, 1, 1, "portable").empty());
 }

@@ -172,6 +172,11 @@ TEST_CASE("without a reference the reference device stands in, and the result sa
   Registry registry;
   OpEntry op = doubling(right).find("test.double");
   op.reference = nullptr;
+  op.cases = [] {
+    return std::vector<Case>{
+        {"random", {{"x", "f32[10]"}}},
+        {"golden", {{"x", "f32[10]", data::uniform(3, 3)}}, {}, {data::uniform(6, 6)}}};
+  };
   registry.add(op);
   const CaseResult result = run_conformance(registry, {Device::open()}).results.at(0);
   CHECK(result.status == passed);

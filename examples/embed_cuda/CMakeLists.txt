@@ -4,7 +4,7 @@ list(TRANSFORM toolkit_folders APPEND /lib/stubs OUTPUT_VARIABLE stub_folders)
 find_path(HEDDLE_CUDA_INCLUDE_DIR cudaTypedefs.h PATHS /usr/local/cuda PATH_SUFFIXES ${header_folders})
 find_library(HEDDLE_CUDA_DRIVER_STUB cuda PATHS /usr/local/cuda PATH_SUFFIXES stubs ${stub_folders})
 if(NOT HEDDLE_CUDA_INCLUDE_DIR OR NOT HEDDLE_CUDA_DRIVER_STUB OR NOT TARGET heddle_cuda_sim)
-  message(STATUS "embed_cuda is left out: it needs the CUDA back end, cuda.h and libcuda.so")
+  heddle_skip_test(example.embed_cuda "cuda.h and libcuda.so")
   return()
 endif()
 

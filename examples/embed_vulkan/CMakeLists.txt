@@ -1,6 +1,6 @@
 find_package(Vulkan QUIET)
 if(NOT Vulkan_FOUND OR NOT Vulkan_GLSLC_EXECUTABLE)
-  message(WARNING "embed_vulkan is skipped: it needs the Vulkan loader and glslc")
+  heddle_skip_test(example.embed_vulkan "the Vulkan loader and glslc")
   return()
 endif()
 

@@ -73,7 +73,7 @@ bool gives_the_answer(const Instance& instance, bool with_features) {
 }
 
 int skip(const std::exception& why) {
-  std::cout << "skipped: " << why.what() << '\n';
+  std::cout << "skipped the example of embedding: " << why.what() << '\n';
   return 77;
 }
 
@@ -87,6 +87,11 @@ int main() try {
   return is_right && complaints == 0 ? 0 : 1;
 } catch (const Unavailable& error) {
   return skip(error);
+} catch (const heddle::Error& error) {
+  // Such as Mesa 22's lavapipe, which heddle refuses.
+  if (error.kind() == heddle::ErrorKind::device) return skip(error);
+  std::cerr << error.what() << '\n';
+  return 1;
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';
   return 1;

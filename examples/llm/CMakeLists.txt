@@ -1,17 +1,20 @@
 find_package(CLI11 QUIET)
 # 10.40 is the first to know Unicode's White_Space.
 pkg_check_modules(heddle_pcre2 QUIET IMPORTED_TARGET libpcre2-8>=10.40)
-if(NOT heddle_pcre2_FOUND OR NOT CLI11_FOUND)
-  message(WARNING "heddle-llm and its tests are skipped: they need CLI11, and PCRE2 10.40 or later")
+pkg_check_modules(heddle_utf8proc QUIET IMPORTED_TARGET libutf8proc)
+if(NOT heddle_pcre2_FOUND OR NOT heddle_utf8proc_FOUND OR NOT CLI11_FOUND)
+  message(WARNING "heddle-llm is skipped: it needs CLI11, utf8proc, and PCRE2 10.40 or later")
+  heddle_skip_test(llm "CLI11, utf8proc, and PCRE2 10.40 or later")
   return()
 endif()
 
-add_library(heddle_llm STATIC network.cpp decoder.cpp batch.cpp tokenizer.cpp
-            load/load.cpp load/gguf.cpp load/hugging_face.cpp)
+add_library(heddle_llm STATIC network.cpp decoder.cpp batch.cpp tokenizer.cpp unicode.cpp
+            jinja/expression.cpp jinja/jinja.cpp jinja/lexer.cpp jinja/values.cpp
+            load/gguf.cpp load/hugging_face.cpp load/load.cpp load/vocabulary.cpp)
 heddle_compile_options(heddle_llm)
 target_include_directories(heddle_llm PUBLIC .)
 target_link_libraries(heddle_llm PUBLIC heddle::heddle nlohmann_json::nlohmann_json
-                      PRIVATE PkgConfig::heddle_pcre2)
+                      PRIVATE PkgConfig::heddle_pcre2 PkgConfig::heddle_utf8proc)
 
 heddle_executable(heddle-llm main.cpp)
 target_link_libraries(heddle-llm PRIVATE heddle_llm CLI11::CLI11)

@@ -23,6 +23,14 @@ Ids all_pages(const Settings& settings) {
   return pages;
 }
 
+/// As in transformers, the logit of each token so far falls by that factor, once.
+int32_t penalised_choice(std::span<const float> logits, const Ids& so_far, float penalty) {
+  std::vector<float> scores(logits.begin(), logits.end());
+  for (const int32_t id : so_far)
+    scores[id] = logits[id] < 0 ? logits[id] * penalty : logits[id] / penalty;
+  return int32_t(std::ranges::max_element(scores) - scores.begin());
+}
+
 class Batch {
  public:
   Batch(Decoder& decoder, const std::vector<Ids>& prompts, int64_t limit, const Ids& stop_ids)
@@ -75,6 +83,7 @@ class Batch {
 
     const auto start = std::chrono::steady_clock::now();
     const Predictions predicted = decoder_.step(chunks);
+    decoder_.check(predicted);
     Rate& rate = has_prompt ? result_.prefill : result_.decoding;
     rate.seconds += std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
     rate.tokens += rows;
@@ -89,10 +98,17 @@ class Batch {
 
   void extend(Sequence& sequence, int32_t id, std::span<const float> logits) {
     Completion& completion = result_.completions[sequence.prompt];
+    if (const double penalty = decoder_.config().repetition_penalty; penalty != 1)
+      id = penalised_choice(logits, sequence.tokens, float(penalty));
     completion.ids.push_back(id);
-    completion.logits.insert(completion.logits.end(), logits.begin(), logits.end());
+    if (settings_.logits != Settings::Logits::none)
+      completion.logits.insert(completion.logits.end(), logits.begin(), logits.end());
     sequence.tokens.push_back(id);
-    sequence.finished = sequence.cached == sequence.room || std::ranges::count(stop_ids_, id) > 0;
+    const bool stops = std::ranges::count(stop_ids_, id) > 0;
+    sequence.finished = stops || sequence.cached == sequence.room;
+    completion.finish = stops                                  ? Finish::stop
+                        : std::ssize(completion.ids) == limit_ ? Finish::length
+                                                               : Finish::context;
   }
 
   Decoder& decoder_;
@@ -135,6 +151,7 @@ double perplexity(Decoder& decoder, const Ids& text) {
     const int64_t rows = std::min(decoder.settings().rows, count - start);
     const Predictions predicted =
         decoder.step({{std::span(text).subspan(start, rows), start, pages, rows}});
+    decoder.check(predicted);
     for (int64_t row = 0; row < rows; ++row) {
       const auto logits = std::span(predicted.logits).subspan(row * width, width);
       const double best = std::ranges::max(logits);

@@ -5,9 +5,12 @@
 
 namespace llm {
 
+enum class Finish : uint8_t { stop, length, context };
+
 struct Completion {
   Ids ids;
-  std::vector<float> logits;  ///< A row for each id, if the decoder reads them back.
+  std::vector<float> logits;  ///< A row for each id, if the settings ask for them.
+  Finish finish = Finish::length;
 };
 
 struct Rate {

@@ -33,8 +33,12 @@ Decoder::Decoder(const Device& device, const Model& model, const Settings& setti
   inputs_ = device.allocate(words * sizeof(int32_t));
   const int64_t most = settings.predictions();
   outputs_.emplace("next", Tensor::allocate(device, {i32, {most, 1}}));
-  if (settings.logits != Settings::Logits::none)
+  if (settings.reads_logits(config_))
     outputs_.emplace("logits", Tensor::allocate(device, {f32, {most, config_.vocabulary}}));
+  if (settings.cache.format() != nullptr) {
+    outputs_.emplace("peaks", Tensor::allocate(device, {f32, {settings.rows, 1}}));
+    cache_range_ = range_of(settings.cache, config_.head_size);
+  }
   counters_.weight_bytes = graph_.constant_bytes();
   counters_.scratch_bytes = graph_.temporary_bytes();
 }
@@ -49,7 +53,7 @@ const Recording& Decoder::recording_for(int64_t rows, int64_t predictions) {
     inputs.at(name) = inputs.at(name).slice(0, 0, rows);
   inputs.at("picks") = inputs.at("picks").slice(0, 0, predictions);
   for (const auto& [name, tensor] : outputs_)
-    outputs.emplace(name, tensor.slice(0, 0, predictions));
+    outputs.emplace(name, tensor.slice(0, 0, name == "peaks" ? rows : predictions));
   const Commands commands = graph_.bind(inputs, outputs).commands;
   counters_.dispatches = std::max<uint64_t>(counters_.dispatches, commands.size());
   return recordings_.emplace(std::pair{rows, predictions}, device_.record(commands)).first->second;
@@ -90,9 +94,21 @@ Predictions Decoder::step(const std::vector<Chunk>& chunks) {
   device_.submit(recording).wait();
   ++counters_.submits;
   Predictions result{read<int32_t>("next", predictions)};
+  if (outputs_.contains("peaks")) result.peaks = read<float>("peaks", rows);
   if (outputs_.contains("logits"))
     result.logits = read<float>("logits", predictions * config_.vocabulary);
   return result;
+}
+
+void Decoder::check(const Predictions& predictions) const {
+  const std::string cache = to_string(settings_.cache);
+  for (const float peak : predictions.peaks)
+    if (!(peak <= cache_range_))
+      reject("a key or a value is {}, which --cache {} cannot hold", peak, cache);
+  if (std::ranges::count(predictions.ids, -1) > 0) {
+    reject("the logits are not finite: a weight is NaN or infinite, or a value is too large for {}",
+           settings_.cache == f32 ? "its type" : "its type or for --cache " + cache);
+  }
 }
 
 }  // namespace llm

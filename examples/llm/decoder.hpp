@@ -20,6 +20,7 @@ struct Chunk {
 struct Predictions {
   Ids ids;
   std::vector<float> logits;  ///< Empty unless the settings ask for them.
+  std::vector<float> peaks;   ///< For `check`.
 };
 
 /// All that it needs is compiled and allocated when it is made.
@@ -39,6 +40,8 @@ class Decoder {
 
   /// One write of the inputs, one submit, and one read of the ids.
   Predictions step(const std::vector<Chunk>& chunks);
+  /// Fails if the step's values left the range of their types.
+  void check(const Predictions& predictions) const;
 
  private:
   const heddle::Recording& recording_for(int64_t rows, int64_t predictions);
@@ -54,6 +57,7 @@ class Decoder {
   heddle::Named<heddle::View> fields_;  ///< Where each input lies in `inputs_`, at its largest.
   heddle::Buffer inputs_;
   std::map<std::pair<int64_t, int64_t>, heddle::Recording> recordings_;
+  double cache_range_ = 0;
   Counters counters_;
 };
 

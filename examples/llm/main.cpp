@@ -3,11 +3,12 @@
 
 #include <CLI/CLI.hpp>
 #include <charconv>
-#include <fstream>
 #include <nlohmann/json.hpp>
 #include <numeric>
 
 #include "batch.hpp"
+#include "heddle/ir/detail/file_guard.hpp"
+#include "heddle/ir/detail/files.hpp"
 #include "heddle/tensor/files.hpp"
 #include "tokenizer.hpp"
 
@@ -107,12 +108,8 @@ std::vector<Ids> prompts_of(const Options& options, const std::optional<Tokenize
   for (const std::string& ids : options.ids) prompts.push_back(parse_ids(ids));
   for (const std::string& text : options.prompts)
     prompts.push_back(options.chat ? tokenizer->encode_chat(text) : tokenizer->encode(text));
-  if (!options.perplexity_file.empty()) {
-    std::ifstream file(options.perplexity_file, std::ios::binary);
-    std::ostringstream text;
-    if (!(text << file.rdbuf())) reject("cannot read a text from {}", options.perplexity_file);
-    prompts.push_back(tokenizer->encode(text.str()));
-  }
+  if (!options.perplexity_file.empty())
+    prompts.push_back(tokenizer->encode(detail::read_file(options.perplexity_file)));
   return prompts;
 }
 
@@ -147,6 +144,22 @@ void save_logits(const std::string& path, const Generation& generation, int64_t 
   write_tensors(path, tensors);
 }
 
+const char* name_of(Finish finish) {
+  return finish == Finish::stop ? "stop" : finish == Finish::length ? "length" : "context";
+}
+
+/// Says why any prompt ended before the model ended it.
+void explain_finishes(const Options& options, const Generation& generation) {
+  for (size_t i = 0; i < generation.completions.size(); ++i) {
+    const Finish finish = generation.completions[i].finish;
+    if (finish == Finish::length)
+      fmt::print(stderr, "\nprompt {} stopped at --tokens {}", i, options.tokens);
+    if (finish == Finish::context)
+      fmt::print(stderr, "\nprompt {} stopped because the cache is full: raise --context from {}",
+                 i, options.settings.context);
+  }
+}
+
 Json complete(const Options& options, Decoder& decoder, const std::vector<Ids>& prompts,
               const std::optional<Tokenizer>& tokenizer) {
   const Ids stop_ids = options.no_stop ? Ids{} : decoder.config().stop_ids;
@@ -163,6 +176,7 @@ Json complete(const Options& options, Decoder& decoder, const std::vector<Ids>& 
     const std::string text =
         tokenizer ? tokenizer->decode(shown) : fmt::to_string(fmt::join(ids, ","));
     if (tokenizer) entry["text"] = text;
+    entry["finish_reason"] = name_of(generation.completions[i].finish);
     const bool continues = !options.chat && !options.prompts.empty();
     if (!options.json)
       fmt::print("{}{}{}\n", i > 0 ? "\n" : "", continues ? options.prompts[i] : "", text);
@@ -171,6 +185,7 @@ Json complete(const Options& options, Decoder& decoder, const std::vector<Ids>& 
   report["tokens_per_second"] = generation.decoding.per_second();
   if (!options.json) {
     static_cast<void>(std::fflush(stdout));
+    explain_finishes(options, generation);
     fmt::print(stderr,
                "\nprefill: {} tokens, {:.1f} a second; decoding: {} tokens, {:.1f} a second\n",
                generation.prefill.tokens, generation.prefill.per_second(),
@@ -198,6 +213,8 @@ Json counters_of(const Decoder& decoder, const Decoder::Counters& warm, const De
 }
 
 void run(const Options& options) {
+  detail::FileGuard guard;
+  guard.add_output(options.logits_file);
   const Model model = load_model(options.model);
   const std::optional<Tokenizer> tokenizer = tokenizer_of(model, options);
   const std::vector<Ids> prompts = prompts_of(options, tokenizer);
@@ -211,6 +228,12 @@ void run(const Options& options) {
   for (const Ids& prompt : prompts) check_prompt(prompt, model.config, settings);
   if (!options.logits_file.empty() && !options.logits_file.ends_with(".safetensors"))
     reject("--logits needs a .safetensors file, not {}", options.logits_file);
+  if (const Config& config = model.config; options.perplexity_file.empty()) {
+    if (!config.generation_error.empty()) reject("{}", config.generation_error);
+    if (!config.sampling.empty())
+      fmt::print(stderr, "heddle-llm: decoding is greedy, though {} asks for sampling\n",
+                 config.sampling);
+  }
 
   const Device device = Device::open(options.device);
   if (!options.json) fmt::print(stderr, "{} ({})\n\n", device.info().id, device.info().description);

@@ -5,6 +5,8 @@
 
 #include <filesystem>
 #include <functional>
+#include <map>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
@@ -27,23 +29,35 @@ struct Config {
   int64_t heads = 0, kv_heads = 0, head_size = 0;
   int64_t experts = 0, experts_used = 0;  ///< 0 for a dense model.
   int64_t window = 0;                     ///< 0: attention sees the whole sequence.
+  std::set<int64_t> full_layers;          ///< Those that have no window.
   double epsilon = 0;
   std::vector<double> frequencies;  ///< Rope's, with any scaling applied.
   bool interleaved = false;         ///< Rope turns neighbours, and not the two halves of a head.
   bool qkv_bias = false;
   bool tied = false;  ///< The embedding table also gives the logits.
   Ids stop_ids;
+  double repetition_penalty = 1;
+  std::string sampling;          ///< The setting that asks for it, if any. Decoding stays greedy.
+  std::string generation_error;  ///< A setting that bars generating, but not scoring.
 };
 
 /// What a byte-level BPE tokenizer is made from.
 struct Vocabulary {
   std::vector<std::string> tokens;  ///< By id. All but the added ones spell each byte as a letter.
   std::vector<std::string> merges;  ///< Each is two tokens and a space, in order of rank.
-  Ids added;                        ///< Found in the text as they are, before it is split.
+  Ids added;                        ///< Found in the text as they are, before it is normalised.
+  Ids added_normalised;             ///< Found after that, before it is split.
+  bool is_nfc = false;              ///< Text is normalised.
   std::vector<std::string> splits;  ///< Regular expressions, each of which cuts the text further.
   bool whole_words = false;         ///< A word that is a token needs no merges to reach it.
-  Ids prefix;                       ///< Put before every text.
+  Ids prefix;                       ///< Put before every text but a chat.
   std::string chat_template;
+  std::map<std::string, std::string> special_tokens;  ///< By the template's names, as `bos_token`.
+
+  // Settings that are not supported, but change only some texts.
+  std::string prefix_error;      ///< For any but a chat.
+  std::string unknown_byte_key;  ///< For one with a byte that has no token.
+  size_t truncation = SIZE_MAX;  ///< For one of more tokens than this.
 };
 
 struct Model {

@@ -4,6 +4,8 @@
 #include <fmt/ranges.h>
 
 #include <bit>
+#include <cfloat>
+#include <cmath>
 
 namespace llm {
 namespace {
@@ -14,11 +16,17 @@ using Arguments = std::vector<GraphBuilder::Argument>;
 
 /// Rows that are not whole blocks of the format fall back on q8_0, and failing that stay as they
 /// are.
-HostTensor quantised(const HostTensor& weight, const Element& wanted) {
+HostTensor quantised(const std::string& name, const HostTensor& weight, const Element& wanted) {
+  const int64_t length = weight.type().dim(-1).size;
   for (const Element& element : {wanted, parse_element("q8_0")}) {
-    if (element.format() == nullptr ||
-        weight.type().dim(-1).size % element.format()->block_length() == 0)
-      return weight.convert(element);
+    if (element.format() != nullptr && length % element.format()->block_length() != 0) continue;
+    if (element == weight.type().element) break;
+    const std::vector<double> values = weight.values();
+    const double range = range_of(element, length);
+    for (const double value : values)
+      if (!(std::abs(value) <= range))
+        reject("{} has the value {}, which {} cannot hold", name, value, to_string(element));
+    return HostTensor::from_values({element, weight.type().shape}, values);
   }
   return weight;
 }
@@ -52,14 +60,15 @@ class Network {
     Value x = embed(embeddings, tokens);
     for (int64_t i = 0; i < config_.layers; ++i) {
       const std::string layer = fmt::format("blk.{}.", i);
-      x = attention(x, layer);
+      x = attention(x, layer, config_.full_layers.contains(i) ? 0 : config_.window);
       x = config_.experts == 0 ? feed_forward(x, layer) : experts(x, layer);
     }
     const Value last = norm(call("nn.embedding", {x, picks}), "output_norm");
     const Value logits = unembed(last, config_.tied ? embeddings : table("output.weight"));
-    const Value next = builder_.call_all("math.top_k", {logits}, {{"k", "1"}}, {"best", "next"})[1];
-    if (settings_.logits == Settings::Logits::none) return builder_.finish({next});
-    return builder_.finish({next, logits});
+    std::vector<Value> outputs = {choose(logits)};
+    if (settings_.reads_logits(config_)) outputs.push_back(logits);
+    if (peaks_) outputs.push_back(call("math.cast", {*peaks_}, {{"dtype", "f32"}}, "peaks"));
+    return builder_.finish(outputs);
   }
 
   Constants constants;
@@ -83,7 +92,16 @@ class Network {
     return y;
   }
 
-  Value attention(const Value& x, const std::string& layer) {
+  Value choose(const Value& logits) {
+    // To top_k, NaN is the largest value.
+    const std::vector<Value> best = builder_.call_all("math.top_k", {logits}, {{"k", "1"}});
+    // This is 0 only for a finite value. A driver may take a plain x - x to be 0 for any.
+    const Value rest = call("math.sub", {best[0], call("math.max", {best[0], -FLT_MAX})});
+    return call("math.where", {call("math.cast", {rest}, {{"dtype", "bool"}}), -1.0, best[1]},
+                {{"dtype", "i32"}}, "next");
+  }
+
+  Value attention(const Value& x, const std::string& layer, int64_t window) {
     const Value h = norm(x, layer + "attn_norm");
     const auto heads = [&](const std::string& name, int64_t count) {
       Arguments operands = {h, matrix(layer + name)};
@@ -97,7 +115,7 @@ class Network {
     const Value values = cached(layer + "values", v);
 
     Attributes mask = {{"causal", "bottom_right"}};
-    if (config_.window > 0) mask.set("window", std::to_string(config_.window));
+    if (window > 0) mask.set("window", std::to_string(window));
     const Value mixed =
         call("nn.paged_attention", {rope(q), keys, values, page_table_, kv_len_, q_start_}, mask);
     return call("nn.linear", {reshape(mixed, {config_.heads * config_.head_size}),
@@ -142,6 +160,10 @@ class Network {
   Value cached(const std::string& name, const Value& x) {
     const TensorType type{settings_.cache,
                           {settings_.pages(), kPageTokens, config_.kv_heads, config_.head_size}};
+    if (settings_.cache.format() != nullptr) {
+      const Value peaks = call("math.amax", {reshape(x, {config_.kv_heads * config_.head_size})});
+      peaks_ = peaks_ ? call("math.max", {*peaks_, peaks}) : peaks;
+    }
     return call("nn.cache_write", {builder_.input(name, type, Graph::Kind::state), x, slots_});
   }
 
@@ -165,19 +187,24 @@ class Network {
     return builder_.input(name, tensor.type(), Graph::Kind::constant);
   }
 
-  Tensor upload(const HostTensor& values, const std::optional<Element>& element = {}) const {
-    return repack(device_, Tensor::upload(device_, element ? quantised(values, *element) : values));
+  Tensor upload(const HostTensor& values) const {
+    return repack(device_, Tensor::upload(device_, values));
+  }
+
+  HostTensor read(const std::string& name, const std::optional<Element>& element) const {
+    const HostTensor values = model_.weights.at(name)();
+    return element ? quantised(name, values, *element) : values;
   }
 
   Value weight(const std::string& name, const std::optional<Element>& element = {}) {
-    return constant(name, upload(model_.weights.at(name)(), element));
+    return constant(name, upload(read(name, element)));
   }
 
   Value matrix(const std::string& name) { return weight(name + ".weight", settings_.weights); }
 
   /// In slices that a kernel can reach. There is only one, unless the device lacks addresses.
   std::vector<Value> table(const std::string& name) {
-    const Tensor whole = upload(model_.weights.at(name)(), settings_.weights);
+    const Tensor whole = upload(read(name, settings_.weights));
     const uint64_t bytes = whole.planes()[0].buffer.size(),
                    range = device_.target().max_buffer_bytes;
     if (bytes <= range) return {constant(name, whole)};
@@ -195,9 +222,17 @@ class Network {
   const Settings& settings_;
   GraphBuilder builder_;
   Value positions_, slots_, page_table_, kv_len_, q_start_, frequencies_;
+  std::optional<Value> peaks_;
 };
 
 }  // namespace
+
+double range_of(const Element& element, int64_t length) {
+  // An infinity needs no check, since it reaches the logits.
+  const std::vector<double> huge(length, 1e38);
+  const double kept = HostTensor::from_values({element, {1, length}}, huge).values()[0];
+  return std::isfinite(kept) && kept > 0 ? kept : FLT_MAX;
+}
 
 CompiledGraph compile_network(const Device& device, const Registry& registry, const Model& model,
                               const Settings& settings) {

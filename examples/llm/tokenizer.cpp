@@ -6,21 +6,10 @@
 #include <algorithm>
 #include <set>
 
+#include "jinja/jinja.hpp"
+#include "unicode.hpp"
+
 namespace llm {
-namespace {
-
-/// The text of a Jinja string.
-std::string unescaped(std::string_view literal) {
-  std::string text;
-  for (size_t i = 0; i < literal.size(); ++i) {
-    const bool is_escape = literal[i] == '\\' && i + 1 < literal.size();
-    const char letter = literal[is_escape ? ++i : i];
-    text += is_escape && letter == 'n' ? '\n' : letter;
-  }
-  return text;
-}
-
-}  // namespace
 
 class Tokenizer::Pattern {
  public:
@@ -36,8 +25,8 @@ class Tokenizer::Pattern {
     if (!code_) reject("cannot compile '{}': {}", pattern, message_of(error));
   }
 
-  /// The matches, and unless `only_matches` what lies between them. None may be empty.
-  std::vector<std::string_view> cut(std::string_view text, bool only_matches = false) const {
+  /// The matches, and what lies between them. None may be empty.
+  std::vector<std::string_view> cut(std::string_view text) const {
     const std::unique_ptr<pcre2_match_data, decltype(&pcre2_match_data_free)> match(
         pcre2_match_data_create_from_pattern(code_.get(), nullptr), pcre2_match_data_free);
     std::vector<std::string_view> pieces;
@@ -48,11 +37,11 @@ class Tokenizer::Pattern {
       if (found == PCRE2_ERROR_NOMATCH) break;
       if (found < 0) reject("cannot split the text: {}", message_of(found));
       const PCRE2_SIZE* range = pcre2_get_ovector_pointer(match.get());
-      if (range[0] > done && !only_matches) pieces.push_back(text.substr(done, range[0] - done));
+      if (range[0] > done) pieces.push_back(text.substr(done, range[0] - done));
       pieces.push_back(text.substr(range[0], range[1] - range[0]));
       done = range[1];
     }
-    if (done < text.size() && !only_matches) pieces.push_back(text.substr(done));
+    if (done < text.size()) pieces.push_back(text.substr(done));
     return pieces;
   }
 
@@ -77,10 +66,9 @@ Tokenizer::Tokenizer(Vocabulary vocabulary) : vocabulary_(std::move(vocabulary))
   }
   const std::vector<std::string>& tokens = vocabulary_.tokens;
   for (size_t id = 0; id < tokens.size(); ++id) ids_.emplace(tokens[id], int32_t(id));
-  for (const int32_t id : vocabulary_.added)
-    if (size_t(id) >= tokens.size() || tokens[id].empty()) reject("added token {} has no text", id);
-  std::ranges::sort(vocabulary_.added, std::greater{},
-                    [&](int32_t id) { return tokens[id].size(); });
+  for (const int32_t id : vocabulary_.added) added_.emplace(text_of_added(id), id);
+  for (const int32_t id : vocabulary_.added_normalised)
+    added_normalised_.emplace(normalised(text_of_added(id)), id);
 
   for (size_t rank = 0; rank < vocabulary_.merges.size(); ++rank) {
     const std::string& merge = vocabulary_.merges[rank];
@@ -89,48 +77,58 @@ Tokenizer::Tokenizer(Vocabulary vocabulary) : vocabulary_(std::move(vocabulary))
     if (space == std::string::npos || !ids_.contains(left) || !ids_.contains(right) ||
         !ids_.contains(left + right))
       reject("the merge '{}' does not make a token of two others", merge);
-    merges_.emplace(std::pair{ids_[left], ids_[right]}, Merge{rank, ids_[left + right]});
+    merges_.insert_or_assign(std::pair{ids_[left], ids_[right]}, Merge{rank, ids_[left + right]});
   }
   for (const std::string& split : vocabulary_.splits)
     splits_.push_back(std::make_shared<Pattern>(split));
 }
 
 Ids Tokenizer::encode(std::string_view text) const {
-  Ids ids = vocabulary_.prefix;
-  size_t done = 0;
-  for (size_t at = 0; at < text.size(); at = std::max(at + 1, done)) {
-    const auto added = std::ranges::find_if(vocabulary_.added, [&](int32_t id) {
-      return text.substr(at).starts_with(vocabulary_.tokens[id]);
-    });
-    if (added == vocabulary_.added.end()) continue;
-    encode_plain(text.substr(done, at - done), 0, ids);
-    ids.push_back(*added);
-    done = at + vocabulary_.tokens[*added].size();
-  }
-  encode_plain(text.substr(done), 0, ids);
-  return ids;
+  if (!vocabulary_.prefix_error.empty()) reject("{}", vocabulary_.prefix_error);
+  return encode_after(vocabulary_.prefix, text);
 }
 
 Ids Tokenizer::encode_chat(std::string_view message) const {
-  const std::string& form = vocabulary_.chat_template;
-  if (form.find("<|start_header_id|>") != std::string::npos) {
-    return encode(
-        fmt::format("<|start_header_id|>user<|end_header_id|>\n\n{}<|eot_id|>"
-                    "<|start_header_id|>assistant<|end_header_id|>\n\n",
-                    message));
+  if (vocabulary_.chat_template.empty()) reject("--chat needs a model with a chat template");
+  nlohmann::json variables = vocabulary_.special_tokens;
+  variables["messages"] = {{{"role", "user"}, {"content", message}}};
+  variables["add_generation_prompt"] = true;
+  variables["tools"] = variables["documents"] = nullptr;
+  return encode_after({}, jinja::render(vocabulary_.chat_template, variables));
+}
+
+const std::string& Tokenizer::text_of_added(int32_t id) const {
+  const std::vector<std::string>& tokens = vocabulary_.tokens;
+  if (size_t(id) >= tokens.size() || tokens[id].empty()) reject("added token {} has no text", id);
+  return tokens[id];
+}
+
+std::string Tokenizer::normalised(std::string_view text) const {
+  return vocabulary_.is_nfc ? to_nfc(text) : std::string(text);
+}
+
+Ids Tokenizer::encode_after(Ids ids, std::string_view text) const {
+  encode_added(added_, text, ids, [&](std::string_view raw) {
+    encode_added(added_normalised_, normalised(raw), ids,
+                 [&](std::string_view plain) { encode_plain(plain, 0, ids); });
+  });
+  if (ids.size() > vocabulary_.truncation)
+    reject("the tokenizer's truncation to {} tokens is not supported", vocabulary_.truncation);
+  return ids;
+}
+
+void Tokenizer::encode_added(const Added& added, std::string_view text, Ids& ids,
+                             const std::function<void(std::string_view)>& encode_between) {
+  size_t done = 0;
+  for (size_t at = 0; at < text.size(); at = std::max(at + 1, done)) {
+    const auto found = std::ranges::find_if(
+        added, [&](const auto& token) { return text.substr(at).starts_with(token.first); });
+    if (found == added.end()) continue;
+    encode_between(text.substr(done, at - done));
+    ids.push_back(found->second);
+    done = at + found->first.size();
   }
-  if (form.find("<|im_start|>") == std::string::npos)
-    reject("--chat needs a model whose chat template is ChatML or Llama 3's");
-  // The template is not run. Its default system message is the one that it spells out in full.
-  // That has no Jinja in it, and no quote that ends a string to add another.
-  const auto system =
-      Pattern(R"(<\|im_start\|>system(\n|\\n)\K((?!\{[{%]|[}%]\}|<\||(?<!\\)['"]\s*[+~])[\s\S])+)"
-              R"((?=<\|im_end\|>))")
-          .cut(form, true);
-  return encode((system.empty()
-                     ? ""
-                     : fmt::format("<|im_start|>system\n{}<|im_end|>\n", unescaped(system[0]))) +
-                fmt::format("<|im_start|>user\n{}<|im_end|>\n<|im_start|>assistant\n", message));
+  encode_between(text.substr(done));
 }
 
 void Tokenizer::encode_plain(std::string_view text, size_t split, Ids& ids) const {
@@ -146,7 +144,11 @@ void Tokenizer::encode_word(std::string_view word, Ids& ids) const {
     const std::string& letter = letters_[uint8_t(word[at])];
     spelled += letter;
     // As in the models' own tokenizers, a byte that has no token is dropped.
-    if (const auto id = ids_.find(letter); id != ids_.end()) parts[at] = id->second;
+    if (const auto id = ids_.find(letter); id != ids_.end())
+      parts[at] = id->second;
+    else if (!vocabulary_.unknown_byte_key.empty())
+      reject("the byte {:#04x} has no token, and the tokenizer's {} is not supported",
+             uint8_t(word[at]), vocabulary_.unknown_byte_key);
   }
   if (vocabulary_.whole_words && !word.empty() && ids_.contains(spelled))
     return ids.push_back(ids_.at(spelled));
@@ -179,7 +181,8 @@ std::string Tokenizer::decode(std::span<const int32_t> ids) const {
   for (const int32_t id : ids) {
     if (size_t(id) >= vocabulary_.tokens.size()) continue;  // A table may be padded.
     std::string_view token = vocabulary_.tokens[id];
-    const bool is_added = std::ranges::count(vocabulary_.added, id) > 0;
+    const bool is_added = std::ranges::count(vocabulary_.added, id) > 0 ||
+                          std::ranges::count(vocabulary_.added_normalised, id) > 0;
     while (!token.empty() && !is_added) {
       const auto letter = std::ranges::find_if(
           letters_, [&](const std::string& l) { return token.starts_with(l); });

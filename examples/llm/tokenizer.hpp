@@ -18,7 +18,7 @@ class Tokenizer {
 
   /// The text must be UTF-8. Added tokens that it spells out become their ids.
   Ids encode(std::string_view text) const;
-  /// A user's message, and the start of the answer, in ChatML or in Llama 3's form.
+  /// A user's message, and the start of the answer, as the model's template writes them.
   Ids encode_chat(std::string_view message) const;
   /// The bytes may end inside a character.
   std::string decode(std::span<const int32_t> ids) const;
@@ -30,12 +30,21 @@ class Tokenizer {
     int32_t result;
   };
 
+  /// By their texts, of which each comes before its prefixes.
+  using Added = std::map<std::string, int32_t, std::greater<>>;
+
+  const std::string& text_of_added(int32_t id) const;
+  std::string normalised(std::string_view text) const;
+  Ids encode_after(Ids ids, std::string_view text) const;
+  static void encode_added(const Added& added, std::string_view text, Ids& ids,
+                           const std::function<void(std::string_view)>& encode_between);
   void encode_plain(std::string_view text, size_t split, Ids& ids) const;
   void encode_word(std::string_view word, Ids& ids) const;
 
   Vocabulary vocabulary_;
   std::array<std::string, 256> letters_;  ///< How tokens spell each byte.
   std::unordered_map<std::string, int32_t> ids_;
+  Added added_, added_normalised_;
   std::map<std::pair<int32_t, int32_t>, Merge> merges_;
   std::vector<std::shared_ptr<const Pattern>> splits_;
 };

@@ -1,8 +1,7 @@
 set(MPI_CXX_SKIP_MPICXX ON)
 find_package(MPI QUIET COMPONENTS CXX)
 if(NOT MPI_CXX_FOUND OR NOT MPIEXEC_EXECUTABLE)
-  message(WARNING "The tensor-parallel example and its test are skipped: they need Open MPI")
-  heddle_add_test(example.tensor_parallel sh -c "echo 'skipped: it needs Open MPI' && exit 77")
+  heddle_skip_test(example.tensor_parallel "Open MPI")
   return()
 endif()
 

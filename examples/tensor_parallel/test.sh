@@ -4,7 +4,7 @@ set -euo pipefail
 mpirun=$1 program=$2
 
 if [[ $("$mpirun" --version) != *"Open MPI"* && $("$mpirun" --version) != *OpenRTE* ]]; then
-  echo "skipped: it needs Open MPI, and $mpirun is another"
+  echo "skipped example.tensor_parallel: it needs Open MPI, and $mpirun is another"
   exit 77
 fi
 # A container's user is often root.

@@ -43,13 +43,13 @@ TEST_CASE("quantize does a shared value once, a constant for good, and keeps nam
     z = nn.linear(x, u)
   })",
                   "quantize") == tidy(head + R"(
-    x.q = quant.quantize(x, format=q8s/row)
+    x.q = quant.quantize(x, format=q8s/row, keep_nan=true)
     x.dq = quant.dequantize(x.q, dtype=f16)
-    w.q = const quant.quantize(w, format=q8s/row)
+    w.q = const quant.quantize(w, format=q8s/row, keep_nan=true)
     w.dq = quant.dequantize(w.q, dtype=f16)
     y = nn.linear(x.dq, w.dq, b, activation=relu)
     u = const tensor.transpose(t, order=1x0)
-    u.q = const quant.quantize(u, format=q8s/row)
+    u.q = const quant.quantize(u, format=q8s/row, keep_nan=true)
     u.dq = quant.dequantize(u.q)
     z = nn.linear(x.dq, u.dq)
   })"));
@@ -58,10 +58,10 @@ TEST_CASE("quantize does a shared value once, a constant for good, and keeps nam
 TEST_CASE("quantize takes a convolution's weights as a matrix, and its input whole") {
   const std::string head = "graph g(x: f32[1,8,5,5], w: const f32[4,8,3,2]) -> (y) {\n";
   CHECK(rewritten(head + "y = nn.conv2d(x, w, pad=1)\n}", "quantize:target=int4") == tidy(head + R"(
-    x.q = quant.quantize(x, format=q8s)
+    x.q = quant.quantize(x, format=q8s, keep_nan=true)
     x.dq = quant.dequantize(x.q)
     w.rows = const tensor.reshape(w, shape=4x48)
-    w.q = const quant.quantize(w.rows, format=q4s/b32)
+    w.q = const quant.quantize(w.rows, format=q4s/b32, keep_nan=true)
     w.dq = quant.dequantize(w.q)
     y = nn.conv2d(x.dq, w.dq, pad=1, kernel=3x2)
   })"));
@@ -170,13 +170,44 @@ TEST_CASE("static scales are exact in the text, and a missing range is named") {
   check_error([&] { rewritten(kTwoLayers, pass); }, {"'x'", "cannot read", "ranges.json"});
   add_calibration(file, {{"x", {-0.3F, 0.1F}}});
   check_error([&] { rewritten(kTwoLayers, pass); }, {"range of 'h'", "ranges.json has none"});
-  CHECK(formats(kTwoLayers, pass + ",skip=y") == "x:q8s w1:q8s/row");
+  CHECK(formats(kTwoLayers, pass + ",skip=y") == "x:q8s/row w1:q8s/row");
 
   add_calibration(file, {{"h", {0, 63.5}}});
-  CHECK(formats(kTwoLayers, pass) == "x:q8s w1:q8s/row h:q8s w2:q8s/row");
+  CHECK(formats(kTwoLayers, pass) == "x:q8s/row w1:q8s/row h:q8s/row w2:q8s/row");
   const std::string text = rewritten(kTwoLayers, pass);
-  CHECK(occurrences(text, "h.q = quant.quantize(h, scales=0.5, format=q8s)") == 1);
+  CHECK(occurrences(text, "h.q = quant.quantize(h, scales=0.5, format=q8s/row, keep_nan=true)") ==
+        1);
   CHECK(parse_graph(text, ops()).nodes[0].operands.at("scales").number == double(0.3F / 127));
+}
+
+TEST_CASE("NaN and infinity come through quantize, in their own rows") {
+  const TemporaryFolder folder;
+  const std::filesystem::path file = folder.path() / "ranges.json";
+  add_calibration(file, {{"x", {-1, 1}}});
+  const std::string text =
+      "graph g(x: f32[4,32], w: const f32[3,32]) -> (y) {\ny = nn.linear(x, w)\n}";
+  std::vector<double> x(128, 1);
+  x[32 + 5] = NAN;
+  x[96 + 31] = -HUGE_VAL;
+  std::vector<double> w(96, 0.5);
+  w[64] = NAN;
+  const Named<HostTensor> inputs = {{"x", HostTensor::from_values(parse_type("f32[4,32]"), x)},
+                                    {"w", HostTensor::from_values(parse_type("f32[3,32]"), w)}};
+  for (const char* id : {"reference:sm_80", "vulkan"}) {
+    const std::optional<Device> device = try_open(id);
+    if (!device) continue;
+    for (const std::string& options :
+         std::vector<std::string>{"target=int8", "target=int4", "target=fp8e4m3",
+                                  "mode=static,calibration=" + file.string(),
+                                  "target=fp8e5m2,mode=static,calibration=" + file.string()}) {
+      const std::vector<double> y =
+          GraphRun(*device, text, {"quantize:" + options, "default"}, inputs).outputs.at("y");
+      for (size_t i = 0; i < y.size(); ++i) {
+        INFO(options << " on " << id << ": y[" << i << "] is " << y[i]);
+        CHECK((i / 3 % 2 == 1 || i % 3 == 2 ? std::isnan(y[i]) : std::abs(y[i] - 16) < 1e-4));
+      }
+    }
+  }
 }
 
 TEST_CASE("calibration covers every sample's finite values, and no weight") {

@@ -11,6 +11,7 @@
 #include <system_error>
 
 #include "heddle/ir/detail/fail.hpp"
+#include "heddle/ir/detail/file_guard.hpp"
 #include "heddle/ir/detail/pending_file.hpp"
 
 namespace heddle::detail {
@@ -38,6 +39,7 @@ void write_in_place(const fs::path& path, const std::function<void(const Append&
 
 std::string read_file(const fs::path& path) {
   constexpr size_t kMaxBytes = 256 << 20;
+  FileGuard::before_read(path);
   const File file(std::fopen(path.c_str(), "rb"));
   std::string text;
   std::array<char, 1 << 16> chunk;
@@ -53,6 +55,7 @@ std::string read_file(const fs::path& path) {
 }
 
 void stream_file(const fs::path& path, const std::function<void(const Append&)>& produce) {
+  FileGuard::before_write(path);
   std::error_code ignored;
   // A pipe or a device such as /dev/stdout cannot be replaced.
   if (fs::is_other(path, ignored)) return write_in_place(path, produce);

@@ -5,6 +5,7 @@
 #include "heddle/graph/compiled_op.hpp"
 #include "heddle/ops/ops.hpp"
 #include "testing/support.hpp"
+#include "words_loaded.hpp"
 
 using namespace heddle;
 
@@ -18,13 +19,7 @@ Program linear_program(const std::string& format, const std::string& schedule) {
 }
 
 size_t words_loaded(const Program& written, const std::string& buffer) {
-  const Program program = legalise(written, find_target("sm_80")).program;
-  size_t words = 0;
-  for (const Node& node : program.nodes) {
-    const bool loads = node.op == Opcode::load || node.op == Opcode::load_bytes;
-    if (loads && program.buffers[node.immediates[0]].name == buffer) words += node.type.cols;
-  }
-  return words;
+  return testing::words_loaded(legalise(written, find_target("sm_80")).program, buffer);
 }
 
 }  // namespace

@@ -7,6 +7,7 @@
 #include "heddle/codegen/detail/toolchain.hpp"
 #include "heddle/graph/compiled_op.hpp"
 #include "testing/support.hpp"
+#include "words_loaded.hpp"
 
 using namespace heddle;
 using testing::check_error;
@@ -26,14 +27,10 @@ void check_refused(const char* id, const std::vector<Case::Input>& inputs,
   check_error([&] { resolve(builtin_ops().find(id), inputs, attributes); }, parts);
 }
 
-/// The words that a kernel loads from a buffer, counted once for each load in its code.
-size_t words_loaded(const Program& program, const std::string& buffer) {
-  size_t words = 0;
-  for (const Node& node : program.nodes) {
-    if (node.op == Opcode::load_bytes && program.buffers[node.immediates[0]].name == buffer)
-      words += node.type.cols;
-  }
-  return words;
+/// Up to the part that redoes a sum which overflowed.
+std::string usual_source(const LegalProgram& legal) {
+  const std::string source = to_source(legal);
+  return source.substr(0, source.find("// store/redo"));
 }
 
 }  // namespace
@@ -138,8 +135,8 @@ TEST_CASE("two q4_0 blocks are nine word loads, and activations come as vectors"
   const Target& target = find_target("sm_80");
   const LegalProgram legal =
       legalise(build_programs(op, call, target, parse_schedule("rows:n=1,step=64")).at(0), target);
-  CHECK(words_loaded(legal.program, "w") == 9);
-  CHECK(occurrences(to_source(legal), "*(const float4*)") == 16);
+  CHECK(testing::words_loaded(legal.program, "w") == 9);
+  CHECK(occurrences(usual_source(legal), "*(const float4*)") == 16);
 }
 
 TEST_CASE("a lane reads a repacked block in one load, and bytes multiply four at a time") {
@@ -147,10 +144,10 @@ TEST_CASE("a lane reads a repacked block in one load, and bytes multiply four at
   const auto source_of = [&](const char* id, const std::vector<Case::Input>& inputs,
                              const Attributes& attributes) {
     const OpEntry op = builtin_ops().find(id);
-    return to_source(legalise(build_programs(op, resolve(op, inputs, attributes), target,
-                                             parse_schedule("rows:n=1,step=32"))
-                                  .at(0),
-                              target));
+    return usual_source(legalise(build_programs(op, resolve(op, inputs, attributes), target,
+                                                parse_schedule("rows:n=1,step=32"))
+                                     .at(0),
+                                 target));
   };
   const std::string weights =
       to_string(repacked_element(parse_element("q4_0"), target)) + "[4096,4096]";

@@ -5,13 +5,44 @@
 #include <cfloat>
 #include <cmath>
 
+#include "heddle/registry/detail/terms.hpp"
+#include "heddle/registry/detail/trial_rounding.hpp"
+
 namespace heddle {
 namespace {
+
+using detail::Terms;
+using detail::TrialRounding;
+
+double error_of(double value, double inherited, double ulps) {
+  return inherited + ulps * kF32Ulp * (std::abs(value) + inherited) + FLT_MIN;
+}
 
 /// A result within `ulps` of the exact one, which a device may also flush to zero.
 Estimate computed(double value, double inherited, double ulps) {
   if (!std::isfinite(value)) return value;
-  return {value, inherited + ulps * kF32Ulp * (std::abs(value) + inherited) + FLT_MIN};
+  return TrialRounding::apply({value, error_of(value, inherited, ulps)});
+}
+
+double least_normal(Scalar type) { return type == f16 ? 0x1p-14 : FLT_MIN; }
+
+/// What rounding to this relative error adds to a value, if numbers below `least` have its spacing.
+double change_by(double error, double least, double value) {
+  if (error == 0 || !std::isfinite(value)) return 0;
+  // Adding a number this large rounds the value to the spacing at its size.
+  const auto binade = std::bit_cast<double>(std::bit_cast<uint64_t>(value) & 0x7ff0000000000000);
+  const double large = std::max(binade, least) * error * 0x1.8p53;
+  return value + large - large - value;
+}
+
+/// How far a sum of products moves if any of the factors `b` are rounded by `change`.
+template <class Change>
+double narrowing(std::span<const double> a, std::span<const double> b, Change change) {
+  Terms changes;
+  for (size_t i = 0; i < a.size(); ++i) {
+    if (const double term = a[i] * change(b[i]); term != 0) changes.add(term);
+  }
+  return changes.weighted_bound();
 }
 
 /// How far a monotonic function can move while its argument stays within its bound.
@@ -22,14 +53,39 @@ double spread(Function function, Estimate a) {
                   std::abs(function(a.value - a.error) - middle));
 }
 
+/// Below `least`, `b_type` has no more digits.
+Estimate sum_of_products(std::span<const double> a, std::span<const double> b, Scalar b_type,
+                         double least, Precision precision) {
+  Terms terms;
+  for (size_t i = 0; i < a.size(); ++i) terms.add(a[i] * b[i]);
+  if (!std::isfinite(terms.sum()) || terms.magnitude() == 0) return terms.sum();
+  double narrowed = 0;
+  if (rounding_error(b_type) != 0) {
+    narrowed =
+        narrowing(a, b, [=](double x) { return change_by(rounding_error(b_type), least, x); });
+  } else if (precision == Precision::fast && b_type == f32) {
+    // tf32 has the digits of f16, and the range of f32.
+    const double error = rounding_error(f16);
+    const auto to_tf32 = [=](double x) { return change_by(error, FLT_MIN, x); };
+    narrowed =
+        narrowing(a, b, to_tf32) + narrowing(b, a, to_tf32) + error * error * terms.magnitude();
+  }
+  // Beside the sum's own roundings, a term has that of its product by a scale.
+  const double rounding = terms.rounding_bound() + kF32Ulp * terms.magnitude() + FLT_MIN;
+  return TrialRounding::apply(
+      {terms.sum(), narrowed + rounding * (1 + narrowed / terms.magnitude())});
+}
+
 }  // namespace
 
 Estimate operator+(Estimate a, Estimate b) {
-  Estimate sum = computed(a.value + b.value, a.error + b.error, 1);
+  const double sum = a.value + b.value;
+  if (!std::isfinite(sum)) return sum;
   // Rounding to nearest never loses more than the smaller term, however large the other is.
   const double smaller = std::min(std::abs(a.value) + a.error, std::abs(b.value) + b.error);
-  sum.error = std::min(sum.error, a.error + b.error + smaller + FLT_MIN);
-  return sum;
+  const double inherited = a.error + b.error;
+  return TrialRounding::apply(
+      {sum, std::min(error_of(sum, inherited, 1), inherited + smaller + FLT_MIN)});
 }
 
 Estimate operator-(Estimate a, Estimate b) { return a + Estimate(-b.value, b.error); }
@@ -64,33 +120,22 @@ Estimate rounded(double value) {
 
 double rounding_error(Scalar type) { return type == f16 ? 0x1p-11 : type == bf16 ? 0x1p-8 : 0; }
 
+double detail::change_to_digits(Scalar type, double value) {
+  return change_by(rounding_error(type), FLT_MIN, value);
+}
+
 double rounding_loss(Scalar type, double value) {
-  if (rounding_error(type) == 0 || !std::isfinite(value)) return 0;
-  // Adding a number this large rounds the value to the type's spacing at its size.
-  const auto binade = std::bit_cast<double>(std::bit_cast<uint64_t>(value) & 0x7ff0000000000000);
-  const double large =
-      std::max(binade, type == f16 ? 0x1p-14 : 0x1p-126) * rounding_error(type) * 0x1.8p53;
-  return std::abs(value + large - large - value);
+  return std::abs(change_by(rounding_error(type), least_normal(type), value));
 }
 
 Estimate dot(std::span<const double> a, std::span<const double> b, Scalar b_type,
              Precision precision) {
-  double sum = 0;
-  double magnitude = 0;
-  for (size_t i = 0; i < a.size(); ++i) {
-    sum += a[i] * b[i];
-    magnitude += std::abs(a[i] * b[i]);
-  }
-  if (!std::isfinite(sum) || magnitude == 0) return sum;
-  // tf32 has the digits of f16.
-  const bool as_tf32 = precision == Precision::fast && b_type == f32;
-  double narrowing = as_tf32 ? magnitude * std::expm1(2 * rounding_error(f16)) : 0;
-  for (size_t i = 0; rounding_error(b_type) != 0 && i < a.size(); ++i)
-    narrowing += std::abs(a[i]) * rounding_loss(b_type, b[i]);
-  // A term passes through at most n - 1 additions, its product, and the product by a scale.
-  const auto roundings = double(a.size() + 1);
-  return {sum, narrowing + std::expm1(roundings * kF32Ulp) * (magnitude + narrowing) +
-                   roundings * FLT_MIN};
+  return sum_of_products(a, b, b_type, least_normal(b_type), precision);
+}
+
+Estimate detail::dot_in_range(std::span<const double> a, std::span<const double> b, Scalar b_type,
+                              Precision precision) {
+  return sum_of_products(a, b, b_type, FLT_MIN, precision);
 }
 
 }  // namespace heddle

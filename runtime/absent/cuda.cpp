@@ -14,7 +14,7 @@ namespace {
 
 }  // namespace
 
-std::vector<DeviceInfo> list_cuda_devices() { return {}; }
+std::vector<DeviceInfo> list_cuda_devices() { refuse(); }
 std::vector<DeviceInfo> list_cuda_simulator() { return {}; }
 bool is_cuda(const Device&) { return false; }
 

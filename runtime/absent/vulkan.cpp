@@ -13,7 +13,7 @@ namespace {
 
 }  // namespace
 
-std::vector<DeviceInfo> list_vulkan_devices() { return {}; }
+Listing list_vulkan_devices() { refuse(); }
 Device open_vulkan(const VulkanChoice&, const DeviceOptions&) { refuse(); }
 std::vector<DriverCompiler> driver_compilers() { refuse(); }
 

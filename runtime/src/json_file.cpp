@@ -30,10 +30,18 @@ class FolderLock {
   int descriptor_;
 };
 
-Json parse(const std::string& text, const JsonFile& file) {
+Json parse_json(const std::string& text) try {
   check_json_depth(text);
-  Json document = Json::parse(text, nullptr, false);
-  if (document.is_discarded()) reject("it is not JSON");
+  return Json::parse(text);
+} catch (const Json::exception& error) {
+  // After the library's own tag, it gives the line and column.
+  const std::string_view cause = error.what();
+  reject("it is not JSON:{}", cause.substr(cause.find(']') + 1));
+}
+
+Json parse(const std::string& text, const JsonFile& file) {
+  if (text.empty()) reject("it is empty, so it is no {} file. Remove it to start anew", file.kind);
+  Json document = parse_json(text);
   if (!document.contains("format") || document["format"] != "heddle-" + file.kind)
     reject("it is no {0} file, whose 'format' is \"heddle-{0}\"", file.kind);
   if (!document.contains("version") || !document["version"].is_number_unsigned())
@@ -47,7 +55,7 @@ Json parse(const std::string& text, const JsonFile& file) {
 
 bool JsonFile::exists() const {
   std::error_code absent;
-  return std::filesystem::is_regular_file(path, absent) && !std::filesystem::is_empty(path, absent);
+  return std::filesystem::is_regular_file(path, absent);
 }
 
 void JsonFile::read(const std::function<void(const Json&)>& use) const {

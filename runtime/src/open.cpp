@@ -1,7 +1,10 @@
 // Device ids, and the choice of a default.
+#include <algorithm>
+
 #include "cuda/cuda.hpp"
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/ir/detail/strings.hpp"
+#include "heddle/runtime/detail/listing.hpp"
 #include "reference/reference.hpp"
 #include "vulkan/vulkan.hpp"
 
@@ -24,12 +27,20 @@ Device detail::first_that_opens(size_t count, const std::function<Device(size_t)
   fail(kind, "{}", join(reasons, "; "));
 }
 
+Listing detail::list_api(Api api) try {
+  if (api == Api::vulkan) return list_vulkan_devices();
+  if (api == Api::cuda) return {list_cuda_devices()};
+  Listing own{list_cuda_simulator()};
+  own.devices.push_back(reference_info({}));
+  return own;
+} catch (const Error& error) {
+  return {{}, error.what()};
+}
+
 std::vector<DeviceInfo> list_devices() {
   std::vector<DeviceInfo> devices;
-  for (const auto list : {list_cuda_devices, list_vulkan_devices, list_cuda_simulator}) {
-    for (DeviceInfo& info : list()) devices.push_back(std::move(info));
-  }
-  devices.push_back(reference_info({}));
+  for (const Api api : {Api::cuda, Api::vulkan, Api::reference})
+    std::ranges::move(list_api(api).devices, std::back_inserter(devices));
   return devices;
 }
 

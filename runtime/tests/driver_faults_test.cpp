@@ -199,13 +199,11 @@ TEST_CASE("every error that cuda.h calls lasting loses the device", "[cuda]") {
 
 TEST_CASE("a card that runs only PTX needs a driver as new as NVRTC", "[cuda]") {
   if (!try_open("cuda-sim")) return;
-  const std::string& version = nvrtc_version();
   const std::shared_ptr<Card> card = examine_card(simulated_driver().api, 1);
-  const int minor = std::stoi(version.substr(version.find('.') + 1));
-  card->driver_version = 1000 * std::stoi(version);
+  card->driver_version = nvrtc().version / 1000 * 1000;
   CHECK(why_no_kernels(*card).empty());
   card->has_own_target = false;
-  card->driver_version += 10 * minor;
+  card->driver_version = nvrtc().version;
   CHECK(why_no_kernels(*card).empty());
   card->driver_version -= 10;
   CHECK(occurrences(why_no_kernels(*card), "too new for the driver") == 1);

@@ -30,7 +30,7 @@ std::set<std::string> with_passes(std::set<std::string> files) {
   for (const std::string stage :
        {"built", "simplify", "fragments", "tables", "subgroups", "simplify", "memory",
         "narrow-types", "simplify", "conversions", "gathers", "prefetch", "arithmetic", "grid",
-        "addresses", "simplify", "displacements", "unrolling"}) {
+        "addresses", "simplify", "quirks", "displacements", "unrolling"}) {
     files.insert((number < 10 ? "0" : "") + std::to_string(number) + "-" + stage + ".hd");
     ++number;
   }
@@ -62,7 +62,7 @@ TEST_CASE("every stage is dumped on each back end, whether or not the cache has 
       CHECK(names_in(folder) == files);
       CHECK(parse_program(read_file(folder / "00-built.hd")) == program);
       const LegalProgram legal = legalise(program, device->target());
-      if (id != "reference") CHECK(read_file(folder / "17-unrolling.hd") == to_text(legal.program));
+      if (id != "reference") CHECK(read_file(folder / "18-unrolling.hd") == to_text(legal.program));
       if (id == "vulkan") {
         CHECK(device->stats().disk_hits == (is_cached ? 1 : 0));
         CHECK(read_file(folder / "kernel.comp") == to_source(legal));

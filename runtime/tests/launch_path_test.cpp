@@ -3,6 +3,7 @@
 #include <new>
 
 #include "heddle/runtime/detail/parallel.hpp"
+#include "long_program.hpp"
 #include "testing/support.hpp"
 
 using namespace heddle;
@@ -31,7 +32,7 @@ void operator delete(void* memory) noexcept { std::free(memory); }
 void operator delete(void* memory, size_t) noexcept { std::free(memory); }
 #endif
 
-TEST_CASE("submitting a recording allocates nothing") {
+TEST_CASE("submitting a recording allocates nothing, even one that is cut into many submits") {
   if (const auto probe = std::make_unique<int>(); allocations == 0)
     return testing::skip("allocations are not counted under a sanitizer");
   // The validation layers allocate.
@@ -42,6 +43,8 @@ TEST_CASE("submitting a recording allocates nothing") {
   device.write(total, std::as_bytes(std::span(&value, 1)));
   Commands commands;
   commands.launch(device.compile(adding(1)), {total});
+  commands.launch(device.compile(testing::long_program()),
+                  {device.upload(std::vector<std::byte>(4 * 256))}, {256, 1, 1, 1 << 24});
   const Recording recording = device.record(commands);
   for (int i = 0; i < 3; ++i) device.submit(recording).wait();
 

@@ -214,6 +214,25 @@ TEST_CASE("a portability subset is enabled wherever it is offered") {
             [](const Device& device) { CHECK(can_add(device)); });
 }
 
+TEST_CASE("a driver that the loader shows only on request, as it does MoltenVK, is listed") {
+  if (!try_open("vulkan")) return;
+  static constexpr PFN_vkCreateInstance kCreate = [](auto* info, auto* allocator, auto* instance) {
+    const std::span names(info->ppEnabledExtensionNames, info->enabledExtensionCount);
+    const bool is_requested =
+        (info->flags & VK_INSTANCE_CREATE_ENUMERATE_PORTABILITY_BIT_KHR) != 0 &&
+        std::ranges::count(names, std::string_view("VK_KHR_portability_enumeration")) == 1;
+    if (!is_requested) return VK_ERROR_INCOMPATIBLE_DRIVER;
+    return reinterpret_cast<PFN_vkCreateInstance>(
+        detail::system_loader()(nullptr, "vkCreateInstance"))(info, allocator, instance);
+  };
+  const detail::Instance instance(false, [](VkInstance handle, const char* name) {
+    return std::string_view(name) == "vkCreateInstance"
+               ? reinterpret_cast<PFN_vkVoidFunction>(kCreate)
+               : detail::system_loader()(handle, name);
+  });
+  CHECK_FALSE(instance.devices().empty());
+}
+
 TEST_CASE("256 ones sum to 256 where the driver runs another subgroup size than it reports") {
   const StrictCard card{.validate = true,
                         .edit_report = editing<VkPhysicalDeviceSubgroupProperties>(

@@ -27,10 +27,12 @@ struct Product {
   Scalar sum_type() const { return is_float(a) || fp8[0] != Fp8::none ? f32 : i32; }
 };
 
-// No two rows or columns are alike. As fp8 these are the codes of 2 to 30, so every sum is exact.
+// No two rows or columns are alike. As fp8 these are whole numbers up to 16, so that every sum is
+// exact in the 14 bits that the cards' fp8 units keep.
 template <class Number>
-Number code_at(Number line, Number k) {
-  return (line * 7 + k * 3 + line * k) % 19 + 0x40 + (line + k) % 3 / 2 * 0x80;
+Number code_at(const Product& product, Number line, Number k) {
+  const Number code = (line * 7 + k * 3 + line * k) % 19 + 0x40 + (line + k) % 3 / 2 * 0x80;
+  return product.fp8[0] == Fp8::none ? code : code & 0xcc;
 }
 
 double value_of(const Product& product, size_t side, uint32_t code) {
@@ -62,7 +64,7 @@ Program product_program(const Product& product, Spread spread) {
           const Expr line = i / product.depth;
           const Expr k = i % product.depth;
           tile.store(as_rows ? line : k, as_rows ? k : line,
-                     cast(tile.memory().type(), code_at(line + shift, first + k)));
+                     cast(tile.memory().type(), code_at(product, line + shift, first + k)));
         },
         Unroll::never);
   };
@@ -79,14 +81,14 @@ Program product_program(const Product& product, Spread spread) {
         put(left, 2 * product.rows, along_depth, first, 0);
         put(right, product.cols, product.transposed, first, 5);
         b.barrier();
-        const Expr a =
-            product.left == Left::registers
-                ? generate(b, a_type,
-                           [&](const Site& at) {
-                             return cast(product.a, code_at(top + at.row(), first + at.col()));
-                           })
-                : left.load_fragment(a_type, along_depth ? top : 0, along_depth ? 0 : top,
-                                     !along_depth);
+        const Expr a = product.left == Left::registers
+                           ? generate(b, a_type,
+                                      [&](const Site& at) {
+                                        return cast(product.a, code_at(product, top + at.row(),
+                                                                       first + at.col()));
+                                      })
+                           : left.load_fragment(a_type, along_depth ? top : 0,
+                                                along_depth ? 0 : top, !along_depth);
         if (product.left == Left::overwritten_tile) {
           b.barrier();
           put(left, 2 * product.rows, true, first, 1);
@@ -102,9 +104,7 @@ Program product_program(const Product& product, Spread spread) {
   const Memory out = b.output("out", i32, 2 * product.rows * product.cols);
   const Expr result = sums.get();
   visit(b, type, {}, [&](const Site& at) {
-    const Expr sum =
-        type.scalar == f32 && product.fp8[0] != Fp8::none ? at(result) * 8.0F : at(result);
-    out.store((top + at.row()) * product.cols + at.col(), cast(i32, sum));
+    out.store((top + at.row()) * product.cols + at.col(), cast(i32, at(result)));
   });
   return b.finish();
 }
@@ -116,8 +116,9 @@ Words expected_of(const Product& product) {
     const uint32_t col = i % product.cols;
     double sum = row % product.rows * 64 + col;
     for (uint32_t k = 0; k < kRounds * product.depth; ++k)
-      sum += value_of(product, 0, code_at(row, k)) * value_of(product, 1, code_at(col + 5, k));
-    sums.push_back(uint32_t(int32_t(product.fp8[0] != Fp8::none ? sum * 8 : sum)));
+      sum += value_of(product, 0, code_at(product, row, k)) *
+             value_of(product, 1, code_at(product, col + 5, k));
+    sums.push_back(uint32_t(int32_t(sum)));
   }
   return sums;
 }

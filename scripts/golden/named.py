@@ -97,8 +97,9 @@ def layer(name: str, bits: int, rows: int) -> Vector:
         order = [0, 2, 4, 6, 1, 3, 5, 7]
         planes = [pack(codes, bits, order), pack(zeros, bits, order), scales]
     else:
-        stored = zeros if "/v2" in name else (zeros - 1) % 2**bits
-        planes = [pack(codes.T, bits).T, pack(stored, bits), scales]
+        # GPTQModel takes the ones from whole words.
+        shortfall = np.full_like(zeros, "/v2" not in name)
+        planes = [pack(codes.T, bits).T, pack(zeros, bits) - pack(shortfall, bits), scales]
     if name.endswith("/g_idx"):
         groups = random.permutation(groups)
         planes.append(groups.astype(np.int32))

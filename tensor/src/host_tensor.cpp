@@ -1,9 +1,7 @@
 #include "heddle/tensor/host_tensor.hpp"
 
 #include <bit>
-#include <cmath>
 #include <cstring>
-#include <random>
 
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/tensor/format.hpp"
@@ -56,27 +54,6 @@ HostTensor HostTensor::from_values(const TensorType& type, std::span<const doubl
     std::memcpy(&bytes[i * size], &bits, size);
   }
   return {type, {std::move(bytes)}};
-}
-
-HostTensor HostTensor::random(const TensorType& type, uint64_t seed, double low, double high) {
-  contiguous_planes(type);
-  // The standard fixes this engine's output, but not that of its distributions.
-  std::mt19937_64 engine(seed);
-  const bool whole = !is_float(type.element.scalar());
-  std::vector<double> values(type.count());
-  for (double& value : values) {
-    const double unit = double(engine() >> 11) * 0x1p-53;
-    value = whole ? low + std::floor(unit * (high - low + 1)) : low + unit * (high - low);
-  }
-  if (const Format* format = type.element.format())
-    return {type, format->imitate(type, std::vector<float>(values.begin(), values.end()))};
-  return from_values(type, values);
-}
-
-HostTensor HostTensor::random(const TensorType& type, uint64_t seed) {
-  const Scalar scalar = type.element.scalar();
-  if (is_float(scalar)) return random(type, seed, -1, 1);
-  return random(type, seed, is_signed(scalar) ? -127 : 0, scalar == boolean ? 1 : 127);
 }
 
 std::vector<double> HostTensor::values() const {

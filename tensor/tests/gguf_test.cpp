@@ -157,8 +157,9 @@ TEST_CASE("what GGUF cannot hold is an error, and what it can reads back") {
   check_error([&] { write("y", "q4s/b32[2,32]"); }, {"cannot hold q4s/b32", ".safetensors"});
   check_error([&] { write("y", "u8[2]"); }, {"cannot hold u8"});
   check_error([&] { write("y", "f32[1,1,1,1,1]"); }, {"5 axes"});
-  check_error([&] { write(std::string(65, 'y'), "f32[1]"); }, {"64 bytes"});
+  check_error([&] { write(std::string(64, 'y'), "f32[1]"); }, {"63 bytes"});
   CHECK(folder.files().empty());
+  write(std::string(63, 'y'), "f32[1]");
   for (const char* type :
        {"f32[]", "f16[0,3]", "bf16[1,2,3,4]", "i8[3]", "i32[2]", "q4_0[2,64]", "q8_0[32]"})
     write("y", type);

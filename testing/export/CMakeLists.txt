@@ -1,5 +1,5 @@
 if(NOT TARGET example_engine OR NOT HEDDLE_CUDA_INCLUDE_DIR)
-  message(WARNING "The tests of heddle export are left out: they need glslc, the Vulkan loader and cuda.h")
+  heddle_skip_test(export "glslc, the Vulkan loader and cuda.h")
   return()
 endif()
 

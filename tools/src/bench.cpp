@@ -59,9 +59,10 @@ int bench_command(const Options& options) {
   const std::unique_ptr<Execution> owned = execute(options);
   Execution& execution = *owned;
   execution.device.submit(execution.commands).wait();
-  if (!execution.check()) {
+  const int status = execution.check();
+  if (status == kCheckFailed) {
     execution.print(options.json);
-    return kCheckFailed;
+    return status;
   }
 
   time_calls(execution, 200 * options.seconds, 1);
@@ -82,7 +83,7 @@ int bench_command(const Options& options) {
                              median(times), times.size(), fastest, cpu_over_wall)});
   report_kernels(execution);
   execution.print(options.json);
-  return kSuccess;
+  return status;
 }
 
 }  // namespace heddle::tools

@@ -28,6 +28,9 @@ void check_all_given(const Graph& graph, const Options& options) {
 }  // namespace
 
 int calibrate_command(const Options& options) {
+  // A file of another kind is refused before the graph has run.
+  if (std::error_code absent; std::filesystem::is_regular_file(options.path, absent))
+    read_calibration(options.path);
   check_all_given(read_graph(options.subject, registry_of(options)), options);
   GraphSubject subject(options);
   Graph& graph = subject.graph;

@@ -12,6 +12,7 @@ inline constexpr int kSuccess = 0;
 inline constexpr int kCheckFailed = 1;
 inline constexpr int kBadInput = 2;
 inline constexpr int kDeviceOrToolchain = 3;
+inline constexpr int kInconclusive = 4;
 
 /// The command line. Each subcommand reads the parts that it offers.
 struct Options {
@@ -41,9 +42,12 @@ struct Options {
 
   std::string format;
   std::string fallback = "q8_0";
+  std::vector<std::string> skips;
 
   bool reduced = false;
   double budget_seconds = 480;
+  std::optional<double> timeout_seconds;
+  std::vector<std::string> parts;
 };
 
 int devices_command(const Options& options);

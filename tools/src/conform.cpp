@@ -3,6 +3,7 @@
 #include "heddle/conformance/detail/problems.hpp"
 #include "heddle/conformance/fuzz.hpp"
 #include "heddle/ir/detail/fail.hpp"
+#include "heddle/ir/detail/file_guard.hpp"
 #include "heddle/ir/detail/files.hpp"
 #include "op_subject.hpp"
 #include "output.hpp"
@@ -133,6 +134,8 @@ CaseResult with_libraries(CaseResult result, const Options& options) {
 }  // namespace
 
 int conform_command(const Options& options) {
+  detail::FileGuard guard;
+  guard.add_output(options.junit);
   const Registry registry = registry_of(options);
   std::vector<CaseResult> unusable;
   const std::vector<Device> devices = open_devices(options.device, unusable);

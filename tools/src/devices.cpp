@@ -1,10 +1,11 @@
+#include "devices.hpp"
+
 #include <fmt/format.h>
 
 #include "commands.hpp"
 #include "heddle/codegen/codegen.hpp"
 #include "heddle/ir/detail/strings.hpp"
-#include "heddle/runtime/device.hpp"
-#include "output.hpp"
+#include "heddle/runtime/detail/listing.hpp"
 
 namespace heddle::tools {
 namespace {
@@ -29,6 +30,8 @@ std::vector<std::string> features_of(const Target& target) {
 
 Json to_json(const Target& target) {
   return {{"target", target.name},
+          {"api", name_of(target.api)},
+          {"compute_units", target.compute_units},
           {"subgroup_size", target.subgroup_size},
           {"max_invocations", target.max_invocations},
           {"max_workgroup_bytes", target.max_workgroup_bytes},
@@ -36,45 +39,75 @@ Json to_json(const Target& target) {
           {"features", features_of(target)}};
 }
 
-std::vector<std::string> to_row(const std::string& id, const Target& target) {
-  const std::vector<std::string> features = features_of(target);
-  return {id, target.subgroup_size == 0 ? "emulated" : std::to_string(target.subgroup_size),
-          std::to_string(target.max_invocations),
-          fmt::format("{} KiB", target.max_workgroup_bytes >> 10),
+std::vector<std::string> to_row(const std::string& id, const Json& target) {
+  const std::vector<std::string> features = target["features"];
+  return {id, target["subgroup_size"] == 0 ? "emulated" : target["subgroup_size"].dump(),
+          target["max_invocations"].dump(),
+          fmt::format("{} KiB", target["max_workgroup_bytes"].get<uint32_t>() >> 10),
           features.empty() ? "none" : detail::join(features, " ")};
 }
 
 }  // namespace
 
+std::string_view name_of(Api api) {
+  return api == Api::cuda ? "CUDA" : api == Api::vulkan ? "Vulkan" : "reference";
+}
+
+Json facts_of(const Device& device) {
+  // Opened with no layers, only an interpreter is validated.
+  Json facts = {{"id", device.info().id},
+                {"description", device.info().description},
+                {"software", device.target().cpu_class || device.is_validated()}};
+  facts.update(to_json(device.target()));
+  return facts;
+}
+
+Json survey(Api api) {
+  const detail::Listing listing = detail::list_api(api);
+  Json devices = Json::array();
+  for (const DeviceInfo& info : listing.devices) {
+    try {
+      devices.push_back(facts_of(Device::open(info.id, {.tuning_file = ""})));
+    } catch (const Error& error) {
+      devices.push_back(
+          {{"id", info.id}, {"description", info.description}, {"problem", error.what()}});
+    }
+  }
+  Json found = {{"devices", devices}};
+  if (!listing.why_no_card.empty()) found["no_card"] = listing.why_no_card;
+  return found;
+}
+
 int devices_command(const Options& options) {
-  Json document = {{"devices", Json::array()}, {"targets", Json::array()}};
+  Json document = {
+      {"devices", Json::array()}, {"no_card", Json::object()}, {"targets", Json::array()}};
   std::vector<std::vector<std::string>> names;
   std::vector<std::vector<std::string>> rows = {
       {"", "subgroup", "invocations", "workgroup memory", "features"}};
-  for (const DeviceInfo& info : list_devices()) {
-    Json& entry =
-        document["devices"].emplace_back(Json{{"id", info.id}, {"description", info.description}});
-    try {
-      const Device device = Device::open(info.id);
-      entry.update(to_json(device.target()));
-      names.push_back({info.id, info.description});
-      rows.push_back(to_row(info.id, device.target()));
-    } catch (const Error& error) {
-      entry["problem"] = error.what();
-      names.push_back({info.id, error.what()});
+  for (const Api api : {Api::cuda, Api::vulkan, Api::reference}) {
+    const Json found = survey(api);
+    if (found.contains("no_card"))
+      document["no_card"][std::string(name_of(api))] = found["no_card"];
+    for (const Json& device : found["devices"]) {
+      document["devices"].push_back(device);
+      names.push_back({device["id"], device.value("problem", device["description"])});
+      if (!device.contains("problem")) rows.push_back(to_row(device["id"], device));
     }
   }
-  for (const Target& target : known_targets()) {
-    document["targets"].push_back(to_json(target));
-    rows.push_back(to_row("--for " + target.name, target));
-  }
+  for (const Target& target : known_targets())
+    rows.push_back(
+        to_row("--for " + target.name, document["targets"].emplace_back(to_json(target))));
   const std::string no_nvrtc = why_no_nvrtc();
   document["nvrtc"] = no_nvrtc.empty();
+  if (!no_nvrtc.empty()) document["no_nvrtc"] = no_nvrtc;
   if (options.json) {
     print_json(document);
     return kSuccess;
   }
   print_table(names);
+  if (!document["no_card"].empty()) fmt::print("\n");
+  for (const auto& [api, reason] : document["no_card"].items())
+    fmt::print("{} has no card: {}\n", api, printable(reason.get<std::string>()));
   fmt::print("\n");
   print_table(rows);
   fmt::print("\nAny target also runs on the interpreter, as --device reference:TARGET.\n");

@@ -8,6 +8,7 @@
 #include "graph_subject.hpp"
 #include "heddle/codegen/codegen.hpp"
 #include "heddle/ir/detail/fail.hpp"
+#include "heddle/ir/detail/file_guard.hpp"
 #include "heddle/ir/detail/files.hpp"
 #include "heddle/ir/detail/strings.hpp"
 #include "kernels.hpp"
@@ -110,17 +111,22 @@ fs::path file_name(const std::vector<Program>& programs, size_t index, const For
 int emit_command(const Options& options) {
   const Form& form = find_form(options.form);
   const Target target = choose_target(options.target, form);
+  std::error_code ignored;
+  const bool to_folder = options.path.ends_with('/') || fs::is_directory(options.path, ignored);
+  detail::FileGuard guard;
+  if (!to_folder) guard.add_output(options.path);
   double generate_ms = 0, compile_ms = 0;
   const std::vector<Program> programs =
       add_time(generate_ms, [&] { return programs_of(options, target); });
-  std::error_code ignored;
-  const bool to_folder = options.path.ends_with('/') || fs::is_directory(options.path, ignored);
   if ((form.is_binary || !options.path.empty()) && !to_folder && programs.size() > 1)
     reject("{} has {} kernels here, so -o must name a folder, such as out/", options.subject,
            programs.size());
   if (programs.empty()) note(options.subject + " launches no kernel here");
   if (form.is_binary && options.path.empty() && (options.json || isatty(STDOUT_FILENO) != 0))
     reject("--to {} is binary, so it needs -o PATH", form.name);
+  std::vector<fs::path> paths(programs.size(), options.path);
+  for (size_t i = 0; to_folder && i < paths.size(); ++i)
+    guard.add_output(paths[i] /= file_name(programs, i, form));
 
   Json kernels = Json::array();
   for (size_t i = 0; i < programs.size(); ++i) {
@@ -128,11 +134,9 @@ int emit_command(const Options& options) {
         generate_ms, [&] { return generate(programs[i], target, form, options.legalised); });
     const std::string code = add_time(compile_ms, [&] { return compile(source, target, form); });
     if (!options.path.empty()) {
-      const fs::path path =
-          to_folder ? options.path / file_name(programs, i, form) : fs::path(options.path);
       if (to_folder) fs::create_directories(options.path, ignored);
-      detail::write_file(path, {code});
-      kernels.push_back({{"name", programs[i].name}, {"path", path.string()}});
+      detail::write_file(paths[i], {code});
+      kernels.push_back({{"name", programs[i].name}, {"path", paths[i].string()}});
     } else if (options.json) {
       kernels.push_back({{"name", programs[i].name}, {"code", code}});
     } else {

@@ -4,6 +4,7 @@
 
 #include "graph_subject.hpp"
 #include "heddle/ir/detail/fail.hpp"
+#include "heddle/runtime/detail/listing.hpp"
 
 namespace heddle::tools {
 
@@ -12,7 +13,13 @@ Device open_device(const Options& options) {
       .on_print = [](std::string_view line) { fmt::print(stderr, "{}\n", line); }};
   if (!options.tuning_file.empty())
     opening.tuning_file = options.tuning_file == "none" ? "" : options.tuning_file;
-  return Device::open(options.device, opening);
+  Device device = Device::open(options.device, opening);
+  if (options.device.empty() && device.target().api != Api::cuda) {
+    for (const DeviceInfo& card : detail::list_api(Api::cuda).devices)
+      note(fmt::format("{} ({}) is passed over: {}", card.id, card.description,
+                       card.problem.empty() ? "see heddle devices" : card.problem));
+  }
+  return device;
 }
 
 Execution::Execution(const Options& options, const std::string& id, std::string signature)
@@ -33,30 +40,34 @@ void Execution::report_launches(uint64_t peak_bytes, std::string_view memory) {
                                             commands.size(), peak_bytes, memory, compile_ms)});
 }
 
-bool Execution::report(const Verdict& verdict) {
-  for (const std::string& name : verdict.indistinct) {
-    note(
-        fmt::format("on this data the bound is wider than most values of '{}', so the verdict "
-                    "says little. Go by the largest error",
-                    name));
-  }
+int Execution::report(const Verdict& verdict) {
   Json& entry = document["check"];
-  const double earlier = entry.is_null() ? 0 : entry["max_error"].get<double>();
-  entry["passed"] = verdict.failure.empty();
+  if (entry.is_null()) entry = {{"passed", true}, {"max_error", 0.0}, {"sampled", false}};
   entry["against"] = verdict.against;
-  entry["max_error"] = std::max(earlier, verdict.max_error);
-  if (!verdict.failure.empty()) {
-    entry["failure"] = verdict.failure;
-    lines.push_back({"  check", "FAILED: " + verdict.failure});
-    return false;
-  }
+  entry["max_error"] = std::max(entry["max_error"].get<double>(), verdict.max_error);
+  if (verdict.sampled) entry["sampled"] = true;
   const std::string error =
       verdict.max_error == 0 ? "exactly"
                              : fmt::format("with a largest error of {:.2g}, {:.3g}% of its bound",
                                            verdict.max_error, 100 * verdict.bound_used);
-  lines.push_back(
-      {"  check", fmt::format("passed: {} the {} {}", verdict.what, verdict.against, error)});
-  return true;
+  const std::string match = fmt::format("{} the {} {}", verdict.what, verdict.against, error);
+  if (!verdict.failure.empty()) {
+    status_ = kCheckFailed;
+    entry["failure"] = verdict.failure;
+    entry.erase("inconclusive");
+    lines.push_back({"  check", "FAILED: " + verdict.failure});
+  } else if (!verdict.inconclusive.empty()) {
+    status_ = kInconclusive;
+    entry["inconclusive"] = verdict.inconclusive;
+    lines.push_back(
+        {"  check", fmt::format("INCONCLUSIVE: {}, but {}", match, verdict.inconclusive)});
+  } else {
+    for (const std::string& name : verdict.indistinct)
+      note(fmt::format("most values of '{}' lie within their bounds of zero", name));
+    lines.push_back({"  check", "passed: " + match});
+  }
+  entry["passed"] = status_ == kSuccess;
+  return status_;
 }
 
 void Execution::print(bool as_json) const {

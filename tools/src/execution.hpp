@@ -21,8 +21,9 @@ class Execution {
 
   /// After a submit: the outputs, and the other values that `--out` names.
   virtual std::vector<NamedTensor> download() const = 0;
-  /// After the first submit: compares with the reference, and adds the verdict to the report.
-  virtual bool check() = 0;
+  /// After the first submit: compares with the reference, adds the verdict to the report, and gives
+  /// the exit status.
+  virtual int check() = 0;
   /// The report as JSON, or as lines of text.
   void print(bool as_json) const;
 
@@ -37,18 +38,21 @@ class Execution {
     std::string what;  ///< With its verb, such as `y matches`.
     std::string against = "host reference";
     std::string failure = {};
+    std::string inconclusive = {};  ///< Why it could not have failed.
     double max_error = 0, bound_used = 0;
+    bool sampled = false;
     std::vector<std::string> indistinct = {};
   };
 
   Execution(const Options& options, const std::string& id, std::string signature);
   /// `memory` says what the bytes are.
   void report_launches(uint64_t peak_bytes, std::string_view memory);
-  /// Says whether it passed.
-  bool report(const Verdict& verdict);
+  /// Gives the exit status of all the verdicts so far.
+  int report(const Verdict& verdict);
 
  private:
   std::string signature_;
+  int status_ = kSuccess;
 };
 
 std::unique_ptr<Execution> execute_op(const Options& options);

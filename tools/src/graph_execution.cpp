@@ -37,7 +37,7 @@ class GraphExecution : public Execution {
     run_passes(passes_of(options));
     Progress progress;
     progress.show("loading the inputs");
-    inputs_ = subject_.operands.load();
+    inputs_ = subject_.operands.load(subject_.valid_indices());
     progress.show("compiling");
     run_ = std::make_unique<detail::GraphRun>(device, subject_.registry, rewrite_.result, inputs_);
     commands = run_->bound.commands;
@@ -60,21 +60,26 @@ class GraphExecution : public Execution {
     return all;
   }
 
-  bool check() override {
+  int check() override {
     Progress progress;
     progress.show("computing the reference");
     const GraphCheck result =
         check_graph(device, subject_.registry, rewrite_.meaning, rewrite_.result, inputs_);
-    const bool passed =
-        report({.what = fmt::format("{} stored {}", result.compared,
-                                    result.compared == 1 ? "value matches" : "values match"),
-                .failure = result.failure,
-                .max_error = result.max_error,
-                .bound_used = result.bound_used,
-                .indistinct = result.indistinct});
+    const bool is_one = result.compared == 1;
+    const int status = report(
+        {.what = fmt::format(
+             "{} stored {}{} {}", result.compared, is_one ? "value" : "values",
+             result.sampled.empty() ? "" : fmt::format(" ({} by a sample)", result.sampled.size()),
+             is_one ? "matches" : "match"),
+         .failure = result.failure,
+         .inconclusive = result.inconclusive,
+         .max_error = result.max_error,
+         .bound_used = result.bound_used,
+         .sampled = !result.sampled.empty(),
+         .indistinct = result.indistinct});
     document["check"]["compared"] = result.compared;
-    if (!passed) document["check"]["value"] = result.value;
-    return passed;
+    if (status == kCheckFailed) document["check"]["value"] = result.value;
+    return status;
   }
 
  private:

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "heddle/conformance/detail/valid_indices.hpp"
 #include "heddle/graph/detail/steps.hpp"
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/ir/detail/files.hpp"
@@ -122,6 +123,13 @@ void GraphSubject::fit_shape(const Graph::Input& declared) {
       reject("--in {} is {}, but '{}' in its {} is {} elsewhere", declared.name, to_string(given),
              name, to_string(declared.type), size);
   }
+}
+
+Named<std::vector<double>> GraphSubject::valid_indices() const {
+  const Named<TensorType> types = operands.sized_types();
+  Graph sized = graph;
+  for (Graph::Input& input : sized.inputs) input.type = types.at(input.name);
+  return detail::valid_indices(sized, registry, operands.seed());
 }
 
 std::string GraphSubject::signature() const {

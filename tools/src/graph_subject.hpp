@@ -18,6 +18,8 @@ std::vector<std::string> passes_of(const Options& options);
 struct GraphSubject {
   explicit GraphSubject(const Options& options);
 
+  /// For the inputs that hold indices or lengths.
+  Named<std::vector<double>> valid_indices() const;
   /// Such as `mlp(x: f32[m,576], w: q4_0[1536,576])`.
   std::string signature() const;
 

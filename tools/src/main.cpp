@@ -6,6 +6,7 @@
 
 #include "commands.hpp"
 #include "heddle/ir/error.hpp"
+#include "heddle/runtime/detail/parallel.hpp"
 
 namespace heddle::tools {
 namespace {
@@ -20,7 +21,8 @@ class CommandLine {
     app_.require_subcommand(0, 1);
     app_.footer(
         "A SUBJECT is an op id, or a .hd graph or program. Each subcommand's --help has examples.\n"
-        "Exit status: 0 success, 1 a check failed, 2 bad input, 3 device or toolchain.");
+        "Exit status: 0 success, 1 a check failed, 2 bad input, 3 device or toolchain, "
+        "4 a check was inconclusive.");
 
     add("devices", devices_command, "List devices and targets, with their capabilities",
         "heddle devices --json");
@@ -120,6 +122,8 @@ class CommandLine {
     quantize.add_option("--format", options_.format, "A format, or a float type")->required();
     quantize.add_option("--fallback", options_.fallback,
                         "For rows that the format does not fit. By default q8_0");
+    quantize.add_option("--skip", options_.skips, "GLOB: copy the tensors that match, unconverted")
+        ->allow_extra_args(false);
     quantize.add_option("--jobs", options_.jobs, "Threads to use")->check(CLI::Range(1, 256));
   }
 
@@ -230,14 +234,27 @@ class CommandLine {
         "heddle gpu-check\nheddle gpu-check nn.linear --device cuda:0 -o h100.md");
     check.add_option("GLOB", options_.subject, "The ops to run. By default all");
     check.add_option("--device", options_.device, "One device, instead of every GPU");
-    check.add_option("-o", options_.path, "The report. By default gpu-check.md");
+    check.add_option(
+        "-o", options_.path,
+        "The report, by default gpu-check.md. Timings go beside it, in NAME-sweep.json");
+    check
+        .add_option("--only", options_.parts,
+                    "rows, conformance or sweep. By default all, in that order")
+        ->check(CLI::IsMember({"rows", "conformance", "sweep"}))
+        ->allow_extra_args(false);
     check
         .add_option("--seconds", options_.budget_seconds,
                     "When to start nothing more. By default 480")
         ->check(CLI::Range(0.0, 86400.0));
-    check.add_option("--jobs", options_.jobs, "Cases to run at once")->check(CLI::Range(1, 256));
+    check
+        .add_option("--timeout", options_.timeout_seconds,
+                    "SECONDS: when a step has hung. By default 20 on a card")
+        ->check(CLI::Range(1.0, 86400.0));
+    check.add_option("--jobs", options_.jobs, "Cases to run, and kernels to compile, at once")
+        ->check(CLI::Range(1, 256));
+    check.preparse_callback([this](size_t) { options_.jobs = uint32_t(detail::worker_count()); });
     check.add_flag("--reduced", options_.reduced,
-                   "Small sizes and only the golden vectors, as on a software device");
+                   "Small sizes and only the golden vectors. With no GPU, rehearse on software");
   }
 
   /// To every subcommand that can name an op or a format of a library.

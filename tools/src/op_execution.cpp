@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "execution.hpp"
+#include "heddle/conformance/detail/expectation.hpp"
 #include "heddle/conformance/detail/problems.hpp"
 #include "heddle/ir/detail/fail.hpp"
 #include "op_subject.hpp"
@@ -11,7 +12,9 @@ namespace {
 class OpExecution : public Execution {
  public:
   OpExecution(const Options& options, OpSubject subject)
-      : Execution(options, subject.op.id, subject.signature()), subject_(std::move(subject)) {
+      : Execution(options, subject.op.id, subject.signature()),
+        is_program_(is_hd_file(options.subject)),
+        subject_(std::move(subject)) {
     const OpEntry& op = subject_.op;
     for (const std::string& argument : options.outputs) {
       const std::string name = split_assignment("--out", argument).first;
@@ -24,7 +27,7 @@ class OpExecution : public Execution {
     const CompiledOp compiled(device, op, subject_.call_for(device.target()),
                               {.schedule = subject_.schedule});
     progress.show("loading the operands");
-    inputs_ = subject_.operands.load();
+    inputs_ = subject_.operands.load(subject_.valid_indices());
     Named<Tensor> tensors;
     for (const auto& [name, host] : inputs_) tensors.emplace(name, Tensor::upload(device, host));
     for (const std::string& name : subject_.constants)
@@ -45,29 +48,52 @@ class OpExecution : public Execution {
     return all;
   }
 
-  bool check() override {
+  int check() override {
     Progress progress;
     progress.show("computing the reference");
-    const std::vector<Expected> expected = expected_outputs(subject_.op, subject_.call, inputs_);
+    const std::vector<detail::Expectation> expected =
+        detail::expectations(subject_.op, subject_.call, inputs_);
     const std::vector<NamedTensor> outputs = download();
-    for (size_t i = 0; i < outputs.size(); ++i) {
-      const auto& [name, actual] = outputs[i];
-      const Comparison result = compare(actual, expected[i]);
-      Verdict verdict{.what = name + " matches",
-                      .max_error = result.max_error,
-                      .bound_used = result.bound_used};
-      if (!subject_.op.reference) verdict.against = "reference device";
-      if (2 * result.indistinct > actual.type().count()) verdict.indistinct = {name};
-      if (!result.passed()) {
-        verdict.failure = fmt::format("{}: {} {}", subject_.op.id, name,
-                                      detail::describe_mismatch(result, verdict.against));
-      }
-      if (!report(verdict)) return false;
-    }
-    return true;
+    int status = kSuccess;
+    for (size_t i = 0; i < outputs.size() && status != kCheckFailed; ++i)
+      status = report(judge(outputs[i], outputs_[i], expected[i]));
+    return status;
   }
 
  private:
+  Verdict judge(const NamedTensor& actual, const Tensor& output,
+                const detail::Expectation& expected) const {
+    const OpEntry& op = subject_.op;
+    const Comparison result = expected.compare(actual.tensor);
+    Verdict verdict{.what = expected.sample ? fmt::format("a sample of {} values of {} matches",
+                                                          expected.count(), actual.name)
+                                            : actual.name + " matches",
+                    .inconclusive = expected.why_inconclusive(),
+                    .max_error = result.max_error,
+                    .bound_used = result.bound_used,
+                    .sampled = expected.sample.has_value()};
+    if (!op.reference) verdict.against = "reference device";
+    // A program has no meaning but what it does on the reference device.
+    if (verdict.inconclusive.empty() && !is_program_)
+      verdict.inconclusive = detail::why_unproved(op);
+    if (2 * result.indistinct > expected.count()) verdict.indistinct = {actual.name};
+    std::string wrong = result.passed() ? "" : detail::describe_mismatch(result, verdict.against);
+    if (wrong.empty() && expected.sample && !inputs_.contains(actual.name))
+      wrong = find_unwritten(output, actual.tensor);
+    if (!wrong.empty()) verdict.failure = fmt::format("{}: {} {}", op.id, actual.name, wrong);
+    return verdict;
+  }
+
+  /// A sample may miss what a kernel does not write. A second run, into other bytes, cannot.
+  std::string find_unwritten(const Tensor& output, const HostTensor& first) const {
+    const Buffer& buffer = output.planes()[0].buffer;
+    device.write(buffer, std::vector(buffer.size(), std::byte{0x5a}));
+    device.submit(commands).wait();
+    const Comparison again = compare(output.download(device), {{}, first});
+    return again.passed() ? "" : "changed between two runs, at " + again.first_mismatch;
+  }
+
+  bool is_program_;
   OpSubject subject_;
   Named<HostTensor> inputs_;
   std::vector<Tensor> outputs_;

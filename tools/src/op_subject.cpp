@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "heddle/conformance/detail/valid_indices.hpp"
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/ir/detail/strings.hpp"
 #include "registry.hpp"
@@ -83,6 +84,11 @@ void OpSubject::take_setting(std::string_view argument, Attributes& attributes) 
   });
   if (is_dimension) return operands.take_size(argument);
   attributes.set(assignment.first, assignment.second);
+}
+
+Named<std::vector<double>> OpSubject::valid_indices() const {
+  const OpCall sized = op.resolve(operands.sized_types(), call.attributes, call.formats);
+  return detail::valid_indices(op, sized, operands.seed());
 }
 
 OpCall OpSubject::call_for(const Target& target) const {

@@ -14,6 +14,8 @@ namespace heddle::tools {
 struct OpSubject {
   explicit OpSubject(const Options& options);
 
+  /// For the operands that hold indices or lengths.
+  Named<std::vector<double>> valid_indices() const;
   /// `call`, with its constant weights in the types that the target would have them repacked to.
   OpCall call_for(const Target& target) const;
   /// Such as `nn.linear(x: f32[1,576], w: q4_0[1536,576])`.

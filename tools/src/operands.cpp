@@ -9,6 +9,7 @@
 #include "heddle/tensor/files.hpp"
 #include "heddle/tensor/format.hpp"
 #include "output.hpp"
+#include "quantize/convert.hpp"
 
 namespace heddle::tools {
 namespace {
@@ -38,6 +39,13 @@ std::string with_gptq_version(const std::string& held, const std::string& asked)
     reject("--as cannot make {0} of a {1} layer. It can say that it is {1} or {1}/v2", asked,
            stem(held));
   return stem(held) + (has(asked, "/v2") ? "/v2" : "") + (has(held, "/g_idx") ? "/g_idx" : "");
+}
+
+HostTensor convert_as(const std::string& name, const HostTensor& tensor,
+                      const Element& element) try {
+  return convert_checked(tensor, element);
+} catch (const Error& error) {
+  detail::fail(error.kind(), "--as {}: {}", name, error.what());
 }
 
 /// Launching would refuse it too, but only after the host had tried to make its data.
@@ -85,9 +93,13 @@ Operands::Input Operands::read_input(const std::string& text, bool is_kernel) co
     const TensorFile file(found->first, formats);
     const HostTensor tensor = file.read(found->second);
     const std::string& change = file.entry(found->second).note;
-    // The type may be relabelled before the data is asked for.
-    const auto data = [tensor](const TensorType& type, uint64_t) {
-      return HostTensor(type, tensor.planes());
+    // A GPTQ layer may be relabelled before the data is asked for. Its zeros are then the file's.
+    const auto data = [tensor, file, layer = file.entry(found->second).name](const TensorType& type,
+                                                                             uint64_t) {
+      std::vector<Bytes> planes = tensor.planes();
+      if (type.element != tensor.type().element)
+        planes[1] = file.read(layer + ".qzeros").planes()[0];
+      return HostTensor(type, planes);
     };
     return {tensor.type(), data, {}, change.empty() ? "" : text + ": " + change};
   }
@@ -156,10 +168,10 @@ void Operands::check_bounds(const Shape& shape) const {
   }
 }
 
-Named<HostTensor> Operands::load() const {
-  Named<HostTensor> tensors;
+Named<TensorType> Operands::sized_types() const {
+  Named<TensorType> types;
   for (const auto& [name, input] : inputs) {
-    TensorType sized = input.converted_type();
+    TensorType& sized = types[name] = input.converted_type();
     for (Dim& dim : sized.shape) {
       if (!dim.is_named()) continue;
       if (!sizes.contains(dim.name))
@@ -167,8 +179,18 @@ Named<HostTensor> Operands::load() const {
       dim = sizes.at(dim.name);
     }
     if (!input.data) check_fits_device(name, sized);
-    const HostTensor tensor = make_input(name, input.type, input.data, sizes, seed_);
-    tensors.emplace(name, input.convert_to ? tensor.convert(*input.convert_to) : tensor);
+  }
+  return types;
+}
+
+Named<HostTensor> Operands::load(const Named<std::vector<double>>& indices) const {
+  sized_types();
+  Named<HostTensor> tensors;
+  for (const auto& [name, input] : inputs) {
+    const CaseData made =
+        input.data || !indices.contains(name) ? input.data : data::values(indices.at(name));
+    const HostTensor tensor = make_input(name, input.type, made, sizes, seed_);
+    tensors.emplace(name, input.convert_to ? convert_as(name, tensor, *input.convert_to) : tensor);
   }
   return tensors;
 }

@@ -39,8 +39,13 @@ class Operands {
   void check_given(const std::string& option, const std::string& name) const;
   void check_bounds(const Shape& shape) const;
 
-  /// Reads, makes and converts the inputs. Until then only their types are known.
-  Named<HostTensor> load() const;
+  /// Fails unless every named dimension has a value, and a device could hold what is to be made.
+  Named<TensorType> sized_types() const;
+  uint64_t seed() const { return seed_; }
+
+  /// Reads, makes and converts the inputs. Until then only their types are known. Those
+  /// that would be random take their `indices`, if they have some.
+  Named<HostTensor> load(const Named<std::vector<double>>& indices = {}) const;
 
   Formats formats;
   Named<Input> inputs;

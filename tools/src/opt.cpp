@@ -1,6 +1,7 @@
 #include "graph_subject.hpp"
 #include "heddle/graph/passes.hpp"
 #include "heddle/ir/detail/fail.hpp"
+#include "heddle/ir/detail/file_guard.hpp"
 #include "heddle/ir/detail/files.hpp"
 #include "heddle/ir/detail/strings.hpp"
 #include "op_subject.hpp"
@@ -29,6 +30,8 @@ int opt_command(const Options& options) {
   if (!options.form.empty() && options.form != "hd" && options.form != "dot")
     detail::reject("--to cannot be '{}'. {}", options.form,
                    detail::suggest(options.form, {"hd", "dot"}));
+  detail::FileGuard guard;
+  guard.add_output(options.path);
   const Registry registry = registry_of(options);
   Graph graph = read_graph(options.subject, registry);
   const Target target = target_named(options.target.empty() ? "portable" : options.target);

@@ -10,23 +10,26 @@ namespace heddle::tools {
 namespace {
 
 /// Random lengths and tables would leave most of the work undone, so neither timed nor checked.
-Named<HostTensor> load_real_indices(const Operands& operands) {
+template <class Subject>
+Named<HostTensor> load_real_indices(const Subject& subject) {
+  const Operands& operands = subject.operands;
+  const Named<std::vector<double>> indices = subject.valid_indices();
   for (const auto& [name, input] : operands.inputs) {
-    if (input.type.element == i32 && !input.data)
+    if (input.type.element == i32 && !input.data && !indices.contains(name))
       detail::reject("random indices cannot be tuned on. Give real ones with --in {}=FILE", name);
   }
-  return operands.load();
+  return operands.load(indices);
 }
 
 std::vector<TuneResult> tune_subject(const Options& options, const Device& device,
                                      const TuneOptions& search) {
   if (is_graph_file(options.subject)) {
     const GraphSubject subject(options);
-    return tune(device, subject.registry, subject.graph, load_real_indices(subject.operands),
+    return tune(device, subject.registry, subject.graph, load_real_indices(subject),
                 passes_of(options), search);
   }
   const OpSubject subject(options);
-  Named<HostTensor> inputs = load_real_indices(subject.operands);
+  Named<HostTensor> inputs = load_real_indices(subject);
   for (const std::string& name : subject.constants)
     inputs.at(name) = repack(device, Tensor::upload(device, inputs.at(name))).download(device);
   return {tune(device, subject.op, subject.call_for(device.target()), inputs, search)};

@@ -167,9 +167,21 @@ class Interop(unittest.TestCase):
         for name, kind in types.items():
             np.testing.assert_array_equal(read[name], self.x.astype(kind).astype(np.float32))
 
+    def test_8_bit_floats_with_block_scales(self) -> None:
+        codes = np.tile(self.x, (3, 1))[:, :200].astype(ml_dtypes.float8_e4m3fn)
+        scales = np.array([[0.3, 0.007], [11, 0.05]], np.float32)
+        save_file(
+            {"l.weight": codes, "l.weight_scale_inv": scales}, str(self.folder / "m.safetensors")
+        )
+        expected = codes.astype(np.float32) * np.kron(scales, np.ones((128, 128), "f4"))[:192, :200]
+        read = self.as_floats("m.safetensors")
+        self.assertEqual(list(read), ["l.weight"])
+        np.testing.assert_array_equal(read["l.weight"], expected)
+        self.heddle_run("nn.linear", "--in=x=f32[3,200]", "--in=w=m.safetensors:l.weight")
+
     def test_awq_and_gptq_layers(self) -> None:
         random = np.random.default_rng(3)
-        codes, zeros = random.integers(0, 16, (128, 16)), random.integers(1, 16, (4, 16))
+        codes, zeros = random.integers(0, 16, (128, 16)), random.integers(0, 16, (4, 16))
         scales = random.uniform(0.5, 1, (4, 16)).astype(np.float16)
         in_order = np.arange(128, dtype=np.int32) // 32
         shuffled = random.permutation(in_order)
@@ -179,14 +191,16 @@ class Interop(unittest.TestCase):
             "awq.qzeros": pack_nibbles(zeros, awq_order),
             "awq.scales": scales,
             "gptq.qweight": pack_nibbles(codes.T).T.copy(),
-            "gptq.qzeros": pack_nibbles(zeros - 1),
+            "gptq.qzeros": pack_nibbles(zeros) - np.int32(0x11111111),
             "gptq.scales": scales,
             "gptq.g_idx": shuffled,
         }
         save_file(arrays, str(self.folder / "m.safetensors"))
         read = self.as_floats("m.safetensors")
         for name, groups in (("awq", in_order), ("gptq", shuffled)):
-            np.testing.assert_array_equal(read[name], ((codes - zeros[groups]) * scales[groups]).T)
+            np.testing.assert_array_equal(
+                read[f"{name}.weight"], ((codes - zeros[groups]) * scales[groups]).T
+            )
 
     def test_a_published_model_becomes_gguf(self) -> None:
         model = self.model()

@@ -35,10 +35,7 @@ TEST_CASE("tune refuses bad options before it searches") {
   shell.fails(2, "tune" + subject + " --seconds 86400 --tuning absent/t.json", "absent/t.json");
   shell.fails(2, "run" + subject + " --tuning absent.json", "there is no file absent.json");
   shell.fails(2, "run" + subject + " --tuning .", "is a folder");
-  shell.fails(2,
-              "tune nn.flash_attention --in 'q=f32[1,1,1,8]' --in 'k=f32[1,1,9,8]' --in "
-              "'v=f32[1,1,9,8]' --in 'kv_len=i32[1]' --device reference",
-              "--in kv_len=FILE");
+  shell.fails(2, "tune math.sum --in 'x=i32[4,9]' --device reference", "--in x=FILE");
   CHECK(occurrences(shell.succeeds("tune math.relu --device reference --tuning none"),
                     "only one schedule") == 1);
 }

@@ -2,6 +2,7 @@
 #include <spirv-tools/libspirv.hpp>
 #include <spirv-tools/optimizer.hpp>
 
+#include "compile/spirv_edits.hpp"
 #include "heddle/codegen/codegen.hpp"
 #include "heddle/codegen/detail/toolchain.hpp"
 #include "heddle/ir/detail/fail.hpp"
@@ -13,12 +14,24 @@ using detail::fail;
 
 constexpr spv_target_env kEnvironment = SPV_ENV_VULKAN_1_1;
 /// Raise it with any change to the options or the passes below.
-constexpr int kRecipeVersion = 1;
+constexpr int kRecipeVersion = 2;
 
 spvtools::MessageConsumer collect_into(std::string& messages) {
   return [&messages](spv_message_level_t, const char*, const spv_position_t&, const char* text) {
     messages.append("\n").append(text);
   };
+}
+
+/// Without an extension, the rest of a compiler's errors are about syntax, and mislead.
+void check_extensions(std::string_view errors) {
+  constexpr std::string_view kMark = "error: '#extension' : extension not supported: ";
+  const size_t at = errors.find(kMark);
+  if (at == std::string_view::npos) return;
+  errors.remove_prefix(at + kMark.size());
+  fail(ErrorKind::toolchain,
+       "the kernel needs the GLSL extension {}, which shaderc {} lacks. Build heddle with a newer "
+       "shaderc, such as conda-forge's",
+       errors.substr(0, errors.find('\n')), HEDDLE_SHADERC_VERSION);
 }
 
 std::vector<uint32_t> translate(std::string_view source) {
@@ -29,6 +42,7 @@ std::vector<uint32_t> translate(std::string_view source) {
   const shaderc::SpvCompilationResult result = compiler.CompileGlslToSpv(
       source.data(), source.size(), shaderc_compute_shader, "kernel.comp", options);
   if (result.GetCompilationStatus() != shaderc_compilation_status_success) {
+    check_extensions(result.GetErrorMessage());
     fail(ErrorKind::toolchain, "shaderc could not compile the kernel:\n{}",
          result.GetErrorMessage());
   }
@@ -37,7 +51,9 @@ std::vector<uint32_t> translate(std::string_view source) {
 
 /// The IR has already folded and merged, and the driver will optimise again. What is left is to
 /// turn glslang's variables back into values; the stock recipe takes many times as long.
-std::vector<uint32_t> optimise(const std::vector<uint32_t>& spirv) {
+std::vector<uint32_t> optimise(std::vector<uint32_t> spirv) {
+  // The passes do not know this extension, and would leave the whole module as it is.
+  const std::vector<uint32_t> controls = detail::take_extension(spirv, "SPV_KHR_float_controls");
   std::string messages;
   spvtools::Optimizer optimizer(kEnvironment);
   optimizer.SetMessageConsumer(collect_into(messages));
@@ -51,6 +67,7 @@ std::vector<uint32_t> optimise(const std::vector<uint32_t>& spirv) {
   if (!optimizer.Run(spirv.data(), spirv.size(), &optimised, options)) {
     fail(ErrorKind::toolchain, "SPIRV-Tools could not optimise the kernel:{}", messages);
   }
+  detail::restore_extension(optimised, controls);
   return optimised;
 }
 
@@ -65,6 +82,7 @@ std::string detail::glsl_compiler_identity() {
 
 std::vector<uint32_t> compile_glsl(std::string_view source) {
   std::vector<uint32_t> spirv = optimise(translate(source));
+  detail::pin_arithmetic(spirv);
   std::string messages;
   spvtools::SpirvTools tools(kEnvironment);
   tools.SetMessageConsumer(collect_into(messages));

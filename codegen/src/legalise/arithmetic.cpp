@@ -1,6 +1,5 @@
 // Gives each operation the IR's meaning where the dialect leaves it undefined or loose. The
 // guards are unconditional: the simplifier drops those that ranges prove idle.
-#include <algorithm>
 #include <array>
 #include <limits>
 #include <numbers>
@@ -24,23 +23,16 @@ Expr guarded_division(Opcode op, Expr a, Expr b) {
   return bitcast(a.type().scalar, select(divisor == 0, op == Opcode::div ? ~0U : 0, result));
 }
 
+/// A card multiplies by the reciprocal, which past 2¹²⁶ is subnormal and may be flushed.
+Expr divide_by_any(Expr a, Expr b) {
+  const Expr scale = select(abs(b) > 0x1p126, b.builder().constant(f32, 0.25), 1);
+  return (a * scale) / (b * scale);
+}
+
 Expr dot_by_bytes(Expr a, Expr b, Expr sum) {
   for (uint32_t above = 0; above < 32; above += 8)
     sum = bitcast(i32, a << above >> 24) * bitcast(i32, b << above >> 24) + sum;
   return sum;
-}
-
-/// lavapipe rounds ties away from zero when its vectors are wider than the CPU's. Half of a tie is
-/// no tie, and lies nearest to half of the even neighbour.
-Expr mend_ties(Expr x) {
-  const Expr nearest = round(x);
-  return select(abs(nearest - x) == 0.5, round(x * 0.5) * 2, nearest);
-}
-
-/// lavapipe gives garbage for a division by what it can prove to be zero.
-Expr mend_division(Expr a, Expr b) {
-  const Expr bits = bitcast(u32, b);
-  return select((bits << 1) == 0, a * bitcast(f32, bits | 0x7f800000), a / b);
 }
 
 /// Coefficients from the highest power down.
@@ -77,93 +69,59 @@ Expr approximate_erf(Expr x) {
       x, 0.5, {-kSlope / 1320, kSlope / 216, -kSlope / 42, kSlope / 10, -kSlope / 3, kSlope}, far);
 }
 
-/// The stores that no load can take its value from: the buffer has none, or a barrier comes first.
-std::vector<bool> stores_not_read_back(const Program& program) {
-  std::vector<bool> is_read(program.buffers.size());
-  for (const Node& node : program.nodes) {
-    if (is_load(node.op) || is_atomic(node.op)) is_read[node.immediates[0]] = true;
-  }
-  std::vector<bool> leaving(program.nodes.size());
-  bool fenced = false;
-  for (auto id = Id(program.nodes.size()); id-- > 0;) {
-    const Node& node = program.nodes[id];
-    if (is_store(node.op)) {
-      leaving[id] = !is_read[node.immediates[0]] ||
-                    (fenced && program.buffers[node.immediates[0]].space == Space::workgroup);
-    } else if (info(node.op).effect > Effect::pure) {
-      fenced = node.op == Opcode::barrier || node.op == Opcode::subgroup_barrier;
-    }
-  }
-  return leaving;
-}
-
-/// Whether a driver could follow a narrowed value to where it is widened again. Mesa then drops
-/// both conversions, and the rounding with them.
-bool may_widen_what_it_narrows(const Program& program) {
-  const std::vector<bool> leaving = stores_not_read_back(program);
-  std::vector<bool> narrowed(program.nodes.size());
-  for (Id id = 0; id < program.nodes.size(); ++id) {
-    const Node& node = program.nodes[id];
-    const bool uses_one = std::ranges::any_of(program.operands_of(id),
-                                              [&](Id operand) { return bool(narrowed[operand]); });
-    if (uses_one && !leaving[id] &&
-        (node.op == Opcode::unpack_f16 || info(node.op).effect != Effect::pure))
-      return true;
-    narrowed[id] = uses_one || node.op == Opcode::pack_f16;
-  }
-  return false;
-}
-
 class ArithmeticLowering {
  public:
   explicit ArithmeticLowering(LegalProgram& legal)
       : legal_(legal),
         source_(legal.program),
         facts_(analyse(source_)),
+        uses_(source_.nodes.size()),
         builder_(source_.name),
-        hides_narrowing_(may_widen_what_it_narrows(source_)) {}
+        rewriter_(source_, builder_) {
+    for (const Id operand : source_.operands) ++uses_[operand];
+  }
 
   Program run() {
-    return rewrite(source_, builder_,
-                   [this](Id id, std::span<const Expr> operands) -> std::optional<Expr> {
-                     const Node& node = source_.nodes[id];
-                     if (!is_arithmetic(node.op)) return std::nullopt;
-                     const Expr a = operands.front();
-                     const Expr b = operands.back();
-                     if (node.op == Opcode::shl || node.op == Opcode::shr)
-                       return apply(node.op, {a, b & 31});
-                     if (node.type != f32 && (node.op == Opcode::div || node.op == Opcode::rem))
-                       return guarded_division(node.op, a, b);
-                     if (node.op == Opcode::cast && node.type == boolean)
-                       return (a.type() == f32 ? bitcast(u32, a) << 1 : a) != 0;
-                     if ((node.op == Opcode::dot4 || node.op == Opcode::dot4_mixed) &&
-                         !legal_.target.int8_dot) {
-                       note_emulated(legal_, "packed dot products, byte by byte");
-                       return dot_by_bytes(a, operands[1], b);
-                     }
-                     if (legal_.target.api == Api::cuda) return std::nullopt;
-                     if ((node.flags & Node::kStrict) != 0) return strict(node.op, a, b);
-                     return for_vulkan(id, a, b);
-                   });
+    rewriter_.replay(0, Id(source_.nodes.size()),
+                     [this](Id id, std::span<const Expr> operands) { return lower(id, operands); });
+    return rewriter_.finish();
   }
 
  private:
+  std::optional<Expr> lower(Id id, std::span<const Expr> operands) {
+    const Node& node = source_.nodes[id];
+    if (!is_arithmetic(node.op)) return std::nullopt;
+    const Expr a = operands.front();
+    const Expr b = operands.back();
+    if (node.op == Opcode::shl || node.op == Opcode::shr) return apply(node.op, {a, b & 31});
+    if (node.type != f32 && (node.op == Opcode::div || node.op == Opcode::rem))
+      return guarded_division(node.op, a, b);
+    if (node.op == Opcode::cast && node.type == boolean)
+      return (a.type() == f32 ? bitcast(u32, a) << 1 : a) != 0;
+    if ((node.op == Opcode::dot4 || node.op == Opcode::dot4_mixed) && !legal_.target.int8_dot) {
+      note_emulated(legal_, "packed dot products, byte by byte");
+      return dot_by_bytes(a, operands[1], b);
+    }
+    if (legal_.target.api == Api::cuda) return std::nullopt;
+    if ((node.flags & Node::kStrict) != 0) return strict(node.op, a, b);
+    return for_vulkan(id, a, b);
+  }
+
   std::optional<Expr> for_vulkan(Id id, Expr a, Expr b) {
     const Node& node = source_.nodes[id];
     switch (node.op) {
+      case Opcode::add:
+      case Opcode::sub: return node.type == f32 ? fuse(id) : std::nullopt;
       case Opcode::div:
-        return legal_.target.cpu_class ? std::optional(mend_division(a, b)) : std::nullopt;
+        return legal_.target.cpu_class ? std::nullopt : std::optional(divide_by_any(a, b));
       case Opcode::tanh: return bounded_tanh(a);
       case Opcode::erf: return approximate_erf(a);
       case Opcode::sin:
       case Opcode::cos: return apply(node.op, {reduce_angle(a)});
       case Opcode::is_nan: return test_nan(a);
-      case Opcode::round:
-        return legal_.target.cpu_class ? std::optional(mend_ties(a)) : std::nullopt;
       case Opcode::unpack_f16:
       case Opcode::pack_f16:
-        if (legal_.target.exact_f16 && (node.op == Opcode::unpack_f16 || !hides_narrowing_))
-          return std::nullopt;
+        if (legal_.target.exact_f16) return std::nullopt;
         note_emulated(legal_, "f16 conversions, in integer code");
         return node.op == Opcode::pack_f16 ? soft_pack_f16(a) : soft_unpack_f16(a);
       case Opcode::cast:
@@ -175,6 +133,25 @@ class ArithmeticLowering {
         return soft_to_f32(a);
       default: return std::nullopt;
     }
+  }
+
+  /// The SPIR-V forbids a driver to rearrange arithmetic, and so to fuse it.
+  std::optional<Expr> fuse(Id sum) {
+    const std::span<const Id> terms = source_.operands_of(sum);
+    const auto with_sign = [&](size_t side, Id value) {
+      const bool is_subtracted = source_.nodes[sum].op == Opcode::sub && side == 1;
+      return is_subtracted ? -rewriter_[value] : rewriter_[value];
+    };
+    for (const size_t side : {1, 0}) {
+      const Node& product = source_.nodes[terms[side]];
+      const bool must_stay = product.flags != 0 || product.name != 0 || uses_[terms[side]] != 1;
+      if (product.op != Opcode::mul || must_stay) continue;
+      const std::span<const Id> factors = source_.operands_of(terms[side]);
+      const Expr fused = fma(with_sign(side, factors[0]), rewriter_[factors[1]],
+                             with_sign(1 - side, terms[1 - side]));
+      return (source_.nodes[sum].flags & Node::kOrdered) != 0 ? in_order(fused) : fused;
+    }
+    return std::nullopt;
   }
 
   Expr strict(Opcode op, Expr a, Expr b) {
@@ -226,8 +203,9 @@ class ArithmeticLowering {
   LegalProgram& legal_;
   const Program& source_;
   std::vector<Facts> facts_;
+  std::vector<uint32_t> uses_;
   Builder builder_;
-  bool hides_narrowing_;
+  Rewriter rewriter_;
   std::optional<Memory> inverse_two_pi_;
 };
 

@@ -97,6 +97,7 @@ LegalProgram detail::legalise(const Program& program, const Target& target, Simp
   run("grid", lower_grid);
   run("addresses", regroup_addresses);
   tidy();
+  run("quirks", mend_quirks);
   run("displacements", fold_displacements);
   run("unrolling", limit_unroll_hints);
   legal.uses_subgroups |= has_node(legal.program, [](const Node& node) {

@@ -32,6 +32,8 @@ void lower_grid(LegalProgram& legal);
 /// Sets apart the terms of each byte offset that no loop changes, and lets bounds checks share
 /// their additions, on CUDA.
 void regroup_addresses(LegalProgram& legal);
+/// Works round the faults of known drivers. The simplifier would undo that, so it may not follow.
+void mend_quirks(LegalProgram& legal);
 /// Moves constants from byte offsets into the accesses, where they cost no instruction.
 void fold_displacements(LegalProgram& legal);
 /// Keeps `Unroll::always` only on loops whose rounds are known and few.

@@ -4,7 +4,6 @@
 #include <bit>
 #include <cmath>
 #include <limits>
-#include <optional>
 
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/ir/detail/op_table.hpp"
@@ -73,25 +72,9 @@ bool allows(const Bounded& bound, double actual) {
           std::abs(actual - bound.value) <= bound.error / std::abs(bound.value) * kLeastNormal);
 }
 
-/// What an identity of real numbers makes of the operation, where IEEE 754 has NaN.
-std::optional<double> by_identity(Opcode op, const std::array<double, 3>& in) {
-  const auto are_alike = [](double a, double b) {
-    return a == b || (std::isnan(a) && std::isnan(b));
-  };
-  const auto [a, b, c] = in;
-  if ((op == Opcode::sub && are_alike(a, b)) || (op == Opcode::add && are_alike(a, -b))) return 0;
-  if ((op == Opcode::mul || op == Opcode::fma) && (a == 0 || b == 0)) return c;
-  if (op == Opcode::div && a == 0) return 0;
-  if (op == Opcode::div && are_alike(a, b)) return 1;
-  return std::nullopt;
-}
-
 /// Whether docs/ir.md says nothing of these operands on this target.
 bool is_open(Opcode op, const std::array<double, 3>& in, const Target& target) {
   const auto is_special = [](double value) { return !(std::abs(value) <= kLargest); };
-  if (op == Opcode::div && std::isfinite(in[1]) && in[1] != 0 &&
-      (std::abs(in[1]) < kLeastNormal || std::abs(in[1]) > 0x1p126))
-    return true;
   // Fused, it does not overflow.
   if (op == Opcode::fma && std::isfinite(in[0] * in[1]) && is_special(in[0] * in[1])) return true;
   return !target.f32_keeps_specials && (std::ranges::any_of(in, is_special) ||
@@ -110,7 +93,6 @@ std::string judge_probe(std::span<const uint32_t, kProbeWords> words, const Targ
       if ((flushed >> i & 1) != 0 && std::abs(in[i]) < kLeastNormal) in[i] *= 0;
     }
     if (is_open(op, in, target) || allows(promised(op, in[0], in[1], in[2]), real(4))) return {};
-    if (target.api == Api::vulkan && by_identity(op, in) == real(4)) return {};
   }
   std::string operands;
   for (size_t i = 1; i <= info(op).arity; ++i)

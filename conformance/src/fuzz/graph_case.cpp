@@ -44,9 +44,8 @@ class GraphCase final : public Specimen {
       inputs.emplace(input.name, make_input(input.name, input.type, sample_.filling_of(input),
                                             sample_.sizes(), seed_));
     }
-    if (const GraphCheck plain = check_graph(device, registry_, graph, graph, inputs);
-        !plain.passed())
-      return "with no pass, " + plain.failure;
+    const GraphCheck plain = check_graph(device, registry_, graph, graph, inputs);
+    if (!plain.failure.empty()) return "with no pass, " + plain.failure;
 
     const PassManager manager(registry_, device.target());
     const std::string passes =
@@ -59,8 +58,13 @@ class GraphCase final : public Specimen {
         if (report.changed) return fmt::format("{} changes the result of {}", report.name, step);
       }
     }
-    if (std::ranges::none_of(rewrite.reports, &PassReport::changed)) return {};
-    return check_graph(device, registry_, rewrite.meaning, rewrite.result, inputs).failure;
+    const GraphCheck last =
+        std::ranges::none_of(rewrite.reports, &PassReport::changed)
+            ? plain
+            : check_graph(device, registry_, rewrite.meaning, rewrite.result, inputs);
+    if (last.failure.empty() && !last.inconclusive.empty())
+      fail(ErrorKind::unsupported, "inconclusive: {}", last.inconclusive);
+    return last.failure;
   }
 
   void shrink(const Offer& offer) const override {

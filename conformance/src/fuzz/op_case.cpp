@@ -49,6 +49,8 @@ class OpCase final : public Specimen {
       if (error.kind() != ErrorKind::unsupported || !any_fits(candidates, device)) throw;
       wrong = error.what();
     }
+    if (wrong.empty() && !trial_.doubt().empty())
+      fail(ErrorKind::unsupported, "inconclusive: {}", trial_.doubt());
     if (wrong.empty() || !trial_.op().schedules) return wrong;
     return fmt::format("{}, with the schedule {}", wrong,
                        to_string(forced.value_or(candidates[0])));

@@ -4,7 +4,6 @@
 #include <chrono>
 #include <numeric>
 
-#include "carried.hpp"
 #include "heddle/graph/detail/tuning.hpp"
 #include "heddle/ir/detail/fail.hpp"
 
@@ -21,8 +20,9 @@ double median(std::vector<double> values) {
 Arena::Arena(Device device, TuningProblem problem)
     : device_(std::move(device)), problem_(std::move(problem)) {
   for (size_t i = 0; i < problem_.outputs.size(); ++i) {
-    operands_.emplace(problem_.op->outputs[i],
-                      outputs_.emplace_back(device_, problem_.outputs[i], false).tensor());
+    const std::string& name = problem_.op->outputs[i];
+    outputs_.try_emplace(name, device_, problem_.outputs[i].type, false);
+    operands_.emplace(name, outputs_.at(name).tensor());
   }
   for (const auto& [name, host] : problem_.inputs) {
     if (!operands_.contains(name)) operands_.emplace(name, Tensor::upload(device_, host));
@@ -37,28 +37,13 @@ Arena::Entrant Arena::enter(const Schedule& schedule) const {
 
 std::string Arena::check(const Entrant& entrant) const {
   const std::vector<std::string>& names = problem_.op->outputs;
-  std::vector<HostTensor> first_run;
-  for (const std::byte poison : kPoisons) {
-    for (size_t i = 0; i < names.size(); ++i) {
-      const auto in_place = problem_.inputs.find(names[i]);
-      outputs_[i].fill(poison, in_place == problem_.inputs.end() ? nullptr : &in_place->second);
-    }
-    device_.submit(entrant.commands).wait();
-    for (size_t i = 0; i < names.size(); ++i) {
-      if (const std::string stray = outputs_[i].find_stray_write(poison); !stray.empty())
-        return fmt::format("it wrote outside '{}', at {}", names[i], stray);
-      const HostTensor actual = outputs_[i].tensor().download(device_);
-      const bool is_first = i == first_run.size();
-      const Comparison result = is_first ? compare_carried(actual, problem_.expected[i])
-                                         : compare(actual, {{}, first_run[i]});
-      if (!result.passed()) {
-        return fmt::format("'{}' differs from {}, at {}", names[i],
-                           is_first ? "the reference" : "its first run", result.first_mismatch);
-      }
-      if (is_first) first_run.push_back(actual);
-    }
-  }
-  return {};
+  const auto judge = [&](size_t output, const HostTensor& actual) {
+    const Comparison result = problem_.outputs[output].compare(actual);
+    return result.passed() ? ""
+                           : fmt::format("'{}' differs from the reference, at {}", names[output],
+                                         result.first_mismatch);
+  };
+  return run_into_poisons(device_, entrant.commands, outputs_, problem_.inputs, names, judge);
 }
 
 double Arena::time_ms(const Entrant& entrant) const {

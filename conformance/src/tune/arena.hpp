@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "guarded_tensor.hpp"
-#include "heddle/registry/op.hpp"
+#include "heddle/conformance/detail/expectation.hpp"
 
 namespace heddle::detail {
 
@@ -14,8 +14,7 @@ struct TuningProblem {
   OpCall call;
   Named<int64_t> sizes;
   Named<HostTensor> inputs = {};
-  std::vector<TensorType> outputs = {};  ///< With no named dimension.
-  std::vector<Expected> expected = {};
+  std::vector<Expectation> outputs = {};
 };
 
 class Arena {
@@ -41,7 +40,7 @@ class Arena {
   Device device_;
   TuningProblem problem_;
   Named<Tensor> operands_;
-  std::vector<GuardedTensor> outputs_;
+  Named<GuardedTensor> outputs_;
 };
 
 }  // namespace heddle::detail

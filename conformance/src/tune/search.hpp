@@ -6,12 +6,9 @@
 #include <string>
 #include <vector>
 
-#include "heddle/registry/op.hpp"
+#include "heddle/conformance/detail/neighbours.hpp"
 
 namespace heddle::detail {
-
-/// The schedules with one setting moved a step.
-std::vector<Schedule> neighbours_of(const Schedule& schedule);
 
 /// Best first: after the seeds come the neighbours of whatever has been fastest.
 class Search {

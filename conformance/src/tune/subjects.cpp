@@ -2,10 +2,10 @@
 #include <algorithm>
 #include <set>
 
-#include "carried.hpp"
 #include "heddle/conformance/detail/graph_run.hpp"
 #include "heddle/graph/detail/steps.hpp"
 #include "heddle/graph/detail/tuning.hpp"
+#include "host_call.hpp"
 #include "tune/tuner.hpp"
 
 namespace heddle {
@@ -37,26 +37,24 @@ Named<HostTensor> values_of(const Device& device, const Registry& registry, Grap
 /// Follows the step's nodes on the host, from the values that it reads.
 void fill_in(TuningProblem& problem, const Step& step, const Graph& graph, const Types& types,
              const Named<HostTensor>& values) {
-  Named<Carried> known;
+  Named<HostValue> known;
   for (const auto& [operand, value] : step.inputs) {
     problem.inputs.emplace(operand, values.at(value));
-    known.emplace(value, Carried::exact(values.at(value)));
+    known.emplace(value, HostValue::exact(values.at(value)));
   }
-  Named<Expected> expected;
+  Named<Expectation> expected;
   for (size_t index = step.first; index < step.first + step.count; ++index) {
     const Graph::Node& node = graph.nodes[index];
-    const NodeResults results = evaluate(node, types.node(index),
-                                         [&](const std::string& value) { return known.at(value); });
+    const HostCall call = HostCall::of(node, types.node(index),
+                                       [&](const std::string& value) { return known.at(value); });
     for (size_t i = 0; i < node.results.size(); ++i) {
-      known.insert_or_assign(node.results[i],
-                             Carried::unrounded(results.types[i], results.expected[i]));
-      expected.emplace(node.results[i], results.expected[i]);
+      known.insert_or_assign(node.results[i], call.result(i));
+      if (std::ranges::count(step.outputs, node.results[i]) != 0)
+        expected.emplace(node.results[i], call.expectation(i));
     }
   }
-  for (const std::string& value : step.outputs) {
-    problem.outputs.push_back(known.at(value).type);
-    problem.expected.push_back(std::move(expected.at(value)));
-  }
+  for (const std::string& value : step.outputs)
+    problem.outputs.push_back(std::move(expected.at(value)));
 }
 
 }  // namespace
@@ -67,11 +65,8 @@ TuneResult tune(const Device& device, const OpEntry& op, const OpCall& call,
   std::vector<TuningTask> tasks = {
       {std::make_shared<const OpEntry>(op), call, sizes_of_call(op, call, inputs)}};
   if (TuningProblem& problem = tasks[0].problem; tasks[0].result.skipped.empty()) {
-    Named<TensorType> types;
-    for (const auto& [name, tensor] : inputs) types.emplace(name, tensor.type());
     problem.inputs = inputs;
-    problem.outputs = op.resolve(types, call.attributes, call.formats).outputs;
-    problem.expected = expected_outputs(op, call, inputs);
+    problem.outputs = expectations(op, call, inputs);
   }
   return tune_all(device, std::move(tasks), options)[0];
 }

@@ -9,6 +9,7 @@
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/runtime/detail/parallel.hpp"
 #include "heddle/runtime/detail/tuning_table.hpp"
+#include "reference.hpp"
 #include "tune/pruner.hpp"
 #include "tune/search.hpp"
 
@@ -23,11 +24,16 @@ using Deadline = std::chrono::time_point<Clock, Seconds>;
 constexpr double kClearlyFaster = 0.97;
 constexpr size_t kScreeningRounds = 3, kDecidingRounds = 11;
 
-/// Whether a kernel that wrote only zeros would fail.
-bool is_telling(const Expected& expected) {
-  return expected.bytes || std::ranges::any_of(expected.values, [](const Estimate& each) {
-           return std::abs(each.value) > each.error;
-         });
+/// Why a wrong schedule could win on these inputs, or nothing.
+std::string why_not_searched(const std::vector<Expectation>& outputs) {
+  if (std::ranges::all_of(outputs, [](const Expectation& each) { return each.count() == 0; }))
+    return "its output is empty";
+  const auto is_zero = [](const Expectation& each) {
+    return !each.expected.bytes && largest_magnitude(each.expected.values) == 0;
+  };
+  std::string why = std::ranges::all_of(outputs, is_zero) ? "zeros would pass" : "";
+  for (size_t i = 0; i < outputs.size() && why.empty(); ++i) why = outputs[i].why_inconclusive();
+  return why.empty() ? why : why + " for its results on these inputs, which proves nothing";
 }
 
 /// The search for one call's schedule.
@@ -156,12 +162,7 @@ std::vector<TuneResult> tune_all(const Device& device, std::vector<TuningTask> t
   std::list<Contest> contests;
   double weight_left = 0;
   for (TuningTask& task : tasks) {
-    const auto is_empty = [](const TensorType& type) { return type.count() == 0; };
-    if (task.result.skipped.empty() && std::ranges::all_of(task.problem.outputs, is_empty))
-      task.result.skipped = "its output is empty";
-    if (task.result.skipped.empty() && std::ranges::none_of(task.problem.expected, is_telling))
-      task.result.skipped =
-          "zeros would pass for its results on these inputs, which proves nothing";
+    if (task.result.skipped.empty()) task.result.skipped = why_not_searched(task.problem.outputs);
     if (task.result.skipped.empty()) weight_left += contests.emplace_back(device, task).weight();
   }
   // The cheapest go first, and the time that they leave goes to the dearest.

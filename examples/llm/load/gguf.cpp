@@ -64,6 +64,16 @@ Ids stop_ids_of(const Keys& keys) {
   return ids;
 }
 
+/// Under this prefix, a key that is neither `known` nor off may change the result.
+void check_all_known(const Keys& keys, const std::string& prefix,
+                     const std::set<std::string>& known) {
+  for (const auto& [key, value] : keys.values.items()) {
+    if (key.starts_with(prefix) && !known.contains(key.substr(prefix.size())) &&
+        !key.ends_with("_token_id") && value != false && value != 0)
+      reject("{}: {} is not supported", keys.file, key);
+  }
+}
+
 Config config_of(const Keys& keys, Tensors& tensors) {
   if (!keys.has("general.architecture"))
     reject("{} names no architecture: give a model's GGUF file, or its whole folder", keys.file);
@@ -72,6 +82,29 @@ Config config_of(const Keys& keys, Tensors& tensors) {
     reject("the architecture '{}' is not supported: only llama and qwen2 are", family);
   if (keys.get("split.count", 1) > 1)
     reject("{} is one part of a split model, which is not supported: merge the parts", keys.file);
+  check_all_known(keys, family + ".",
+                  {"vocab_size",
+                   "context_length",
+                   "embedding_length",
+                   "feed_forward_length",
+                   "block_count",
+                   "expert_count",
+                   "expert_used_count",
+                   "attention.head_count",
+                   "attention.head_count_kv",
+                   "attention.key_length",
+                   "attention.value_length",
+                   "attention.causal",
+                   "attention.sliding_window",
+                   "attention.layer_norm_rms_epsilon",
+                   "rope.freq_base",
+                   "rope.dimension_count",
+                   "rope.scale_linear",
+                   "rope.scaling.type",
+                   "rope.scaling.factor",
+                   "rope.scaling.attn_factor",
+                   "rope.scaling.original_context_length",
+                   "rope.scaling.finetuned"});
 
   Config config;
   if (!tensors.has("token_embd.weight")) reject("{} has no tensor 'token_embd.weight'", keys.file);
@@ -83,6 +116,8 @@ Config config_of(const Keys& keys, Tensors& tensors) {
   config.heads = keys.size(family + ".attention.head_count");
   config.kv_heads = keys.size(family + ".attention.head_count_kv", config.heads);
   config.head_size = keys.size(family + ".attention.key_length", config.width / config.heads);
+  keys.require({{family + ".attention.causal", true},
+                {family + ".attention.value_length", config.head_size}});
   if (keys.get(family + ".expert_count", 0) != 0) {
     config.experts = keys.size(family + ".expert_count");
     config.experts_used = keys.size(family + ".expert_used_count");
@@ -96,12 +131,17 @@ Config config_of(const Keys& keys, Tensors& tensors) {
   config.qkv_bias = family == "qwen2";
   config.tied = !tensors.has("output.weight");
   config.stop_ids = stop_ids_of(keys);
+  if (keys.get("general.sampling.temp", 0.0) > 0)
+    config.sampling = "general.sampling.temp in " + keys.file;
+  config.generation_error = keys.unusual({{"general.sampling.penalty_repeat", 1}});
   return config;
 }
 
 Vocabulary vocabulary_of(const Keys& keys) {
   const auto kind = keys.get<std::string>("tokenizer.ggml.model");
   if (kind != "gpt2") reject("the tokenizer '{}' is not supported: only byte-level BPE is", kind);
+  check_all_known(keys, "tokenizer.ggml.",
+                  {"model", "pre", "tokens", "token_type", "scores", "merges", "add_bos_token"});
   Vocabulary vocabulary;
   const auto pre = keys.get<std::string>("tokenizer.ggml.pre");
   const bool is_llama3 = pre == "llama-bpe" || pre == "llama3" || pre == "llama-v3";
@@ -112,16 +152,24 @@ Vocabulary vocabulary_of(const Keys& keys) {
   if (vocabulary.splits.empty())
     reject("the pre-tokenizer '{}' is not supported: smollm, llama-bpe, gpt-2 and qwen2 are", pre);
   vocabulary.whole_words = is_llama3;
+  vocabulary.is_nfc = pre == "qwen2";  // As in the tokenizer that the file was converted from.
   vocabulary.tokens = keys.get<std::vector<std::string>>("tokenizer.ggml.tokens");
   vocabulary.merges = keys.get<std::vector<std::string>>("tokenizer.ggml.merges");
 
-  constexpr int32_t kControl = 3, kUserDefined = 4;
+  constexpr int32_t kUnknown = 2, kControl = 3, kUserDefined = 4;
   const auto types = keys.get<Ids>("tokenizer.ggml.token_type", {});
   for (size_t id = 0; id < types.size(); ++id)
-    if (types[id] == kControl || types[id] == kUserDefined) vocabulary.added.push_back(int32_t(id));
+    if (types[id] == kUnknown || types[id] == kControl || types[id] == kUserDefined)
+      vocabulary.added.push_back(int32_t(id));
   if (keys.get("tokenizer.ggml.add_bos_token", is_llama3))
     vocabulary.prefix = {keys.get<int32_t>("tokenizer.ggml.bos_token_id")};
   vocabulary.chat_template = keys.get<std::string>("tokenizer.chat_template", "");
+  for (const auto& [name, key] :
+       {std::pair{"bos", "bos"}, {"eos", "eos"}, {"unk", "unknown"}, {"pad", "padding"}}) {
+    const auto id = keys.get(fmt::format("tokenizer.ggml.{}_token_id", key), SIZE_MAX);
+    if (id < vocabulary.tokens.size())
+      vocabulary.special_tokens[fmt::format("{}_token", name)] = vocabulary.tokens[id];
+  }
   return vocabulary;
 }
 

@@ -2,6 +2,9 @@
 
 #include <cmath>
 
+#include "heddle/ir/detail/files.hpp"
+#include "heddle/tensor/detail/python_json.hpp"
+
 namespace llm {
 
 using heddle::Shape;
@@ -20,6 +23,37 @@ double Keys::positive(const std::string& key, double otherwise) const {
   if (!std::isfinite(value) || value <= 0)
     reject("'{}' in {} must be above 0, not {}", key, file, value);
   return value;
+}
+
+std::string Keys::unusual(const nlohmann::json::object_t& usual) const {
+  for (const auto& [key, value] : usual) {
+    if (!has(key)) continue;
+    const nlohmann::json& given = values.at(key);
+    const bool is_empty = given.is_string() ? given.get<std::string>().empty() : given.empty();
+    if (given != value && !is_empty)
+      return fmt::format("{}: {} is not supported, unless it is {}", file, key, value.dump());
+  }
+  return "";
+}
+
+void Keys::require(const nlohmann::json::object_t& usual) const {
+  if (const std::string error = unusual(usual); !error.empty()) reject("{}", error);
+}
+
+Keys read_keys(const std::filesystem::path& file) {
+  const std::string text = heddle::detail::read_file(file);
+  Keys keys{file.string()};
+  try {
+    keys.values = heddle::detail::parse_python_json(text);
+  } catch (const heddle::Error& error) {
+    reject("cannot read {}: {}", keys.file, error.what());
+  }
+  if (!keys.values.is_object()) reject("{} is not a JSON object", keys.file);
+  return keys;
+}
+
+Keys read_optional_keys(const std::filesystem::path& file) {
+  return exists(file) || is_symlink(file) ? read_keys(file) : Keys{};
 }
 
 Tensors::Tensors(const std::filesystem::path& path)

@@ -1,4 +1,4 @@
-// What the two loaders share.
+// What the loaders share.
 #pragma once
 
 #include <nlohmann/json.hpp>
@@ -48,7 +48,15 @@ struct Keys {
   /// A whole number that is at least 1. With no `otherwise` it must be there.
   int64_t size(const std::string& key, int64_t otherwise = -1) const;
   double positive(const std::string& key, double otherwise = -1) const;
+
+  /// `usual` has settings that are not supported, each with the value at which it does nothing.
+  /// This gives an error's text if one has another value, and is not empty.
+  std::string unusual(const nlohmann::json::object_t& usual) const;
+  void require(const nlohmann::json::object_t& usual) const;
 };
+
+Keys read_keys(const std::filesystem::path& file);
+Keys read_optional_keys(const std::filesystem::path& file);
 
 /// Hands out a file's tensors, and knows which are left.
 class Tensors {
@@ -79,6 +87,8 @@ struct WeightNames {
 void for_each_weight(const Config& config, const std::function<void(const WeightNames&)>& visit);
 std::vector<double> rope_frequencies(double theta, int64_t rotated);
 
+/// From a Hugging Face folder, for a model of `size` tokens.
+Vocabulary load_vocabulary(const std::filesystem::path& folder, int64_t size);
 Model load_hugging_face(const std::filesystem::path& folder);
 Model load_gguf(const std::filesystem::path& path);
 

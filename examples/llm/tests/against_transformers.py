@@ -19,10 +19,10 @@ import torch
 import transformers
 from gguf import GGMLQuantizationType as Format
 from huggingface_hub import snapshot_download
-from make_tiny import AWKWARD, styled
+from make_tiny import AWKWARD, DECOMPOSED, styled
 from numpy.typing import NDArray
 from safetensors.torch import load_file
-from tokenizers import Tokenizer
+from tokenizers import Tokenizer, normalizers
 
 HEDDLE_LLM = sys.argv.pop(1)
 PROMPTS = [
@@ -160,13 +160,14 @@ class AgainstTransformers(unittest.TestCase):
         folder = smol_folder()
         published = Tokenizer.from_file(str(folder / "tokenizer.json"))
         rng = random.Random(1)
-        letters = "".join(AWKWARD)
+        letters = "".join(AWKWARD + DECOMPOSED)
         texts = [*AWKWARD, *PROMPTS, "<|im_start|>user\n<|im_end|>", "ab" * 20000]
         texts += [Path(__file__).read_text()]
         texts += ["".join(rng.choices(letters, k=40)) for _ in range(300)]
         shutil.copy(folder / "config.json", self.folder)
         (self.folder / "model.safetensors").symlink_to(folder / "model.safetensors")
         variants = [styled(published, style) for style in ["gpt-2", "llama-bpe", "qwen2"]]
+        variants[-1].normalizer = normalizers.NFC()
         for tokenizer in [published, *variants]:
             tokenizer.save(str(self.folder / "tokenizer.json"))
             found = heddle_llm(self.folder, "--tokenize", "--", *texts)
@@ -242,6 +243,20 @@ class AgainstTransformers(unittest.TestCase):
         model = random_model(config)
         model.save_pretrained(self.folder / "mistral")
         self.compare_random(model, self.folder / "mistral", rows=1)
+
+    def test_windows_in_some_layers(self) -> None:
+        types = ["full_attention", "sliding_attention"]
+        config = transformers.MinistralConfig(
+            **SMALL, head_dim=16, sliding_window=4, layer_types=types
+        )
+        qwen2 = transformers.Qwen2Config(
+            **SMALL, use_sliding_window=True, sliding_window=4, max_window_layers=1
+        )
+        for each, changes in [(config, {"model_type": "mistral"}), (qwen2, {"layer_types": None})]:
+            model, folder = random_model(each), self.folder / f"{each.model_type}_windows"
+            model.save_pretrained(folder)
+            (folder / "config.json").write_text(json.dumps(each.to_dict() | changes))
+            self.compare_random(model, folder, rows=4)
 
 
 if __name__ == "__main__":

@@ -93,9 +93,87 @@ TEST_CASE("GGUF's row order and rope factors give the same logits and perplexity
                  1) < 1e-4);
 
   // A sequence ends at a stop id, or when the cache is full.
-  CHECK(generate(decoder, {longest}, kTokens, {completion[0]}).completions[0].ids ==
-        Ids{completion[0]});
-  CHECK(generate(decoder, {Ids(63, 7)}, kTokens, {}).completions[0].ids.size() == 2);
+  const Completion stopped = generate(decoder, {longest}, kTokens, {completion[0]}).completions[0];
+  CHECK(stopped.ids == Ids{completion[0]});
+  CHECK(stopped.finish == Finish::stop);
+  const Completion full = generate(decoder, {Ids(63, 7)}, kTokens, {}).completions[0];
+  CHECK(full.ids.size() == 2);
+  CHECK(full.finish == Finish::context);
+  CHECK(generate(decoder, {Ids(63, 7)}, 2, {}).completions[0].finish == Finish::length);
+}
+
+TEST_CASE("only the layers that layer_types names have the window") {
+  const std::optional<Device> device = testing::try_open("vulkan");
+  if (!device) return;
+  json patch = expected()["windows"];
+  patch["model_type"] = "mistral";
+  const tiny::Folder folder(patch);
+  Decoder decoder(*device, load_model(folder.path()),
+                  {.context = 64, .sequences = 3, .rows = 4, .logits = Settings::Logits::all_rows});
+  const double wanted = expected()["windowed_perplexity"];
+  CHECK(std::abs(perplexity(decoder, prompts()[2]) / wanted - 1) < 1e-4);
+}
+
+const Settings kOneRow{.context = 16, .sequences = 1, .rows = 1};
+
+TEST_CASE("a repetition penalty gives the tokens of transformers") {
+  const std::optional<Device> device = testing::try_open("vulkan");
+  if (!device) return;
+  const tiny::Folder folder;
+  folder.write("generation_config.json",
+               json{{"repetition_penalty", expected()["penalty"]}}.dump());
+  Decoder decoder(*device, load_model(folder.path()), kOneRow);
+  const Ids ids = generate(decoder, {prompts()[3]}, kTokens, {}).completions[0].ids;
+  CHECK(ids == expected()["penalised_completion"].get<Ids>());
+  CHECK(ids != expected()["completions"][3].get<Ids>());
+}
+
+TEST_CASE("only a format whose scale is fixed or small has a small range") {
+  CHECK(range_of(parse_element("e4m3/none/native"), 256) == 448);
+  for (const char* name : {"f16", "q4_0", "q4_1", "q5_0", "q5_1", "q8_0", "q2_k", "q3_k", "q4_k",
+                           "q5_k", "q6_k", "iq4_nl", "mxfp4", "q8s/row", "q4a/row", "e4m3/row"}) {
+    INFO(name);
+    CHECK(range_of(parse_element(name), 256) >= 65504);
+  }
+}
+
+TEST_CASE("a NaN, or a value that its type cannot hold, is an error") {
+  struct Case {
+    std::string weight;
+    double value;
+    std::string cache, weights, message;
+  };
+  on_vulkan_and_cuda([&](const Device& device) {
+    for (const auto& [weight, value, cache, format, message] : std::vector<Case>{
+             {"embed_tokens", NAN, "f32", "", "the logits are not finite"},
+             {"0.self_attn.q_proj", NAN, "f32", "", "the logits are not finite"},
+             {"1.mlp.up_proj", INFINITY, "f32", "", "the logits are not finite"},
+             {"0.self_attn.v_proj", 1e7, "f16", "", "--cache f16"},
+             {"0.self_attn.k_proj", 1e7, "f16", "", "--cache f16"},
+             {"0.self_attn.k_proj", NAN, "q8_0", "", "--cache q8_0 cannot hold"},
+             {"0.self_attn.v_proj", 1e4, "e4m3/none/native", "", "cannot hold"},
+             {"1.mlp.up_proj", NAN, "f32", "q8_0", "blk.1.ffn_up.weight has the value nan"}}) {
+      INFO(weight << " " << value << " " << cache);
+      std::vector<NamedTensor> weights = tiny::weights();
+      for (auto& [name, tensor] : weights) {
+        if (!name.ends_with(weight + ".weight")) continue;
+        std::vector<double> values = tensor.values();
+        values[0] = value;
+        tensor = HostTensor::from_values({std::isfinite(value) ? f32 : f16, tensor.type().shape},
+                                         values);
+      }
+      const tiny::Folder folder(json::object(), json::object(), weights);
+      Settings settings = kOneRow;
+      settings.cache = parse_element(cache);
+      if (!format.empty()) settings.weights = parse_element(format);
+      testing::check_error(
+          [&] {
+            Decoder decoder(device, load_model(folder.path()), settings);
+            generate(decoder, {prompts()[1]}, 1, {});
+          },
+          {message});
+    }
+  });
 }
 
 TEST_CASE("quantised weights and a quantised cache take their size, and stay close") {
@@ -193,6 +271,20 @@ TEST_CASE("a token takes one submit and few dispatches, and reads back only its 
   });
 }
 
+TEST_CASE("the command says why it stopped, and that it does not sample") {
+  if (!testing::try_open("vulkan")) return;
+  const tiny::Folder folder;
+  folder.write("generation_config.json", R"({"do_sample": true, "num_beams": 1})");
+  const std::string arguments = "--ids 1,2 --context 3 --chunk 1 --device vulkan";
+  const Run run = heddle_llm(folder, arguments);
+  INFO(run.err);
+  CHECK(run.status == 0);
+  CHECK(testing::occurrences(run.err, "the cache is full: raise --context") == 1);
+  CHECK(testing::occurrences(run.err, "do_sample") == 1);
+  const json report = json::parse(heddle_llm(folder, arguments + " --json").out);
+  CHECK(report["completions"][0]["finish_reason"] == "context");
+}
+
 TEST_CASE("the command takes each prompt whole, and ends bad input with status 2") {
   const tiny::Folder folder;
   const json& ids = expected()["smollm"]["ids"];
@@ -214,6 +306,16 @@ TEST_CASE("the command takes each prompt whole, and ends bad input with status 2
   fails("hi --quantize i32", "--quantize takes a format");
   fails("hi --cache q8s/tensor --device reference", "span");
   fails("hi --logits out.npy", ".safetensors");
+  std::filesystem::create_symlink("model.safetensors", folder.path() / "link.safetensors");
+  std::filesystem::create_hard_link(folder.path() / "config.json", folder.path() / "c.safetensors");
+  for (const std::string name : {"model", "link", "c"})
+    fails("hi --logits " + name + ".safetensors", "which this command reads");
+  for (const std::string setting :
+       {R"("num_beams": 2)", R"("suppress_tokens": [0])", R"("no_repeat_ngram_size": 2)"}) {
+    folder.write("generation_config.json", "{" + setting + "}");
+    fails("hi", setting.substr(1, setting.find("\":") - 1) + " is not supported");
+  }
+  std::filesystem::remove(folder.path() / "generation_config.json");
   fails("--perplexity absent.txt", "absent.txt");
   std::filesystem::remove(folder.path() / "tokenizer.json");
   fails("hi", "--ids needs no tokenizer");

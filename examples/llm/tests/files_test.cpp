@@ -1,6 +1,6 @@
-// The loaders and the tokenizer, which need no device.
+// The loaders, which need no device.
+#include "model.hpp"
 #include "tiny.hpp"
-#include "tokenizer.hpp"
 
 namespace llm {
 namespace {
@@ -8,51 +8,6 @@ namespace {
 using heddle::testing::check_error;
 using nlohmann::json;
 using tiny::expected;
-
-Tokenizer tokenizer_of(const std::filesystem::path& path) {
-  return Tokenizer(load_model(path).vocabulary());
-}
-
-TEST_CASE("each pre-tokenizer gives the ids of tokenizers, from a folder and from GGUF") {
-  for (const std::string style : {"gpt-2", "smollm", "llama-bpe", "qwen2"}) {
-    const tiny::Folder folder(json::object(), expected()[style]["patch"]);
-    for (const auto& path : {folder.path(), folder.write_gguf({{"tokenizer.ggml.pre", style}})}) {
-      const Tokenizer tokenizer = tokenizer_of(path);
-      for (size_t i = 0; i < expected()["texts"].size(); ++i) {
-        const std::string text = expected()["texts"][i];
-        INFO(style << " " << path << " " << text);
-        const Ids ids = expected()[style]["ids"][i];
-        CHECK(tokenizer.encode(text) == ids);
-        CHECK(tokenizer.decode(ids) == (style == "llama-bpe" ? "<|begin|>" : "") + text);
-      }
-    }
-  }
-}
-
-TEST_CASE("a chat takes its form and its system message from the template") {
-  const tiny::Folder folder;
-  const auto chat = [&](const std::string& form) {
-    folder.write("chat_template.jinja", form);
-    const Tokenizer tokenizer = tokenizer_of(folder.path());
-    return tokenizer.decode(tokenizer.encode_chat("Hi"));
-  };
-  const std::string turn = "<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\n";
-  CHECK(chat(R"({{ '<|im_start|>system\n' + given + '<|im_end|>' }})") == turn);
-  CHECK(chat(R"({{ '<|im_start|>system\nBe brief.<|im_end|>\n' }})") ==
-        "<|im_start|>system\nBe brief.<|im_end|>\n" + turn);
-  CHECK(chat(R"({{ '<|im_start|>system\nIt\'s in \\boxed{}, "a<b".<|im_end|>\n' }})") ==
-        "<|im_start|>system\nIt's in \\boxed{}, \"a<b\".<|im_end|>\n" + turn);
-  CHECK(chat("<|im_start|>system\n{{ given }}<|im_end|>") == turn);
-  CHECK(chat("{{ '<|start_header_id|>' }}") ==
-        "<|start_header_id|>user<|end_header_id|>\n\nHi<|eot_id|>"
-        "<|start_header_id|>assistant<|end_header_id|>\n\n");
-  check_error([&] { chat("[INST]"); }, {"--chat", "ChatML"});
-
-  std::filesystem::remove(folder.path() / "chat_template.jinja");
-  folder.write("tokenizer_config.json", R"({"chat_template": [
-    {"name": "rag", "template": "a"}, {"name": "default", "template": "b"}]})");
-  CHECK(load_model(folder.path()).vocabulary().chat_template == "b");
-}
 
 TEST_CASE("a folder is read as transformers reads it") {
   const tiny::Folder folder(json{{"model_type", "mistral"}, {"rms_norm_eps", nullptr}});
@@ -72,6 +27,45 @@ TEST_CASE("a folder is read as transformers reads it") {
   CHECK(!is_tied_with(heddle::HostTensor::random(weights[0].tensor.type(), 1)));
 }
 
+TEST_CASE("a tied table may be saved as the head alone") {
+  std::vector<heddle::NamedTensor> weights = tiny::weights();
+  weights[0].name = "lm_head.weight";
+  const tiny::Folder folder(json::object(), json::object(), weights);
+  const Model model = load_model(folder.path());
+  CHECK(model.config.tied);
+  CHECK(model.weights.at("token_embd.weight")().values() == weights[0].tensor.values());
+  const tiny::Folder untied(json{{"tie_word_embeddings", false}}, json::object(), weights);
+  check_error([&] { load_model(untied.path()); }, {"no tensor 'model.embed_tokens.weight'"});
+}
+
+TEST_CASE("config.json may hold what Python writes for a float") {
+  const tiny::Folder folder;
+  const std::string rest = expected()["config"].dump().substr(1);
+  folder.write("config.json", R"({"limits": [Infinity, -Infinity, NaN], )" + rest);
+  CHECK(load_model(folder.path()).config.layers == 2);
+  folder.write("config.json", R"({"repetition_penalty": NaN, )" + rest);
+  check_error([&] { load_model(folder.path()); }, {"'repetition_penalty'", "above 0"});
+}
+
+TEST_CASE("a Qwen2 has its window only if it is in use, and from max_window_layers on") {
+  std::vector<heddle::NamedTensor> weights = tiny::weights();
+  for (auto [name, tensor] : tiny::weights()) {
+    if (name.find("self_attn") == std::string::npos || name.ends_with("o_proj.weight")) continue;
+    weights.push_back({name.replace(name.size() - 6, 6, "bias"),
+                       heddle::HostTensor::random({heddle::f32, {tensor.type().dim(0)}}, 1)});
+  }
+  for (const bool is_used : {false, true}) {
+    const tiny::Folder folder({{"model_type", "qwen2"},
+                               {"use_sliding_window", is_used},
+                               {"sliding_window", 4},
+                               {"max_window_layers", 1}},
+                              json::object(), weights);
+    const Config config = load_model(folder.path()).config;
+    CHECK(config.window == (is_used ? 4 : 0));
+    CHECK(config.full_layers == (is_used ? std::set<int64_t>{0} : std::set<int64_t>{0, 1}));
+  }
+}
+
 TEST_CASE("a GGUF file gives its window, and the tokens that end a turn") {
   const tiny::Folder folder;
   const std::vector<std::string> tokens = {"a", "<|eot_id|>", "<|end_of_text|>"};
@@ -82,23 +76,6 @@ TEST_CASE("a GGUF file gives its window, and the tokens that end a turn") {
           .config;
   CHECK(config.window == 2);
   CHECK(config.stop_ids == Ids{2, 1});
-}
-
-TEST_CASE("another kind of tokenizer, and text that is not UTF-8, are errors") {
-  for (const auto& [patch, message] : std::vector<std::pair<std::string, std::string>>{
-           {R"({"model": {"type": "Unigram"}})", "'Unigram' is not supported"},
-           {R"({"pre_tokenizer": {"type": "Metaspace"}})", "Metaspace pre-tokenizer"},
-           {R"({"pre_tokenizer": null})", "only byte-level BPE"},
-           {R"({"normalizer": {"type": "Lowercase"}})", "'Lowercase' is not supported"},
-           {R"({"model": {"vocab": {"far": 400}}})", "the id 400, of 400"},
-           {R"({"model": {"merges": ["a zz"]}})", "the merge 'a zz'"}}) {
-    const tiny::Folder folder(json::object(), json::parse(patch));
-    check_error([&] { tokenizer_of(folder.path()); }, {message});
-  }
-  const tiny::Folder folder;
-  check_error([&] { tokenizer_of(folder.write_gguf({{"tokenizer.ggml.pre", "falcon"}})); },
-              {"'falcon' is not supported"});
-  check_error([&] { tokenizer_of(folder.path()).encode("caf\xe9"); }, {"UTF-8"});
 }
 
 TEST_CASE("rope's settings are read from old and new keys, and from GGUF's divisors") {
@@ -124,6 +101,16 @@ TEST_CASE("a model that the decoder cannot run is an error that says why") {
            {R"({"model_type": "gpt2"})", "architecture 'gpt2' is not supported"},
            {R"({"hidden_act": "gelu"})", "activation 'gelu'"},
            {R"({"attention_bias": true})", "attention_bias is not supported"},
+           {R"({"is_causal": false})", "is_causal is not supported"},
+           {R"({"sliding_window": 4})", "sliding_window is not supported"},
+           {R"({"attention_chunk_size": 4})", "attention_chunk_size is not supported"},
+           {R"({"per_layer_config": {"1": {"rms_norm_eps": 1}}})", "per_layer_config is not"},
+           {R"({"auto_map": {"AutoModel": "own.Model"}})", "auto_map is not supported"},
+           {R"({"quantization_config": {"quant_method": "bitnet"}})", "'bitnet' is not supported"},
+           {R"({"layer_types": ["full_attention"]})", "1 layer_types for 2 layers"},
+           {R"({"layer_types": ["full_attention", "linear_attention"]})", "'linear_attention'"},
+           {R"({"layer_types": ["full_attention", "sliding_attention"]})", "no sliding_window"},
+           {R"({"rope_scaling": {"full_attention": {"rope_theta": 9}}})", "for full_attention"},
            {R"({"rope_scaling": {"rope_type": "yarn"}})", "rope scaling 'yarn'"},
            {R"({"hidden_size": null})", "has no 'hidden_size'"},
            {R"({"hidden_size": "wide"})", "'hidden_size' in"},
@@ -145,9 +132,15 @@ TEST_CASE("a model that the decoder cannot run is an error that says why") {
               {"no tensor 'blk.2.attn_norm.weight'"});
   check_error([&] { load_gguf({{"llama.rope.scaling.type", "yarn"}}); }, {"rope scaling 'yarn'"});
   check_error([&] { load_gguf({{"llama.rope.scaling.attn_factor", 2.0F}}); }, {"attn_factor"});
+  check_error([&] { load_gguf({{"llama.attention.causal", false}}); }, {"attention.causal"});
+  for (const char* key : {"llama.attention.scale", "llama.attention.value_length",
+                          "llama.logit_scale", "llama.attention.sliding_window_pattern"})
+    check_error([&] { load_gguf({{key, 2U}}); }, {key});
   check_error([&] { load_model(folder.path() / "model.safetensors"); }, {"its whole folder"});
+  folder.write("adapter_config.json", "{}");
+  check_error([&] { load_model(folder.path()); }, {"adapter_config.json"});
   folder.write("config.json", "{");
-  check_error([&] { load_model(folder.path()); }, {"config.json is not JSON"});
+  check_error([&] { load_model(folder.path()); }, {"config.json", "not JSON"});
 }
 
 }  // namespace

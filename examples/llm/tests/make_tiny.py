@@ -5,11 +5,18 @@ Usage: make_tiny.py > tiny.json
 
 import json
 from collections.abc import Iterator
+from copy import deepcopy
 from typing import Any
 
 import torch
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, processors, trainers
-from transformers import LlamaConfig, LlamaForCausalLM
+from transformers import (
+    AutoConfig,
+    AutoModelForCausalLM,
+    LlamaConfig,
+    LlamaForCausalLM,
+    PreTrainedTokenizerFast,
+)
 
 AWKWARD = [
     "Hello, world! It's 12345 o'clock; WE'LL see, they'Re 3.14159 (x)y.",
@@ -45,6 +52,31 @@ CONFIG = {
 PROMPT_LENGTHS = [5, 1, 19, 3, 14, 2, 7, 4]
 TOKENS = 4
 LOGIT_STRIDE = 20
+WINDOWS = {"sliding_window": 4, "layer_types": ["full_attention", "sliding_attention"]}
+PENALTY = 1.5
+DECOMPOSED = [
+    "e\u0301",
+    "\u1100\u1161 \u212b a\u0307\u0323 \ufb01",
+    "<|end|>\u0338 o\u0308x \xf6x>",
+]
+MESSAGE = "\u2003 It's {{ text }} {% too %}\n"
+TEMPLATES = [
+    "{% for message in messages %}<{{ message.role }}>{{ message['content'] }}{% endfor %}",
+    "{{ bos_token }}{{ messages[-1].content | trim }}{{ eos_token if add_generation_prompt }}\n",
+    "  {% if tools %}\n{{ tools | tojson(indent=4) }}{% for a in b %}{% else %}{% endfor %}\n"
+    "  {% elif not documents is none %}no{% else %}\r\n a\n\t{# note #}\n b {{- ' c' -}} \n d\n"
+    "  {%+ endif +%}\n {{ '}}' }} {%- if 1 -%} e {% endif %}\n\n",
+    r"""{{ 'a\n\'\\' "\u00e9\d" ~ 1 ~ none ~ true ~ absent }}{{ -7 % 3 + 2 * 3 - 1 }}""",
+    "{% set ns = namespace(n=0, s='') %}{% set x = 'outer' %}"
+    "{% for m in [{'role': 'system', 'more': {'a': 1}}] + messages %}{{ x }}{% set x = 'inner' %}"
+    "{% set ns.n = ns.n + loop.index %}{{ loop.first }}{{ loop.last }}"
+    "{{ m.get('more') is mapping }}{% endfor %}{{ x }}{{ ns.n }}",
+    "{% set m = messages[0] %}{{ 'tool_calls' in m or m.tool_calls and absent.deeper }}"
+    "{{ 'text' not in m.content }}{{ messages[1:] | length }}{{ m.content | length > 27 }}"
+    "{{ absent.deeper if absent is defined else absent | default('d') }}{{ '' or 0 or 'z' }}"
+    "{{ m.content.strip().startswith('It') }}{{ (m.role == 'user') != (0 % 2 == 0) }}"
+    "{{ strftime_now('%%') if strftime_now is defined }}{% generation %}g{% endgeneration %}",
+]
 
 
 def styled(tokenizer: Tokenizer, style: str) -> Tokenizer:
@@ -97,7 +129,33 @@ def tokenizer_cases() -> dict[str, Any]:
         patch = {key: settings[key] for key in ["pre_tokenizer", "post_processor"]}
         patch["model"] = {"ignore_merges": settings["model"]["ignore_merges"]}
         cases[style] = {"patch": patch, "ids": [variant.encode(text).ids for text in AWKWARD]}
-    return cases
+    return cases | {"nfc": nfc_case(tokenizer), "chat": chat_case(styled(tokenizer, "llama-bpe"))}
+
+
+def nfc_case(tokenizer: Tokenizer) -> dict[str, Any]:
+    """With one added token that is found after normalising, and one before."""
+    settings = json.loads(tokenizer.to_str())
+    added, first = settings["added_tokens"], tokenizer.get_vocab_size()
+    added.append(added[0] | {"id": first, "content": "o\u0308x", "normalized": True})
+    added.append(added[0] | {"id": first + 1, "content": "x>"})
+    patch = {"normalizer": {"type": "NFC"}, "added_tokens": added}
+    normalising = styled(Tokenizer.from_str(json.dumps(settings | patch)), "gpt-2")
+    patch["pre_tokenizer"] = json.loads(normalising.to_str())["pre_tokenizer"]
+    ids = [normalising.encode(text).ids for text in DECOMPOSED]
+    return {"patch": patch, "texts": DECOMPOSED, "ids": ids}
+
+
+def chat_case(tokenizer: Tokenizer) -> dict[str, Any]:
+    chat = PreTrainedTokenizerFast(
+        tokenizer_object=tokenizer, bos_token="<|begin|>", eos_token="<|end|>"
+    )
+    messages = [{"role": "user", "content": MESSAGE}]
+    answers = [
+        chat.apply_chat_template(messages, chat_template=form, add_generation_prompt=True)
+        for form in TEMPLATES
+    ]
+    texts = [chat.decode(answer["input_ids"]) for answer in answers]
+    return {"message": MESSAGE, "templates": TEMPLATES, "texts": texts}
 
 
 def minstd() -> Iterator[int]:
@@ -109,7 +167,7 @@ def minstd() -> Iterator[int]:
 
 
 def model_cases() -> dict[str, Any]:
-    model = LlamaForCausalLM(LlamaConfig(**json.loads(json.dumps(CONFIG)))).eval()
+    model = LlamaForCausalLM(LlamaConfig(**deepcopy(CONFIG))).eval()
     random = minstd()
     shapes = []
     for name, weight in model.named_parameters():
@@ -129,6 +187,12 @@ def model_cases() -> dict[str, Any]:
         completions.append(ids[len(prompt) :])
         last_logits.append([round(value, 6) for value in logits[::LOGIT_STRIDE].tolist()])
     longest = torch.tensor([max(prompts, key=len)])
+    config = AutoConfig.for_model(**deepcopy(CONFIG) | WINDOWS | {"model_type": "ministral"})
+    windowed = AutoModelForCausalLM.from_config(config).eval()
+    windowed.load_state_dict(model.state_dict())
+    penalised = model.generate(
+        torch.tensor([prompts[3]]), max_new_tokens=TOKENS, repetition_penalty=PENALTY
+    )
     frequencies = model.model.rotary_emb.inv_freq
     return {
         "config": CONFIG,
@@ -139,6 +203,10 @@ def model_cases() -> dict[str, Any]:
         "logit_stride": LOGIT_STRIDE,
         "last_logits": last_logits,
         "longest_perplexity": float(model(longest, labels=longest).loss.exp()),
+        "windows": WINDOWS,
+        "windowed_perplexity": float(windowed(longest, labels=longest).loss.exp()),
+        "penalty": PENALTY,
+        "penalised_completion": penalised[0, len(prompts[3]) :].tolist(),
     }
 
 

@@ -21,7 +21,8 @@ struct Options {
       : is_static(given.text("mode") == "static"), weights_only(given.flag("weights_only")) {
     const auto text = [&](const char* name) { return given.has(name) ? given.text(name) : ""; };
     const std::string& target = given.text("target");
-    codes = target.starts_with("fp8") ? target.substr(3) : "q8s";
+    has_nan_code = target.starts_with("fp8");
+    codes = has_nan_code ? target.substr(3) : "q8s";
     const std::string usual = target == "int4" ? "q4s/b32" : codes + "/row";
     weights = parse_element(given.has("format") ? given.text("format") : usual, formats);
     if (weights.format() == nullptr)
@@ -32,7 +33,7 @@ struct Options {
     skip = text("skip");
   }
 
-  bool is_static, weights_only;
+  bool is_static, weights_only, has_nan_code;
   std::string codes;  ///< Of activations: a scheme with no level.
   Element weights;
   std::string calibration, skip;
@@ -110,7 +111,9 @@ class Quantizer {
   }
 
   Element format_for(size_t index, const Site& site) const {
-    if (!site.is_weight && (options_.is_static || is_convolution(graph_.nodes[index])))
+    // Integers show a NaN by their scale, so even a static one is held for each row.
+    if (!site.is_weight &&
+        ((options_.is_static && options_.has_nan_code) || is_convolution(graph_.nodes[index])))
       return parse_element(options_.codes);
     const Element by_rows =
         site.is_weight ? options_.weights : parse_element(options_.codes + "/row");
@@ -156,6 +159,9 @@ class Quantizer {
     if (type.shape != plain.shape)
       add(".rows", "tensor.reshape", {{"shape", sizes_text(type.shape)}});
     add(".q", "quant.quantize", {{"format", to_string(type.element)}});
+    if (const Scheme* scheme = type.element.format()->scheme();
+        scheme != nullptr && scheme->level != Scheme::Level::none)
+      nodes.back().attributes.set("keep_nan", "true");
     if (has_scale) nodes.back().operands["scales"].number = static_scale(value, type.element);
     add(".dq", "quant.dequantize", {});
     nodes.back().is_const = false;

@@ -1,6 +1,8 @@
 #include <array>
 
 #include "builtin.hpp"
+#include "heddle/registry/excerpt.hpp"
+#include "linalg/product_reference.hpp"
 #include "parts/code_product.hpp"
 
 namespace heddle::detail {
@@ -80,6 +82,7 @@ std::vector<Expected> reference(const OpCall& call, const Named<HostTensor>& inp
   const int64_t depth = call.input("a").dim(-1).size;
   const bool transposed = call.attributes.flag("transpose_b");
   const bool exact = is_byte(call.input("a"));
+  const HostProduct product(call, "a", "b");
   Expected expected{std::vector<Estimate>(y.count())};
   std::vector<double> column(depth);
   for (int64_t batch = 0; batch * rows * cols < y.count(); ++batch) {
@@ -91,14 +94,26 @@ std::vector<Expected> reference(const OpCall& call, const Named<HostTensor>& inp
       for (int64_t k = 0; k < depth; ++k)
         column[k] = b[b_start + (transposed ? j * depth + k : k * cols + j)];
       for (int64_t i = 0; i < rows; ++i) {
-        const Estimate sum = dot(std::span(a).subspan(a_start + i * depth, depth), column,
-                                 call.input("a").element.scalar(), call.precision());
+        const Estimate sum = product(std::span(a).subspan(a_start + i * depth, depth), column);
         expected.values[(batch * rows + i) * cols + j] =
             exact ? Estimate(int32_t(int64_t(sum.value))) : sum;
       }
     }
   }
   return {expected};
+}
+
+Excerpt excerpt(const ExcerptRequest& request) {
+  const OpCall& call = request.call;
+  const std::span<const std::vector<int64_t>> wanted = request.wanted;
+  const std::vector<int64_t> depth = every_index(call.input("a").dim(-1));
+  Picks a = broadcast_picks(batch_of(call.input("a")), wanted.first(wanted.size() - 2));
+  Picks b = broadcast_picks(batch_of(call.input("b")), wanted.first(wanted.size() - 2));
+  a.insert(a.end(), {wanted[wanted.size() - 2], depth});
+  b.insert(b.end(), {depth, wanted.back()});
+  if (call.attributes.flag("transpose_b")) std::swap(b.back(), b[b.size() - 2]);
+  return {
+      .outputs = {request.wanted}, .operands = {{"a", a}, {"b", b}}, .terms = std::ssize(depth)};
 }
 
 std::vector<Case> cases() {
@@ -113,6 +128,8 @@ std::vector<Case> cases() {
     }
     return data::hex({codes, scales});
   };
+  const CaseData one_large_column =
+      data::by_index([](int64_t i) { return i % 512 == 0 ? 50 : std::sin(double(i * i)); });
   return {
       {"golden",
        {{"a", "f32[2,3]", data::values({1, 2, 3, 4, 5, 6})},
@@ -192,6 +209,9 @@ std::vector<Case> cases() {
        {},
        {{"k", 75}},
        true},
+      {"fp8 with an outlier that the cards' units align to",
+       {{"a", "e4m3[64,512]", one_large_column}, {"b", "e4m3[64,512]", one_large_column}},
+       {{"transpose_b", "true"}, {"precision", "fast"}}},
       {"large tiles",
        {{"a", "f16[512,24]"}, {"b", "f16[260,24]"}},
        {{"transpose_b", "true"}, {"dtype", "f32"}}},
@@ -211,7 +231,7 @@ OpEntry matmul_op() {
       .infer = infer,
       .build = build,
       .schedules = schedules,
-      .reference = reference,
+      .reference = SampledReference{reference, excerpt},
       .cases = cases,
   };
 }

@@ -15,10 +15,10 @@ constexpr Scalar computed_in(Scalar a, Scalar b = i32) {
 
 /// The error of an operand's values as terms of a sum. A format's are a product and perhaps an
 /// offset, which a device may fuse with the sum or add in another order.
-inline double term_error(const HostTensor& operand) {
-  if (operand.type().element.format() == nullptr) return 0;
+inline double term_error(const Element& element, std::span<const double> values) {
+  if (element.format() == nullptr) return 0;
   double largest = 0;
-  for (const double value : operand.values())
+  for (const double value : values)
     largest = std::isfinite(value) ? std::max(largest, std::abs(value)) : largest;
   return largest * kF32Ulp;
 }

@@ -2,6 +2,7 @@
 #include <numeric>
 
 #include "builtin.hpp"
+#include "heddle/registry/excerpt.hpp"
 #include "math/arithmetic.hpp"
 
 namespace heddle::detail {
@@ -138,8 +139,8 @@ std::vector<Expected> reference(const Binary& op, const OpCall& call,
   const std::vector<double> a = spread_on_host(call, inputs.at("a"));
   const std::vector<double> b = spread_on_host(call, inputs.at("b"));
   const bool is_sum = op.name == "add" || op.name == "sub";
-  const double a_error = is_sum ? term_error(inputs.at("a")) : 0;
-  const double b_error = is_sum ? term_error(inputs.at("b")) : 0;
+  const double a_error = is_sum ? term_error(call.input("a").element, a) : 0;
+  const double b_error = is_sum ? term_error(call.input("b").element, b) : 0;
   Expected expected;
   for (size_t i = 0; i < a.size(); ++i) {
     expected.values.push_back(
@@ -178,8 +179,10 @@ OpEntry binary_op(const Binary& op) {
             return infer(call);
           },
       .value = [op](const Named<Source>& inputs, const Attributes&) { return combine(op, inputs); },
-      .reference = [op](const OpCall& call,
-                        const Named<HostTensor>& inputs) { return reference(op, call, inputs); },
+      .reference = SampledReference{[op](const OpCall& call, const Named<HostTensor>& inputs) {
+                                      return reference(op, call, inputs);
+                                    },
+                                    elementwise_excerpt},
       .cases = [op] { return cases(op); },
   };
 }
@@ -215,15 +218,17 @@ OpEntry where_op() {
           },
       .value = choose,
       .reference =
-          [](const OpCall& call, const Named<HostTensor>& inputs) {
-            const std::vector<double> cond = spread_on_host(call, inputs.at("cond"));
-            const std::vector<double> a = spread_on_host(call, inputs.at("a"));
-            const std::vector<double> b = spread_on_host(call, inputs.at("b"));
-            Expected expected;
-            for (size_t i = 0; i < cond.size(); ++i)
-              expected.values.emplace_back(cond[i] != 0 ? a[i] : b[i]);
-            return std::vector{expected};
-          },
+          SampledReference{[](const OpCall& call, const Named<HostTensor>& inputs) {
+                             const std::vector<double> cond =
+                                 spread_on_host(call, inputs.at("cond"));
+                             const std::vector<double> a = spread_on_host(call, inputs.at("a"));
+                             const std::vector<double> b = spread_on_host(call, inputs.at("b"));
+                             Expected expected;
+                             for (size_t i = 0; i < cond.size(); ++i)
+                               expected.values.emplace_back(cond[i] != 0 ? a[i] : b[i]);
+                             return std::vector{expected};
+                           },
+                           elementwise_excerpt},
       .cases = where_cases,
   };
 }

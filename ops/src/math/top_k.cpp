@@ -2,6 +2,7 @@
 #include <tuple>
 
 #include "builtin.hpp"
+#include "excerpts.hpp"
 #include "math/arithmetic.hpp"
 #include "parts/rows.hpp"
 
@@ -138,7 +139,7 @@ OpEntry top_k_op() {
           [](const OpCall& call, const Target& target) {
             return row_schedules(call, call.input("x").rank() - 1, target);
           },
-      .reference = reference,
+      .reference = SampledReference{reference, excerpt_of_rows},
       .cases = cases,
   };
 }

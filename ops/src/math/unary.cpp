@@ -1,6 +1,7 @@
 #include <cfloat>
 
 #include "builtin.hpp"
+#include "heddle/registry/excerpt.hpp"
 #include "math/activation.hpp"
 #include "math/arithmetic.hpp"
 
@@ -72,10 +73,12 @@ OpEntry unary_op(const Unary& op) {
             return inputs.at("x").as(type).map(
                 type, [name](Expr x, const Coords&) { return compute(name, x); });
           },
-      .reference =
-          [name](const OpCall&, const Named<HostTensor>& inputs) {
-            return each_on_host(inputs.at("x"), [&](double x) { return compute_on_host(name, x); });
-          },
+      .reference = SampledReference{[name](const OpCall&, const Named<HostTensor>& inputs) {
+                                      return each_on_host(inputs.at("x"), [&](double x) {
+                                        return compute_on_host(name, x);
+                                      });
+                                    },
+                                    elementwise_excerpt},
       .cases = [op] { return unary_cases(op); },
   };
 }
@@ -126,12 +129,13 @@ OpEntry cast_op() {
                       {"f32", "f16", "bf16", "i32", "u32", "i8", "u8", "bool"}}},
       .infer = like_x,
       .value = convert,
-      .reference =
-          [](const OpCall& call, const Named<HostTensor>& inputs) {
-            const Scalar to = call.outputs[0].element.scalar();
-            return each_on_host(inputs.at("x"),
-                                [to](double x) { return from_bits(to, to_bits(to, x)); });
-          },
+      .reference = SampledReference{[](const OpCall& call, const Named<HostTensor>& inputs) {
+                                      const Scalar to = call.outputs[0].element.scalar();
+                                      return each_on_host(inputs.at("x"), [to](double x) {
+                                        return from_bits(to, to_bits(to, x));
+                                      });
+                                    },
+                                    elementwise_excerpt},
       .cases = cast_cases,
   };
 }

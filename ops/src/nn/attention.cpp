@@ -4,6 +4,7 @@
 #include "parts/flash_schedule.hpp"
 #include "parts/matmul_loops.hpp"
 #include "parts/scoring.hpp"
+#include "valid_indices.hpp"
 
 namespace heddle::detail {
 namespace {
@@ -43,7 +44,10 @@ OpEntry attention_entry(std::string_view id, std::string_view summary) {
                  {"k", "[B,G,T,D], in any format"},
                  {"v", "[B,G,T,E], in any format"},
                  {"mask", "bool (true: seen) or floats (added), broadcast to [B,H,S,T]", true},
-                 {"kv_len", "i32[B], the keys in use", true},
+                 {.name = "kv_len",
+                  .help = "i32[B], the keys in use",
+                  .optional = true,
+                  .valid_indices = full_lengths},
                  {"sinks", "f32[H], one more logit a head", true}},
       .attributes = {{"causal",
                       "where the queries stand among the keys",
@@ -53,29 +57,51 @@ OpEntry attention_entry(std::string_view id, std::string_view summary) {
                      {"softcap", "scores become softcap * tanh(score / softcap); 0 is off", "0"},
                      {"window", "a query sees only this many keys; 0 is off", "0"}},
       .infer = infer,
-      .reference = attention_on_host,
+      .reference = SampledReference{attention_on_host, attention_excerpt},
       .cases = attention_cases,
   };
 }
+
+/// Which keys the queries of each sequence see, within one program.
+class Keys {
+ public:
+  Keys(const BuildContext& context, Builder& builder)
+      : capacity_(Extent::of(builder, context.call.input("k").dim(2)).value),
+        scoring_(context, builder, Extent::of(builder, context.call.input("q").dim(2)).value,
+                 capacity_) {
+    if (context.call.has("kv_len")) lengths_ = context.source(builder, "kv_len");
+  }
+
+  /// What becomes of the product at a place in the scores.
+  std::function<Expr(Expr, const Coords&)> logit() const {
+    return [*this](Expr product, const Coords& at) {
+      return scoring_.logit(product, {at[0], at[1], at[2], at[3]}, count(at[0]));
+    };
+  }
+  Expr is_in_view(Expr batch, Expr key) const {
+    return key < count(batch) && scoring_.is_in_view(key, count(batch));
+  }
+
+ private:
+  Expr count(Expr batch) const {
+    return lengths_ ? clamp_length(lengths_->at({batch}), capacity_) : capacity_;
+  }
+
+  Expr capacity_;
+  Scoring scoring_;
+  std::optional<Source> lengths_;
+};
 
 /// `nn.attention` as a matmul, a softmax and a matmul, over scores [B,H,S,T] in scratch memory.
 class ThreeSteps {
  public:
   explicit ThreeSteps(const BuildContext& context) : context_(context), call_(context.call) {}
 
-  MatmulOperands score(Builder& builder) const {
-    Source q = context_.source(builder, "q");
-    if (is_for_matrix_units(context_.schedule)) q = q.as(product_type(call_));
+  Multiplication score(Builder& builder) const {
+    const Source q = context_.source(builder, "q");
     const Source k = for_each_head(context_.source(builder, "k"));
-    const Expr keys = k.extent(2).value;
-    const Scoring scoring(context_, builder, q.extent(2).value, keys);
-    std::optional<Source> kv_len;
-    if (call_.has("kv_len")) kv_len = context_.source(builder, "kv_len");
-    return {q, k, true,
-            scores(builder, Access::write).sink().map([=](Expr product, const Coords& at) {
-              return scoring.logit(product, {at[0], at[1], at[2], at[3]},
-                                   kv_len ? clamp_length(kv_len->at({at[0]}), keys) : keys);
-            })};
+    const Sink logits = scores(builder, Access::write).sink().map(Keys(context_, builder).logit());
+    return {{q, k, true, logits}, {.type = product_type(call_)}};
   }
 
   Program normalise() const {
@@ -96,24 +122,24 @@ class ThreeSteps {
     return builder.finish();
   }
 
-  MatmulOperands mix(Builder& builder) const {
+  Multiplication mix(Builder& builder) const {
     const Source weights = scores(builder, Access::read).source();
+    const Keys keys(context_, builder);
     Source v = context_.source(builder, "v");
-    if (call_.has("kv_len")) {
-      // A stale slot may hold NaN, which a weight of 0 would not hide.
-      v = v.map(v.type(),
-                [kv_len = context_.source(builder, "kv_len")](Expr value, const Coords& at) {
-                  return select(bitcast(i32, at[2]) < kv_len.at({at[0]}), value, 0);
-                });
+    // A slot that no query sees may hold NaN, which a weight of 0 would not hide.
+    if (call_.has("kv_len") || AttentionOptions(call_).causal != Causal::none) {
+      v = v.map(v.type(), [keys](Expr value, const Coords& at) {
+        return select(keys.is_in_view(at[0], at[2]), value, 0);
+      });
     }
-    const Sink y = context_.sink(builder);
-    if (!is_for_matrix_units(context_.schedule)) return {weights, for_each_head(v), false, y};
-    const Scalar type = product_type(call_);
-    const double boost = type == f16 ? kWeightBoost : 1;
-    return {weights.map(type, [type, boost](Expr weight,
-                                            const Coords&) { return cast(type, weight * boost); }),
-            for_each_head(v), false,
-            y.map([boost](Expr sum, const Coords&) { return sum * (1 / boost); })};
+    Factors factors{.type = product_type(call_), .a_is_softmax = true};
+    if (call_.has("mask")) {
+      factors.seen = Source::computed(
+          builder, boolean, weights.shape(), [logit = keys.logit()](const Coords& at) {
+            return logit(at[0].builder().constant(f32, 0), at) != -kInfinity;
+          });
+    }
+    return {{weights, for_each_head(v), false, context_.sink(builder)}, factors};
   }
 
  private:
@@ -159,11 +185,11 @@ OpEntry attention_op() {
   OpEntry op = attention_entry("nn.attention", "Attention that writes its scores to memory");
   op.build = [](const BuildContext& context) {
     const ThreeSteps steps(context);
-    std::vector<Program> programs = matmul(
+    std::vector<Program> programs = multiply(
         "nn.attention.scores", [&](Builder& builder) { return steps.score(builder); },
         context.schedule);
     programs.push_back(steps.normalise());
-    for (Program& program : matmul(
+    for (Program& program : multiply(
              "nn.attention", [&](Builder& builder) { return steps.mix(builder); },
              context.schedule))
       programs.push_back(std::move(program));
@@ -177,7 +203,7 @@ OpEntry attention_op() {
     return matmul_schedules(
         {planned_count(std::span(q).first(2)), q[2].size,
          invariant ? 64 : call.input("k").dim(2).size, std::min<int64_t>(q[3].size, 16), true, type,
-         type, invariant, false, !q[3].is_named()},
+         suits_product_type(call) ? type : f32, invariant, false, !q[3].is_named()},
         target);
   };
   return op;

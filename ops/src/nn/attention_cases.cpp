@@ -93,6 +93,8 @@ std::vector<Case> attention_cases() {
   const auto stale_after = [](int64_t slots, int64_t width) {
     return data::by_index([=](int64_t i) { return i < slots * width ? std::sin(double(i)) : NAN; });
   };
+  const CaseData nan_in_every_fifth =
+      data::by_index([](int64_t i) { return i / 16 % 5 == 1 ? NAN : std::sin(double(i)); });
   cases.insert(
       cases.end(),
       {
@@ -187,6 +189,11 @@ std::vector<Case> attention_cases() {
            {{"q", "bf16[1,1,20,16]"},
             {"k", "bf16[1,1,4,16]"},
             {"v", "bf16[1,1,4,16]", data::uniform(1e34, 1e35)}}},
+          {"NaN where the mask hides it",
+           {{"q", "f16[1,2,19,16]", data::uniform(-4, 4)},
+            {"k", "f16[1,1,40,16]", nan_in_every_fifth},
+            {"v", "f16[1,1,40,16]", nan_in_every_fifth},
+            {"mask", "f32[40]", some_hidden}}},
           {"no queries", random_operands("f32[1,2,0,8]", "f32[1,2,5,8]", "f32[1,2,5,8]")},
       });
   return cases;

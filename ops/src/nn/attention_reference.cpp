@@ -1,8 +1,12 @@
 // Attention as its definition reads, a query at a time. It reads the attributes for itself, so
 // that a slip in the kernels' masking cannot also be here.
 #include <algorithm>
+#include <array>
+#include <bit>
+#include <utility>
 
 #include "builtin.hpp"
+#include "heddle/registry/detail/terms.hpp"
 #include "nn/attention.hpp"
 #include "nn/softmax_reference.hpp"
 
@@ -46,12 +50,16 @@ class HostAttention {
       const int64_t length =
           call_.has("kv_len") ? std::clamp<int64_t>(int64_t(values_.at("kv_len")[batch]), 0, keys_)
                               : keys_;
+      // An excerpt has only some of the queries, and says where they stand.
+      const int64_t position =
+          call_.has("positions")
+              ? int64_t(values_.at("positions")[batch * queries_ + row % queries_])
+              : position_on_host(call_, row % queries_, queries_, length);
       std::vector<Estimate> logits;
       for (int64_t key = 0; key < length; ++key)
-        logits.push_back(sees(row % queries_, key, length) ? logit(row, key, first_slot + key)
-                                                           : -kInfinity);
+        logits.push_back(sees(position, key) ? logit(row, key, first_slot + key) : -kInfinity);
       if (call_.has("sinks")) logits.emplace_back(values_.at("sinks")[head]);
-      mix(softmax_on_host(logits), length, first_slot, expected.values);
+      mix(logits, length, first_slot, expected.values);
     }
     return expected;
   }
@@ -59,16 +67,15 @@ class HostAttention {
  private:
   int64_t size(const char* operand, int axis) const { return call_.input(operand).dim(axis).size; }
 
-  bool sees(int64_t query, int64_t key, int64_t length) const {
+  bool sees(int64_t position, int64_t key) const {
     if (causal_ == "none" || causal_ == "false") return true;
-    const int64_t position = causal_ == "bottom_right" ? query + length - queries_ : query;
     return key <= position && (window_ == 0 || position - key < window_);
   }
 
   Estimate logit(int64_t row, int64_t key, int64_t slot) const {
     const auto q = std::span(values_.at("q")).subspan(row * depth_, depth_);
     const auto k = std::span(values_.at("k")).subspan(slot * depth_, depth_);
-    Estimate score = dot(q, k, activations_);
+    Estimate score = dot_in_range(q, k, activations_);
     for (int64_t d = 0; call_.input("q").element != activations_ && d < depth_; ++d) {
       score.error +=
           rounding_loss(activations_, q[d]) * (std::abs(k[d]) + rounding_loss(activations_, k[d]));
@@ -83,23 +90,66 @@ class HostAttention {
     return entry == -kInfinity ? entry : score + entry;
   }
 
+  /// One value of a query's result.
+  struct Mean {
+    Terms terms;
+    Terms by_weights, by_values;  ///< What the errors of each may add.
+    double largest = 0;
+  };
+
   /// Both the weights and the values may be rounded to the activations' type before they multiply.
-  void mix(const std::vector<Estimate>& weights, int64_t length, int64_t first_slot,
+  void mix(const std::vector<Estimate>& logits, int64_t length, int64_t first_slot,
            std::vector<Estimate>& out) const {
-    const std::vector<double>& v = values_.at("v");
-    const double relative = std::expm1(double(length + 1) * kF32Ulp) + rounding_error(activations_);
-    std::vector<Estimate> sums(width_);
+    const HostSoftmax softmax = softmax_on_host(logits);
+    const double narrowing = rounding_error(activations_) + kF32Ulp;
+    // Weights are boosted before they become f16, whose smallest number is then this.
+    const double least_weight = activations_ == f16 ? 0x1p-39 : 0;
+    const auto values_of = [&, v = std::span(values_.at("v"))](int64_t key) {
+      return v.subspan((first_slot + key) * width_, width_);
+    };
+    std::vector<int64_t> keys;
+    std::vector<Mean> means(width_);
     for (int64_t key = 0; key < length; ++key) {
-      const Estimate& weight = weights[key];
-      for (int64_t e = 0; (weight.value != 0 || weight.error != 0) && e < width_; ++e) {
-        const double value = v[(first_slot + key) * width_ + e];
-        sums[e].value += weight.value * value;
-        const double most = weight.value + weight.error;
-        const double loss = rounding_loss(activations_, value);
-        sums[e].error += (weight.error + relative * most) * (std::abs(value) + loss) + most * loss;
+      const Estimate weight = softmax.shares[key];
+      if (weight.value == 0 && weight.error == 0) continue;
+      keys.push_back(key);
+      auto mean = means.begin();
+      for (const double value : values_of(key)) {
+        mean->terms.add(weight.value * value);
+        mean->largest = std::max(mean->largest, std::abs(value));
+        if (const double change = change_to_digits(activations_, value); change != 0)
+          mean->by_values.add((weight.value + weight.error) * change);
+        ++mean;
       }
     }
-    out.insert(out.end(), sums.begin(), sums.end());
+
+    // Equal logits have equal errors, so their keys count as one.
+    const auto logit_of = [&](int64_t key) {
+      return std::bit_cast<std::array<int64_t, 2>>(logits[key]);
+    };
+    std::ranges::sort(keys, {}, logit_of);
+    std::vector<double> alike(width_);
+    for (size_t i = 0; i < keys.size(); ++i) {
+      const Estimate weight = softmax.shares[keys[i]];
+      const double most = weight.value + weight.error;
+      const double error = weight.error + narrowing * most + std::min(most, least_weight);
+      const std::span<const double> values = values_of(keys[i]);
+      for (int64_t e = 0; e < width_; ++e) alike[e] += error * values[e];
+      if (i + 1 < keys.size() && logit_of(keys[i + 1]) == logit_of(keys[i])) continue;
+      for (int64_t e = 0; e < width_; ++e) means[e].by_weights.add(std::exchange(alike[e], 0));
+    }
+
+    const double growth = std::exp(softmax.rescaling + softmax.normalising + narrowing);
+    for (const Mean& mean : means) {
+      const double size = std::abs(mean.terms.sum());
+      const double error = mean.terms.rounding_bound() + softmax.normalising * size +
+                           softmax.rescaling * mean.terms.weighted_bound() +
+                           mean.by_weights.weighted_bound() + mean.by_values.weighted_bound();
+      // However wrong the weights are, the result is a mean of the values.
+      const double most =
+          size + growth * (mean.largest + rounding_loss(activations_, mean.largest));
+      out.emplace_back(mean.terms.sum(), growth * std::min(error, most + FLT_MIN));
+    }
   }
 
   const OpCall& call_;
@@ -113,6 +163,10 @@ class HostAttention {
 };
 
 }  // namespace
+
+int64_t position_on_host(const OpCall& call, int64_t query, int64_t queries, int64_t length) {
+  return call.attributes.text("causal") == "bottom_right" ? query + length - queries : query;
+}
 
 std::vector<Expected> attention_on_host(const OpCall& call, const Named<HostTensor>& inputs) {
   return {HostAttention(call, inputs).run()};

@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "builtin.hpp"
+#include "excerpts.hpp"
+#include "valid_indices.hpp"
 
 namespace heddle::detail {
 namespace {
@@ -55,15 +57,45 @@ std::vector<Expected> reference(const OpCall& call, const Named<HostTensor>& inp
   const HostTensor& cache = inputs.at("cache");
   const std::vector<double> x = inputs.at("x").values();
   const std::vector<double> slots = inputs.at("slots").values();
+  const TensorType written{call.input("cache").element, call.input("x").shape};
+  // That of an excerpt comes decoded.
   if (cache.type().element.format() == nullptr) {
-    const std::vector<double> values = with_rows<double>(cache.values(), x, slots);
+    const std::vector<double> rows =
+        written.element.format() != nullptr ? HostTensor::from_values(written, x).values() : x;
+    const std::vector<double> values = with_rows<double>(cache.values(), rows, slots);
     return {{{values.begin(), values.end()}}};
   }
-  const HostTensor rows = HostTensor::from_values({cache.type().element, call.input("x").shape}, x);
+  const HostTensor rows = HostTensor::from_values(written, x);
   std::vector<Bytes> planes;
   for (size_t i = 0; i < rows.planes().size(); ++i)
     planes.emplace_back(with_rows(cache.planes()[i].span(), rows.planes()[i].span(), slots));
   return {{{}, HostTensor(cache.type(), planes)}};
+}
+
+/// A sample of a large cache would miss the few pages that change, so they are always added.
+Excerpt excerpt(const ExcerptRequest& request) {
+  const TensorType& cache = request.call.input("cache");
+  const int64_t page_size = cache.dim(1).size;
+  const std::vector<double> slots = request.read("slots");
+  const auto page_of = [&](double slot) {
+    return slot < 0 || slot >= double(cache.dim(0).size * page_size) ? -1
+                                                                     : int64_t(slot) / page_size;
+  };
+  Picks picks = every_index(cache.shape);
+  std::vector<int64_t>& pages = picks[0] = request.wanted[0];
+  for (const double slot : slots) {
+    if (page_of(slot) >= 0) pages.push_back(page_of(slot));
+  }
+  pages = sorted_set(pages);
+  std::vector<int64_t> own;
+  for (const double slot : slots)
+    own.push_back(page_of(slot) < 0
+                      ? -1
+                      : place_in(pages, page_of(slot)) * page_size + int64_t(slot) % page_size);
+  return {.outputs = {picks},
+          .operands = {{"cache", picks}},
+          .indices = {{"slots", index_tensor({std::ssize(own)}, own)}},
+          .covers_update = true};
 }
 
 std::vector<Case> cases() {
@@ -132,11 +164,13 @@ OpEntry cache_write_op() {
       .summary = "Writes tokens to their slots in a paged cache, in place, quantising",
       .inputs = {{"cache", "[pages,page,G,D], in any format that keeps tokens apart"},
                  {"x", "[n,G,D]", false, Reads::few_times},
-                 {"slots", "i32[n], page * page size + place; one outside the cache is skipped"}},
+                 {.name = "slots",
+                  .help = "i32[n], page * page size + place; one outside the cache is skipped",
+                  .valid_indices = indices_into("slots", "cache", 2)}},
       .outputs = {"cache"},
       .infer = infer,
       .build = build_cache_write,
-      .reference = reference,
+      .reference = SampledReference{reference, excerpt},
       .cases = cases,
   };
 }

@@ -8,6 +8,7 @@
 #include "builtin.hpp"
 #include "heddle/ir/detail/strings.hpp"
 #include "parts/code_product.hpp"
+#include "parts/narrowing.hpp"
 
 namespace heddle::detail {
 namespace {
@@ -100,7 +101,7 @@ std::vector<Schedule> schedules(const OpCall& call, const Target& target) {
                               planned_count(std::span(w.shape).subspan(1)),
                               false,
                               type,
-                              type,
+                              type == f16 && !weights_suit_f16(w.element) ? f32 : type,
                               false,
                               is_fast(call),
                               false};
@@ -128,18 +129,16 @@ class AsMatmul {
     for (const int64_t size : options_.kernel) taps_.push_back(Extent::of(builder, size));
   }
 
-  MatmulOperands operands() const {
+  Multiplication describe() const {
     const Source left = weights();
     const Source right = patches();
-    return codes_.apply(MatmulOperands{left, right, false, output()});
+    return {codes_.apply(MatmulOperands{left, right, false, output()}),
+            {.type = codes_.applies() ? Scalar::none : x_.type()}};
   }
 
  private:
   Source weights() const {
-    Source w = context_.source(builder_, "w");
-    if (const Scalar type = x_.type();
-        is_for_matrix_units(context_.schedule) && w.type() != type && !codes_.applies())
-      w = w.map(type, [type](Expr value, const Coords&) { return cast(type, value); });
+    const Source w = context_.source(builder_, "w");
     const bool flat = w.shape().size() == 2;
     return w.view(
         {batch_, groups_, outputs_, depth_},
@@ -215,12 +214,12 @@ OpEntry convolution_op(size_t axes) {
       .infer = [axes](const OpCall& call) { return infer(call, axes); },
       .build =
           [id](const BuildContext& context) {
-            return matmul(
-                id, [&](Builder& builder) { return AsMatmul(context, builder).operands(); },
+            return multiply(
+                id, [&](Builder& builder) { return AsMatmul(context, builder).describe(); },
                 context.schedule);
           },
       .schedules = schedules,
-      .reference = convolution_on_host,
+      .reference = SampledReference{convolution_on_host, convolution_excerpt},
       .cases = axes == 1 ? conv1d_cases : conv2d_cases,
   };
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "heddle/registry/op.hpp"
+#include "heddle/registry/excerpt.hpp"
 
 namespace heddle::detail {
 
@@ -13,6 +13,7 @@ struct ConvolutionOptions {
 };
 
 std::vector<Expected> convolution_on_host(const OpCall& call, const Named<HostTensor>& inputs);
+Excerpt convolution_excerpt(const ExcerptRequest& request);
 std::vector<Case> conv1d_cases();
 std::vector<Case> conv2d_cases();
 

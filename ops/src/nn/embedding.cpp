@@ -1,6 +1,8 @@
 #include <algorithm>
 
 #include "builtin.hpp"
+#include "excerpts.hpp"
+#include "valid_indices.hpp"
 
 namespace heddle::detail {
 namespace {
@@ -44,6 +46,13 @@ std::vector<Expected> reference(const OpCall& call, const Named<HostTensor>& inp
   return {expected};
 }
 
+Excerpt excerpt(const ExcerptRequest& request) {
+  const Picks& wanted = request.wanted;
+  const auto [rows, ids] = renumbered(request, "ids", {wanted.begin(), wanted.end() - 1},
+                                      request.call.input("table").dim(0));
+  return {{wanted}, {{"table", {rows, wanted.back()}}}, {{"ids", ids}}};
+}
+
 std::vector<Case> cases() {
   const CaseData some_bad = data::uniform(-2, 11);
   return {
@@ -78,10 +87,13 @@ OpEntry embedding_op() {
       .id = "nn.embedding",
       .category = "nn",
       .summary = "Rows of a table. An id outside it gives zeros",
-      .inputs = {{"table", "[V,K], in any format"}, {"ids", "i32[...]"}},
+      .inputs = {{"table", "[V,K], in any format"},
+                 {.name = "ids",
+                  .help = "i32[...]",
+                  .valid_indices = indices_into("ids", "table")}},
       .infer = infer,
       .value = look_up,
-      .reference = reference,
+      .reference = SampledReference{reference, excerpt},
       .cases = cases,
   };
 }

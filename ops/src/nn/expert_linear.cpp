@@ -1,10 +1,13 @@
 // A pair is a token and one of its slots. Pairs are sorted by expert and cut into tiles of rows,
 // and the matmul loops run on each tile. Bad ids count as one more expert, whose rows are zeros.
 #include "builtin.hpp"
+#include "excerpts.hpp"
+#include "heddle/registry/detail/terms.hpp"
 #include "nn/linear_cases.hpp"
 #include "parts/code_product.hpp"
 #include "parts/matmul_loops.hpp"
 #include "parts/settings.hpp"
+#include "valid_indices.hpp"
 
 namespace heddle::detail {
 namespace {
@@ -249,11 +252,25 @@ std::vector<Expected> reference(const OpCall& call, const Named<HostTensor>& inp
     if (expert < 0 || expert >= call.input("w").dim(0).size) continue;
     const int64_t row = call.input("x").rank() == 3 ? pair : pair / slots;
     const int64_t col = expert * cols + i % cols;
-    value = dot(x.subspan(row * depth, depth), w.subspan(col * depth, depth),
-                call.input("x").element.scalar(), call.precision());
+    value = dot_in_range(x.subspan(row * depth, depth), w.subspan(col * depth, depth),
+                         call.input("x").element.scalar(), call.precision());
     if (call.has("bias")) value = value + values["bias"][col];
   }
   return {expected};
+}
+
+Excerpt excerpt(const ExcerptRequest& request) {
+  const OpCall& call = request.call;
+  const TensorType& w = call.input("w");
+  const Picks pairs = {request.wanted[0], request.wanted[1]};
+  const std::vector<int64_t>& cols = request.wanted[2];
+  const auto [experts, ids] = renumbered(request, "ids", pairs, w.dim(0));
+  Picks x = call.input("x").rank() == 3 ? pairs : Picks{pairs[0]};
+  x.push_back(every_index(w.dim(2)));
+  Excerpt excerpt{{request.wanted}, {{"x", x}, {"w", {experts, cols, x.back()}}}, {{"ids", ids}}};
+  if (call.has("bias")) excerpt.operands["bias"] = {experts, cols};
+  excerpt.terms = w.dim(2).size;
+  return excerpt;
 }
 
 }  // namespace
@@ -265,12 +282,12 @@ OpEntry expert_linear_op() {
       .summary = "Each token times the experts that its ids name, as [n,k,N]. A bad id gives zeros",
       .inputs = {{"x", "[n,K], or [n,k,K] with a row for each id"},
                  {"w", "[E,N,K], in any format"},
-                 {"ids", "i32[n,k]"},
+                 {.name = "ids", .help = "i32[n,k]", .valid_indices = indices_into("ids", "w")},
                  {"bias", "[E,N]", true}},
       .infer = infer,
       .build = build,
       .schedules = schedules,
-      .reference = reference,
+      .reference = SampledReference{reference, excerpt},
       .cases = expert_linear_cases,
   };
 }

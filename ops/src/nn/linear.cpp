@@ -1,4 +1,6 @@
 #include "builtin.hpp"
+#include "excerpts.hpp"
+#include "linalg/product_reference.hpp"
 #include "math/activation.hpp"
 #include "parts/code_product.hpp"
 
@@ -74,10 +76,11 @@ std::vector<Expected> reference(const OpCall& call, const Named<HostTensor>& inp
   const TensorType& y = call.outputs[0];
   const int64_t cols = y.dim(-1).size;
   const int64_t depth = call.input("x").dim(-1).size;
+  const HostProduct product(call, "x", "w");
   Expected expected;
   for (int64_t i = 0; i < y.count(); ++i) {
-    Estimate value = dot(x.subspan(i / cols * depth, depth), w.subspan(i % cols * depth, depth),
-                         call.input("x").element.scalar(), call.precision());
+    Estimate value =
+        product(x.subspan(i / cols * depth, depth), w.subspan(i % cols * depth, depth));
     if (call.has("bias")) value = value + values["bias"][i % cols];
     value = activate_on_host(call.attributes.text("activation"), value);
     if (call.has("residual"))
@@ -85,6 +88,11 @@ std::vector<Expected> reference(const OpCall& call, const Named<HostTensor>& inp
     expected.values.push_back(value);
   }
   return {expected};
+}
+
+Excerpt excerpt(const ExcerptRequest& request) {
+  constexpr Layer kLayer{"w", "bias", "y"};
+  return excerpt_of_layers(request, {&kLayer, 1});
 }
 
 std::vector<Case> cases() {
@@ -174,7 +182,7 @@ OpEntry linear_op() {
       .infer = infer,
       .build = build,
       .schedules = schedules,
-      .reference = reference,
+      .reference = SampledReference{reference, excerpt},
       .cases = cases,
   };
 }

@@ -1,5 +1,6 @@
 // `nn.attention` on views that take each token's heads apart.
 #include "builtin.hpp"
+#include "excerpts.hpp"
 #include "nn/attention.hpp"
 
 namespace heddle::detail {
@@ -99,6 +100,22 @@ std::vector<Expected> reference(const OpCall& call, const Named<HostTensor>& inp
   return {{swap_axes(attention_on_host(inner, apart)[0].values, y[1].size, y[2].size, y[3].size)}};
 }
 
+Excerpt excerpt(const ExcerptRequest& request) {
+  const OpCall inner = by_heads(request.call);
+  const Picks& wanted = request.wanted;
+  const Picks apart = {
+      wanted[0], sorted_set(divided(wanted[2], inner.outputs[0].dim(3).size)), wanted[1], {0}};
+  Excerpt excerpt = attention_excerpt({inner, 0, apart, request.read});
+  excerpt.attributes = {{"heads", std::to_string(apart[1].size())},
+                        {"kv_heads", std::to_string(excerpt.operands["k"][1].size())}};
+  const auto join = [](Picks& picks) {
+    picks = {picks[0], picks[2], indices_of_runs(picks[1], std::ssize(picks[3]))};
+  };
+  join(excerpt.outputs[0]);
+  for (const char* operand : {"q", "k", "v"}) join(excerpt.operands[operand]);
+  return excerpt;
+}
+
 std::vector<Case> cases() {
   const CaseData large = data::uniform(-4, 4);
   return {
@@ -155,7 +172,7 @@ OpEntry multi_head_attention_op() {
   op.schedules = [schedules = attention.schedules](const OpCall& call, const Target& target) {
     return schedules(by_heads(call), target);
   };
-  op.reference = reference;
+  op.reference = SampledReference{reference, excerpt};
   op.cases = cases;
   return op;
 }

@@ -1,4 +1,5 @@
 #include "builtin.hpp"
+#include "excerpts.hpp"
 #include "math/sum_reference.hpp"
 #include "parts/rows.hpp"
 
@@ -28,14 +29,10 @@ Program normalise(const BuildContext& context, bool centred) {
   const Sink y = context.sink(builder).rows();
   const RowPasses row(x, context.schedule);
 
-  const Expr count = cast(f32, x.extent(1).value);
-  const Expr mean = centred ? (row.sum(f32, std::identity()) / count).named("mean") : Expr();
+  const Expr mean = centred ? row.mean().named("mean") : Expr();
   const auto deviation = [&](Expr value) { return centred ? value - mean : value; };
-  const Expr squares = row.sum(f32, [&](Expr value) {
-    const Expr distance = deviation(value);
-    return distance * distance;
-  });
-  const Expr scale = rsqrt(squares / count + context.call.attributes.real("eps")).named("scale");
+  const Expr scale =
+      row.inverse_root_mean_square(deviation, context.call.attributes.real("eps")).named("scale");
   row.each_run([&](Expr col, const std::vector<Expr>& values) {
     const auto run = uint32_t(values.size());
     Expr result = pack(weight.load({col}, run));
@@ -137,10 +134,10 @@ OpEntry norm_op(bool centred) {
           [](const OpCall& call, const Target& target) {
             return row_schedules(call, call.input("x").rank() - 1, target);
           },
-      .reference =
-          [centred](const OpCall& call, const Named<HostTensor>& inputs) {
-            return std::vector{reference(call, inputs, centred)};
-          },
+      .reference = SampledReference{[centred](const OpCall& call, const Named<HostTensor>& inputs) {
+                                      return std::vector{reference(call, inputs, centred)};
+                                    },
+                                    excerpt_of_rows},
       .cases = centred ? layer_cases : rms_cases,
   };
 }

@@ -1,8 +1,10 @@
 #include <algorithm>
 
 #include "builtin.hpp"
+#include "heddle/registry/detail/picks.hpp"
 #include "nn/attention.hpp"
 #include "parts/scoring.hpp"
+#include "valid_indices.hpp"
 
 namespace heddle::detail {
 namespace {
@@ -55,12 +57,12 @@ class HostPages {
   Expected run() const {
     const int64_t heads = size("q", 1);
     const int64_t width = size("v", 3);
-    std::vector<double> starts = values_.at("q_start");
-    put_in_order(starts, 0, double(size("q", 0)));
+    const std::vector<double> starts = ordered_starts(values_.at("q_start"), size("q", 0));
     std::vector<Estimate> y(call_.outputs[0].count());
     for (size_t batch = 0; batch + 1 < starts.size(); ++batch) {
       const auto first = int64_t(starts[batch]);
       const int64_t count = int64_t(starts[batch + 1]) - first;
+      if (count == 0) continue;
       const std::vector<Estimate> own = attend(first, count, slots_of(batch));
       for (int64_t row = 0; row * width < int64_t(own.size()); ++row)
         std::copy_n(&own[row * width], width,
@@ -113,6 +115,7 @@ class HostPages {
         {"v", gather("v", slots)},
         {"mask", HostTensor::from_values({boolean, {int64_t(seen.size())}}, seen)}};
     if (call_.has("sinks")) dense.emplace("sinks", inputs_.at("sinks"));
+    if (call_.has("positions")) dense.emplace("positions", take(inputs_.at("positions"), {rows}));
     OpCall call{.attributes = call_.attributes,
                 .outputs = {{call_.outputs[0].element, {1, size("q", 1), count, size("v", 3)}}}};
     for (const auto& [name, tensor] : dense) call.inputs.emplace(name, tensor.type());
@@ -128,6 +131,11 @@ class HostPages {
 
 }  // namespace
 
+std::vector<double> ordered_starts(std::vector<double> starts, int64_t rows) {
+  put_in_order(starts, 0, double(rows));
+  return starts;
+}
+
 OpEntry paged_attention_op() {
   OpEntry op = flash_attention_op();
   op.id = "nn.paged_attention";
@@ -135,14 +143,19 @@ OpEntry paged_attention_op() {
   op.inputs = {{"q", "[n,H,D], the sequences' queries one after another", false, Reads::few_times},
                {"k", "[pages,page,G,D], in any format"},
                {"v", "[pages,page,G,E], in any format"},
-               {"page_table", "i32[B,P], each sequence's pages; a bad one's keys are hidden"},
-               {"kv_len", "i32[B], the keys in use"},
-               {"q_start", "i32[B+1]: sequence b has the rows from q_start[b] to q_start[b+1]"},
+               {.name = "page_table",
+                .help = "i32[B,P], each sequence's pages; a bad one's keys are hidden",
+                .valid_indices = indices_into("page_table", "k")},
+               {.name = "kv_len", .help = "i32[B], the keys in use", .valid_indices = full_lengths},
+               {.name = "q_start",
+                .help = "i32[B+1]: sequence b has the rows from q_start[b] to q_start[b+1]",
+                .valid_indices = even_starts},
                op.inputs.back()};
   op.infer = infer;
-  op.reference = [](const OpCall& call, const Named<HostTensor>& inputs) {
+  const auto reference = [](const OpCall& call, const Named<HostTensor>& inputs) {
     return std::vector{HostPages(call, inputs).run()};
   };
+  op.reference = SampledReference{reference, paged_attention_excerpt};
   op.cases = paged_attention_cases;
   return op;
 }

@@ -2,8 +2,10 @@
 // long context is as accurate as the first.
 #include <array>
 #include <numbers>
+#include <numeric>
 
 #include "builtin.hpp"
+#include "excerpts.hpp"
 
 namespace heddle::detail {
 namespace {
@@ -192,6 +194,21 @@ std::vector<Expected> reference(const OpCall& call, const Named<HostTensor>& inp
   return {{y}};
 }
 
+/// Not from 0, where nothing turns.
+std::vector<double> later_positions(const OpCall& call, uint64_t) {
+  std::vector<double> positions(call.input("positions").count());
+  std::iota(positions.begin(), positions.end(), 1000);
+  return positions;
+}
+
+Excerpt excerpt(const ExcerptRequest& request) {
+  Excerpt rows = excerpt_of_rows(request);
+  rows.operands["positions"] =
+      broadcast_picks(request.call.input("positions").shape,
+                      std::span(request.wanted).first(request.wanted.size() - 2));
+  return rows;
+}
+
 std::vector<Case> cases() {
   const CaseData far = data::uniform(-200000, 200000);
   // The golden values are from Python's math module.
@@ -243,7 +260,7 @@ OpEntry rope_op() {
       .category = "nn",
       .summary = "Turns pairs of each head's values by position * frequency",
       .inputs = {{"x", "[...,H,D]"},
-                 {"positions", "i32[...]"},
+                 {.name = "positions", .help = "i32[...]", .valid_indices = later_positions},
                  {"freqs", "f32[R/2], to turn the first R values; by default theta^(-2i/D)", true}},
       .attributes =
           {{"theta", "the base of the default frequencies", "10000"},
@@ -256,7 +273,7 @@ OpEntry rope_op() {
             const Source& x = inputs.at("x");
             return Source(x.builder(), f32, x.shape(), rope.longest_run(), rope);
           },
-      .reference = reference,
+      .reference = SampledReference{reference, excerpt},
       .cases = cases,
   };
 }

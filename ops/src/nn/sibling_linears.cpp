@@ -3,18 +3,15 @@
 #include <array>
 
 #include "builtin.hpp"
+#include "excerpts.hpp"
 #include "math/activation.hpp"
 #include "nn/linear_cases.hpp"
 #include "parts/code_product.hpp"
 #include "parts/matmul_loops.hpp"
+#include "parts/narrowing.hpp"
 
 namespace heddle::detail {
 namespace {
-
-/// The operands of one of an op's layers.
-struct Layer {
-  const char *weight, *bias, *output;
-};
 
 using Layers = std::span<const Layer>;
 
@@ -70,11 +67,14 @@ double bytes_a_value(const Element& element) {
 }
 
 /// One schedule serves all the weights. It is chosen for the widest, which takes most registers.
+/// But one that needs more range than f16 has comes before that.
 MatmulProblem problem_of(const OpCall& call, Layers layers) {
   const TensorType& x = call.input("x");
   const auto element = [&](const Layer& layer) { return call.input(layer.weight).element; };
-  const Layer widest = std::ranges::max(
-      layers, {}, [&](const Layer& layer) { return bytes_a_value(element(layer)); });
+  const Layer widest = std::ranges::max(layers, {}, [&](const Layer& layer) {
+    return std::pair(x.element == f16 && !weights_suit_f16(element(layer)),
+                     bytes_a_value(element(layer)));
+  });
   const bool are_alike = std::ranges::all_of(layers, [&](const Layer& layer) {
     return element(widest).format() != nullptr || element(layer) == element(widest);
   });
@@ -172,6 +172,8 @@ Expected layer_on_host(const OpCall& call, const Named<HostTensor>& inputs, cons
   OpCall alone{{}, call.attributes};
   alone.attributes.set("activation", activation);
   for (const auto& [name, tensor] : own) alone.inputs.emplace(name, tensor.type());
+  // The call's types say what the products may be rounded to.
+  alone.inputs.at("x") = call.input("x");
   const OpEntry linear = linear_op();
   alone.outputs = linear.infer(alone);
   return linear.reference(alone, own)[0];
@@ -182,6 +184,10 @@ std::vector<Expected> gated_reference(const OpCall& call, const Named<HostTensor
   const Expected up = layer_on_host(call, inputs, kGated[1], "none");
   for (size_t i = 0; i < y.values.size(); ++i) y.values[i] = y.values[i] * up.values[i];
   return {y};
+}
+
+auto excerpt_rule(Layers layers) {
+  return [layers](const ExcerptRequest& request) { return excerpt_of_layers(request, layers); };
 }
 
 /// What the three ops have in common.
@@ -212,12 +218,13 @@ OpEntry siblings_op(std::string id, Layers layers, std::vector<Case> (*cases)())
   op.schedules = [layers](const OpCall& call, const Target& target) {
     return unsplit_schedules(problem_of(call, layers), target);
   };
-  op.reference = [layers](const OpCall& call, const Named<HostTensor>& inputs) {
+  const auto reference = [layers](const OpCall& call, const Named<HostTensor>& inputs) {
     std::vector<Expected> all;
     for (const Layer& layer : layers)
       all.push_back(layer_on_host(call, inputs, layer, call.attributes.text("activation")));
     return all;
   };
+  op.reference = SampledReference{reference, excerpt_rule(layers)};
   op.cases = cases;
   return op;
 }
@@ -241,7 +248,7 @@ OpEntry gated_linear_op() {
   op.schedules = [](const OpCall& call, const Target& target) {
     return unsplit_schedules(problem_of(call, kGated), target, 2);
   };
-  op.reference = gated_reference;
+  op.reference = SampledReference{gated_reference, excerpt_rule(kGated)};
   op.cases = gated_linear_cases;
   return op;
 }

@@ -1,6 +1,7 @@
 #include <cfloat>
 
 #include "builtin.hpp"
+#include "excerpts.hpp"
 #include "heddle/ops/parts.hpp"
 #include "math/arithmetic.hpp"
 #include "nn/softmax_reference.hpp"
@@ -24,14 +25,14 @@ std::vector<Expected> reference(const OpCall& call, const Named<HostTensor>& inp
   const size_t axis = axis_of_x(call);
   const auto length = size_t(shape[axis].size);
   const auto stride = size_t(planned_count(std::span(shape).subspan(axis + 1)));
-  const double error = term_error(inputs.at("x"));
+  const double error = term_error(call.input("x").element, x);
   Expected expected{std::vector<Estimate>(x.size())};
   for (size_t row = 0; row * length < x.size(); ++row) {
     const size_t first = row / stride * stride * length + row % stride;
     std::vector<Estimate> logits;
     for (size_t i = 0; i < length; ++i) logits.emplace_back(x[first + i * stride], error);
-    const std::vector<Estimate> weights = softmax_on_host(logits);
-    for (size_t i = 0; i < length; ++i) expected.values[first + i * stride] = weights[i];
+    const HostSoftmax weights = softmax_on_host(logits);
+    for (size_t i = 0; i < length; ++i) expected.values[first + i * stride] = weights.share(i);
   }
   return {expected};
 }
@@ -61,6 +62,8 @@ std::vector<Case> cases() {
       {"named", {{"x", "f32[m,n]", wide}}, {}, {}, {{"m", 9}, {"n", 130}}},
       {"strided", {{"x", "f16[4,5,24]", wide}}, {}, {}, {}, true},
       {"quantised", {{"x", "q8_0[3,64]", wide}}},
+      {"products too large for their roundings to cancel",
+       {{"x", "q8s/row[4,8]", data::uniform(1e7, 1e8)}}},
       {"empty", {{"x", "f32[4,0]"}}},
   };
 }
@@ -87,7 +90,7 @@ OpEntry softmax_op() {
             return softmax_schedules(call.input("x").shape[axis].size,
                                      axis + 1 == call.input("x").rank(), target);
           },
-      .reference = reference,
+      .reference = SampledReference{reference, excerpt_of_rows},
       .cases = cases,
   };
 }

@@ -39,9 +39,12 @@ Source codes_of(const Source& source, Scalar type, bool singly) {
           }};
 }
 
-Expr scaled(Expr sum, const Source& source, const Coords& at) {
-  const Expr scale = source.load_codes(at, 1)[0].scale;
-  return scale.empty() ? sum : sum * scale;
+/// Either scale may be empty. The smaller goes first, so nothing overflows unless the result does.
+Expr scaled(Expr sum, Expr left, Expr right) {
+  if (left.empty()) return right.empty() ? sum : sum * right;
+  if (right.empty()) return sum * left;
+  const Expr is_left_smaller = abs(left) < abs(right);
+  return sum * select(is_left_smaller, left, right) * select(is_left_smaller, right, left);
 }
 
 }  // namespace
@@ -82,7 +85,7 @@ Expr CodeProduct::scale(Expr sum, const Source& a, const Source& b, bool transpo
   Coords col = at;
   row.back() = col[col.size() - 2] = 0;
   if (transpose_b) std::swap(col[col.size() - 2], col.back());
-  return scaled(scaled(cast(f32, sum), a, row), b, col);
+  return scaled(cast(f32, sum), a.load_codes(row, 1)[0].scale, b.load_codes(col, 1)[0].scale);
 }
 
 std::vector<Schedule> CodeProduct::schedules(const MatmulProblem& problem,
@@ -107,9 +110,9 @@ std::vector<Program> CodeProduct::multiply(std::string_view name,
       applied.a = bytes_of(given.a);
       applied.b = bytes_of(given.b);
     }
-    return applied;
+    return Multiplication{applied, {as_fp8 ? fp8_ : Fp8Pair{}}};
   };
-  return matmul(name, codes, schedule, as_fp8 ? fp8_ : Fp8Pair{});
+  return detail::multiply(name, codes, schedule);
 }
 
 }  // namespace heddle::detail

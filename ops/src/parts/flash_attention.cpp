@@ -4,9 +4,12 @@
 #include <numeric>
 
 #include "builtin.hpp"
+#include "parts/finite.hpp"
 #include "parts/flash_merge.hpp"
+#include "parts/flash_redo.hpp"
 #include "parts/flash_schedule.hpp"
 #include "parts/flash_sequence.hpp"
+#include "parts/narrowing.hpp"
 #include "parts/panel.hpp"
 #include "parts/scoring.hpp"
 
@@ -42,6 +45,9 @@ class FlashLoop {
                                 schedule.stages > 1})),
         scoring_(context, builder_, sequence_->queries, sequence_->capacity, hook),
         type_(schedule.matrix ? product_type(context.call) : f32),
+        narrow_q_(q_, type_, Narrowing::Boost::fixed),
+        narrow_k_(k_, type_, Narrowing::Boost::fixed),
+        narrow_v_(v_, type_, Narrowing::Boost::fixed),
         late_scale_(schedule.matrix ? scoring_.plain_scale() : Expr{}),
         boost_(type_ == f16 ? kWeightBoost : 1),
         spread_(spread_of(schedule)),
@@ -67,15 +73,15 @@ class FlashLoop {
   void attend() {
     const FlashSchedule::Windows windows = choose_windows();
     Panel q(query_rows(), "q_tile", type_, windows.q, spread_);
-    Panel k(tile_of(k_, 0), "k_tile", type_, windows.k, spread_);
-    Panel v(tile_of(v_, 0), "v_tile", type_, windows.v, spread_);
+    Panel k(tile_of(narrow_k_, 0), "k_tile", type_, windows.k, spread_);
+    Panel v(tile_of(narrow_v_, 0), "v_tile", type_, windows.v, spread_);
     const auto move_to = [&](Expr key) {
-      k.take_from(tile_of(k_, key),
+      k.take_from(tile_of(narrow_k_, key),
                   [this, key](Expr row) { return sequence_->is_fresh(key, row); });
-      // A missing key's weight is 0, which would not hide a NaN.
-      v.take_from(tile_of(v_, key), [this, key](Expr row) {
+      // A key that is missing or out of view has a weight of 0, which would not hide a NaN.
+      v.take_from(tile_of(narrow_v_, key), [this, key](Expr row) {
         return builder_.constant(boolean, sequence_->has_key(key, row)) &&
-               sequence_->is_fresh(key, row);
+               sequence_->is_fresh(key, row) && scoring_.is_in_view(row + key, key_count_);
       });
     };
     builder_.region("load q", [&] { q.fill(first_row_, 0, 0); });
@@ -110,7 +116,10 @@ class FlashLoop {
           });
         });
 
-    builder_.region("store", [&] { store(largest.get(), total.get(), output.get()); });
+    Attended result = normalised(largest.get(), total.get(), output.get());
+    if (may_overflow())
+      builder_.region("redo", [&] { result = redone(result, pipeline.start, pipeline.end); });
+    builder_.region("store", [&] { store(result); });
   }
 
   /// Queries that are computed, as by rope, get a tile if nothing else would keep them.
@@ -152,17 +161,22 @@ class FlashLoop {
   }
   Expr row_at(const Site& at) const { return first_row_ + team_row_ + at.row(); }
   Expr nearest_row(Expr row) const { return min(row, row_count_ - 1); }
+  ScoreSite site_of(const Site& at, Expr key) const {
+    const Expr row = nearest_row(row_at(at));
+    return {sequence_->batch, head_of(row), query_of(row), key};
+  }
   Expr last_query() const {
     return query_of(nearest_row(first_row_ + (schedule_.rows * schedule_.teams - 1)));
   }
 
   Source query_rows() const {
-    return q_.view(
+    return narrow_q_.source().view(
         {{row_count_}, q_.extent(-1)},
         [this](const Coords& at) { return place_of(at[0], {at[1]}); }, true);
   }
 
-  Source tile_of(const Source& cache, Expr first_key) {
+  Source tile_of(const Narrowing& narrowing, Expr first_key) {
+    const Source cache = narrowing.source();
     return cache.view(
         {Extent::of(builder_, schedule_.keys), cache.extent(-1)},
         [this, first_key](const Coords& at) {
@@ -207,14 +221,16 @@ class FlashLoop {
       builder_.loop(0, q_.extent(-1).value, step,
                     [&](Expr d) { add_from_panel(d.named("d"), step); });
     }
-    return sums.get();
+    const Expr all = sums.get();
+    if (!rounds_scores()) return all;
+    // An overflow has to show in the output, and -inf or a cap would hide it.
+    return generate(builder_, scores_type_, [&](const Site& at) {
+      return select(is_finite(at(all)), narrow_q_.restore(narrow_k_.restore(at(all))), NAN);
+    });
   }
 
   Expr logits(Expr products, Expr first_key) {
-    const auto site = [&](const Site& at) {
-      const Expr row = nearest_row(row_at(at));
-      return ScoreSite{sequence_->batch, head_of(row), query_of(row), first_key + at.col()};
-    };
+    const auto site = [&](const Site& at) { return site_of(at, first_key + at.col()); };
     const Var logits =
         builder_.var(generate(builder_, scores_type_,
                               [&](const Site& at) {
@@ -273,8 +289,7 @@ class FlashLoop {
     total.set(generate(builder_, rows_type_, [&](const Site& at) {
       return fma(at(old_total), at(decay), at(tile_total));
     }));
-    output.set(generate(builder_, output_type_,
-                        [&](const Site& at) { return at(old_output) * at(decay); }));
+    output.set(scaled(old_output, decay));
     return weights;
   }
 
@@ -290,24 +305,48 @@ class FlashLoop {
     return sums;
   }
 
-  void store(Expr largest, Expr total, Expr output) {
+  Attended normalised(Expr largest, Expr total, Expr output) {
+    const Expr factors = generate(builder_, rows_type_, [&](const Site& at) {
+      return narrow_v_.restore(SoftmaxState{at(largest), at(total)}.inverse_sum());
+    });
     if (!late_scale_.empty())
       largest =
           generate(builder_, rows_type_, [&](const Site& at) { return at(largest) * late_scale_; });
-    for (Expr* sums : {&total, &output})
-      *sums = generate(builder_, sums->type(),
-                       [&](const Site& at) { return at(*sums) * (1 / boost_); });
+    return {
+        largest,
+        generate(builder_, rows_type_, [&](const Site& at) { return at(total) * (1 / boost_); }),
+        scaled(output, factors)};
+  }
+
+  Expr scaled(Expr output, Expr factors) {
+    return generate(builder_, output_type_,
+                    [&](const Site& at) { return at(output) * at(factors); });
+  }
+
+  bool rounds_scores() const { return type_ != f32 && (narrow_q_.rounds() || narrow_k_.rounds()); }
+  /// Whether a result may not be finite where the plain formula's is.
+  bool may_overflow() const { return rounds_scores() || v_.type() != f16 || scoring_.hides_keys(); }
+
+  Attended redone(const Attended& quick, Expr first_key, Expr end_key) const {
+    return redo_attention({*sequence_, scoring_, q_, k_, v_,
+                           [this](const Site& at, Expr key) { return site_of(at, key); }, first_key,
+                           end_key, first_value_, schedule_.keys, spread_.run},
+                          quick);
+  }
+
+  void store(const Attended& result) {
+    if (y_ && !sinks_) return store_rows(*y_, result.mean);
     if (y_) {
-      const Expr factors = generate(builder_, rows_type_, [&](const Site& at) {
-        return normaliser({at(largest), at(total)}, sinks_, head_of(row_at(at)));
+      const Expr shares = generate(builder_, rows_type_, [&](const Site& at) {
+        const SoftmaxState keys{at(result.largest), at(result.total)};
+        return share_of(keys, with_sink(keys, sinks_, head_of(row_at(at))));
       });
-      return store_rows(*y_, generate(builder_, output_type_,
-                                      [&](const Site& at) { return at(output) * at(factors); }));
+      return store_rows(*y_, scaled(result.mean, shares));
     }
-    store_rows(partials_->outputs.sink(), output);
+    store_rows(partials_->outputs.sink(), result.mean);
     visit(builder_, rows_type_, {}, [&](const Site& at) {
       const Expr row = row_at(at);
-      const std::array state = {at(largest), at(total)};
+      const std::array state = {at(result.largest), at(result.total)};
       builder_.if_(first_value_ == 0, [&] {
         partials_->states.sink().store_clipped(place_of(row, {split_, 0}), state);
       });
@@ -332,6 +371,7 @@ class FlashLoop {
   std::unique_ptr<Sequence> sequence_;
   Scoring scoring_;
   Scalar type_;  ///< Of the products' operands.
+  Narrowing narrow_q_, narrow_k_, narrow_v_;
   /// If not empty, logits and their maximum are kept unscaled, and this joins exp2's multiply-add.
   Expr late_scale_;
   double boost_;

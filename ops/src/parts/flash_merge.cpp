@@ -20,10 +20,12 @@ Partials::Partials(const BuildContext& context, Builder& builder, uint32_t split
       outputs(builder, "partial_outputs", access, f32,
               split_shape(context, builder, splits, context.call.outputs[0].dim(-1))) {}
 
-Expr normaliser(const SoftmaxState& keys, const std::optional<Source>& sinks, Expr head) {
-  if (!sinks) return keys.inverse_sum();
-  const SoftmaxState all = keys.merge({cast(f32, sinks->at({head})), 1});
-  return all.weight(keys.max) * all.inverse_sum();
+SoftmaxState with_sink(const SoftmaxState& keys, const std::optional<Source>& sinks, Expr head) {
+  return sinks ? keys.merge({cast(f32, sinks->at({head})), 1}) : keys;
+}
+
+Expr share_of(const SoftmaxState& part, const SoftmaxState& whole) {
+  return part.sum * whole.weight(part.max) * whole.inverse_sum();
 }
 
 std::optional<Source> sinks_of(const BuildContext& context, Builder& builder) {
@@ -38,19 +40,25 @@ Program merge_splits(const BuildContext& context, std::string_view name, uint32_
   const auto merged = [&](const Coords& at) {
     const Var largest = builder.var(builder.constant(f32, -kInfinity), "largest");
     const Var total = builder.var(0.0F, "total");
-    const Var output = builder.var(0.0F, "output");
     const Coords row(at.begin(), at.end() - 1);
-    builder.loop(0, splits, 1, [&](Expr split) {
+    const auto state_of = [&](Expr split) {
       const std::vector<Expr> state =
           partials.states.source().load(followed_by(row, {split, 0}), 2);
-      const Expr part = partials.outputs.source().at(followed_by(row, {split, at.back()}));
-      const SoftmaxState so_far{largest.get(), total.get()};
-      const SoftmaxState next = so_far.merge({state[0], state[1]});
-      output.set(output.get() * next.weight(so_far.max) + part * next.weight(state[0]));
+      return SoftmaxState{state[0], state[1]};
+    };
+    builder.loop(0, splits, 1, [&](Expr split) {
+      const SoftmaxState next = SoftmaxState{largest.get(), total.get()}.merge(state_of(split));
       largest.set(next.max);
       total.set(next.sum);
     });
-    return output.get() * normaliser({largest.get(), total.get()}, sinks, at[1]);
+    // The shares add up to at most 1, so no sum passes the largest value.
+    const SoftmaxState whole = with_sink({largest.get(), total.get()}, sinks, at[1]);
+    const Var output = builder.var(0.0F, "output");
+    builder.loop(0, splits, 1, [&](Expr split) {
+      const Expr mean = partials.outputs.source().at(followed_by(row, {split, at.back()}));
+      output.set(fma(mean, share_of(state_of(split), whole), output.get()));
+    });
+    return output.get();
   };
   copy(Source::computed(builder, f32, y.shape(), merged), y);
   return builder.finish();

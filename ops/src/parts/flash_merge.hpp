@@ -7,8 +7,8 @@
 
 namespace heddle::detail {
 
-/// Each split's running state and its output before normalising. The split is one more axis of `y`,
-/// before its last.
+/// Each split's running state and the weighted mean of its values. The split is one more axis of
+/// `y`, before its last.
 struct Partials {
   Partials(const BuildContext& context, Builder& builder, uint32_t splits, Access access);
 
@@ -16,8 +16,10 @@ struct Partials {
 };
 
 std::optional<Source> sinks_of(const BuildContext& context, Builder& builder);
-/// What to multiply a row's summed values by, once all its keys and its sink are counted.
-Expr normaliser(const SoftmaxState& keys, const std::optional<Source>& sinks, Expr head);
+/// The state of a row's keys with its sink counted too, if it has one.
+SoftmaxState with_sink(const SoftmaxState& keys, const std::optional<Source>& sinks, Expr head);
+/// How much of a row's weight lies in one part of it.
+Expr share_of(const SoftmaxState& part, const SoftmaxState& whole);
 
 Program merge_splits(const BuildContext& context, std::string_view name, uint32_t splits);
 

@@ -280,7 +280,9 @@ std::vector<Schedule> flash_schedules(const OpCall& call, const Target& target) 
                        : target.cpu_class ? rule.lanes_on_rows()
                                           : rule.tiles();
   // Decoding is bound by memory, and a lone subgroup keeps that busy only by asynchronous copies.
-  if (matrix && !target.cpu_class && (rule.copies() || !rule.is_decoding())) best = *matrix;
+  if (matrix && !target.cpu_class && (rule.copies() || !rule.is_decoding()) &&
+      suits_product_type(call))
+    best = *matrix;
   FlashSchedule resplit = best;
   resplit.splits = best.splits == 1 ? 3 : 1;
   std::vector<Schedule> all = {best.to_schedule(), rule.lanes_on_rows().to_schedule(),

@@ -39,8 +39,7 @@ class PagedSequence final : public Sequence {
       : tiling_(tiling),
         table_(context.source(builder, "page_table")),
         cache_(extents_of(builder, context.call.input("k").shape)),
-        piece_(cache_[1].common_run(tiling.keys)),
-        is_on_cpu_(context.target.cpu_class) {
+        piece_(cache_[1].common_run(tiling.keys)) {
     const Extents q = extents_of(builder, context.call.input("q").shape);
     const Source lengths = context.source(builder, "kv_len");
     const Expr sequences = table_.extent(0).value;
@@ -69,10 +68,7 @@ class PagedSequence final : public Sequence {
             key_at(first, offset) % cache_[1].value, kv_head};
   }
   Expr has_tile(Expr first) const override {
-    if (piece_ == tiling_.keys) return is_in_cache(first, 0);
-    // This always holds. lavapipe goes round a loop once more with no lane active, and then loads
-    // from a null address if an inner loop worked it out. It does skip a branch that no lane takes.
-    return is_on_cpu_ ? first != key_count : true;
+    return piece_ == tiling_.keys ? is_in_cache(first, 0) : true;
   }
   Expr has_key(Expr first, Expr offset) const override {
     return piece_ == tiling_.keys ? true : is_in_cache(first, offset);
@@ -132,7 +128,6 @@ class PagedSequence final : public Sequence {
   Source table_;
   Extents cache_;
   uint32_t piece_;  ///< So many keys of a tile lie in one page.
-  bool is_on_cpu_;
   Expr all_queries_, first_query_;
 };
 

@@ -10,12 +10,12 @@ using namespace detail;
 
 /// A matmul within one program.
 struct Batches {
-  Batches(MatmulOperands given, Fp8Pair floats)
-      : operands(std::move(given)),
-        fp8(floats),
+  explicit Batches(Multiplication given)
+      : operands(std::move(given.operands)),
+        factors(std::move(given.factors)),
         builder(operands.a.builder()),
-        sum_type(
-            Product{operands.a, {operands.b}, operands.transpose_b, operands.y, fp8}.sum_type()) {
+        sum_type(Product{operands.a, {operands.b}, operands.transpose_b, operands.y, factors}
+                     .sum_type()) {
     const Extents& y = operands.y.shape();
     if (y.size() < 2 || operands.a.shape().size() != y.size() ||
         operands.b.shape().size() != y.size())
@@ -42,11 +42,13 @@ struct Batches {
                                : matrix_at(partials(splits, Access::write).sink(), share);
     builder.grid(ceil_div(y.extent(1).value, loop.cols()), ceil_div(y.extent(0).value, loop.rows()),
                  0);
+    Factors own = factors;
+    if (own.seen) own.seen = matrix_at(*own.seen, batch);
     loop.run({matrix_at(operands.a, batch),
               {matrix_at(operands.b, batch)},
               operands.transpose_b,
               y,
-              fp8},
+              own},
              {builder.group_id(1), builder.group_id(0), split});
   }
 
@@ -66,7 +68,7 @@ struct Batches {
   }
 
   MatmulOperands operands;
-  Fp8Pair fp8;
+  Factors factors;
   Builder& builder;
   Scalar sum_type;
   Extents shape;
@@ -113,20 +115,21 @@ void MatmulLoop::run(const Product& product, const Share& share) {
 std::vector<Program> matmul(std::string_view name,
                             const std::function<MatmulOperands(Builder&)>& operands,
                             const Schedule& schedule) {
-  return detail::matmul(name, operands, schedule, {});
+  return multiply(
+      name, [&](Builder& builder) { return Multiplication{operands(builder)}; }, schedule);
 }
 
-std::vector<Program> detail::matmul(std::string_view name,
-                                    const std::function<MatmulOperands(Builder&)>& operands,
-                                    const Schedule& schedule, Fp8Pair fp8) {
+std::vector<Program> detail::multiply(std::string_view name,
+                                      const std::function<Multiplication(Builder&)>& describe,
+                                      const Schedule& schedule) {
   Builder builder(name);
-  const Batches batches(operands(builder), fp8);
+  const Batches batches(describe(builder));
   MatmulLoop loop(builder, schedule);
   batches.multiply(loop);
   if (loop.splits() == 1) return {builder.finish()};
 
   Builder merger(std::string(name) + ".merge");
-  Batches(operands(merger), fp8).merge(loop.splits());
+  Batches(describe(merger)).merge(loop.splits());
   return {builder.finish(), merger.finish()};
 }
 

@@ -12,15 +12,26 @@ namespace heddle::detail {
 /// The floats that the bytes of `a` and of `b` stand for, if any.
 using Fp8Pair = std::array<Fp8, 2>;
 
+/// What the built-in ops may say of a product's operands, beyond their types.
+struct Factors {
+  Fp8Pair fp8 = {};
+  /// What matrix units take both as, if that is not the type of `a`.
+  Scalar type = Scalar::none;
+  bool a_is_softmax = false;
+  /// In the shape of `a`, and false for a term that is left out, whatever `b` holds.
+  std::optional<Source> seen = {};
+};
+
 struct Product {
   Source a;
   /// If there are several, they have one shape, and `y` is given a vector of their sums.
   std::vector<Source> b;
   bool transpose_b;
   Sink y;
-  Fp8Pair fp8 = {};
+  Factors factors = {};
 
-  bool is_fp8() const { return fp8[0] != Fp8::none; }
+  bool is_fp8() const { return factors.fp8[0] != Fp8::none; }
+  Scalar activations() const { return factors.type == Scalar::none ? a.type() : factors.type; }
   Scalar sum_type() const {
     return is_integer(a.type()) && is_integer(b[0].type()) && !is_fp8() ? i32 : f32;
   }
@@ -68,7 +79,7 @@ struct TiledSchedule {
   uint32_t threads() const { return teams_m * teams_n * down * across; }
   bool uses_matrix_units() const { return depth != 0; }
 
-  /// What tiles and fragments hold, given the type of the operand and of `a`.
+  /// What tiles and fragments hold, given the type of the operand and of the activations.
   Scalar held_type(Scalar operand, Scalar a) const;
   Panel::Window a_window() const;
   Panel::Window b_window(bool transpose_b) const;
@@ -106,9 +117,15 @@ std::vector<Schedule> unsplit_schedules(const MatmulProblem& problem, const Targ
 
 /// One that hands fp8 codes to the target's matrix units, for a problem whose operands are u8.
 std::optional<Schedule> fp8_schedule(const MatmulProblem& problem, const Target& target);
-/// `matmul` of such codes, with that schedule.
-std::vector<Program> matmul(std::string_view name,
-                            const std::function<MatmulOperands(Builder&)>& operands,
-                            const Schedule& schedule, Fp8Pair fp8);
+
+struct Multiplication {
+  MatmulOperands operands;
+  Factors factors;
+};
+
+/// `matmul`, with more said of its operands.
+std::vector<Program> multiply(std::string_view name,
+                              const std::function<Multiplication(Builder&)>& describe,
+                              const Schedule& schedule);
 
 }  // namespace heddle::detail

@@ -1,4 +1,6 @@
 #include "parts/matmul_loops.hpp"
+#include "parts/narrowing.hpp"
+#include "parts/redo.hpp"
 #include "parts/settings.hpp"
 
 namespace heddle::detail {
@@ -61,6 +63,9 @@ class RowsLoop {
     set_spread(builder_, {kSlices, kLanesASlice, 2, schedule_.step});
     const Type type = Type::fragment(Role::accumulator, f32, 2 * kSlices, kSlices);
     const uint32_t pairs = (columns() + 1) / 2;
+    for (const Source& b : product_.b) {
+      may_overflow_ |= narrowings_.emplace_back(b, f16, Narrowing::Boost::each_row).rounds();
+    }
     std::vector<Var> held;
     while (held.size() < size_t{schedule_.m} * pairs)
       held.push_back(builder_.var(fill(builder_, type, 0), "dots"));
@@ -84,6 +89,10 @@ class RowsLoop {
       visit(builder_, type, {}, [&](const Site& at) {
         sum.set(select(at.row() == at.col() + column % 2 * kSlices, at(dots), sum.get()));
       });
+      builder_.if_(end > 0, [&] {
+        sum.set(
+            narrowings_[column / schedule_.n].restore(sum.get(), weight_row(column % schedule_.n)));
+      });
     }
     return end;
   }
@@ -99,7 +108,8 @@ class RowsLoop {
       const auto load = [&](uint32_t column) {
         const Coords start = {weight_row(column % schedule_.n),
                               k + (at.row() % kSlices * length + at.col())};
-        return cast(f16, pack(product_.b[column / schedule_.n].load(start, schedule_.step)));
+        return cast(f16,
+                    pack(narrowings_[column / schedule_.n].source().load(start, schedule_.step)));
       };
       return unpack(
           select(at.row() < kSlices, load(first), load(std::min(first + 1, columns() - 1))));
@@ -164,7 +174,7 @@ class RowsLoop {
   }
 
   void accumulate_codes(const std::vector<Var>& held, const std::vector<Expr>& rows,
-                        const std::vector<std::vector<Codes>>& weights) const {
+                        const std::vector<std::vector<Codes>>& weights) {
     const Scalar type = product_.sum_type();
     const uint32_t n = schedule_.n;
     std::vector<Expr> sums;
@@ -174,6 +184,7 @@ class RowsLoop {
     for (size_t piece = 0; piece < weights[0].size(); ++piece) {
       // Codes are summed first and scaled once.
       const bool scaled = !weights[0][piece].scale.empty();
+      may_overflow_ |= scaled && product_.a.type() != f16;
       std::vector<Expr> partial = scaled ? std::vector<Expr>(sums.size()) : sums;
       const auto length = uint32_t(weights[0][piece].codes.size());
       for (uint32_t at = 0; at < length; ++at) {
@@ -226,7 +237,19 @@ class RowsLoop {
         product_.y.store_clipped({first_row_ + s / schedule_.n, run_of(s % schedule_.n) * run_},
                                  std::span(sums).subspan(s, run_));
       }
+      if (may_overflow_) builder_.region("redo", [&] { redo(sums); });
     });
+  }
+
+  void redo(const std::vector<Expr>& sums) const {
+    const auto each = [&](const HeldSums::Visit& body) {
+      for (uint32_t s = 0; s < sums.size(); ++s) {
+        const uint32_t col = s % schedule_.n;
+        body(sums[s], first_row_ + s / schedule_.n, run_of(col) * run_ + col % run_);
+      }
+    };
+    redo_sums(product_,
+              {builder_.constant(u32, 0), product_.a.extent(1).value, schedule_.step, each});
   }
 
   const Product& product_;
@@ -235,6 +258,9 @@ class RowsLoop {
   Expr lane_, first_row_, first_run_;
   uint32_t run_, run_step_;
   std::vector<std::vector<Var>> sums_;  ///< For each `b`.
+  std::vector<Narrowing> narrowings_;   ///< Of each `b`, if matrix units take it.
+  /// Whether a sum may not be finite where the plain formula's is.
+  bool may_overflow_ = product_.factors.seen.has_value();
 };
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include "heddle/ir/detail/matrix_units.hpp"
 #include "heddle/ops/parts.hpp"
 #include "parts/matmul_loops.hpp"
+#include "parts/narrowing.hpp"
 #include "parts/settings.hpp"
 
 namespace heddle {
@@ -309,6 +310,14 @@ MatmulProblem planned(MatmulProblem problem) {
   return problem;
 }
 
+/// tf32 has the digits of f16 and the range of f32.
+MatmulProblem as_tf32(MatmulProblem problem) {
+  problem.a = problem.b = f32;
+  problem.fast = true;
+  problem.is_copyable = false;
+  return problem;
+}
+
 std::vector<Schedule> candidates(const MatmulProblem& problem, const Target& target, Needs needs) {
   const TileRule rule(problem, target, needs);
   std::vector<Schedule> cpu = {needs.fit(cpu_rows(problem, target)).to_schedule(),
@@ -321,10 +330,13 @@ std::vector<Schedule> candidates(const MatmulProblem& problem, const Target& tar
     if (!problem.transpose_b || is_integer(problem.a.scalar())) std::swap(cpu[0], cpu[1]);
     std::swap(gpu[0], gpu[1]);
   }
-  if (const std::optional<TiledSchedule> matrix = rule.on_matrix_units()) {
+  const bool needs_range = problem.a == f16 && !weights_suit_f16(problem.b);
+  const std::optional<TiledSchedule> wide =
+      needs_range ? TileRule(as_tf32(problem), target, needs).on_matrix_units() : std::nullopt;
+  if (const std::optional<TiledSchedule> matrix = wide ? wide : rule.on_matrix_units()) {
     // Lanes that decode straight into matrix operands beat FMAs from two rows on.
-    gpu.insert(problem.m > (matrix->direct ? 1 : 8) ? gpu.begin() : gpu.end(),
-               matrix->to_schedule());
+    const bool is_best = problem.m > (matrix->direct ? 1 : 8) && (wide || !needs_range);
+    gpu.insert(is_best ? gpu.begin() : gpu.end(), matrix->to_schedule());
   }
   if (const std::optional<RowsSchedule> rows = diagonal_rows(problem, target))
     gpu.insert(gpu.begin(), needs.fit(*rows).to_schedule());

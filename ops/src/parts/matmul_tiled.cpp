@@ -1,6 +1,9 @@
+#include <algorithm>
 #include <numeric>
 
 #include "parts/matmul_loops.hpp"
+#include "parts/narrowing.hpp"
+#include "parts/redo.hpp"
 #include "parts/settings.hpp"
 
 namespace heddle::detail {
@@ -11,7 +14,7 @@ constexpr uint32_t kSliceLength = 8;
 
 /// For the kinds that only CUDA has, refuses the operands that its matrix units could not take.
 void check_operands(const Product& product, const TiledSchedule& schedule) {
-  const Scalar type = schedule.held_type(product.a.type(), product.a.type());
+  const Scalar type = schedule.held_type(product.a.type(), product.activations());
   if (schedule.fp8 && !product.is_fp8()) reject("it needs fp8 codes on both sides");
   if (size_of(type) > 2) reject("it multiplies f16, bf16 or bytes, not {}", type);
   if (size_of(type) == 1 && !product.transpose_b) reject("for bytes it needs b as [N,K]");
@@ -33,6 +36,7 @@ class TiledLoop {
         rows_(schedule.m / schedule.teams_m),
         cols_(schedule.n / schedule.teams_n),
         spread_(choose_spread()),
+        narrowings_(narrow_operands()),
         a_(panel(panels, 0)),
         accumulator_(Type::fragment(Role::accumulator, product.sum_type(),
                                     schedule.direct ? cols_ : rows_,
@@ -76,20 +80,46 @@ class TiledLoop {
           builder_.loop(
               0, schedule_.k, step(), [&](Expr at) { multiply(at, sums); }, Unroll::never);
         });
-    builder_.region("store", [&] { store(sums); });
+    std::vector<Expr> results = values_of(sums);
+    for (size_t i = 0; i < results.size(); ++i)
+      results[i] = restored(results[i], narrowings_[1 + i]);
+    builder_.region("store", [&] { store(results); });
+    if (may_overflow()) builder_.region("redo", [&] { redo(results, start, pipeline.end); });
   }
 
  private:
+  Scalar held_type(const Source& matrix) const {
+    return schedule_.held_type(matrix.type(), product_.activations());
+  }
+
+  std::vector<Narrowing> narrow_operands() const {
+    using enum Narrowing::Boost;
+    const Source& a = product_.a;
+    std::vector<Narrowing> all = {product_.factors.a_is_softmax
+                                      ? Narrowing::of_weights(a, held_type(a))
+                                      : Narrowing(a, held_type(a), each_row)};
+    for (const Source& b : product_.b)
+      all.emplace_back(b, held_type(b), product_.transpose_b ? each_row : fixed);
+    return all;
+  }
+
+  /// Whether a sum may not be finite where the plain formula's is.
+  bool may_overflow() const {
+    if (product_.factors.seen) return true;
+    // Matrix units round even an f32.
+    return schedule_.uses_matrix_units() &&
+           (held_type(product_.a) == f32 || std::ranges::any_of(narrowings_, &Narrowing::rounds));
+  }
+
   /// That of `a`, and then of each `b`.
   Panel panel(std::vector<Panel>& made, size_t index) const {
-    const Source& matrix = index == 0 ? product_.a : product_.b[index - 1];
+    const Source matrix = narrowings_[index].source();
     if (index < made.size()) {
       made[index].take_from(matrix);
       return made[index];
     }
     return made.emplace_back(
-        matrix, index == 0 ? "a_tile" : "b_tile",
-        schedule_.held_type(matrix.type(), product_.a.type()),
+        matrix, index == 0 ? "a_tile" : "b_tile", held_type(matrix),
         index == 0 ? schedule_.a_window() : schedule_.b_window(product_.transpose_b), spread_);
   }
 
@@ -97,7 +127,7 @@ class TiledLoop {
   bool is_sliced() const {
     return schedule_.direct && !schedule_.warpgroups && schedule_.stages != 0 && rows_ >= 128 &&
            schedule_.depth >= 4 * kSliceLength &&
-           schedule_.k >= schedule_.across * schedule_.depth && size_of(product_.a.type()) == 2;
+           schedule_.k >= schedule_.across * schedule_.depth && size_of(held_type(product_.a)) == 2;
   }
 
   Spread choose_spread() const {
@@ -113,19 +143,19 @@ class TiledLoop {
   /// From a tile, FMAs take one vector of K at a time. Decoding their own, lanes take whole blocks.
   uint32_t step() const {
     if (schedule_.stages == 0 || schedule_.uses_matrix_units()) return schedule_.k;
-    const Scalar type = schedule_.held_type(product_.a.type(), product_.a.type());
-    return std::min(schedule_.k, size_of(type) == 1 ? 8U : 4U);
+    return std::min(schedule_.k, size_of(held_type(product_.a)) == 1 ? 8U : 4U);
   }
 
   /// Adds the product of fragments of the two operands, which `direct` makes transposed.
   Expr add_product(Expr a, Expr b, Expr sums) const {
-    Fp8Pair fp8 = product_.fp8;
+    Fp8Pair fp8 = product_.factors.fp8;
     if (schedule_.direct) {
       std::swap(a, b);
       std::swap(fp8[0], fp8[1]);
     }
     if (product_.is_fp8()) return multiply_add_fp8(a, b, sums, fp8);
-    // The rule offers matrix units for f32 only under precision=fast.
+    // The rule offers matrix units for f32 only under precision=fast, or for f16 activations, which
+    // have no more digits than tf32.
     return multiply_add(a, b, sums,
                         schedule_.uses_matrix_units() ? Precision::fast : Precision::exact);
   }
@@ -169,19 +199,47 @@ class TiledLoop {
     return values;
   }
 
-  void store(const std::vector<Var>& held) const {
-    const std::vector<Expr> sums = values_of(held);
+  // In the output.
+  Expr row_at(const Site& at) const {
+    return first_row_ + team_row_ + (schedule_.direct ? at.col() : at.row());
+  }
+  Expr col_at(const Site& at) const {
+    return first_col_ + team_col_ + (schedule_.direct ? at.row() : at.col());
+  }
+
+  static Expr of_each(const std::vector<Expr>& sums, const Site& at, uint32_t offset = 0) {
+    std::vector<Expr> values;
+    for (const Expr& sum : sums) values.push_back(at(sum, offset));
+    return pack(values);
+  }
+
+  /// The sums with one `b`, less their boosts.
+  Expr restored(Expr sums, const Narrowing& b) const {
+    const Narrowing& a = narrowings_[0];
+    if (!a.boosts() && !b.boosts()) return sums;
+    const Var held = builder_.var(sums, "sum");
+    builder_.if_(product_.a.extent(1).value > 0, [&] {
+      held.set(generate(builder_, accumulator_, [&](const Site& at) {
+        return b.restore(a.restore(at(sums), row_at(at)), col_at(at));
+      }));
+    });
+    return held.get();
+  }
+
+  void redo(const std::vector<Expr>& sums, Expr start, Expr end) const {
+    const auto each = [&](const HeldSums::Visit& body) {
+      visit(builder_, accumulator_, {},
+            [&](const Site& at) { body(of_each(sums, at), row_at(at), col_at(at)); });
+    };
+    redo_sums(product_, {start, end, schedule_.k, each});
+  }
+
+  void store(const std::vector<Expr>& sums) const {
     const uint32_t length = schedule_.direct ? 1 : spread_.run;
     visit(builder_, accumulator_, {length}, [&](const Site& at) {
       std::vector<Expr> run;
-      for (uint32_t i = 0; i < length; ++i) {
-        std::vector<Expr> of_each;
-        for (const Expr& sum : sums) of_each.push_back(at(sum, i));
-        run.push_back(pack(of_each));
-      }
-      const Expr row = schedule_.direct ? at.col() : at.row();
-      const Expr col = schedule_.direct ? at.row() : at.col();
-      product_.y.store_clipped({first_row_ + team_row_ + row, first_col_ + team_col_ + col}, run);
+      for (uint32_t i = 0; i < length; ++i) run.push_back(of_each(sums, at, i));
+      product_.y.store_clipped({row_at(at), col_at(at)}, run);
     });
   }
 
@@ -190,6 +248,7 @@ class TiledLoop {
   Builder& builder_;
   uint32_t rows_, cols_;  ///< Of the output, for each team.
   Spread spread_;
+  std::vector<Narrowing> narrowings_;  ///< Of `a`, and then of each `b`.
   Panel a_;
   std::vector<Panel> b_;
   Type accumulator_;

@@ -1,9 +1,20 @@
 #include "parts/rows.hpp"
 
 #include "builtin.hpp"
+#include "parts/finite.hpp"
 #include "parts/settings.hpp"
 
 namespace heddle::detail {
+namespace {
+
+/// `value` / 2^`bits`, or 0 if that is subnormal. A driver could move a factor out of the sum.
+Expr shrunk(Expr value, uint32_t bits) {
+  const Expr word = bitcast(u32, value);
+  const Expr smaller = select((word & kExponentBits) > bits << 23, word - (bits << 23), 0);
+  return select(is_finite(value), bitcast(f32, smaller), value);
+}
+
+}  // namespace
 
 RowLanes::RowLanes(const Source& matrix, const Schedule& schedule) {
   Builder& builder = matrix.builder();
@@ -48,15 +59,48 @@ void RowPasses::each_run(const RunBody& body) const {
   }
 }
 
-Expr RowPasses::sum(Scalar type, const std::function<Expr(Expr)>& term) const {
-  Builder& builder = matrix_.builder();
-  const Var total = builder.var(builder.constant(type, 0), "total");
+void RowPasses::add_up(const Var& total, const std::function<Expr(Expr)>& term) const {
   each_run([&](Expr, const std::vector<Expr>& values) {
     Expr part = term(values[0]);
     for (size_t i = 1; i < values.size(); ++i) part = part + term(values[i]);
     total.set(total.get() + part);
   });
+}
+
+Expr RowPasses::sum(Scalar type, const std::function<Expr(Expr)>& term) const {
+  Builder& builder = matrix_.builder();
+  const Var total = builder.var(builder.constant(type, 0), "total");
+  add_up(total, term);
   return reduce_add(total.get(), lanes);
+}
+
+Expr RowPasses::sum_again(Expr first, const std::function<Expr(Expr)>& term) const {
+  Builder& builder = matrix_.builder();
+  const Var total = builder.var(0.0F, "shrunk_total");
+  builder.if_(!is_finite(first), [&] { add_up(total, term); });
+  return reduce_add(total.get(), lanes);
+}
+
+Expr RowPasses::sum_over(Expr divisor) const {
+  constexpr int kShrink = 32;
+  const Expr all = sum(f32, std::identity());
+  const Expr again = sum_again(all, [](Expr value) { return shrunk(value, kShrink); });
+  const Expr total = select(is_finite(all), all, again);
+  return (divisor.empty() ? total : total / divisor) *
+         select(is_finite(all), 1.0F, std::exp2(kShrink));
+}
+
+Expr RowPasses::mean() const { return sum_over(cast(f32, matrix_.extent(1).value)); }
+
+Expr RowPasses::inverse_root_mean_square(const std::function<Expr(Expr)>& term, double eps) const {
+  constexpr int kShrink = 80;
+  const auto square = [](Expr value) { return value * value; };
+  const Expr count = cast(f32, matrix_.extent(1).value);
+  const Expr all = sum(f32, [&](Expr value) { return square(term(value)); });
+  const Expr again =
+      sum_again(all, [&](Expr value) { return square(shrunk(term(value), kShrink)); });
+  return select(is_finite(all), rsqrt(all / count + eps),
+                rsqrt(again / count + std::ldexp(eps, -2 * kShrink)) * std::exp2(-kShrink));
 }
 
 std::vector<Schedule> row_schedules(const OpCall& call, size_t axis, const Target& target) {

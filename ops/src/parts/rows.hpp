@@ -47,7 +47,17 @@ class RowPasses : public RowLanes {
   /// The row's sum of `term(value)`, in all its lanes.
   Expr sum(Scalar type, const std::function<Expr(Expr value)>& term) const;
 
+  // These hold for any finite f32s, even if a sum on the way or their squares would overflow.
+  Expr wide_sum() const { return sum_over({}); }
+  Expr mean() const;
+  /// 1 / √(the mean of `term(value)`² + `eps`).
+  Expr inverse_root_mean_square(const std::function<Expr(Expr value)>& term, double eps) const;
+
  private:
+  void add_up(const Var& total, const std::function<Expr(Expr)>& term) const;
+  /// As `sum`, but the pass is made only for a row whose first sum was not finite.
+  Expr sum_again(Expr first, const std::function<Expr(Expr)>& term) const;
+  Expr sum_over(Expr divisor) const;
   Expr column(size_t turn) const { return (lane + turn * lanes) * run_; }
 
   Source matrix_;

@@ -1,6 +1,7 @@
 #include "parts/scoring.hpp"
 
 #include "builtin.hpp"
+#include "parts/narrowing.hpp"
 
 namespace heddle::detail {
 
@@ -15,6 +16,13 @@ Scalar product_type(const OpCall& call) {
     if (type == f16 && element.format() == nullptr && element != f16) return f32;
   }
   return type;
+}
+
+bool suits_product_type(const OpCall& call) {
+  const auto suits = [&](const char* name) {
+    return activations_suit_f16(call.input(name).element);
+  };
+  return product_type(call) != f16 || (suits("q") && suits("k") && suits("v"));
 }
 
 AttentionOptions::AttentionOptions(const OpCall& call) : softcap(call.attributes.real("softcap")) {
@@ -59,6 +67,12 @@ std::pair<Expr, Expr> Scoring::visible(Expr query, Expr key_count) const {
                        ? query + 1
                        : max(query + 1 + key_count, queries_) - queries_;
   return {options_.window == 0 ? zero : end - min(end, options_.window), min(end, key_count)};
+}
+
+Expr Scoring::is_in_view(Expr key, Expr key_count) const {
+  if (options_.causal == Causal::top_left) return key < queries_;
+  if (options_.window == 0) return builder_.constant(boolean, true);
+  return visible(builder_.constant(u32, 0), key_count).first <= key;
 }
 
 Expr Scoring::logit(Expr product, const ScoreSite& site, Expr key_count) const {

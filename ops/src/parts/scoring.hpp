@@ -9,13 +9,11 @@ namespace heddle::detail {
 
 enum class Causal : uint8_t { none, top_left, bottom_right };
 
-/// Softmax weights are multiplied by this before they are narrowed, so that in f16 they are
-/// subnormal only below 2⁻²⁹.
-inline constexpr double kWeightBoost = 0x1p15;
-
 /// What matrix units may take q, k and v as: q's type, or f32 if k or v is of one with more range.
 /// For a q in a format that is a 16-bit output's type, or f16 under `precision=fast`.
 Scalar product_type(const OpCall& call);
+/// False if ordinary operands would leave that type's range, so that matrix units would be slow.
+bool suits_product_type(const OpCall& call);
 
 /// An i32 from data as a u32 from 0 to `most`.
 inline Expr clamp_length(Expr length, Expr most) { return min(bitcast(u32, max(length, 0)), most); }
@@ -39,6 +37,10 @@ class Scoring {
 
   /// The keys [first, end) that a query may see. Both grow with the query.
   std::pair<Expr, Expr> visible(Expr query, Expr key_count) const;
+  /// Whether a key before `key_count` is `visible` to any query.
+  Expr is_in_view(Expr key, Expr key_count) const;
+  /// Whether a mask or a hook may hide a key that is `visible`.
+  bool hides_keys() const { return mask_ || hook_; }
   /// The logit for q·k, or −inf. The key may lie past the end.
   Expr logit(Expr product, const ScoreSite& site, Expr key_count) const;
   /// Its two halves: the logit of a key that is `visible`, and −inf in its place for any other.

@@ -49,13 +49,22 @@ void softmax(const Source& x, const Sink& y, const Schedule& schedule,
     });
   };
 
+  // A logit that is a product could be fused with its subtraction in one pass and not in the
+  // other, and the shares would not add up to 1. A select keeps it as it was rounded.
+  const auto weights = [&](const SoftmaxState& state, Expr logits) {
+    std::vector<Expr> each = unpack(logits);
+    for (Expr& logit : each)
+      logit = x.is_plain() ? logit : select(logit > state.max, state.max, logit);
+    return unpack(state.weight(pack(each)));
+  };
+
   const Var largest = builder.var(builder.constant(f32, -kInfinity), "largest");
   const Var total = builder.var(0.0F, "total");
   each_run([&](Expr, Expr logits) {
     SoftmaxState next{largest.get()};
     for (const Expr& logit : unpack(logits)) next.max = max(next.max, logit);
     next.sum = total.get() * next.weight(largest.get());
-    for (const Expr& weight : unpack(next.weight(logits))) next.sum = next.sum + weight;
+    for (const Expr& weight : weights(next, logits)) next.sum = next.sum + weight;
     largest.set(next.max);
     total.set(next.sum);
   });
@@ -65,7 +74,7 @@ void softmax(const Source& x, const Sink& y, const Schedule& schedule,
   if (extra_logit) whole = whole.merge({extra_logit(row), 1});
   const Expr inverse = whole.inverse_sum().named("inverse");
   each_run([&](Expr col, Expr logits) {
-    y.store_clipped({row, col}, unpack(whole.weight(logits) * inverse));
+    y.store_clipped({row, col}, unpack(pack(weights(whole, logits)) * inverse));
   });
 }
 

@@ -86,7 +86,8 @@ Scalar TiledSchedule::held_type(Scalar operand, Scalar a) const {
     const bool packed = stages != 0 || uses_matrix_units();
     return packed && size_of(operand) == 1 && size_of(a) == 1 ? operand : i32;
   }
-  return uses_matrix_units() && is_float(a) ? a : f32;
+  // With a depth of 1, a lane's word holds one value.
+  return depth > 1 && is_float(a) ? a : f32;
 }
 
 Panel::Window TiledSchedule::a_window() const {

@@ -1,10 +1,13 @@
 #include <algorithm>
 #include <array>
 #include <cfloat>
+#include <cstring>
 
 #include "builtin.hpp"
+#include "heddle/registry/excerpt.hpp"
 #include "quant/quantize_kernels.hpp"
 #include "quant/scheme_cases.hpp"
+#include "quant/scheme_rounding.hpp"
 
 namespace heddle::detail {
 namespace {
@@ -36,7 +39,7 @@ void check_given(const OpCall& call, const TensorType& output, const std::string
   if (plane == planes.end())
     reject("'{}' cannot be given for {}, which has none", operand, format.name());
   const TensorType& given = call.input(operand);
-  if (plane->single && given == TensorType{type, {}}) return;
+  if (given == TensorType{type, {}}) return;
   require(given.element == type && given.rank() == (plane->single ? 1 : output.rank()), call,
           operand, fmt::format("{}, in the shape of the format's scales", type));
   if (output.has_names() || given.has_names()) return;
@@ -54,6 +57,11 @@ std::vector<TensorType> infer_quantize(const OpCall& call) {
     reject("format is {}, and must be a quantised format such as q4_0 or q8s/row",
            to_string(output.element));
   validate(output);
+  if (call.attributes.flag("keep_nan") &&
+      (format->scheme() == nullptr || !can_keep_nan(*format->scheme()))) {
+    reject("keep_nan needs a scheme with scales or with a code for NaN, which {} is not",
+           format->name());
+  }
   check_given(call, output, "scales", f32);
   check_given(call, output, "zeros", u8);
   return {output};
@@ -67,12 +75,52 @@ std::vector<Number> values_of(const Named<HostTensor>& inputs, std::string_view 
   return {values.begin(), values.end()};
 }
 
+/// One for each group, if any are given.
+template <class Number>
+std::vector<Number> given_parts(const Named<HostTensor>& inputs, std::string_view operand,
+                                const TensorType& type) {
+  std::vector<Number> parts = values_of<Number>(inputs, operand);
+  if (parts.size() == 1) parts.assign(contiguous_planes(type)[1].count(), Number{parts[0]});
+  return parts;
+}
+
+/// A group that holds NaN or infinity is quantised as zeros, and then given a scale of NaN.
+std::vector<Bytes> encode_with_nan_scales(const TensorType& type, std::vector<float> values,
+                                          const GivenParts& given) {
+  const Format& format = *type.element.format();
+  std::vector<float> marks;
+  for (const float value : values) marks.push_back(std::isfinite(value) ? 0 : 1);
+  const Bytes marked = format.encode(type, marks, {})[1];
+  const Bytes unmarked = format.encode(type, std::vector<float>(values.size()), {})[1];
+  const auto encode = [&] {
+    std::vector<Bytes> planes = format.encode(type, values, given);
+    std::vector<std::byte> scales(planes[1].span().begin(), planes[1].span().end());
+    const Scalar scale_type = format.scheme()->scale_type();
+    const uint32_t nan = nan_scale_bits(*format.scheme());
+    for (size_t i = 0; i < scales.size() / size_of(scale_type); ++i) {
+      if (marked.at(scale_type, i) != unmarked.at(scale_type, i))
+        std::memcpy(&scales[i * size_of(scale_type)], &nan, size_of(scale_type));
+    }
+    planes[1] = std::move(scales);
+    return planes;
+  };
+  const std::vector<float> decoded = format.decode(HostTensor(type, encode()));
+  for (size_t i = 0; i < values.size(); ++i) values[i] = std::isnan(decoded[i]) ? 0 : values[i];
+  return encode();
+}
+
 std::vector<Expected> quantize_on_host(const OpCall& call, const Named<HostTensor>& inputs) {
   const TensorType& type = call.outputs[0];
-  const std::vector<Bytes> planes = type.element.format()->encode(
-      type, values_of<float>(inputs, "x"),
-      {values_of<float>(inputs, "scales"), values_of<uint8_t>(inputs, "zeros")});
-  return {{{}, HostTensor(type, planes)}};
+  const Format& format = *type.element.format();
+  std::vector<float> values = values_of<float>(inputs, "x");
+  const std::vector<float> scales = given_parts<float>(inputs, "scales", type);
+  const std::vector<uint8_t> zeros = given_parts<uint8_t>(inputs, "zeros", type);
+  if (call.attributes.flag("keep_nan")) {
+    if (!has_nan_code(*format.scheme()))
+      return {{{}, HostTensor(type, encode_with_nan_scales(type, values, {scales, zeros}))}};
+    std::ranges::replace_if(values, [](float value) { return std::isinf(value); }, NAN);
+  }
+  return {{{}, HostTensor(type, format.encode(type, values, {scales, zeros}))}};
 }
 
 /// Each row of 32 is a block with something that a quantiser can get wrong.
@@ -145,6 +193,17 @@ std::vector<Case> quantize_cases() {
                      {{"x", "f32[8,32]", data::by_index(hard_input)}},
                      {{"format", format}}});
   }
+  for (const std::string format : {"q8s/row", "q4a/b16/f16", "q8f/col/bf16", "q2s", "e4m3/row",
+                                   "e2m1/b16/ue4m3/packed:0", "e2m1/b32/ue8m0"}) {
+    cases.push_back({"NaN is kept in " + format,
+                     {{"x", "f32[8,32]", data::by_index(hard_input)}},
+                     {{"format", format}, {"keep_nan", "true"}}});
+  }
+  cases.push_back({"one scale for every row, and NaN for some",
+                   {{"x", "f32[3,2]", data::values({1, -2, 3, NAN, kInfinity, 4})},
+                    {"scales", "f32[]", data::values({0.5})}},
+                   {{"format", "q8s/row/f16/native"}, {"keep_nan", "true"}},
+                   {data::hex({"02fc00000000", "0038007e007e"})}});
   add_scheme_quantize_cases(cases);
   return cases;
 }
@@ -197,13 +256,18 @@ OpEntry quantize_op() {
       .id = "quant.quantize",
       .category = "quant",
       .summary = "Quantises, to the same bytes on every device",
-      .inputs = {{"x", "floats", false, Reads::few_times},
-                 {"scales", "f32, in the shape of a scheme's scales; if absent they are computed",
-                  true},
-                 {"zeros",
-                  "u8, in the same shape, for an affine scheme; if absent they are computed",
-                  true}},
-      .attributes = {{"format", "such as q4_0 or q8s/row"}},
+      .inputs =
+          {{"x", "floats", false, Reads::few_times},
+           {"scales",
+            "f32, in the shape of a scheme's scales, or one for all; if absent they are computed",
+            true},
+           {"zeros", "u8, in the same shape, for an affine scheme; if absent they are computed",
+            true}},
+      .attributes = {{"format", "such as q4_0 or q8s/row"},
+                     {"keep_nan",
+                      "NaN and infinity decode to NaN. If no code is NaN, their whole group does",
+                      "false",
+                      {"false", "true"}}},
       .infer = infer_quantize,
       .build = build_quantize,
       .reference = quantize_on_host,
@@ -224,11 +288,11 @@ OpEntry dequantize_op() {
             return std::vector{TensorType{f32, call.input("x").shape}};
           },
       .value = [](const Named<Source>& inputs, const Attributes&) { return inputs.at("x"); },
-      .reference =
-          [](const OpCall&, const Named<HostTensor>& inputs) {
-            const std::vector<double> values = inputs.at("x").values();
-            return std::vector{Expected{{values.begin(), values.end()}}};
-          },
+      .reference = SampledReference{[](const OpCall&, const Named<HostTensor>& inputs) {
+                                      const std::vector<double> values = inputs.at("x").values();
+                                      return std::vector{Expected{{values.begin(), values.end()}}};
+                                    },
+                                    elementwise_excerpt},
       .cases = dequantize_cases,
   };
 }

@@ -1,6 +1,8 @@
 // Quantising to a scheme: first the scales and zeros, and then the codes.
 #include <algorithm>
 
+#include "heddle/ir/detail/draft.hpp"
+#include "parts/finite.hpp"
 #include "parts/settings.hpp"
 #include "quant/quantize_kernels.hpp"
 #include "quant/scheme_rounding.hpp"
@@ -21,13 +23,22 @@ Source bits_of(const Source& x) {
   return x.map(u32, [](Expr value, const Coords&) { return bitcast(u32, cast(f32, value)); });
 }
 
-void extend(const std::vector<Var>& reach, Expr bits) {
-  for (size_t side = 0; side < reach.size(); ++side)
-    reach[side].set(max(reach[side].get(), reach_of(bits, side, reach.size())));
-}
+/// What a `Reach` is made of.
+struct Measure {
+  uint32_t sides;
+  bool counts_all;  ///< NaN and infinity count too, and reach further than any other value.
+
+  void extend(const std::vector<Var>& reach, Expr bits) const {
+    for (size_t side = 0; side < sides; ++side) {
+      Expr size = reach_of(bits, side, sides);
+      if (counts_all) size = select(is_finite(bits), size, kInfinityBits);
+      reach[side].set(max(reach[side].get(), size));
+    }
+  }
+};
 
 /// Gives `use` the reach of each group of `bits`. A group spans `block`, as in a `Plane`.
-void reduce_groups(const Source& bits, const std::vector<uint32_t>& block, uint32_t sides,
+void reduce_groups(const Source& bits, const std::vector<uint32_t>& block, const Measure& measure,
                    const ReachUse& use) {
   Builder& builder = bits.builder();
   const auto span_of = [&](size_t from_last) {
@@ -51,13 +62,13 @@ void reduce_groups(const Source& bits, const std::vector<uint32_t>& block, uint3
   const Expr lane = builder.local_index() % lanes;
   const Coords group = unflatten(min(wanted, count - 1), groups);
   std::vector<Var> reach;
-  for (uint32_t side = 0; side < sides; ++side) reach.push_back(builder.var(0, "reach"));
+  for (uint32_t side = 0; side < measure.sides; ++side) reach.push_back(builder.var(0, "reach"));
   const auto sweep_row = [&](Coords at) {
     const Expr first = group.back() * width.value;
     builder.loop(lane * run, min(width.value, bits.extent(-1).value - first), lanes * run,
                  [&](Expr col) {
                    at.back() = first + col;
-                   for (const Expr& value : bits.load(at, run)) extend(reach, value);
+                   for (const Expr& value : bits.load(at, run)) measure.extend(reach, value);
                  });
   };
   if (has_rows) {
@@ -82,7 +93,8 @@ class SchemeKernels {
       : context_(context),
         scheme_(scheme),
         layouts_(planes_of(context.call.outputs[0].element)),
-        sides_(scheme.is_affine() ? 2 : 1) {}
+        keeps_nan_(context.call.attributes.flag("keep_nan")),
+        measure_{scheme.is_affine() ? 2U : 1U, keeps_nan_ && !has_nan_code(scheme)} {}
 
   std::vector<Program> all() const {
     if (scheme_.level == Level::none) return {codes()};
@@ -96,7 +108,8 @@ class SchemeKernels {
   static constexpr uint32_t kPiece = 4096;
 
   bool needs_reach() const {
-    return !context_.call.has("scales") || (scheme_.is_affine() && !context_.call.has("zeros"));
+    return measure_.counts_all || !context_.call.has("scales") ||
+           (scheme_.is_affine() && !context_.call.has("zeros"));
   }
 
   Extents shape(Builder& builder) const {
@@ -106,7 +119,7 @@ class SchemeKernels {
   /// Each piece's extreme values.
   Scratch pieces(Builder& builder, Access access) const {
     const Expr count = ceil_div(product(builder, shape(builder)).value, kPiece);
-    return {builder, "piece_extremes", access, u32, {{count * sides_}}};
+    return {builder, "piece_extremes", access, u32, {{count * measure_.sides}}};
   }
 
   Program piece_reaches() const {
@@ -116,9 +129,9 @@ class SchemeKernels {
         {product(builder, x.shape())},
         [&](const Coords& at) { return unflatten(at[0], x.shape()); }, false);
     const Memory extremes = pieces(builder, Access::write).plane.memory;
-    reduce_groups(flat, {kPiece}, sides_, [&](const Coords& piece, const Reach& reach) {
-      for (uint32_t side = 0; side < sides_; ++side)
-        extremes.store(piece[0] * sides_ + side, reach[side] | side * kSignBit);
+    reduce_groups(flat, {kPiece}, measure_, [&](const Coords& piece, const Reach& reach) {
+      for (uint32_t side = 0; side < measure_.sides; ++side)
+        extremes.store(piece[0] * measure_.sides + side, reach[side] | side * kSignBit);
     });
     return builder.finish();
   }
@@ -128,16 +141,22 @@ class SchemeKernels {
     const auto given = [&](const char* operand) {
       if (!context_.call.has(operand)) return std::optional<Source>();
       const Source source = context_.source(builder, operand);
-      return std::optional(source.shape().empty() ? source.broadcast(extents_of(builder, {1}))
-                                                  : source);
+      return std::optional(source.shape().empty()
+                               ? source.broadcast(blocks_of(builder, layouts_[1], shape(builder)))
+                               : source);
     };
-    return [this, scales = given("scales"), zeros = given("zeros"),
+    return [this, &builder, scales = given("scales"), zeros = given("zeros"),
             planes = context_.planes(builder, "y", Access::write)](const Coords& group,
                                                                    const Reach& reach) {
       const auto side = [&](size_t i) { return bitcast(f32, reach[i]); };
-      const Expr scale =
-          scales ? given_scale(scheme_, scales->at(group))
-                 : computed_scale(scheme_, sides_ == 1 ? side(0) : strict_add(side(0), side(1)));
+      Expr scale = scales
+                       ? given_scale(scheme_, scales->at(group))
+                       : computed_scale(
+                             scheme_, measure_.sides == 1 ? side(0) : strict_add(side(0), side(1)));
+      if (measure_.counts_all) {
+        scale = select(is_finite(side(0)), scale,
+                       constant_bits(builder, scheme_.scale_type(), nan_scale_bits(scheme_)));
+      }
       planes[1].memory.store(planes[1].index(group, group.back()), scale);
       if (!scheme_.is_affine()) return;
       const Expr zero = zeros ? min(cast(u32, zeros->at(group)), scheme_.highest_code())
@@ -154,16 +173,20 @@ class SchemeKernels {
       builder.for_each(product(builder, all).value,
                        [&](Expr index) { write(unflatten(index, all), {}); });
     } else if (scheme_.level == Level::tensor) {
-      reduce_groups(pieces(builder, Access::read).source(), {Plane::kWhole}, sides_, write);
+      reduce_groups(pieces(builder, Access::read).source(), {Plane::kWhole}, measure_, write);
     } else {
-      reduce_groups(bits_of(context_.source(builder, "x")), layouts_[1].block, sides_, write);
+      reduce_groups(bits_of(context_.source(builder, "x")), layouts_[1].block, measure_, write);
     }
     return builder.finish();
   }
 
   Program codes() const {
     Builder builder("quant.quantize");
-    const Source x = context_.source(builder, "x");
+    Source x = context_.source(builder, "x");
+    if (keeps_nan_ && has_nan_code(scheme_)) {
+      x = x.as(f32).map(
+          f32, [](Expr value, const Coords&) { return select(is_finite(value), value, NAN); });
+    }
     store_codes(*context_.call.outputs[0].element.format(), x,
                 context_.planes(builder, "y", Access::read_write), sweep_all);
     return builder.finish();
@@ -172,7 +195,8 @@ class SchemeKernels {
   const BuildContext& context_;
   const Scheme& scheme_;
   std::vector<Plane> layouts_;
-  uint32_t sides_;
+  bool keeps_nan_;
+  Measure measure_;
 };
 
 /// The codes of `count` values along the last axis. Those past its end are 0.

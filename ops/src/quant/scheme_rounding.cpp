@@ -49,6 +49,20 @@ Expr given_scale(const Scheme& scheme, Expr scale) {
   return stored_scale(scheme, scale, size_bits(scale) == 0 || size_bits(scale) > kInfinityBits);
 }
 
+bool has_nan_code(const Scheme& scheme) {
+  return scheme.is_float() && SmallFloat::of(scheme.value).nan != 0;
+}
+
+bool can_keep_nan(const Scheme& scheme) {
+  return has_nan_code(scheme) || scheme.level != Scheme::Level::none;
+}
+
+uint32_t nan_scale_bits(const Scheme& scheme) {
+  if (scheme.scale == Scale::ue8m0) return 0xff;
+  if (scheme.scale == Scale::ue4m3) return SmallFloat::of(Scheme::Value::e4m3).nan;
+  return to_bits(scheme.scale_type(), NAN);
+}
+
 Expr code_of(const Scheme& scheme, Expr value, Expr scale, Expr zero) {
   const Expr ratio = scale.empty() ? value : strict_div(value, scale);
   if (!scheme.is_float()) {

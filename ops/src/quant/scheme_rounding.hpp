@@ -20,4 +20,9 @@ Expr given_scale(const Scheme& scheme, Expr scale);
 /// The bits of an f32 value's code, as a u32. `scale` and the u8 `zero` may be empty.
 Expr code_of(const Scheme& scheme, Expr value, Expr scale, Expr zero);
 
+// For `keep_nan`, which uses a code if there is one, and otherwise the scale.
+bool has_nan_code(const Scheme& scheme);
+bool can_keep_nan(const Scheme& scheme);
+uint32_t nan_scale_bits(const Scheme& scheme);
+
 }  // namespace heddle::detail

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "heddle/registry/excerpt.hpp"
 #include "tensor/derived_dims.hpp"
 #include "tensor/views.hpp"
 
@@ -73,6 +74,17 @@ std::vector<Expected> reference(const OpCall& call, const Named<HostTensor>& inp
   return {expected};
 }
 
+Excerpt excerpt(const ExcerptRequest& request) {
+  const size_t axis = axis_of(request.call.attributes, request.wanted.size());
+  const int64_t seam = request.call.input("a").shape[axis].size;
+  Picks a = request.wanted;
+  Picks b = request.wanted;
+  std::erase_if(a[axis], [&](int64_t index) { return index >= seam; });
+  std::erase_if(b[axis], [&](int64_t index) { return index < seam; });
+  for (int64_t& index : b[axis]) index -= seam;
+  return {{request.wanted}, {{"a", a}, {"b", b}}};
+}
+
 std::vector<Case> cases() {
   return {
       {"golden",
@@ -101,7 +113,7 @@ OpEntry concat_op() {
       .attributes = {{"axis", "negative counts from the last", "0"}},
       .infer = infer,
       .value = concat,
-      .reference = reference,
+      .reference = SampledReference{reference, excerpt},
       .cases = cases,
   };
 }

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "excerpts.hpp"
 #include "heddle/ir/detail/strings.hpp"
 #include "tensor/derived_dims.hpp"
 #include "tensor/views.hpp"
@@ -205,6 +206,38 @@ std::optional<View> view(const OpCall& call, const View& x) {
   return if_usable(call, y);
 }
 
+/// The axes fall into runs that hold as many values in `x` as in the result. Picks carry over a run
+/// that only splits or joins, and any other is taken whole.
+Excerpt excerpt(const ExcerptRequest& request) {
+  const Shape& from = request.call.input("x").shape;
+  const Shape& to = request.call.outputs[0].shape;
+  Picks x = every_index(from);
+  Picks y = every_index(to);
+  for (size_t i = 0, j = 0; i < from.size() && j < to.size();) {
+    if (from[i].is(1) || to[j].is(1)) {
+      ++(from[i].is(1) ? i : j);
+      continue;
+    }
+    const size_t first = i;
+    const size_t own_first = j;
+    for (int64_t left = from[i++].size, right = to[j++].size; left != right;)
+      left < right ? left *= from[i++].size : right *= to[j++].size;
+    if (i == first + 1) {
+      std::copy_n(&request.wanted[own_first], j - own_first, &y[own_first]);
+      x[first] = places_of({&y[own_first], y.data() + j}, {&to[own_first], to.data() + j});
+    } else if (j == own_first + 1) {
+      std::vector<int64_t> rest = request.wanted[own_first];
+      for (size_t axis = i; axis-- > first; rest = divided(rest, from[axis].size)) {
+        x[axis] = rest;
+        for (int64_t& index : x[axis]) index %= from[axis].size;
+        x[axis] = sorted_set(x[axis]);
+      }
+      y[own_first] = places_of({&x[first], x.data() + i}, {&from[first], from.data() + i});
+    }
+  }
+  return {{y}, {{"x", x}}};
+}
+
 std::vector<Case> cases() {
   return {
       {"golden",
@@ -236,11 +269,11 @@ OpEntry reshape_op() {
       .attributes = {{"shape", "such as 4x-1x32. A name, or _, keeps that axis of x"}},
       .infer = infer,
       .value = reshape,
-      .reference =
-          [](const OpCall&, const Named<HostTensor>& inputs) {
-            const std::vector<double> values = inputs.at("x").values();
-            return std::vector{Expected{{values.begin(), values.end()}}};
-          },
+      .reference = SampledReference{[](const OpCall&, const Named<HostTensor>& inputs) {
+                                      const std::vector<double> values = inputs.at("x").values();
+                                      return std::vector{Expected{{values.begin(), values.end()}}};
+                                    },
+                                    excerpt},
       .cases = cases,
       .view = view,
       .scatter = scatter,

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "heddle/registry/excerpt.hpp"
 #include "tensor/derived_dims.hpp"
 #include "tensor/views.hpp"
 
@@ -98,7 +99,8 @@ std::optional<View> view(const OpCall& call, const View& x) {
   return if_usable(call, y);
 }
 
-std::vector<Expected> reference(const OpCall& call, const Named<HostTensor>& inputs) {
+/// Where the result lies in a contiguous `x`.
+View places_on_host(const OpCall& call) {
   View places = View::contiguous(f32, sizes_of(call.input("x").shape));
   const size_t axis = axis_of(call.attributes, places.shape.size());
   const int64_t size = places.shape[axis];
@@ -115,7 +117,23 @@ std::vector<Expected> reference(const OpCall& call, const Named<HostTensor>& inp
   for (int64_t i = start; step > 0 ? i < stop : i > stop; i += step) ++places.shape[axis];
   places.offset = start * places.strides[axis];
   places.strides[axis] *= step;
-  return gathered(inputs.at("x"), places);
+  return places;
+}
+
+std::vector<Expected> reference(const OpCall& call, const Named<HostTensor>& inputs) {
+  return gathered(inputs.at("x"), places_on_host(call));
+}
+
+Excerpt excerpt(const ExcerptRequest& request) {
+  const Shape& shape = request.call.input("x").shape;
+  const size_t axis = axis_of(request.call.attributes, shape.size());
+  const View places = places_on_host(request.call);
+  const int64_t stride = View::contiguous(f32, sizes_of(shape)).strides[axis];
+  Picks x = request.wanted;
+  for (int64_t& index : x[axis]) index = (places.offset + index * places.strides[axis]) / stride;
+  return {.outputs = {request.wanted},
+          .operands = {{"x", x}},
+          .attributes = {{"start", "0"}, {"stop", std::to_string(x[axis].size())}, {"step", "1"}}};
 }
 
 std::vector<Case> cases() {
@@ -162,7 +180,7 @@ OpEntry slice_op() {
             return std::vector{y};
           },
       .value = slice,
-      .reference = reference,
+      .reference = SampledReference{reference, excerpt},
       .cases = cases,
       .view = view,
   };

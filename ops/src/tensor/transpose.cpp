@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "heddle/ir/detail/strings.hpp"
+#include "heddle/registry/excerpt.hpp"
 #include "tensor/views.hpp"
 
 namespace heddle::detail {
@@ -51,6 +52,13 @@ View moved(const OpCall& call, const View& x) {
   return x.permute(order_of(call.attributes, x.shape.size()));
 }
 
+Excerpt excerpt(const ExcerptRequest& request) {
+  const std::vector<size_t> order = order_of(request.call.attributes, request.wanted.size());
+  Picks x(order.size());
+  for (size_t axis = 0; axis < order.size(); ++axis) x[order[axis]] = request.wanted[axis];
+  return {{request.wanted}, {{"x", x}}};
+}
+
 std::vector<Case> cases() {
   return {
       {"golden",
@@ -79,11 +87,13 @@ OpEntry transpose_op() {
                                           permuted(x.shape, order_of(call.attributes, x.rank()))}};
           },
       .value = transpose,
-      .reference =
-          [](const OpCall& call, const Named<HostTensor>& inputs) {
-            return gathered(inputs.at("x"),
-                            moved(call, View::contiguous(f32, sizes_of(call.input("x").shape))));
-          },
+      .reference = SampledReference{[](const OpCall& call, const Named<HostTensor>& inputs) {
+                                      return gathered(
+                                          inputs.at("x"),
+                                          moved(call, View::contiguous(
+                                                          f32, sizes_of(call.input("x").shape))));
+                                    },
+                                    excerpt},
       .cases = cases,
       .view = [](const OpCall& call, const View& x) { return if_usable(call, moved(call, x)); },
       .scatter = scatter,

@@ -44,7 +44,7 @@ class CudaCompletion final : public Completion {
 class CudaBackend final : public Backend {
  public:
   explicit CudaBackend(std::shared_ptr<CudaContext> opened)
-      : context(std::move(opened)), staging_(context) {
+      : context(std::move(opened)), compiler_(nvrtc_for(*context->card)), staging_(context) {
     target = context->card->target;
     validated = context->api.is_simulator();
   }
@@ -66,7 +66,7 @@ class CudaBackend final : public Backend {
 
   std::shared_ptr<CompiledKernel> compile(const Program&, const LegalProgram& legal,
                                           const DiskCache& cache, const Dump& dump) override {
-    return std::make_shared<CudaKernel>(context, legal, cache, dump, *ledger);
+    return std::make_shared<CudaKernel>(context, compiler_, legal, cache, dump, *ledger);
   }
 
   std::shared_ptr<Recorded> record(Launches launches, Timing timing) override {
@@ -96,6 +96,7 @@ class CudaBackend final : public Backend {
     return completion;
   }
 
+  FittingNvrtc compiler_;
   Staging staging_;
   std::vector<std::shared_ptr<CudaCompletion>> kept_;
   std::mutex submitting_;  ///< Keeps one submit's launches together.
@@ -109,7 +110,7 @@ DeviceInfo describe(const CudaDriver& driver, size_t index) {
                   card.capability % 10, cuda_version_text(card.driver_version)),
       why_no_kernels(card)};
   // The description keys tuning, and which schedule is best depends on the compiler too.
-  if (info.problem.empty()) info.description += ", NVRTC " + nvrtc_version();
+  if (info.problem.empty()) info.description += ", NVRTC " + nvrtc_for(card).release;
   return info;
 }
 
@@ -135,14 +136,12 @@ Device open_card(const CudaDriver& driver, size_t index, const DeviceOptions& op
   return Internals::device(std::move(backend), options);
 }
 
-std::vector<DeviceInfo> list_cuda_devices() try {
+std::vector<DeviceInfo> list_cuda_devices() {
   const CudaDriver& driver = nvidia_driver();
   std::vector<DeviceInfo> infos;
   for (size_t index = 0; index < driver.cards.size(); ++index)
     infos.push_back(describe(driver, index));
   return infos;
-} catch (const Error&) {
-  return {};
 }
 
 std::vector<DeviceInfo> list_cuda_simulator() try {

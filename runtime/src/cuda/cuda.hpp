@@ -14,8 +14,9 @@ namespace heddle::detail {
 class CudaContext;
 struct CudaDriver;
 
-/// These are empty if the library is missing.
+/// Where there are none, it fails and says why.
 std::vector<DeviceInfo> list_cuda_devices();
+/// Empty if the library is missing.
 std::vector<DeviceInfo> list_cuda_simulator();
 
 /// In its primary context, unless another is adopted.

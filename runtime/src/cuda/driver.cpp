@@ -101,7 +101,11 @@ CudaDriver start(const SharedLibrary& library, bool is_simulator) {
     api.check(started, "start CUDA");
     api.check(api.cuDeviceGetCount(&count), "count the CUDA devices");
   }
-  if (count == 0) fail(ErrorKind::device, "NVIDIA's driver lists no device");
+  if (count == 0) {
+    const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
+    fail(ErrorKind::device, "NVIDIA's driver lists no device{}",
+         visible == nullptr ? "" : fmt::format(", and CUDA_VISIBLE_DEVICES is '{}'", visible));
+  }
   for (int ordinal = 0; ordinal < count; ++ordinal)
     driver.cards.push_back(examine_card(api, ordinal));
   return driver;
@@ -192,10 +196,6 @@ std::shared_ptr<Card> examine_card(const CudaApi& api, int ordinal) {
   target.max_grid[1] = attribute(CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Y);
   target.max_grid[2] = attribute(CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Z);
   return card;
-}
-
-std::string cuda_version_text(int version) {
-  return fmt::format("{}.{}", version / 1000, version % 1000 / 10);
 }
 
 }  // namespace heddle::detail

@@ -54,7 +54,5 @@ const CudaDriver& loaded_driver(const std::string& library);
 
 /// Reads a card's properties and chooses its target.
 std::shared_ptr<Card> examine_card(const CudaApi& api, int ordinal);
-/// "13.0" for 13000.
-std::string cuda_version_text(int version);
 
 }  // namespace heddle::detail

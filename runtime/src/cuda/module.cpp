@@ -5,9 +5,7 @@
 #include <array>
 #include <bit>
 
-#include "heddle/codegen/detail/nvrtc.hpp"
 #include "heddle/ir/detail/fail.hpp"
-#include "heddle/ir/detail/strings.hpp"
 
 namespace heddle::detail {
 namespace {
@@ -15,8 +13,11 @@ namespace {
 /// A kernel's code, from the disk cache or from one run of NVRTC.
 class Images {
  public:
-  Images(const LegalProgram& legal, const DiskCache& cache)
-      : source_(to_source(legal)), arch_(legal.target.cuda_arch), cache_(cache) {}
+  Images(const FittingNvrtc& compiler, const LegalProgram& legal, const DiskCache& cache)
+      : compiler_(compiler),
+        source_(to_source(legal)),
+        arch_(legal.target.cuda_arch),
+        cache_(cache) {}
 
   std::string cubin() {
     if (std::optional<std::string> cached = cache_.find(key("cubin"))) return *std::move(cached);
@@ -47,11 +48,12 @@ class Images {
 
  private:
   std::string key(std::string_view form) const {
-    return fmt::format("NVRTC {} {} {} {}\n{}", nvrtc_version(), fmt::join(kNvrtcOptions, " "),
+    return fmt::format("NVRTC {} {} {} {}\n{}", compiler_.release, fmt::join(kNvrtcOptions, " "),
                        arch_, form, source_);
   }
-  void compile(std::string_view arch) { compiled_ = compile_cuda(source_, arch); }
+  void compile(std::string_view arch) { compiled_ = compile_with(*compiler_.api, source_, arch); }
 
+  const FittingNvrtc& compiler_;
   std::string source_;
   std::string arch_;
   const DiskCache& cache_;
@@ -60,27 +62,17 @@ class Images {
 
 }  // namespace
 
-// NVRTC gives all of it only at the head of its PTX.
-const std::string& nvrtc_version() {
-  static const std::string version = [] {
-    const std::string ptx = compile_cuda("", "compute_75").ptx;
-    const size_t mark = ptx.find(", V");
-    if (mark == std::string::npos) fail(ErrorKind::toolchain, "NVRTC's PTX names no version");
-    return ptx.substr(mark + 3, ptx.find('\n', mark) - mark - 3);
-  }();
-  return version;
-}
-
-CudaKernel::CudaKernel(const std::shared_ptr<CudaContext>& context, const LegalProgram& source,
-                       const DiskCache& cache, const Dump& dump, Ledger& ledger)
+CudaKernel::CudaKernel(const std::shared_ptr<CudaContext>& context, const FittingNvrtc& compiler,
+                       const LegalProgram& source, const DiskCache& cache, const Dump& dump,
+                       Ledger& ledger)
     : context_(context), module_(context) {
   const CudaApi& api = context->api;
   const CudaContext::Current current(*context);
   const std::string doing = fmt::format("load '{}'", source.program.name);
-  Images images(source, cache);
+  Images images(compiler, source, cache);
   if (dump.is_on()) images.write_to(dump);
   if (!context->card->takes_cubins || !load_cubin(images.cubin(), doing))
-    load_ptx(images.ptx(), doing);
+    load_ptx(images.ptx(), compiler.release, doing);
   ++(images.were_compiled() ? ledger.compiles : ledger.disk_hits);
 
   api.check(api.cuModuleGetFunction(&function, module_.handle, entry_point(source).c_str()), doing);
@@ -102,7 +94,8 @@ bool CudaKernel::load_cubin(const std::string& cubin, std::string_view doing) {
   return result == CUDA_SUCCESS;
 }
 
-void CudaKernel::load_ptx(const std::string& ptx, std::string_view doing) {
+void CudaKernel::load_ptx(const std::string& ptx, std::string_view release,
+                          std::string_view doing) {
   const CudaApi& api = context_->api;
   std::array<char, 4096> log = {};
   std::array options = {CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
@@ -113,7 +106,7 @@ void CudaKernel::load_ptx(const std::string& ptx, std::string_view doing) {
                                                  options.data(), values.data());
   std::string more;
   if (result == CUDA_ERROR_UNSUPPORTED_PTX_VERSION) {
-    more = fmt::format(". NVRTC {} is newer than the driver, which is for CUDA {}", nvrtc_version(),
+    more = fmt::format(". NVRTC {} is newer than the driver, which is for CUDA {}", release,
                        cuda_version_text(context_->card->driver_version));
   } else if (log[0] != '\0' && !api.is_simulator()) {
     more = fmt::format("\n{}", log.data());
@@ -122,16 +115,23 @@ void CudaKernel::load_ptx(const std::string& ptx, std::string_view doing) {
   module_.handle = loaded;
 }
 
+FittingNvrtc nvrtc_for(const Card& card) {
+  if (card.target.cuda_arch.empty())
+    fail(ErrorKind::device, "heddle needs compute capability 7.5 or later");
+  return fitting_nvrtc(card.target.cuda_arch, [&](const Nvrtc& api) -> std::string {
+    // Within one major version, an older driver still loads a newer compiler's cubins, but no PTX.
+    const int needed = card.has_own_target ? api.version / 1000 * 1000 : api.version;
+    if (needed <= card.driver_version) return {};
+    return fmt::format(
+        "NVRTC {0} is too new for the driver, which is for CUDA {1}. Update the driver, or put "
+        "NVRTC {1} on the loader's path",
+        cuda_version_text(api.version), cuda_version_text(card.driver_version));
+  });
+}
+
 std::string why_no_kernels(const Card& card) try {
-  if (card.target.cuda_arch.empty()) return "heddle needs compute capability 7.5 or later";
-  // Within one major version, an older driver still loads a newer compiler's cubins, but no PTX.
-  const std::vector<std::string_view> parts = split(nvrtc_version(), '.');
-  const int64_t minor = card.has_own_target ? 0 : parse_integer(parts.at(1)).value_or(0);
-  if (1000 * parse_integer(parts[0]).value_or(0) + 10 * minor <= card.driver_version) return {};
-  return fmt::format(
-      "NVRTC {} is too new for the driver, which is for CUDA {}. Update the driver, or use an "
-      "older NVRTC",
-      nvrtc_version(), cuda_version_text(card.driver_version));
+  nvrtc_for(card);
+  return {};
 } catch (const Error& error) {
   return error.what();
 }

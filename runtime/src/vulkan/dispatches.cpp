@@ -27,6 +27,14 @@ bool depend(const Binding& a, const Binding& b) {
   return (a.written || b.written) && overlap(extent_of(a), extent_of(b));
 }
 
+double work_of(const Launch& launch, const std::array<uint32_t, 3>& groups,
+               std::span<const uint32_t> params) {
+  uint64_t largest = 0;
+  for (const Binding& binding : launch.bindings) largest = std::max(largest, binding.size);
+  const Pipeline& pipeline = pipeline_of(launch);
+  return pipeline.work.of_workgroup(pipeline.legal.program, params, groups, largest);
+}
+
 void record_barrier(const VulkanApi& api, VkCommandBuffer commands) {
   const VkMemoryBarrier memory{
       .sType = VK_STRUCTURE_TYPE_MEMORY_BARRIER,
@@ -39,7 +47,8 @@ void record_barrier(const VulkanApi& api, VkCommandBuffer commands) {
 
 }  // namespace
 
-Dispatches::Dispatches(std::shared_ptr<Context> context, Launches launches, Timing timing)
+Dispatches::Dispatches(std::shared_ptr<Context> context, Launches launches, Timing timing,
+                       std::optional<SubmitCutter> cutter)
     : context_(std::move(context)) {
   if (!context_->capabilities.target.device_addresses) make_descriptor_pool(launches);
   steps_.reserve(launches.size());
@@ -53,7 +62,7 @@ Dispatches::Dispatches(std::shared_ptr<Context> context, Launches launches, Timi
     });
     if (waits) since_barrier.clear();
     for (const Binding& binding : launch->bindings) since_barrier.push_back(&binding);
-    steps_.push_back({launch, waits, make_descriptors(*launch), pieces_of(*launch)});
+    steps_.push_back({launch, waits, make_descriptors(*launch), pieces_of(*launch, cutter)});
   }
 }
 
@@ -61,7 +70,8 @@ size_t Dispatches::barriers() const {
   return size_t(std::ranges::count(steps_, true, &Step::follows_barrier));
 }
 
-std::vector<Dispatches::Piece> Dispatches::pieces_of(const Launch& launch) {
+std::vector<Dispatches::Piece> Dispatches::pieces_of(const Launch& launch,
+                                                     std::optional<SubmitCutter>& cutter) {
   std::vector<uint32_t> addresses;
   if (*pipeline_of(launch).set_layout == VK_NULL_HANDLE) {
     for (const Binding& binding : launch.bindings) {
@@ -70,11 +80,14 @@ std::vector<Dispatches::Piece> Dispatches::pieces_of(const Launch& launch) {
     }
   }
   std::vector<Piece> pieces;
-  for_each_piece(
-      launch, [&](const std::array<uint32_t, 3>& groups, std::span<const uint32_t> params) {
-        std::vector<uint32_t>& words = pieces.emplace_back(Piece{groups, addresses}).push_constants;
-        words.insert(words.end(), params.begin(), params.end());
-      });
+  for_each_piece(launch, [&](const std::array<uint32_t, 3>& groups,
+                             std::span<const uint32_t> params) {
+    std::vector<uint32_t> words = addresses;
+    words.insert(words.end(), params.begin(), params.end());
+    if (!cutter) return pieces.push_back({{{}, groups}, words});
+    for (const SubmitCutter::Slice& slice : cutter->cut(groups, work_of(launch, groups, params)))
+      pieces.push_back({slice, words});
+  });
   return pieces;
 }
 
@@ -116,7 +129,8 @@ VkDescriptorSet Dispatches::make_descriptors(const Launch& launch) const {
   return set;
 }
 
-void Dispatches::record(VkCommandBuffer commands, VkQueryPool timestamps) const {
+void Dispatches::record(VkCommandBuffer commands, VkQueryPool timestamps,
+                        const std::function<VkCommandBuffer()>& next_submit) const {
   const VulkanApi& api = context_->api;
   uint32_t stamps = 0;
   const auto stamp = [&] {
@@ -125,13 +139,18 @@ void Dispatches::record(VkCommandBuffer commands, VkQueryPool timestamps) const 
   };
   stamp();
   for (const Step& step : steps_) {
-    if (step.follows_barrier) record_barrier(api, commands);
-    record(commands, step);
+    for (const Piece& piece : step.pieces) {
+      if (piece.slice.starts_submit) commands = next_submit();
+      // A barrier orders earlier submits too. A launch's pieces need none between them, but the
+      // validation layers cannot tell.
+      if (step.follows_barrier || &piece != step.pieces.data()) record_barrier(api, commands);
+      record(commands, step, piece);
+    }
     stamp();
   }
 }
 
-void Dispatches::record(VkCommandBuffer commands, const Step& step) const {
+void Dispatches::record(VkCommandBuffer commands, const Step& step, const Piece& piece) const {
   const VulkanApi& api = context_->api;
   const Pipeline& pipeline = pipeline_of(*step.launch);
   const bool is_labelled = context_->instance->has_debug_utils();
@@ -142,11 +161,15 @@ void Dispatches::record(VkCommandBuffer commands, const Step& step) const {
   if (step.descriptors != VK_NULL_HANDLE)
     api.CmdBindDescriptorSets(commands, VK_PIPELINE_BIND_POINT_COMPUTE, *pipeline.layout, 0, 1,
                               &step.descriptors, 0, nullptr);
-  for (const auto& [groups, words] : step.pieces) {
-    if (!words.empty())
-      api.CmdPushConstants(commands, *pipeline.layout, VK_SHADER_STAGE_COMPUTE_BIT, 0,
-                           uint32_t(4 * words.size()), words.data());
-    api.CmdDispatch(commands, groups[0], groups[1], groups[2]);
+  const auto& [slice, words] = piece;
+  if (!words.empty())
+    api.CmdPushConstants(commands, *pipeline.layout, VK_SHADER_STAGE_COMPUTE_BIT, 0,
+                         uint32_t(4 * words.size()), words.data());
+  const auto [x, y, z] = slice.groups;
+  if (slice.first == std::array<uint32_t, 3>{}) {
+    api.CmdDispatch(commands, x, y, z);
+  } else {
+    api.CmdDispatchBase(commands, slice.first[0], slice.first[1], slice.first[2], x, y, z);
   }
   if (is_labelled) api.CmdEndDebugUtilsLabelEXT(commands);
 }

@@ -1,10 +1,13 @@
 #pragma once
 
 #include <array>
+#include <functional>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "vulkan/pipeline.hpp"
+#include "vulkan/submit_cutter.hpp"
 
 namespace heddle::detail {
 
@@ -13,15 +16,19 @@ namespace heddle::detail {
 class Dispatches {
  public:
   /// A barrier stands only before a launch that depends on another, unless they are to be timed.
-  Dispatches(std::shared_ptr<Context> context, Launches launches, Timing timing);
+  /// With no `cutter`, they all go in one command buffer.
+  Dispatches(std::shared_ptr<Context> context, Launches launches, Timing timing,
+             std::optional<SubmitCutter> cutter = {});
 
   size_t barriers() const;
-  /// With `timestamps`, it writes one before the first launch and one after each.
-  void record(VkCommandBuffer commands, VkQueryPool timestamps = VK_NULL_HANDLE) const;
+  /// With `timestamps`, it writes one before the first launch and one after each. Where
+  /// the work was cut, it goes on in the command buffer that `next_submit` gives.
+  void record(VkCommandBuffer commands, VkQueryPool timestamps = VK_NULL_HANDLE,
+              const std::function<VkCommandBuffer()>& next_submit = {}) const;
 
  private:
   struct Piece {
-    std::array<uint32_t, 3> groups;
+    SubmitCutter::Slice slice;
     std::vector<uint32_t> push_constants;
   };
   struct Step {
@@ -31,11 +38,11 @@ class Dispatches {
     std::vector<Piece> pieces;
   };
 
-  static std::vector<Piece> pieces_of(const Launch& launch);
+  static std::vector<Piece> pieces_of(const Launch& launch, std::optional<SubmitCutter>& cutter);
   void make_descriptor_pool(Launches launches);
   /// Null where buffers go by address, or there are none.
   VkDescriptorSet make_descriptors(const Launch& launch) const;
-  void record(VkCommandBuffer commands, const Step& step) const;
+  void record(VkCommandBuffer commands, const Step& step, const Piece& piece) const;
 
   std::shared_ptr<Context> context_;
   Unique<VkDescriptorPool> pool_;

@@ -7,6 +7,7 @@
 
 #include "heddle/codegen/detail/toolchain.hpp"
 #include "heddle/ir/detail/fail.hpp"
+#include "heddle/ir/detail/strings.hpp"
 
 namespace heddle::detail {
 namespace {
@@ -35,6 +36,13 @@ std::pair<const char*, const void*> synchronisation_request([[maybe_unused]] con
   static constexpr VkValidationFeaturesEXT kFeatures{VK_STRUCTURE_TYPE_VALIDATION_FEATURES_EXT,
                                                      nullptr, 1, &kFeature};
   return {VK_EXT_VALIDATION_FEATURES_EXTENSION_NAME, &kFeatures};
+}
+
+VkBool32 keep_loader_error(VkDebugUtilsMessageSeverityFlagBitsEXT, VkDebugUtilsMessageTypeFlagsEXT,
+                           const VkDebugUtilsMessengerCallbackDataEXT* data, void* errors) {
+  auto& kept = *static_cast<std::vector<std::string>*>(errors);
+  if (std::ranges::count(kept, data->pMessage) == 0) kept.emplace_back(data->pMessage);
+  return VK_FALSE;
 }
 
 }  // namespace
@@ -91,24 +99,41 @@ Instance::Instance(bool validate, PFN_vkGetInstanceProcAddr find) {
   const VkApplicationInfo application{.sType = VK_STRUCTURE_TYPE_APPLICATION_INFO,
                                       .pEngineName = "heddle",
                                       .apiVersion = VK_API_VERSION_1_1};
-  std::array<const char*, 2> extensions = {VK_EXT_DEBUG_UTILS_EXTENSION_NAME};
+  const auto offered =
+      enumerate<VkExtensionProperties>(api_.EnumerateInstanceExtensionProperties, nullptr);
   VkInstanceCreateInfo info{.sType = VK_STRUCTURE_TYPE_INSTANCE_CREATE_INFO,
-                            .pApplicationInfo = &application,
-                            .enabledExtensionCount = 1,
-                            .ppEnabledExtensionNames = extensions.data()};
+                            .pApplicationInfo = &application};
+  std::vector<const char*> extensions;
+  // Without it the loader hides the drivers that are not fully conformant, such as MoltenVK.
+  if (has_extension(offered, VK_KHR_PORTABILITY_ENUMERATION_EXTENSION_NAME)) {
+    extensions.push_back(VK_KHR_PORTABILITY_ENUMERATION_EXTENSION_NAME);
+    info.flags = VK_INSTANCE_CREATE_ENUMERATE_PORTABILITY_BIT_KHR;
+  }
   if (validate) {
-    std::tie(extensions[1], info.pNext) = synchronisation_request(api_);
+    std::tie(extensions.emplace_back(), info.pNext) = synchronisation_request(api_);
     info.enabledLayerCount = 1;
     info.ppEnabledLayerNames = &kValidationLayer;
-    info.enabledExtensionCount = extensions.size();
   }
-  VkResult result = api_.CreateInstance(&info, nullptr, &instance_);
-  if (result == VK_ERROR_EXTENSION_NOT_PRESENT && !validate) {
-    has_debug_utils_ = false;
-    info.enabledExtensionCount = 0;
-    result = api_.CreateInstance(&info, nullptr, &instance_);
+  // The loader tells only a messenger why it has left a driver out.
+  const VkDebugUtilsMessengerCreateInfoEXT listener{
+      .sType = VK_STRUCTURE_TYPE_DEBUG_UTILS_MESSENGER_CREATE_INFO_EXT,
+      .pNext = info.pNext,
+      .messageSeverity = VK_DEBUG_UTILS_MESSAGE_SEVERITY_ERROR_BIT_EXT,
+      .messageType = VK_DEBUG_UTILS_MESSAGE_TYPE_GENERAL_BIT_EXT,
+      .pfnUserCallback = keep_loader_error,
+      .pUserData = &loader_errors_};
+  has_debug_utils_ = validate || has_extension(offered, VK_EXT_DEBUG_UTILS_EXTENSION_NAME);
+  if (has_debug_utils_) {
+    extensions.push_back(VK_EXT_DEBUG_UTILS_EXTENSION_NAME);
+    info.pNext = &listener;
   }
-  check(result, "start Vulkan");
+  info.enabledExtensionCount = uint32_t(extensions.size());
+  info.ppEnabledExtensionNames = extensions.data();
+  try {
+    check(api_.CreateInstance(&info, nullptr, &instance_), "start Vulkan");
+  } catch (const Error& error) {
+    throw Error(error.kind(), with_loader_errors(error.what()));
+  }
   load_functions(find);
   if (validate) listen();
 }
@@ -154,6 +179,11 @@ void Instance::check_messages() {
   const std::scoped_lock lock(mutex_);
   if (!messages_.empty())
     fail(ErrorKind::check, "Vulkan's validation layers report:{}", std::exchange(messages_, {}));
+}
+
+std::string Instance::with_loader_errors(std::string text) const {
+  if (!loader_errors_.empty()) text += ". Its loader says: " + join(loader_errors_, "; ");
+  return text;
 }
 
 std::vector<VkPhysicalDevice> Instance::devices() const {

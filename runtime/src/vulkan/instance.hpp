@@ -30,6 +30,8 @@ class Instance {
   std::vector<VkPhysicalDevice> devices() const;
   /// Throws what the validation layers have said since the last call, if anything.
   void check_messages();
+  /// Adds why the loader could not use some of the drivers, if it said.
+  std::string with_loader_errors(std::string text) const;
 
  private:
   void load_functions(PFN_vkGetInstanceProcAddr find);
@@ -42,6 +44,7 @@ class Instance {
   VkDebugUtilsMessengerEXT messenger_ = VK_NULL_HANDLE;
   std::mutex mutex_;
   std::string messages_;
+  std::vector<std::string> loader_errors_;
 };
 
 bool has_extension(const std::vector<VkExtensionProperties>& extensions, std::string_view name);

@@ -48,7 +48,7 @@ std::string printable(std::string name) {
 
 Pipeline::Pipeline(const std::shared_ptr<Context>& context, const LegalProgram& source,
                    const DiskCache& cache, const Dump& dump, Ledger& ledger)
-    : label(printable(source.program.name)) {
+    : label(printable(source.program.name)), work(source.program) {
   const VulkanApi& api = context->api;
   const Program& code = source.program;
   if (!context->capabilities.can_print &&
@@ -94,6 +94,7 @@ Pipeline::Pipeline(const std::shared_ptr<Context>& context, const LegalProgram& 
       .requiredSubgroupSize = source.target.subgroup_size};
   VkComputePipelineCreateInfo info{
       .sType = VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO,
+      .flags = VK_PIPELINE_CREATE_DISPATCH_BASE_BIT,
       .stage = {.sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO,
                 .stage = VK_SHADER_STAGE_COMPUTE_BIT,
                 .module = *shader,

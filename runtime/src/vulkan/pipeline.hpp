@@ -2,6 +2,7 @@
 
 #include "backend.hpp"
 #include "vulkan/context.hpp"
+#include "vulkan/work_estimate.hpp"
 
 namespace heddle::detail {
 
@@ -14,6 +15,7 @@ struct Pipeline final : CompiledKernel {
   Unique<VkDescriptorSetLayout> set_layout;  ///< Null where buffers go by address.
   Unique<VkPipelineLayout> layout;
   Unique<VkPipeline> handle;
+  WorkEstimate work;
 };
 
 }  // namespace heddle::detail

@@ -5,6 +5,20 @@
 #include <thread>
 
 namespace heddle::detail {
+namespace {
+
+constexpr std::string_view kRecording = "record commands";
+
+/// A wait can run out of memory, and what the device still uses must not be freed then.
+VkResult wait_stubbornly(const std::function<VkResult()>& wait) {
+  for (int tries = 1;; ++tries) {
+    const VkResult result = wait();
+    if (result == VK_SUCCESS || result == VK_ERROR_DEVICE_LOST || tries == 100) return result;
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  }
+}
+
+}  // namespace
 
 class Queue::Submission final : public Completion {
  public:
@@ -53,9 +67,26 @@ class Queue::Submission final : public Completion {
 };
 
 CommandBuffer::~CommandBuffer() {
-  if (handle == VK_NULL_HANDLE) return;
+  if (handles.empty()) return;
   const std::scoped_lock lock(queue->pool_mutex_);
-  queue->context_->api.FreeCommandBuffers(queue->context_->device, *queue->pool_, 1, &handle);
+  for (VkCommandBuffer handle : handles)
+    queue->context_->api.FreeCommandBuffers(queue->context_->device, *queue->pool_, 1, &handle);
+}
+
+VkCommandBuffer CommandBuffer::begin_next() {
+  Context& context = *queue->context_;
+  if (!handles.empty()) context.check(context.api.EndCommandBuffer(handles.back()), kRecording);
+  const VkCommandBufferAllocateInfo allocate{
+      .sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO,
+      .commandPool = *queue->pool_,
+      .commandBufferCount = 1};
+  VkCommandBuffer handle = VK_NULL_HANDLE;
+  context.check(context.api.AllocateCommandBuffers(context.device, &allocate, &handle), kRecording);
+  handles.push_back(handle);
+  const VkCommandBufferBeginInfo begin{.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO,
+                                       .flags = VK_COMMAND_BUFFER_USAGE_SIMULTANEOUS_USE_BIT};
+  context.check(context.api.BeginCommandBuffer(handle, &begin), kRecording);
+  return handle;
 }
 
 Queue::Queue(std::shared_ptr<Context> context, VulkanQueue queue)
@@ -79,24 +110,34 @@ void Queue::barrier(VkCommandBuffer commands) const {
 }
 
 std::shared_ptr<CommandBuffer> Queue::record(const std::function<void(CommandBuffer&)>& fill) {
-  const VulkanApi& api = context_->api;
-  context_->check_alive("record commands");
+  context_->check_alive(kRecording);
   auto commands = std::make_shared<CommandBuffer>();
   commands->queue = shared_from_this();
   const std::scoped_lock lock(pool_mutex_);
-  const VkCommandBufferAllocateInfo allocate{
-      .sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO,
-      .commandPool = *pool_,
-      .commandBufferCount = 1};
-  context_->check(api.AllocateCommandBuffers(context_->device, &allocate, &commands->handle),
-                  "record commands");
-  const VkCommandBufferBeginInfo begin{.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO,
-                                       .flags = VK_COMMAND_BUFFER_USAGE_SIMULTANEOUS_USE_BIT};
-  context_->check(api.BeginCommandBuffer(commands->handle, &begin), "record commands");
-  barrier(commands->handle);
+  barrier(commands->begin_next());
   fill(*commands);
-  context_->check(api.EndCommandBuffer(commands->handle), "record commands");
+  context_->check(context_->api.EndCommandBuffer(commands->handles.back()), kRecording);
   return commands;
+}
+
+VkResult Queue::submit_each(const CommandBuffer& commands, VkFence fence) {
+  const VulkanApi& api = context_->api;
+  // A call for each, since a driver may make one job of all that one call gives it.
+  for (const VkCommandBuffer& handle : commands.handles) {
+    const VkSubmitInfo info{.sType = VK_STRUCTURE_TYPE_SUBMIT_INFO,
+                            .commandBufferCount = 1,
+                            .pCommandBuffers = &handle};
+    const bool is_last = &handle == &commands.handles.back();
+    const VkResult result =
+        api.QueueSubmit(queue_.queue, 1, &info, is_last ? fence : VK_NULL_HANDLE);
+    if (result == VK_SUCCESS) continue;
+    const bool has_begun = &handle != commands.handles.data();
+    if (has_begun &&
+        wait_stubbornly([&] { return api.QueueWaitIdle(queue_.queue); }) == VK_ERROR_DEVICE_LOST)
+      return VK_ERROR_DEVICE_LOST;
+    return result;
+  }
+  return VK_SUCCESS;
 }
 
 void Queue::ready_submission(bool is_timed) {
@@ -116,11 +157,8 @@ std::shared_ptr<Completion> Queue::submit(std::shared_ptr<CommandBuffer> command
   const bool is_timed = commands->timestamp_count > 0;
   ready_submission(is_timed);
   Submission& submission = *finished_.front();
-  const VkSubmitInfo info{.sType = VK_STRUCTURE_TYPE_SUBMIT_INFO,
-                          .commandBufferCount = 1,
-                          .pCommandBuffers = &commands->handle};
   if (queue_.lock) queue_.lock();
-  const VkResult result = context_->api.QueueSubmit(queue_.queue, 1, &info, *submission.fence);
+  const VkResult result = submit_each(*commands, *submission.fence);
   if (queue_.unlock) queue_.unlock();
   context_->check(result, "submit");
   if (is_timed) submission.timed = commands;
@@ -159,14 +197,11 @@ void Queue::finish() {
 
 void Queue::drain() noexcept {
   const std::scoped_lock lock(queue_mutex_);
-  // A wait can run out of memory, and what the device still uses must not be freed then.
-  for (int tries = 0; tries < 100 && !in_flight_.empty(); ++tries) {
-    const VkResult result = context_->api.WaitForFences(
-        context_->device, 1, &*in_flight_.back()->fence, VK_TRUE, UINT64_MAX);
-    if (result == VK_ERROR_DEVICE_LOST) context_->lost = true;
-    if (result == VK_SUCCESS || result == VK_ERROR_DEVICE_LOST) break;
-    std::this_thread::sleep_for(std::chrono::milliseconds(10));
-  }
+  const auto wait = [&] {
+    return context_->api.WaitForFences(context_->device, 1, &*in_flight_.back()->fence, VK_TRUE,
+                                       UINT64_MAX);
+  };
+  if (!in_flight_.empty() && wait_stubbornly(wait) == VK_ERROR_DEVICE_LOST) context_->lost = true;
   in_flight_.clear();
   finished_.clear();
 }

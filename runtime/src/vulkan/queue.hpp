@@ -13,11 +13,14 @@ namespace heddle::detail {
 
 class Queue;
 
-/// A recorded command buffer, with all that must live while it can run.
+/// Recorded commands, with all that must live while they can run.
 struct CommandBuffer final : Recorded {
   ~CommandBuffer() override;
+  /// Ends the last of `handles`, if there is one, and begins another. Only `Queue::record`'s `fill`
+  /// may call it.
+  VkCommandBuffer begin_next();
 
-  VkCommandBuffer handle = VK_NULL_HANDLE;
+  std::vector<VkCommandBuffer> handles;  ///< Each is submitted apart, in order.
   std::shared_ptr<Queue> queue;
   std::vector<std::shared_ptr<const void>> resources;
   Unique<VkQueryPool> timestamps;
@@ -47,6 +50,8 @@ class Queue : public std::enable_shared_from_this<Queue> {
   /// False too if the driver cannot tell.
   bool is_signalled(VkFence fence) const;
   void retire_finished();
+  /// The fence follows the last of the command buffers. After a failure, none of them is in flight.
+  VkResult submit_each(const CommandBuffer& commands, VkFence fence);
   /// Puts one with an unsignalled fence at the front of `finished_`.
   void ready_submission(bool is_timed);
 

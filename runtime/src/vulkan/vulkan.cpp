@@ -40,14 +40,20 @@ Device open_one(const std::shared_ptr<Instance>& instance, VkPhysicalDevice phys
 
 }  // namespace
 
-std::vector<DeviceInfo> list_vulkan_devices() try {
+Listing list_vulkan_devices() {
   const Instance instance(false);
-  std::vector<DeviceInfo> infos;
-  for (VkPhysicalDevice physical : instance.devices())
-    infos.push_back(describe(infos.size(), Capabilities(instance.api(), physical, false), false));
-  return infos;
-} catch (const Error&) {
-  return {};
+  Listing listing;
+  bool has_card = false;
+  for (VkPhysicalDevice physical : instance.devices()) {
+    const Capabilities capabilities(instance.api(), physical, false);
+    listing.devices.push_back(describe(listing.devices.size(), capabilities, false));
+    has_card = has_card || !capabilities.is_software;
+  }
+  if (!has_card) {
+    listing.why_no_card = instance.with_loader_errors(
+        listing.devices.empty() ? "Vulkan lists no device" : "Vulkan lists only software devices");
+  }
+  return listing;
 }
 
 Device open_vulkan(const VulkanChoice& choice, const DeviceOptions& options) {
@@ -67,7 +73,8 @@ Device open_vulkan(const std::shared_ptr<Instance>& instance, const VulkanChoice
            count);
     return open(size_t(*choice.index));
   }
-  if (count == 0) fail(ErrorKind::device, "Vulkan lists no device");
+  if (count == 0)
+    fail(ErrorKind::device, "{}", instance->with_loader_errors("Vulkan lists no device"));
   return first_that_opens(count, open);
 }
 

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "backend.hpp"
+#include "heddle/runtime/detail/listing.hpp"
 
 namespace heddle::detail {
 
@@ -15,8 +16,8 @@ struct VulkanChoice {
   bool portable = false;
 };
 
-/// Empty if there is no loader or no driver.
-std::vector<DeviceInfo> list_vulkan_devices();
+/// It fails if there is no loader or no driver.
+Listing list_vulkan_devices();
 Device open_vulkan(const VulkanChoice& choice, const DeviceOptions& options);
 Device open_vulkan(const std::shared_ptr<Instance>& instance, const VulkanChoice& choice,
                    const DeviceOptions& options);

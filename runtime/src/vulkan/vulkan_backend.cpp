@@ -78,7 +78,8 @@ std::shared_ptr<Recorded> VulkanBackend::record(Launches launches, Timing timing
   if (context->capabilities.timestamp_bits == 0) timing = Timing::off;
   return queue_->record([&](CommandBuffer& commands) {
     const VulkanApi& api = context->api;
-    const auto dispatches = std::make_shared<const Dispatches>(context, launches, timing);
+    const auto dispatches = std::make_shared<const Dispatches>(
+        context, launches, timing, SubmitCutter(context->capabilities.is_discrete));
     commands.resources = {dispatches};
     if (timing == Timing::each_launch) {
       commands.timestamp_count = uint32_t(launches.size() + 1);
@@ -87,9 +88,10 @@ std::shared_ptr<Recorded> VulkanBackend::record(Launches launches, Timing timing
                                         .queryCount = commands.timestamp_count};
       commands.timestamps = {context, api.CreateQueryPool, api.DestroyQueryPool, query,
                              "make timestamps"};
-      api.CmdResetQueryPool(commands.handle, *commands.timestamps, 0, query.queryCount);
+      api.CmdResetQueryPool(commands.handles[0], *commands.timestamps, 0, query.queryCount);
     }
-    dispatches->record(commands.handle, *commands.timestamps);
+    dispatches->record(commands.handles[0], *commands.timestamps,
+                       [&] { return commands.begin_next(); });
     ledger->barriers += dispatches->barriers();
   });
 }
@@ -122,12 +124,12 @@ std::shared_ptr<Completion> VulkanBackend::copy(const std::shared_ptr<Allocation
   return queue_->submit(queue_->record([&](CommandBuffer& commands) {
     commands.resources = {from, to};
     const VkBufferCopy region{source.start + from_offset, destination.start + to_offset, size};
-    context->api.CmdCopyBuffer(commands.handle, source.buffer, destination.buffer, 1, &region);
+    context->api.CmdCopyBuffer(commands.handles[0], source.buffer, destination.buffer, 1, &region);
     if (destination.mapped == nullptr) return;
     const VkMemoryBarrier to_host{.sType = VK_STRUCTURE_TYPE_MEMORY_BARRIER,
                                   .srcAccessMask = VK_ACCESS_TRANSFER_WRITE_BIT,
                                   .dstAccessMask = VK_ACCESS_HOST_READ_BIT};
-    context->api.CmdPipelineBarrier(commands.handle, VK_PIPELINE_STAGE_TRANSFER_BIT,
+    context->api.CmdPipelineBarrier(commands.handles[0], VK_PIPELINE_STAGE_TRANSFER_BIT,
                                     VK_PIPELINE_STAGE_HOST_BIT, 0, 1, &to_host, 0, nullptr, 0,
                                     nullptr);
   }));

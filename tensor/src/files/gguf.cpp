@@ -14,7 +14,8 @@ namespace {
 /// Each tensor of a converted file is padded to it. This is the size of a huge page.
 constexpr uint32_t kMaxAlignment = 2 << 20;
 constexpr size_t kMaxWrittenRank = 4;
-constexpr size_t kMaxWrittenName = 64;
+/// ggml keeps a name in 64 bytes, with the zero that ends it.
+constexpr size_t kMaxWrittenName = 63;
 constexpr std::string_view kQuantizationVersionKey = "general.quantization_version";
 constexpr uint32_t kQuantizationVersion = 2;
 

@@ -3,15 +3,30 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <system_error>
 
 #include "files/readers.hpp"
 #include "heddle/ir/detail/fail.hpp"
+#include "heddle/ir/detail/file_guard.hpp"
 
 namespace heddle::detail {
 
+std::vector<std::filesystem::path> files_ending_in(const std::filesystem::path& folder,
+                                                   std::string_view ending) {
+  std::vector<std::filesystem::path> paths;
+  std::error_code error;
+  for (std::filesystem::directory_iterator file(folder / ".", error), end; !error && file != end;
+       file.increment(error)) {
+    if (file->path().native().ends_with(ending)) paths.push_back(folder / file->path().filename());
+  }
+  std::ranges::sort(paths);
+  return paths;
+}
+
 Bytes map_file(const std::filesystem::path& path) {
+  FileGuard::before_read(path);
   const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
   if (descriptor < 0) reject("{}", std::generic_category().message(errno));
   struct stat status = {};

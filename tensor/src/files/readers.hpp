@@ -18,9 +18,9 @@ struct Contents {
 
 Contents read_npy(const Bytes& file, const std::string& name);
 Contents read_gguf(const Bytes& file, const Formats& formats);
-/// `folder` is where the file's shards and configuration are.
-Contents read_safetensors(const Bytes& file, const std::filesystem::path& folder,
+Contents read_safetensors(const Bytes& file, const std::filesystem::path& path,
                           const Formats& formats);
+/// `folder` is where the shards and their configuration are.
 Contents read_safetensors_index(const Bytes& file, const std::filesystem::path& folder,
                                 const Formats& formats);
 
@@ -44,6 +44,11 @@ inline uint64_t round_up(uint64_t size, uint64_t alignment) {
 inline std::string_view as_text(const Bytes& bytes) {
   return {reinterpret_cast<const char*>(bytes.span().data()), bytes.size()};
 }
+
+inline constexpr std::string_view kIndexEnding = ".safetensors.index.json";
+/// Sorted. A folder that cannot be listed has none.
+std::vector<std::filesystem::path> files_ending_in(const std::filesystem::path& folder,
+                                                   std::string_view ending);
 
 Bytes map_file(const std::filesystem::path& path);
 /// The same bytes of a mapped file. Their pages leave memory when the last copy goes.

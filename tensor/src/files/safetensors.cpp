@@ -1,5 +1,4 @@
-// Safetensors: a length, a JSON table of arrays, and their data. A sharded model is several such
-// files, and an index that says which holds each array.
+// Safetensors: a length, a JSON table of arrays, and their data.
 #include "files/safetensors.hpp"
 
 #include <algorithm>
@@ -93,54 +92,6 @@ SafeArrays parse_table(const Json& table, const Bytes& data) {
   return arrays;
 }
 
-SafeArrays list_arrays(const Bytes& file) try {
-  uint64_t length = 0;
-  std::memcpy(&length, file.span().data(), sizeof length);
-  if (length > file.size() - 8)
-    reject("it is truncated: its header has {} bytes, and the file {}", length, file.size());
-  if (length > kMaxHeaderBytes)
-    reject("its header has {} bytes, and the limit is {}", length, kMaxHeaderBytes);
-  return parse_table(parse_json(as_text(file).substr(8, length)),
-                     file.slice(8 + length, file.size() - 8 - length));
-} catch (const Json::exception& error) {
-  reject("its header is not a table of tensors: {}", error.what());
-}
-
-/// For each shard, the names of its arrays, sorted.
-std::map<std::string, std::vector<std::string>> parse_index(const Bytes& file) try {
-  const Json index = parse_json(as_text(file));
-  if (!index.contains("weight_map") || !index["weight_map"].is_object())
-    reject("it is JSON, but has no 'weight_map' as an index of safetensors does");
-  std::map<std::string, std::vector<std::string>> shards;
-  for (const auto& [name, shard] : index["weight_map"].items())
-    shards[shard.get<std::string>()].push_back(name);
-  return shards;
-} catch (const Json::parse_error& error) {
-  reject("it is {}: {}", error.byte > file.size() ? "truncated" : "not JSON", error.what());
-} catch (const Json::exception& error) {
-  reject("it is not an index of safetensors: {}", error.what());
-}
-
-void add_shard(SafeArrays& all, const std::filesystem::path& folder,
-               const std::filesystem::path& shard, const std::vector<std::string>& names) try {
-  if (shard.is_absolute() || std::ranges::count(shard, "..") != 0)
-    reject("it lies outside the index's folder");
-  const Bytes file = map_file(folder / shard);
-  if (kind_of(file) != FileKind::safetensors) reject("it is not a .safetensors file");
-  SafeArrays arrays = list_arrays(file);
-  for (const std::string& name : names) {
-    if (arrays.find(name) == nullptr) reject("it has no tensor '{}', which the index lists", name);
-  }
-  for (const std::string& name : arrays.order) {
-    if (!std::ranges::binary_search(names, name)) continue;
-    all.order.push_back(name);
-    all.by_name.insert(arrays.by_name.extract(name));
-  }
-  all.metadata.merge(arrays.metadata);
-} catch (const Error& error) {
-  reject("shard {}: {}", shard.string(), error.what());
-}
-
 Json table_of(const std::vector<PlannedTensor>& tensors, const Metadata& metadata) {
   Json table = Json::object();
   for (const auto& [key, value] : metadata) {
@@ -177,23 +128,37 @@ Json table_of(const std::vector<PlannedTensor>& tensors, const Metadata& metadat
 
 }  // namespace
 
-Json parse_json(std::string_view text) {
-  if (text.size() > kMaxHeaderBytes)
-    reject("it is JSON of {} bytes, and the limit is {}", text.size(), kMaxHeaderBytes);
-  check_json_depth(text);
-  return Json::parse(text);
+const SafeArray& SafeArrays::at(const std::string& name) const {
+  const SafeArray& array = by_name.at(name);
+  if (!array.fault.empty()) reject("its part '{}' is in {}", name, array.fault);
+  return array;
 }
 
-Contents read_safetensors(const Bytes& file, const std::filesystem::path& folder,
+std::string_view as_json_text(const Bytes& bytes) {
+  if (bytes.size() > kMaxHeaderBytes)
+    reject("it is JSON of {} bytes, and the limit is {}", bytes.size(), kMaxHeaderBytes);
+  return as_text(bytes);
+}
+
+SafeArrays list_arrays(const Bytes& file) try {
+  uint64_t length = 0;
+  std::memcpy(&length, file.span().data(), sizeof length);
+  if (length > file.size() - 8)
+    reject("it is truncated: its header has {} bytes, and the file {}", length, file.size());
+  if (length > kMaxHeaderBytes)
+    reject("its header has {} bytes, and the limit is {}", length, kMaxHeaderBytes);
+  const std::string_view header = as_text(file).substr(8, length);
+  check_json_depth(header);
+  return parse_table(Json::parse(header), file.slice(8 + length, file.size() - 8 - length));
+} catch (const Json::exception& error) {
+  reject("its header is not a table of tensors: {}", error.what());
+}
+
+Contents read_safetensors(const Bytes& file, const std::filesystem::path& path,
                           const Formats& formats) {
-  return join_arrays(list_arrays(file), folder, formats);
-}
-
-Contents read_safetensors_index(const Bytes& file, const std::filesystem::path& folder,
-                                const Formats& formats) {
-  SafeArrays all;
-  for (const auto& [shard, names] : parse_index(file)) add_shard(all, folder, shard, names);
-  return join_arrays(all, folder, formats);
+  SafeArrays arrays = list_arrays(file);
+  borrow_from_other_shards(path, arrays);
+  return join_arrays(std::move(arrays), path.parent_path(), formats);
 }
 
 Header safetensors_header(const std::vector<PlannedTensor>& tensors, const Metadata& metadata) try {

@@ -20,10 +20,11 @@ struct SafeArray {
   Bytes bytes;
   /// Empty for a type that heddle does not have. An 8-bit float is given as its bits.
   std::optional<StoredArray> stored;
+  std::string fault = {};  ///< Why its shard cannot be read, which leaves only its name known.
 };
 
 struct SafeArrays {
-  std::vector<std::string> order;
+  std::vector<std::string> order;  ///< Without those that are borrowed.
   std::map<std::string, SafeArray> by_name;
   std::map<std::string, std::string> metadata;
 
@@ -31,32 +32,19 @@ struct SafeArrays {
     const auto found = by_name.find(name);
     return found == by_name.end() ? nullptr : &found->second;
   }
+  /// One that exists. Fails if its shard cannot be read.
+  const SafeArray& at(const std::string& name) const;
 };
 
-Contents join_arrays(const SafeArrays& arrays, const std::filesystem::path& folder,
+SafeArrays list_arrays(const Bytes& file);
+/// If an index beside the file makes it a shard, adds the rest of the layers that it holds parts
+/// of.
+void borrow_from_other_shards(const std::filesystem::path& path, SafeArrays& arrays);
+Contents join_arrays(SafeArrays arrays, const std::filesystem::path& folder,
                      const Formats& formats);
 
-/// What the configuration beside a file says of its AWQ or GPTQ layers.
-struct LayerConfig {
-  explicit LayerConfig(const std::filesystem::path& folder);
-
-  std::string checkpoint_format;  ///< GPTQ's.
-  std::string version;            ///< AWQ's.
-  int64_t group_size = 0;
-  bool is_found = false;
-  std::string fault;  ///< Why it could not be read.
-};
-
-struct LayerType {
-  std::string text;  ///< As `parse_type` takes it.
-  std::string note;
-};
-
-/// The type of the layer whose codes are `NAME.qweight`. Fails if it is neither AWQ nor GPTQ.
-LayerType layer_type(const std::string& name, const SafeArrays& arrays, const LayerConfig& config);
-
-/// Within the limits on size and depth. What is not JSON fails with the library's exception.
-nlohmann::json parse_json(std::string_view text);
+/// Fails if it is past the limit on the size of JSON.
+std::string_view as_json_text(const Bytes& bytes);
 nlohmann::json json_of(const MetadataValue& value);
 
 }  // namespace heddle::detail

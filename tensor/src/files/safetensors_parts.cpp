@@ -1,23 +1,24 @@
-// A quantised tensor is one array for each plane. They are tied together by the metadata entry
-// `NAME.type`, or by the names that AWQ and GPTQ give them.
+// A quantised tensor is several arrays. They are tied together by the metadata entry `NAME.type`,
+// or by the names that other programs give them.
 #include <algorithm>
+#include <utility>
 
-#include "files/safetensors.hpp"
+#include "files/layers/layers.hpp"
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/tensor/format.hpp"
 
 namespace heddle::detail {
 namespace {
 
-constexpr std::string_view kCodesSuffix = ".qweight";
+/// The dtypes of 8-bit floats, and the formats that hold them.
+const std::map<std::string, std::string> kBareFloats = {{"F8_E4M3", "e4m3/none/native"},
+                                                        {"F8_E5M2", "e5m2/none/native"}};
 
-TensorFile::Entry plain_entry(const std::string& name, const SafeArray& array,
-                              const Formats& formats) try {
+TensorFile::Entry plain_entry(const std::string& name, const SafeArray& array) try {
   if (!array.stored) reject("its type {} is not one that heddle reads", array.dtype);
   StoredArray stored = *array.stored;
-  if (array.dtype.starts_with("F8_")) {
-    stored.type.element =
-        parse_element(array.dtype == "F8_E4M3" ? "e4m3/none/native" : "e5m2/none/native", formats);
+  if (kBareFloats.contains(array.dtype)) {
+    stored.type.element = parse_element(kBareFloats.at(array.dtype));
     // A format needs an axis.
     if (stored.type.shape.empty()) stored.type.shape = {1};
   }
@@ -39,92 +40,97 @@ bool holds(const SafeArray* array, const TensorType& expected) {
 
 class Joiner {
  public:
-  Joiner(const SafeArrays& arrays, const std::filesystem::path& folder, const Formats& formats)
-      : arrays_(arrays), folder_(folder), formats_(formats) {}
+  Joiner(SafeArrays arrays, const std::filesystem::path& folder, const Formats& formats)
+      : free_(std::move(arrays)), config_(folder), formats_(formats) {}
 
   Contents join() {
     Contents contents;
-    for (const auto& [key, value] : arrays_.metadata) {
+    for (const auto& [key, value] : free_.metadata) {
       if (!join_described(key, value)) contents.metadata.push_back({key, value});
     }
-    for (const std::string& name : arrays_.order) {
-      if (name.ends_with(kCodesSuffix) && !owners_.contains(name))
-        join_layer(name.substr(0, name.size() - kCodesSuffix.size()));
-    }
-    for (const std::string& name : arrays_.order) {
-      const auto owner = owners_.find(name);
-      (owner == owners_.end() ? contents.entries : contents.parts)
-          .push_back(plain_entry(name, *arrays_.find(name), formats_));
-      if (owner == owners_.end()) continue;
-      if (auto joined = joined_.extract(owner->second))
+    for (FindLayer* find :
+         {find_foreign_layer, find_awq_or_gptq_layer, find_scaled_layer, find_unknown_layer})
+      join_layers(find);
+    for (const std::string& name : free_.order) {
+      if (const SafeArray* array = free_.find(name)) {
+        contents.entries.push_back(plain_entry(name, *array));
+        continue;
+      }
+      const auto& [owner, array] = parts_.at(name);
+      // The tensor has taken the name of its codes.
+      contents.parts.push_back(plain_entry(name == owner ? name + ".codes" : name, array));
+      if (auto joined = joined_.extract(owner))
         contents.entries.push_back(std::move(joined.mapped()));
     }
     return contents;
   }
 
  private:
+  struct Part {
+    std::string owner;
+    SafeArray array;
+  };
+
   /// False if the entry is no type of a tensor here: other programs may use the same key.
-  bool join_described(const std::string& key, const std::string& type) {
-    if (!key.ends_with(kTypeSuffix) || !type.ends_with(']')) return false;
+  bool join_described(const std::string& key, const std::string& text) {
+    if (!key.ends_with(kTypeSuffix) || !text.ends_with(']')) return false;
     const std::string name = key.substr(0, key.size() - kTypeSuffix.size());
     try {
-      assemble(name, parse_type(type, formats_), "");
+      const Weight weight = weight_in_planes(name, parse_type(text, formats_), free_);
+      // Such codes may have scales beside them, as they had where they were copied from.
+      for (const auto& [dtype, format] : kBareFloats) {
+        if (to_string(weight.type.element) != format) continue;
+        SafeArray& codes = free_.by_name.at(name);
+        const std::string held = std::exchange(codes.dtype, dtype);
+        if (find_scaled_layer(name, free_, config_)) return true;
+        codes.dtype = held;
+      }
+      std::vector<std::string> parts;
+      for (const Plane& plane : planes_of(weight.type.element))
+        parts.push_back(name + plane.suffix);
+      add(entry_of(name, weight), parts);
     } catch (const Error& error) {
-      if (arrays_.find(name) == nullptr) return false;
-      const uint64_t bytes = claim(name, {"", ".scales", ".zeros"});
-      joined_[name] =
-          unreadable(name, type.substr(0, type.find('[')), shape_in(type), bytes, error.what());
+      if (free_.find(name) == nullptr) return false;
+      add(unreadable(name, text.substr(0, text.find('[')), shape_in(text), 0, error.what()),
+          {name, name + ".scales", name + ".zeros"});
     }
     return true;
   }
 
-  void join_layer(const std::string& name) {
-    if (arrays_.find(name) != nullptr || arrays_.find(name + ".scales") == nullptr) return;
-    if (!config_) config_.emplace(folder_);
-    const uint64_t bytes = claim(name, {".qweight", ".qzeros", ".scales", ".g_idx"});
-    try {
-      const LayerType type = layer_type(name, arrays_, *config_);
-      assemble(name, parse_type(type.text, formats_), type.note);
-      joined_[name].bytes = bytes;
-    } catch (const Error& error) {
-      joined_[name] =
-          unreadable(name, "qweight", arrays_.find(name + ".qweight")->shape, bytes, error.what());
+  void join_layers(FindLayer* find) {
+    std::vector<std::string> names;
+    for (const auto& array : free_.by_name) names.push_back(array.first);
+    for (const std::string& name : names) {
+      if (free_.find(name) == nullptr) continue;
+      const std::optional<SavedLayer> layer = find(name, free_, config_);
+      if (!layer || joined_.contains(layer->name)) continue;
+      try {
+        add(entry_of(layer->name, layer->weight()), layer->parts);
+      } catch (const Error& error) {
+        const SafeArray& codes = *free_.find(name);
+        add(unreadable(layer->name, codes.dtype, codes.shape, 0, error.what()), layer->parts);
+      }
     }
   }
 
-  void assemble(const std::string& name, const TensorType& type, const std::string& note) {
-    const std::vector<Plane> planes = planes_of(type.element);
-    const std::vector<View> views = contiguous_planes(type);
-    std::vector<std::string> suffixes;
-    std::vector<Bytes> mapped;
-    for (size_t i = 0; i < planes.size(); ++i) {
-      const TensorType expected{views[i].type, {views[i].shape.begin(), views[i].shape.end()}};
-      const SafeArray* part = arrays_.find(name + suffixes.emplace_back(planes[i].suffix));
-      if (!holds(part, expected)) {
-        reject("as {} it needs a tensor '{}{}' of {}", to_string(type), name, planes[i].suffix,
-               to_string(expected));
-      }
-      mapped.push_back(part->bytes);
+  /// Makes those of the arrays that are free parts of the entry.
+  void add(TensorFile::Entry entry, const std::vector<std::string>& parts) {
+    for (const std::string& name : parts) {
+      auto array = free_.by_name.extract(name);
+      if (!array) continue;
+      entry.bytes += array.mapped().bytes.size();
+      parts_[name] = {entry.name, std::move(array.mapped())};
     }
-    const auto read = [type, mapped] {
-      std::vector<Bytes> borrowed;
-      for (const Bytes& plane : mapped) borrowed.push_back(borrow_pages(plane));
-      return HostTensor(type, borrowed);
-    };
-    joined_[name] = {
-        name, note, read, type.element, to_string(type.element), type.shape, claim(name, suffixes)};
+    joined_[entry.name] = entry;
   }
 
-  /// Makes those of the arrays that exist parts of `name`, and gives their size.
-  uint64_t claim(const std::string& name, const std::vector<std::string>& suffixes) {
-    uint64_t bytes = 0;
-    for (const std::string& suffix : suffixes) {
-      if (const SafeArray* part = arrays_.find(name + suffix)) {
-        owners_[name + suffix] = name;
-        bytes += part->bytes.size();
-      }
-    }
-    return bytes;
+  static TensorFile::Entry entry_of(const std::string& name, const Weight& weight) {
+    return {name,
+            weight.note,
+            [weight] { return HostTensor(weight.type, weight.planes()); },
+            weight.type.element,
+            to_string(weight.type.element),
+            weight.type.shape};
   }
 
   static Shape shape_in(const std::string& type) try {
@@ -133,19 +139,38 @@ class Joiner {
     return {};
   }
 
-  const SafeArrays& arrays_;
-  const std::filesystem::path& folder_;
+  SafeArrays free_;  ///< An array leaves it as it becomes a part.
+  QuantConfig config_;
   const Formats& formats_;
-  std::optional<LayerConfig> config_;
-  std::map<std::string, std::string> owners_;  ///< The tensor that each part belongs to.
+  std::map<std::string, Part> parts_;
   std::map<std::string, TensorFile::Entry> joined_;
 };
 
 }  // namespace
 
-Contents join_arrays(const SafeArrays& arrays, const std::filesystem::path& folder,
+Weight weight_in_planes(const std::string& name, const TensorType& type, const SafeArrays& arrays) {
+  const std::vector<Plane> planes = planes_of(type.element);
+  const std::vector<View> views = contiguous_planes(type);
+  std::vector<Bytes> mapped;
+  for (size_t i = 0; i < planes.size(); ++i) {
+    const TensorType expected{views[i].type, {views[i].shape.begin(), views[i].shape.end()}};
+    const SafeArray* part = arrays.find(name + planes[i].suffix);
+    if (!holds(part, expected)) {
+      reject("as {} it needs a tensor '{}{}' of {}", to_string(type), name, planes[i].suffix,
+             to_string(expected));
+    }
+    mapped.push_back(part->bytes);
+  }
+  return {type, [mapped] {
+            std::vector<Bytes> borrowed;
+            for (const Bytes& plane : mapped) borrowed.push_back(borrow_pages(plane));
+            return borrowed;
+          }};
+}
+
+Contents join_arrays(SafeArrays arrays, const std::filesystem::path& folder,
                      const Formats& formats) {
-  return Joiner(arrays, folder, formats).join();
+  return Joiner(std::move(arrays), folder, formats).join();
 }
 
 }  // namespace heddle::detail

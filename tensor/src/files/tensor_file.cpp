@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <utility>
 
@@ -17,17 +18,14 @@ namespace fs = std::filesystem;
 
 /// The index in a model's folder, or else its only safetensors file.
 fs::path model_in(const fs::path& folder) {
-  for (const char* ending : {".safetensors.index.json", ".safetensors"}) {
+  std::error_code error;
+  if (const fs::directory_iterator listing(folder, error); error)
+    reject("{}: {}", folder.string(), error.message());
+  for (const std::string_view ending : {detail::kIndexEnding, std::string_view(".safetensors")}) {
     std::vector<std::string> names;
-    std::error_code error;
-    for (fs::directory_iterator file(folder, error), end; !error && file != end;
-         file.increment(error)) {
-      if (std::string name = file->path().filename(); name.ends_with(ending))
-        names.push_back(std::move(name));
-    }
-    if (error) reject("{}: {}", folder.string(), error.message());
+    for (const fs::path& file : detail::files_ending_in(folder, ending))
+      names.push_back(file.filename());
     if (names.size() == 1) return folder / names[0];
-    std::ranges::sort(names);
     if (!names.empty())
       reject("{} is a folder with {}, so name one", folder.string(), detail::join(names));
   }
@@ -41,7 +39,7 @@ detail::Contents read_contents(const fs::path& path, const Formats& formats) try
     case detail::FileKind::gguf: return detail::read_gguf(file, formats);
     case detail::FileKind::json:
       return detail::read_safetensors_index(file, path.parent_path(), formats);
-    default: return detail::read_safetensors(file, path.parent_path(), formats);
+    default: return detail::read_safetensors(file, path, formats);
   }
 } catch (const Error& error) {
   reject("{}: {}", path.string(), error.what());
@@ -90,7 +88,11 @@ HostTensor detail::StoredArray::read() const {
     int64_t whole = 0;
     std::memcpy(&whole, &bytes.span()[8 * i], 8);
     std::memcpy(&values[i], &whole, 8);
-    if (type.element.scalar() == f32) continue;
+    if (type.element.scalar() == f32) {
+      if (std::isfinite(values[i]) && std::isinf(from_bits(f32, to_bits(f32, values[i]))))
+        reject("element {} is {}, which does not fit f32", i, values[i]);
+      continue;
+    }
     if (!std::in_range<int32_t>(whole))
       reject("element {} is {}, which does not fit i32", i, whole);
     values[i] = double(whole);

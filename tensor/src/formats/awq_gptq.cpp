@@ -4,6 +4,7 @@
 #include <array>
 #include <bit>
 #include <cmath>
+#include <cstring>
 
 #include "formats/builtin.hpp"
 #include "heddle/ir/detail/fail.hpp"
@@ -20,8 +21,9 @@ struct Layer {
 
   uint32_t per_word() const { return 32 / bits; }
   uint32_t mask() const { return (1U << bits) - 1; }
-  /// GPTQ's first version stores zero − 1.
-  uint32_t zero_shortfall() const { return is_awq || is_v2 ? 0 : 1; }
+  /// GPTQ's first version stores zero − 1, by taking this from the whole word. So a zero of 0
+  /// borrows from the next.
+  uint32_t zero_shortfall() const { return is_awq || is_v2 ? 0 : UINT32_MAX / mask(); }
 };
 
 /// Where things lie on the host, for a row counted through all the tensor's matrices.
@@ -102,8 +104,9 @@ class LayerFormat final : public Format {
       return planes[plane].memory.load(planes[plane].index(at, place));
     };
     const Expr slot = layer_.is_awq ? row % 2 * 4 + row % 8 / 2 : row % per_word;
-    const auto along_n = [&](size_t plane, Expr line) {
-      return element(plane, line, row / per_word) >> (slot * layer_.bits) & layer_.mask();
+    const auto along_n = [&](size_t plane, Expr line, uint32_t shortfall = 0) {
+      return (element(plane, line, row / per_word) + shortfall) >> (slot * layer_.bits) &
+             layer_.mask();
     };
 
     Expr group = column / layer_.group;
@@ -112,7 +115,7 @@ class LayerFormat final : public Format {
       group = min(bitcast(u32, max(element(3, column * 0, column), 0)),
                   max(planes[2].shape[coords.size() - 2], 1) - 1);
     }
-    const Expr zero = (along_n(1, group) + layer_.zero_shortfall()) & layer_.mask();
+    const Expr zero = along_n(1, group, layer_.zero_shortfall());
     Codes run{{}, cast(f32, element(2, group, row))};
     const Expr first = count < per_word ? column % per_word : column * 0;
     for (uint32_t i = 0; i < count; ++i) {
@@ -128,8 +131,8 @@ class LayerFormat final : public Format {
   std::vector<float> decode(const HostTensor& tensor) const override {
     const Places places(layer_, tensor.type());
     const std::vector<Bytes>& planes = tensor.planes();
-    const auto number = [&](size_t plane, Places::Bits bits) {
-      return uint32_t(planes[plane].at(u32, bits.word)) >> bits.first & layer_.mask();
+    const auto number = [&](size_t plane, Places::Bits bits, uint32_t shortfall = 0) {
+      return (uint32_t(planes[plane].at(u32, bits.word)) + shortfall) >> bits.first & layer_.mask();
     };
     std::vector<float> values(tensor.type().count());
     for (size_t i = 0; i < values.size(); ++i) {
@@ -139,8 +142,7 @@ class LayerFormat final : public Format {
                                ? size_t(std::clamp(planes[3].at(i32, places.g_idx(row, col)), 0.0,
                                                    double(places.groups - 1)))
                                : col / layer_.group;
-      const uint32_t zero =
-          (number(1, places.zero(row, group)) + layer_.zero_shortfall()) & layer_.mask();
+      const uint32_t zero = number(1, places.zero(row, group), layer_.zero_shortfall());
       values[i] = (float(number(0, places.code(row, col))) - float(zero)) *
                   float(planes[2].at(f16, places.scale(row, group)));
     }
@@ -172,13 +174,19 @@ class LayerFormat final : public Format {
       const uint32_t zero = std::min(to_bits(u32, steps(-least)), layer_.mask());
       put(2, 2 * places.scale(row, group), scale);
       const Places::Bits at = places.zero(row, group);
-      put(1, 4 * at.word, ((zero - layer_.zero_shortfall()) & layer_.mask()) << at.first);
+      put(1, 4 * at.word, zero << at.first);
       for (const size_t col : cols) {
         const uint32_t code = to_bits(u32, steps(values[row * places.cols + col]) + zero);
         const auto [word, first] = places.code(row, col);
         put(0, 4 * word, std::min(code, layer_.mask()) << first);
         if (layer_.has_g_idx) put(3, 4 * places.g_idx(row, col), uint32_t(group));
       }
+    }
+    for (size_t byte = 0; byte < planes[1].size(); byte += 4) {
+      uint32_t word = 0;
+      std::memcpy(&word, &planes[1][byte], 4);
+      word -= layer_.zero_shortfall();
+      std::memcpy(&planes[1][byte], &word, 4);
     }
     return {std::make_move_iterator(planes.begin()), std::make_move_iterator(planes.end())};
   }

@@ -1,5 +1,6 @@
 // What `heddle export` writes, and what it and its header refuse.
 #include "exported.hpp"
+#include "heddle/codegen/detail/toolchain.hpp"
 
 namespace heddle::testing {
 
@@ -72,7 +73,13 @@ TEST_CASE("an export's files are named after its subject, and --set fixes a size
 
 TEST_CASE("an export names the matrix units that it needs") {
   const Shell shell;
-  const Exported exported(shell, "nn.linear --in 'x=f16[256,256]' --in 'w=f16[256,256]'", "rdna3");
+  const std::string matmul = "nn.linear --in 'x=f16[256,256]' --in 'w=f16[256,256]'";
+  if (!detail::glsl_has_matrices()) {
+    shell.fails(3, "export " + matmul + " --for rdna3 -o x",
+                "needs the GLSL extension GL_KHR_cooperative_matrix, which shaderc");
+    return skip("this shaderc has no cooperative matrices");
+  }
+  const Exported exported(shell, matmul, "rdna3");
   const nlohmann::json& needs = exported.manifest.at("requires");
   CHECK(occurrences(needs.at("features").dump(), "cooperativeMatrix") == 1);
   CHECK(occurrences(needs.at("extensions").dump(), "VK_EXT_subgroup_size_control") == 1);

@@ -30,6 +30,13 @@ std::string repeat_command(const std::string& output) {
 
 }  // namespace
 
+TEST_CASE("a library that is loaded is not replaced by an output") {
+  const Shell shell;
+  std::filesystem::copy_file(TEST_LIBRARY, shell.path() / "ops.so");
+  shell.fails(2, "emit math.relu --to ir --load ops.so -o ops.so", "which this command reads");
+  shell.succeeds("ops --load ops.so");
+}
+
 TEST_CASE("--load adds to the lists, may be repeated, and takes a bare file name") {
   const Shell shell;
   std::filesystem::copy_file(TEST_LIBRARY, shell.path() / "second.so");

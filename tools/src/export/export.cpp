@@ -5,6 +5,7 @@
 #include "../op_subject.hpp"
 #include "heddle/graph/detail/steps.hpp"
 #include "heddle/ir/detail/fail.hpp"
+#include "heddle/ir/detail/file_guard.hpp"
 #include "heddle/ir/detail/files.hpp"
 #include "heddle/ir/detail/lower_case.hpp"
 #include "heddle/ir/detail/strings.hpp"
@@ -127,26 +128,30 @@ Binary compile(const LegalProgram& legal) {
 
 /// Gives their paths. The manifest goes last, so all that it names is there.
 std::vector<std::string> write_files(const std::filesystem::path& folder, const Json& manifest,
-                                     const std::vector<Binary>& binaries) {
-  const std::string header = c_header(manifest, binaries);
-  std::error_code error;
-  std::filesystem::create_directories(folder, error);
-  if (error) reject("cannot make the folder {}: {}", folder.string(), error.message());
+                                     const std::vector<Binary>& binaries,
+                                     detail::FileGuard& guard) {
   std::vector<std::string> paths;
-  const auto write = [&](const std::string& name, std::string_view contents) {
-    detail::write_file(paths.emplace_back(folder / name), {contents});
+  std::vector<std::string> contents;
+  const auto add = [&](const std::string& name, std::string_view bytes) {
+    guard.add_output(paths.emplace_back(folder / name));
+    contents.emplace_back(bytes);
   };
   const bool is_cuda = manifest["api"] == "cuda";
   for (size_t i = 0; i < binaries.size(); ++i) {
-    write(manifest["kernels"][i]["file"], binaries[i].code);
-    if (is_cuda) write(manifest["kernels"][i]["ptx"], binaries[i].ptx);
+    add(manifest["kernels"][i]["file"], binaries[i].code);
+    if (is_cuda) add(manifest["kernels"][i]["ptx"], binaries[i].ptx);
   }
-  write("heddle_export.h", kTablesHeader);
-  write(is_cuda ? "heddle_export_cuda.h" : "heddle_export_vulkan.h",
-        is_cuda ? kCudaHeader : kVulkanHeader);
+  add("heddle_export.h", kTablesHeader);
+  add(is_cuda ? "heddle_export_cuda.h" : "heddle_export_vulkan.h",
+      is_cuda ? kCudaHeader : kVulkanHeader);
   const std::string name = manifest["name"];
-  write(name + ".h", header);
-  write(name + ".json", manifest.dump(2, ' ', false, Json::error_handler_t::replace) + '\n');
+  add(name + ".h", c_header(manifest, binaries));
+  add(name + ".json", manifest.dump(2, ' ', false, Json::error_handler_t::replace) + '\n');
+
+  std::error_code error;
+  std::filesystem::create_directories(folder, error);
+  if (error) reject("cannot make the folder {}: {}", folder.string(), error.message());
+  for (size_t i = 0; i < paths.size(); ++i) detail::write_file(paths[i], {contents[i]});
   return paths;
 }
 
@@ -159,6 +164,7 @@ int export_command(const Options& options) {
         "with a letter, but not with 'heddle'",
         printable(options.name), kLongestName);
   }
+  detail::FileGuard guard;
   const Target target = target_for(options.target);
   const Planned planned = plan(options, target);
   std::vector<Binary> binaries;
@@ -166,7 +172,7 @@ int export_command(const Options& options) {
     binaries.push_back(compile(kernel.legal));
   const std::string name = options.name.empty() ? default_name(planned.subject) : options.name;
   const std::vector<std::string> paths =
-      write_files(options.path, manifest_of(planned.plan, binaries, name, target), binaries);
+      write_files(options.path, manifest_of(planned.plan, binaries, name, target), binaries, guard);
   if (options.json) {
     print_json(
         {{"name", name}, {"target", target.name}, {"kernels", binaries.size()}, {"files", paths}});

@@ -1,140 +1,217 @@
-#include <fnmatch.h>
-
+// Which devices gpu-check uses, how they share its time, and its verdict.
 #include <algorithm>
+#include <list>
 
 #include "../commands.hpp"
+#include "../devices.hpp"
+#include "findings.hpp"
 #include "heddle/ir/detail/fail.hpp"
-#include "heddle/ir/detail/files.hpp"
+#include "heddle/ir/detail/strings.hpp"
 #include "heddle/ops/ops.hpp"
 #include "measure.hpp"
 
 namespace heddle::tools {
 namespace {
 
-/// Opened with no layers, only an interpreter is validated.
-bool is_software(const Device& device) {
-  return device.target().cpu_class || device.is_validated();
-}
+namespace fs = std::filesystem;
 
-std::vector<OpEntry> ops_matching(const std::string& glob) {
-  std::vector<OpEntry> ops;
+constexpr double kPatienceOnCard = 20, kPatienceOnSoftware = 600;
+
+std::string checked_glob(const std::string& given) {
+  std::string glob = given.empty() ? "*" : given;
   std::vector<std::string> ids;
   const Registry registry = builtin_ops();
   for (const auto& [id, op] : registry.ops()) {
-    if (glob.empty() || fnmatch(glob.c_str(), id.c_str(), 0) == 0) ops.push_back(op);
+    if (detail::matches_glob(glob, id)) return glob;
     ids.push_back(id);
   }
-  if (ops.empty()) detail::reject("no op matches '{}'. {}", glob, detail::suggest(glob, ids));
-  return ops;
+  detail::reject("no op matches '{}'. {}", glob, detail::suggest(glob, ids));
 }
 
-std::string card_name(const Json& device) {
-  const std::string description = device["description"];
-  return description.substr(0, description.find(','));
+/// Beside the report, unless that goes to a pipe or a terminal.
+fs::path sweep_path_for(const fs::path& report) {
+  std::error_code ignored;
+  const bool is_stream = fs::is_other(report, ignored) || report.parent_path() == "/dev";
+  return fs::path(is_stream ? "gpu-check" : report).replace_extension().concat("-sweep.json");
 }
+
+/// A device that is to be checked.
+struct Subject {
+  Subject(size_t place, Bench given, double share, double patience)
+      : index(place), bench(std::move(given)), weight(share), supervisor(patience) {}
+
+  size_t index;
+  Bench bench;
+  double weight;
+  Supervisor supervisor;
+};
 
 class GpuCheck {
  public:
   explicit GpuCheck(const Options& options)
       : options_(options),
-        ops_(ops_matching(options.subject)),
-        path_(options.path.empty() ? "gpu-check.md" : options.path) {}
+        ops_(checked_glob(options.subject)),
+        path_(options.path.empty() ? "gpu-check.md" : options.path),
+        findings_(path_, sweep_path_for(path_)) {}
 
   int run() {
-    save();
-    for (std::vector<std::string> ids = choose_devices(); !ids.empty(); ids.erase(ids.begin()))
-      check_device(ids[0], (options_.budget_seconds + seconds_until(start_)) / double(ids.size()));
-    document_["verdict"] = failed_ ? "FAILED" : incomplete_ ? "Passed what was run" : "Passed";
-    save();
-    if (options_.json) {
-      print_json(document_);
+    if (options_.device.empty()) {
+      add_every_card();
     } else {
-      fmt::print("{}", render_report(document_));
+      add_subject(facts_of_named(options_.device));
     }
+    // Each part may take this share of the time that is left, and hands on what it does not use.
+    run_part("rows", wants("conformance") || wants("sweep") ? 0.6 : 1, &GpuCheck::time_rows);
+    run_part("conformance", wants("sweep") ? 0.5 : 1, &GpuCheck::prove);
+    run_part("sweep", 1, &GpuCheck::sweep);
+    progress_.clear();
+
+    const auto [verdict, status] = judge();
+    findings_.conclude(verdict);
+    if (options_.json) {
+      print_json(findings_.document());
+    } else {
+      fmt::print("{}", render_report(findings_.document()));
+    }
+    if (subjects_.empty())
+      note("no GPU can be used. To rehearse on software, give --reduced or a --device");
     note("the report is in " + path_);
-    return failed_ ? kCheckFailed : kSuccess;
+    if (findings_.has_timings()) note("the timings are in " + sweep_path_for(path_).string());
+    return status;
   }
 
  private:
-  /// The real devices, or if there is none the software ones. One that will not open is reported.
-  std::vector<std::string> choose_devices() {
-    if (!options_.device.empty()) return {options_.device};
-    std::vector<std::string> real;
-    std::vector<std::string> software;
-    for (const DeviceInfo& info : list_devices()) {
-      if (info.id == "reference") continue;
+  /// Even listing devices may hang or crash, so that too is done in a child.
+  Json in_child(const std::function<Json()>& work) const {
+    Supervisor supervisor(options_.timeout_seconds.value_or(kPatienceOnCard));
+    Json found;
+    const Stop stop = supervisor.run([&] { supervisor.send(work()); },
+                                     [&](const Json& message) { found = message; });
+    return stop ? Json{{"problem", *stop}} : found;
+  }
+
+  Json facts_of_named(const std::string& id) const {
+    Json facts = in_child([&]() -> Json {
       try {
-        (is_software(Device::open(info.id)) ? software : real).push_back(info.id);
+        return facts_of(Bench{id}.open());
       } catch (const Error& error) {
-        document_["devices"].push_back(judged(
-            {{"id", info.id}, {"description", info.description}, {"problem", error.what()}}));
+        return {{"problem", error.what()}, {"kind", error.kind()}};
+      }
+    });
+    if (!facts.contains("problem")) return facts;
+    throw Error(facts.value("kind", ErrorKind::device), facts["problem"].get<std::string>());
+  }
+
+  /// A card that will not open is reported. With none that will, `--reduced` takes software.
+  void add_every_card() {
+    std::vector<Json> software;
+    for (const Api api : {Api::cuda, Api::vulkan}) {
+      const Json found = in_child([&] { return survey(api); });
+      if (found.contains("problem") || found.contains("no_card"))
+        findings_.add_api(name_of(api), found.value("problem", found.value("no_card", "")));
+      for (const Json& device : found.value("devices", Json::array())) {
+        if (device.contains("problem")) {
+          if (!found.contains("no_card")) findings_.add_device(device);
+        } else if (device["software"]) {
+          software.push_back(device);
+        } else {
+          add_subject(device);
+        }
       }
     }
-    if (!real.empty()) return real;
-    note("no GPU can be used, so this is a trial on the software devices");
-    return software.empty() ? std::vector<std::string>{"reference"} : software;
+    if (!subjects_.empty() || !options_.reduced) return;
+    is_rehearsal_ = true;
+    const Json own = in_child([] { return survey(Api::reference); });
+    for (const Json& device : own.value("devices", Json::array())) {
+      if (!device.contains("problem") && (device["id"] != "reference" || software.empty()))
+        software.push_back(device);
+    }
+    for (const Json& device : software) add_subject(device);
   }
 
-  void check_device(const std::string& id, double seconds) {
-    const Device device = Device::open(id);
-    // An integrated GPU would take so long over one full-size submit that its driver resets it.
-    const bool is_small = device.target().api == Api::vulkan && device.target().compute_units < 32;
-    const Bench bench{device, options_.reduced || is_software(device) || is_small,
-                      seconds_from_now(seconds)};
-    Json& entry = document_["devices"].emplace_back(Json{{"id", device.info().id},
-                                                         {"description", device.info().description},
-                                                         {"software", is_software(device)},
-                                                         {"reduced", bench.reduced},
-                                                         {"rows", Json::array()}});
-    entry["conformance"] = judged(measure_conformance(
-        {device, bench.reduced, seconds_from_now(seconds / 2)}, ops_, options_.jobs));
-    save();
-    entry["copy"] = judged(measure_copy(bench));
-    Progress progress;
-    for (const Row& row : benchmark_rows(bench.reduced)) {
-      if (std::ranges::count(ops_, row.op, &OpEntry::id) == 0) continue;
-      progress.show(fmt::format("{} on {}", row.name, id));
-      Json result = judged(measure_row(bench, row));
-      if (result.contains("ms") && id.starts_with("vulkan")) set_beside_cuda(entry, result);
-      entry["rows"].push_back(result);
-      save();
+  void add_subject(Json facts) {
+    const bool is_software = facts["software"];
+    const bool is_vulkan = facts["api"] == name_of(Api::vulkan);
+    // One full-size call would take an integrated GPU longer than a hang is given.
+    const bool reduced =
+        options_.reduced || is_software || (is_vulkan && facts["compute_units"] < 32);
+    facts["reduced"] = reduced;
+    // Beside CUDA, a Vulkan device is most likely the same card's slower way in.
+    has_cuda_ = has_cuda_ || facts["api"] == name_of(Api::cuda);
+    subjects_.emplace_back(
+        findings_.add_device(facts), Bench{facts["id"], ops_, reduced, options_.jobs},
+        is_vulkan && has_cuda_ ? 1 : 3,
+        options_.timeout_seconds.value_or(is_software ? kPatienceOnSoftware : kPatienceOnCard));
+  }
+
+  bool wants(std::string_view part) const {
+    return options_.parts.empty() || std::ranges::count(options_.parts, part) != 0;
+  }
+
+  void run_part(std::string_view name, double share, Stop (GpuCheck::*part)(Subject&)) {
+    if (!wants(name)) return;
+    const Clock::time_point end =
+        seconds_from_now(share * (options_.budget_seconds - findings_.seconds()));
+    double weight_left = 0;
+    for (const Subject& subject : subjects_) weight_left += subject.weight;
+    for (Subject& subject : subjects_) {
+      subject.bench.deadline = seconds_from_now(seconds_until(end) * subject.weight / weight_left);
+      weight_left -= subject.weight;
+      if (const Stop stop = (this->*part)(subject))
+        findings_.add_problem(subject.index, fmt::format("{} stopped: {}", name, *stop), true);
     }
   }
 
-  void set_beside_cuda(const Json& device, Json& row) const {
-    const Json& devices = document_["devices"];
-    const auto twin = std::find_if(devices.begin(), devices.end(), [&](const Json& other) {
-      return other["id"].get<std::string>().starts_with("cuda:") && other.contains("rows") &&
-             card_name(other) == card_name(device);
+  std::vector<Row> chosen(std::vector<Row> rows) const {
+    std::erase_if(rows, [&](const Row& row) { return !detail::matches_glob(ops_, row.op); });
+    return rows;
+  }
+
+  Stop time_rows(Subject& subject) {
+    const std::vector<Row> rows = chosen(benchmark_rows(subject.bench.reduced));
+    findings_.begin_rows(subject.index, rows);
+    return measure_rows(subject.bench, rows, subject.supervisor, [&](const Json& result) {
+      findings_.add_to_rows(subject.index, result);
+      if (result.contains("row"))
+        progress_.show(fmt::format("{} on {}", rows[result["row"]].name, subject.bench.id));
     });
-    if (twin == devices.end()) return;
-    for (const Json& same : (*twin)["rows"]) {
-      if (same["name"] == row["name"] && same.contains("ms"))
-        row["rivals"].push_back({{"name", (*twin)["id"]}, {"ms", same["ms"]}});
-    }
   }
 
-  Json judged(Json result) {
-    failed_ = failed_ || result.value("failed", false);
-    incomplete_ = incomplete_ || result.contains("problem") || result.value("skipped", 0) > 0 ||
-                  result.value("out_of_time", 0) > 0;
-    return result;
+  Stop prove(Subject& subject) {
+    return measure_conformance(subject.bench, subject.supervisor, [&](const Json& counts) {
+      findings_.set_conformance(subject.index, counts);
+      progress_.show(fmt::format("conformance on {}: {} passed, {} failed", subject.bench.id,
+                                 counts["passed"].dump(), counts["failures"].dump()));
+    });
   }
 
-  /// After every step, so that a driver's crash leaves what came before it.
-  void save() {
-    document_["seconds"] = -seconds_until(start_);
-    detail::write_file(path_, {render_report(document_)});
+  Stop sweep(Subject& subject) {
+    const std::vector<Row> rows = chosen(sweep_rows(subject.bench.reduced));
+    findings_.begin_sweep(subject.index, rows.size());
+    if (rows.empty() || subject.bench.is_out_of_time()) return {};
+    return measure_sweep(subject.bench, rows, subject.supervisor, [&](const Json& result) {
+      const Row& row = rows[result["row"]];
+      findings_.add_to_sweep(subject.index, row, result);
+      progress_.show(fmt::format("sweeping {} on {}", row.name, subject.bench.id));
+    });
+  }
+
+  std::pair<std::string, int> judge() const {
+    if (subjects_.empty()) return {"No card: nothing was checked", kDeviceOrToolchain};
+    if (findings_.has_failure()) return {"FAILED", kCheckFailed};
+    if (!findings_.has_pass()) return {"Nothing was checked", kInconclusive};
+    if (is_rehearsal_) return {"No card: only rehearsed", kDeviceOrToolchain};
+    return {findings_.is_complete() ? "Passed" : "Passed what was run", kSuccess};
   }
 
   const Options& options_;
-  std::vector<OpEntry> ops_;
+  std::string ops_;
   std::string path_;
-  Clock::time_point start_ = Clock::now();
-  Json document_ = {
-      {"version", HEDDLE_VERSION}, {"verdict", "Unfinished"}, {"devices", Json::array()}};
-  bool failed_ = false;
-  bool incomplete_ = false;
+  Findings findings_;
+  Progress progress_;
+  std::list<Subject> subjects_;
+  bool has_cuda_ = false;
+  bool is_rehearsal_ = false;
 };
 
 }  // namespace

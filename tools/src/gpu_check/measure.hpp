@@ -1,23 +1,44 @@
-// The parts of a device's report. None fails: what went wrong is in the result's `problem`, and
-// `failed` says whether that counts against the device.
+// The parts of gpu-check. Each runs its steps in child processes, and hands on their results as
+// they come.
 #pragma once
 
-#include "../output.hpp"
 #include "rows.hpp"
+#include "supervisor.hpp"
 #include "timing.hpp"
 
 namespace heddle::tools {
 
+/// A device, and what a part may do on it.
 struct Bench {
-  Device device;
+  std::string id;
+  std::string ops;  ///< A glob.
   bool reduced = false;
+  uint32_t jobs = 1;
   Clock::time_point deadline;
+
+  /// Only a child may.
+  Device open() const { return Device::open(id, {.tuning_file = ""}); }
+  bool is_out_of_time() const { return Clock::now() > deadline; }
 };
 
-/// Each op gets a share of the time, so that a slow device still shows something of every op.
-Json measure_conformance(const Bench& bench, const std::vector<OpEntry>& ops, uint32_t jobs);
-Json measure_copy(const Bench& bench);
-Json measure_row(const Bench& bench, const Row& row);
+inline constexpr const char* kOutOfTime = "the time was used up";
+
+/// Why a part ended early, if something outside all of its steps went wrong.
+using Stop = std::optional<std::string>;
+
+/// The `copy` bandwidth; each `row`, by its index, on every schedule that its op offers; and then
+/// on each `rival`.
+Stop measure_rows(const Bench& bench, const std::vector<Row>& rows, Supervisor& supervisor,
+                  const Supervisor::Listener& listener);
+
+/// Each `row` on each kind of schedule and on some that lie near those, until the deadline.
+Stop measure_sweep(const Bench& bench, const std::vector<Row>& rows, Supervisor& supervisor,
+                   const Supervisor::Listener& listener);
+
+/// A few runs of every op and every kind of schedule come first, so that a short time still shows
+/// something of each. `listener` is given the counts so far.
+Stop measure_conformance(const Bench& bench, Supervisor& supervisor,
+                         const Supervisor::Listener& listener);
 
 /// The whole document, as Markdown.
 std::string render_report(const Json& document);

@@ -19,11 +19,11 @@ static_assert(kScript.find('\'') == std::string_view::npos, "the shell gets it i
 
 }  // namespace
 
-Json time_pytorch(const Device& device, const AttentionSizes& sizes, Clock::time_point deadline) {
-  const std::string command = fmt::format(
-      "timeout {:.0f} python3 -c '{}' {} {} {} {} {} {} {} {:d} 2>&1",
-      std::clamp(seconds_until(deadline), 1.0, 120.0), kScript, device.info().id, sizes.batch,
-      sizes.heads, sizes.kv_heads, sizes.queries, sizes.keys, sizes.width, sizes.causal);
+Json time_pytorch(const Device& device, const AttentionSizes& sizes, double seconds) {
+  const std::string command =
+      fmt::format("timeout {:.0f} python3 -c '{}' {} {} {} {} {} {} {} {:d} 2>&1",
+                  std::max(seconds, 1.0), kScript, device.info().id, sizes.batch, sizes.heads,
+                  sizes.kv_heads, sizes.queries, sizes.keys, sizes.width, sizes.causal);
   // NOLINTNEXTLINE(bugprone-command-processor): none of the command is a user's text.
   FILE* pipe = popen(command.c_str(), "r");
   if (pipe == nullptr) fail(ErrorKind::toolchain, "no shell could be started");

@@ -14,6 +14,6 @@ Contender cublas_contender(const Device& device, const Workload& workload);
 
 /// Checks and times PyTorch's attention in a process of its own. Gives a `name` for each back end
 /// that PyTorch offers, with its `ms` or its `problem`.
-Json time_pytorch(const Device& device, const AttentionSizes& sizes, Clock::time_point deadline);
+Json time_pytorch(const Device& device, const AttentionSizes& sizes, double seconds);
 
 }  // namespace heddle::tools

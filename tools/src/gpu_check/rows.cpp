@@ -4,24 +4,12 @@
 
 #include <algorithm>
 
+#include "heddle/ir/detail/strings.hpp"
+
 namespace heddle::tools {
 namespace {
 
-/// Up to `most` numbers below `size`, from the first to the last. The gaps follow no tile's size.
-std::vector<int64_t> spread_over(int64_t size, int64_t most) {
-  const int64_t count = std::min(size, most);
-  std::vector<int64_t> picks = {0};
-  for (int64_t i = 1; i < count; ++i) picks.push_back(i * (size - 1) / (count - 1));
-  return picks;
-}
-
-std::vector<int64_t> run_of(int64_t first, int64_t count) {
-  std::vector<int64_t> run;
-  for (int64_t i = 0; i < count; ++i) run.push_back(first + i);
-  return run;
-}
-
-/// Names the operands, and samples the outputs where 16 rows meet 48 columns.
+/// Names the operands, and gives them their shapes.
 Row product(Row row, const char* left, const char* right, int64_t m, int64_t n, int64_t k) {
   row.name += fmt::format(" {}×{}×{}", m, n, k);
   row.operands[0].name = left;
@@ -31,15 +19,6 @@ Row product(Row row, const char* left, const char* right, int64_t m, int64_t n, 
   row.operands[1].is_weight = true;
   row.operations = 2.0 * double(m) * double(n) * double(k);
   row.is_product = true;
-
-  const std::vector<int64_t> down = spread_over(m, 16);
-  const std::vector<int64_t> across = spread_over(n, 48);
-  Sample& sample = row.samples.emplace_back(Sample{.attributes = row.attributes});
-  sample.inputs[left] = {{int64_t(down.size()), k}, down};
-  sample.inputs[right] = {{int64_t(across.size()), k}, across};
-  for (const int64_t i : down) {
-    for (const int64_t j : across) sample.outputs.push_back(i * n + j);
-  }
   return row;
 }
 
@@ -59,6 +38,16 @@ Row matmul(Scalar type, int64_t size) {
                  "a", "b", size, size, size);
 }
 
+/// With a scale a row, which fp8 matrix units can take.
+Row fp8_matmul(int64_t size) {
+  const RowOperand operand{.type = {parse_element("e4m3/row/native")}};
+  return product({"matmul e4m3",
+                  "linalg.matmul",
+                  {operand, operand},
+                  {{"transpose_b", "true"}, {"precision", "fast"}}},
+                 "a", "b", size, size, size);
+}
+
 Row attention(std::string_view name, const AttentionSizes& sizes) {
   const auto [batch, heads, kv_heads, queries, keys, width, causal] = sizes;
   const TensorType cache{f16, {batch, kv_heads, keys, width}};
@@ -71,14 +60,6 @@ Row attention(std::string_view name, const AttentionSizes& sizes) {
       {{"causal", causal ? "true" : "false"}}};
   row.operations = double(4 * batch * heads * queries * keys * width) / (causal ? 2 : 1);
   row.attention = sizes;
-  for (const int64_t line : spread_over(batch * heads * queries, 12)) {
-    const int64_t seen = causal ? line % queries + 1 : keys;
-    const int64_t kv_head = line / queries / (heads / kv_heads);
-    const Sample::Part visible{{1, 1, seen, width}, run_of(kv_head * keys, seen)};
-    row.samples.push_back({{{"q", {{1, 1, 1, width}, {line}}}, {"k", visible}, {"v", visible}},
-                           {},
-                           run_of(line * width, width)});
-  }
   return row;
 }
 
@@ -102,22 +83,41 @@ Row paged_decode(const AttentionSizes& sizes) {
                   indices("page_table", {sizes.batch, entries}, page_at),
                   indices("kv_len", {sizes.batch}, [keys = sizes.keys](int64_t) { return keys; }),
                   indices("q_start", {sizes.batch + 1}, [](int64_t i) { return i; })};
-  for (Sample& sample : row.samples) {
-    Sample::Part& keys = sample.inputs["k"];
-    keys.shape = {1, sizes.keys, 1, sizes.width};
-    for (int64_t& line : keys.lines) {
-      const int64_t key = line % sizes.keys;
-      const int64_t matrix = line / sizes.keys;
-      const int64_t page = page_at(matrix / sizes.kv_heads * entries + key / kPage);
-      line = (page * kPage + key % kPage) * sizes.kv_heads + matrix % sizes.kv_heads;
-    }
-    sample.inputs["v"] = keys;
-    sample.inputs["q"].shape = {1, 1, sizes.width};
-    sample.indices = {{"page_table", data::values({0})({i32, {1, 1}}, 0)},
-                      {"kv_len", data::values({double(sizes.keys)})({i32, {1}}, 0)},
-                      {"q_start", data::values({0, 1})({i32, {2}}, 0)}};
-  }
   return row;
+}
+
+std::vector<Row> swept_linears() {
+  std::vector<Row> rows;
+  for (const char* format : {"q4_0", "q8_0", "q4_k", "q4s/b128/f16", "f16"}) {
+    for (const int64_t m : {1, 4, 16, 64, 256, 2048}) {
+      for (const auto& [n, k] :
+           {std::pair{1024, 4096}, {4096, 4096}, {14336, 4096}, {4096, 14336}, {8960, 1536}})
+        rows.push_back(linear(format, m, n, k));
+    }
+  }
+  return rows;
+}
+
+std::vector<Row> swept_matmuls() {
+  std::vector<Row> rows;
+  for (const int64_t size : {1024, 1536, 2048, 3072, 4096, 6144}) {
+    for (const Scalar type : {f16, bf16, i8}) rows.push_back(matmul(type, size));
+    rows.push_back(fp8_matmul(size));
+  }
+  return rows;
+}
+
+std::vector<Row> swept_attention() {
+  std::vector<Row> rows;
+  for (const int64_t width : {64, 128}) {
+    for (const int64_t keys : {512, 2048, 8192}) {
+      rows.push_back(attention("prefill", {1, 32, 8, keys, keys, width, false}));
+      rows.push_back(attention("causal prefill", {1, 32, 8, keys, keys, width, true}));
+      for (const int64_t batch : {1, 8, 32})
+        rows.push_back(paged_decode({batch, 32, 8, 1, keys, width, false}));
+    }
+  }
+  return rows;
 }
 
 }  // namespace
@@ -134,9 +134,23 @@ std::vector<Row> benchmark_rows(bool reduced) {
       rows.push_back(linear(format, m, size(8192, 128), size(8192, 256)));
   }
   for (const Scalar type : {f16, i8}) rows.push_back(matmul(type, size(4096, 128)));
+  rows.push_back(fp8_matmul(size(4096, 128)));
   rows.push_back(attention("prefill", {1, heads, kv_heads, tokens, tokens, 128, false}));
   rows.push_back(attention("causal prefill", {1, heads, kv_heads, tokens, tokens, 128, true}));
   rows.push_back(paged_decode({size(64, 2), heads, kv_heads, 1, size(4096, 256), 128, false}));
+  return rows;
+}
+
+std::vector<Row> sweep_rows(bool reduced) {
+  if (reduced) {
+    return {linear("q8_0", 4, 64, 256), matmul(bf16, 64),
+            paged_decode({1, 4, 1, 1, 64, 64, false})};
+  }
+  std::vector<Row> rows;
+  for (const auto family : {swept_linears, swept_matmuls, swept_attention})
+    std::ranges::move(family(), std::back_inserter(rows));
+  // Unlike a shuffle, this is the same everywhere, so that two cards' sweeps share their shapes.
+  std::ranges::sort(rows, {}, [](const Row& row) { return detail::digest(row.name); });
   return rows;
 }
 

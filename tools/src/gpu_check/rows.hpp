@@ -16,20 +16,6 @@ struct RowOperand {
   CaseData data = {};  ///< Instead, for indices.
 };
 
-/// A small call of the same op that gives some of a row's outputs.
-struct Sample {
-  /// Some of an operand's lines, which are its runs along the last axis.
-  struct Part {
-    Shape shape;
-    std::vector<int64_t> lines;
-  };
-
-  Named<Part> inputs;
-  Attributes attributes;
-  std::vector<int64_t> outputs;    ///< Where its outputs lie among the row's, in row-major order.
-  Named<HostTensor> indices = {};  ///< Inputs of its own.
-};
-
 struct AttentionSizes {
   int64_t batch, heads, kv_heads, queries, keys, width;
   bool causal;
@@ -41,7 +27,6 @@ struct Row {
   std::vector<RowOperand> operands;
   Attributes attributes;
   double operations = 0;  ///< A multiply-add is two. Hidden keys count for nothing.
-  std::vector<Sample> samples;
 
   /// The first operand times the transpose of the second, which cuBLAS can compute.
   bool is_product = false;
@@ -51,5 +36,7 @@ struct Row {
 
 /// Reduced rows have the same kinds of operand, at sizes that a software device can finish.
 std::vector<Row> benchmark_rows(bool reduced);
+/// Shapes as models have them, in an order of which any first part is spread over them all.
+std::vector<Row> sweep_rows(bool reduced);
 
 }  // namespace heddle::tools

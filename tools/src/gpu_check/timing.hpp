@@ -29,12 +29,26 @@ struct Times {
   double median = 0, fastest = 0, slowest = 0;
 };
 
-/// After a warm-up the contenders take turns, for five rounds or until the deadline. A round queues
-/// enough calls to hide the cost of starting and waiting.
-std::vector<Times> race(const Device& device, const std::vector<Contender>& contenders,
-                        Clock::time_point deadline);
+/// A round queues calls for `round_ms`, which hides the cost of starting and waiting.
+struct Effort {
+  size_t rounds;
+  double round_ms;
+  bool checks_again = false;  ///< What the timed calls give, too.
+};
+
+/// A call that takes so long is timed once.
+inline constexpr double kSlowCallMs = 250;
+/// For going round all copies of the weights.
+inline constexpr double kLongestRoundMs = 100;
+
+/// Until all that was submitted has ended. It fails if the device is lost.
+void wait_for(const Device& device);
+/// Milliseconds, by the host's clock.
+double time_batches(const Device& device, const Contender& contender, size_t batches);
+/// After a warm-up.
+Times time_calls(const Device& device, const Contender& contender, const Effort& effort);
 
 /// Bytes read plus bytes written a second, by a kernel or by CUDA's own copy, whichever is faster.
-double copy_bandwidth(const Device& device, uint64_t bytes, Clock::time_point deadline);
+double copy_bandwidth(const Device& device, uint64_t bytes, const Effort& effort);
 
 }  // namespace heddle::tools

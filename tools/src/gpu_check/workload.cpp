@@ -1,9 +1,8 @@
 #include "workload.hpp"
 
-#include <algorithm>
 #include <cstring>
-#include <random>
 
+#include "heddle/conformance/detail/problems.hpp"
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/ops/ops.hpp"
 
@@ -15,35 +14,12 @@ using detail::fail;
 /// Filled with this, an f16 is NaN, and an i32 or an f32 is far beyond any row's results.
 constexpr std::byte kPoison{0x7f};
 
-int64_t count_lines(const TensorType& type) { return type.count() / type.dim(-1).size; }
+/// A card waits for the host's reference, on each of hundreds of rows.
+constexpr double kEffort = 1.0 / 16;
 
-/// A tensor made of some of another's lines. Each plane must have its own part for each line.
-HostTensor gather(const HostTensor& from, const Sample::Part& part) {
-  std::vector<Bytes> planes;
-  for (const Bytes& plane : from.planes()) {
-    const size_t size = plane.size() / count_lines(from.type());
-    std::vector<std::byte> bytes(size * part.lines.size());
-    for (size_t i = 0; i < part.lines.size(); ++i)
-      std::memcpy(&bytes[i * size], &plane.span()[part.lines[i] * size], size);
-    planes.emplace_back(std::move(bytes));
-  }
-  return {{from.type().element, part.shape}, planes};
-}
-
-/// Drawing and encoding every value of a large tensor would take seconds. So lines are drawn from a
-/// stock of two million random values.
-HostTensor random_lines(const RowOperand& operand, uint64_t seed) {
-  const TensorType& type = operand.type;
-  if (operand.data) return operand.data(type, seed);
-  const int64_t stocked = std::max<int64_t>((2 << 20) / type.dim(-1).size, 1);
-  if (count_lines(type) <= stocked)
-    return HostTensor::random(type, seed, -operand.largest, operand.largest);
-  Sample::Part drawn{type.shape, std::vector<int64_t>(count_lines(type))};
-  std::mt19937_64 engine(seed);
-  for (int64_t& line : drawn.lines) line = int64_t(engine() % stocked);
-  return gather(HostTensor::random({type.element, {stocked, type.dim(-1)}}, seed, -operand.largest,
-                                   operand.largest),
-                drawn);
+HostTensor data_of(const RowOperand& operand, uint64_t seed) {
+  return operand.data ? operand.data(operand.type, seed)
+                      : HostTensor::random(operand.type, seed, -operand.largest, operand.largest);
 }
 
 uint64_t bytes_of(const HostTensor& tensor) {
@@ -68,11 +44,12 @@ Workload::Workload(Device device, Row row, uint64_t rotated_bytes)
       output_(Tensor::allocate(device_, output_type(op_, row_))) {
   uint64_t weight_bytes = 0;
   for (const RowOperand& operand : row_.operands) {
-    const HostTensor host = random_lines(operand, inputs_.size());
+    const HostTensor host = data_of(operand, inputs_.size());
     inputs_.emplace(operand.name, host);
     turns_[0].emplace(operand.name, Tensor::upload(device_, host));
     if (operand.is_weight) weight_bytes += bytes_of(host);
   }
+  expected_ = detail::expectations(op_, {.attributes = row_.attributes}, inputs_, kEffort)[0];
   while (weight_bytes > 0 && turns_.size() * weight_bytes < rotated_bytes) {
     Named<Tensor> turn = turns_[0];
     for (const RowOperand& operand : row_.operands) {
@@ -94,34 +71,18 @@ void Workload::check(const std::function<void()>& compute) const {
   const std::vector<std::byte> poison(buffer.size(), kPoison);
   device_.write(buffer, poison);
   compute();
-  const Bytes computed = output_.download(device_).planes()[0];
+  const HostTensor actual = output_.download(device_);
+  const Bytes& computed = actual.planes()[0];
   const size_t size = size_of(output_.type().element.scalar());
   for (size_t at = 0; at < computed.size(); at += size) {
     if (computed.span()[at] == kPoison && std::memcmp(&computed.span()[at], &poison[at], size) == 0)
       fail(ErrorKind::check, "value {} of the output was not written", at / size);
   }
-  for (const Sample& sample : row_.samples) check_sample(sample, computed);
-}
-
-void Workload::check_sample(const Sample& sample, const Bytes& computed) const {
-  Named<HostTensor> parts = sample.indices;
-  for (const auto& [name, part] : sample.inputs)
-    parts.emplace(name, gather(inputs_.at(name), part));
-  const Expected expected = expected_outputs(op_, {.attributes = sample.attributes}, parts)[0];
-
-  const Scalar type = output_.type().element.scalar();
-  std::vector<double> values;
-  for (const int64_t place : sample.outputs) values.push_back(computed.at(type, place));
-  const auto count = int64_t(values.size());
-  const Comparison result = compare(HostTensor::from_values({type, {count}}, values), expected);
-  if (!result.passed()) {
-    fail(ErrorKind::check,
-         "{} of {} sampled values differ from the host reference. The first is {}",
-         result.mismatches, count, result.first_mismatch);
-  }
-  if (2 * result.indistinct > count)
-    fail(ErrorKind::check,
-         "the error bound is wider than most sampled values, so it shows nothing");
+  const Comparison result = expected_.compare(actual);
+  if (!result.passed())
+    fail(ErrorKind::check, "the output {}", detail::describe_mismatch(result, "host reference"));
+  if (const std::string why = expected_.why_inconclusive(); !why.empty())
+    fail(ErrorKind::check, "the error bound is so wide that {}", why);
 }
 
 }  // namespace heddle::tools

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "heddle/conformance/conformance.hpp"
+#include "heddle/conformance/detail/expectation.hpp"
 #include "rows.hpp"
 
 namespace heddle::tools {
@@ -20,18 +20,17 @@ class Workload {
   uint64_t bytes() const;
 
   /// Poisons the output and calls `compute`. Fails as `check` unless that wrote every value, and
-  /// the samples match the host reference.
+  /// a sample matches the host reference.
   void check(const std::function<void()>& compute) const;
 
  private:
-  void check_sample(const Sample& sample, const Bytes& computed) const;
-
   Device device_;
   Row row_;
   OpEntry op_;
   Named<HostTensor> inputs_;
   std::vector<Named<Tensor>> turns_;
   Tensor output_;
+  detail::Expectation expected_;
 };
 
 }  // namespace heddle::tools

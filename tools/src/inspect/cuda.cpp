@@ -7,7 +7,6 @@
 #include <algorithm>
 #include <array>
 #include <cstdio>
-#include <cstdlib>
 #include <cstring>
 #include <memory>
 
@@ -112,8 +111,6 @@ KernelFacts examine(const LegalProgram& legal, Notes& notes) {
 
 Compiler cuda_compiler(const Target& target) {
   if (const std::string why = why_no_nvrtc(); !why.empty()) fail(ErrorKind::toolchain, "{}", why);
-  // Beside a driver NVRTC keeps a cache, and ptxas does not run for what is found there.
-  setenv("CUDA_CACHE_DISABLE", "1", 1);
   return {"ptxas", target, examine};
 }
 

@@ -5,11 +5,14 @@
 #include <cstring>
 #include <mutex>
 
+#include "heddle/ir/detail/fail.hpp"
 #include "heddle/runtime/detail/parallel.hpp"
 #include "heddle/tensor/format.hpp"
 
 namespace heddle::tools {
 namespace {
+
+using detail::reject;
 
 constexpr int64_t kPieceValues = 1 << 16;
 
@@ -48,14 +51,65 @@ HostTensor from_floats(const TensorType& type, std::span<const float> values) {
   return {type, {std::move(bytes)}};
 }
 
+[[noreturn]] void reject_value(double value, const Element& element) {
+  reject("it holds {:.7g}, which {} {}", value,
+         std::isfinite(value) ? "overflows" : "has no code in", to_string(element));
+}
+
+/// A format whose scale has a limit may saturate there, and stay finite. Only then does it do
+/// better on the same values divided by a power of two.
+void check_saturation(const TensorType& type, std::span<const float> values,
+                      std::span<const float> decoded) {
+  constexpr float kWithinEveryScale = 256;
+  float amax = 0;
+  for (const float value : values) amax = std::max(amax, std::abs(value));
+  if (amax < kWithinEveryScale) return;
+  const int shift = std::ilogb(amax) - std::ilogb(kWithinEveryScale) + 1;
+  std::vector<float> smaller(values.begin(), values.end());
+  for (float& value : smaller) value = std::ldexp(value, -shift);
+  smaller = floats_of(from_floats(type, smaller));
+  for (size_t i = 0; i < values.size(); ++i) {
+    const double value = values[i];
+    const double rounding = std::abs(std::ldexp(double(smaller[i]), shift) - value);
+    if (std::abs(value) >= amax / 2 && std::abs(decoded[i] - value) > rounding + amax / 64)
+      reject_value(value, type.element);
+  }
+}
+
+void check_range(const TensorType& type, std::span<const float> values,
+                 std::span<const float> decoded) {
+  const Format* format = type.element.format();
+  for (const float value : values) {
+    if (format != nullptr && !std::isfinite(value)) reject_value(value, type.element);
+  }
+  // One large value takes its whole block with it.
+  float culprit = 0;
+  for (size_t i = 0; i < values.size(); ++i) {
+    if (std::isfinite(values[i]) && !std::isfinite(decoded[i]))
+      culprit =
+          std::max(culprit, values[i], [](float a, float b) { return std::abs(a) < std::abs(b); });
+  }
+  if (culprit != 0) reject_value(culprit, type.element);
+  if (format == nullptr) return;
+  const Scheme* scheme = format->scheme();
+  if (scheme == nullptr || scheme->level != Scheme::Level::none)
+    return check_saturation(type, values, decoded);
+  const float slack = scheme->is_float() ? float(scheme->highest_code()) / 28 : 0.5F;
+  for (const float value : values) {
+    if (value > scheme->highest_code() + slack || value < scheme->lowest_code() - slack)
+      reject_value(value, type.element);
+  }
+}
+
 Converted convert_whole(const HostTensor& tensor, const Element& element) {
   const std::vector<float> values = floats_of(tensor);
   Converted converted{from_floats({element, tensor.type().shape}, values)};
   const std::vector<float> decoded = floats_of(converted.tensor);
+  check_range(converted.tensor.type(), values, decoded);
   for (size_t i = 0; i < values.size(); ++i) {
     if (!std::isfinite(values[i])) continue;
     const double error = std::abs(double(decoded[i]) - values[i]);
-    converted.loss.add({error * error, double(values[i]) * values[i], error});
+    converted.loss.add({error * error, double(values[i]) * values[i], error, std::abs(decoded[i])});
   }
   return converted;
 }
@@ -68,20 +122,8 @@ HostTensor slice_rows(const HostTensor& tensor, int64_t rows, int64_t first, int
   return {{tensor.type().element, {count, tensor.type().dim(-1)}}, planes};
 }
 
-}  // namespace
-
-void Loss::add(const Loss& other) {
-  squared_error += other.squared_error;
-  squared_values += other.squared_values;
-  largest_error = std::max(largest_error, other.largest_error);
-}
-
-double Loss::relative() const {
-  return squared_error == 0 ? 0 : std::sqrt(squared_error / squared_values);
-}
-
-Converted convert_in_pieces(const HostTensor& tensor, const Element& element, uint32_t threads,
-                            const std::function<void(int64_t)>& advance) {
+Converted convert_rows(const HostTensor& tensor, const Element& element, uint32_t threads,
+                       const std::function<void(int64_t)>& advance) {
   const TensorType type{element, tensor.type().shape};
   if (type.rank() < 2 || type.count() == 0 || !has_separate_rows(type) ||
       !has_separate_rows(tensor.type())) {
@@ -112,6 +154,42 @@ Converted convert_in_pieces(const HostTensor& tensor, const Element& element, ui
   Converted converted{
       {type, {std::make_move_iterator(planes.begin()), std::make_move_iterator(planes.end())}}};
   for (const Loss& loss : losses) converted.loss.add(loss);
+  return converted;
+}
+
+}  // namespace
+
+void Loss::add(const Loss& other) {
+  squared_error += other.squared_error;
+  squared_values += other.squared_values;
+  largest_error = std::max(largest_error, other.largest_error);
+  largest_result = std::max(largest_result, other.largest_result);
+}
+
+double Loss::relative() const {
+  return squared_error == 0 ? 0 : std::sqrt(squared_error / squared_values);
+}
+
+Converted convert_in_pieces(const HostTensor& tensor, const Element& element, uint32_t threads,
+                            const std::function<void(int64_t)>& advance) {
+  Converted converted = convert_rows(tensor, element, threads, advance);
+  if (converted.loss.largest_result == 0 && converted.loss.largest_error > 0) {
+    reject("its largest value is {:.7g} in size, so in {} it would be all zeros",
+           converted.loss.largest_error, to_string(element));
+  }
+  return converted;
+}
+
+HostTensor convert_checked(const HostTensor& tensor, const Element& element) {
+  if (element == tensor.type().element || element == boolean) return tensor.convert(element);
+  if (is_float(element.scalar()))
+    return convert_in_pieces(tensor, element, 1, [](int64_t) {}).tensor;
+  const std::vector<double> values = tensor.values();
+  HostTensor converted = HostTensor::from_values({element, tensor.type().shape}, values);
+  for (size_t i = 0; i < values.size(); ++i) {
+    if (converted.planes()[0].at(element.scalar(), i) != std::trunc(values[i]))
+      reject_value(values[i], element);
+  }
   return converted;
 }
 

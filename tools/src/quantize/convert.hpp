@@ -12,6 +12,7 @@ struct Loss {
   double squared_error = 0;
   double squared_values = 0;
   double largest_error = 0;
+  double largest_result = 0;
 
   void add(const Loss& other);
   /// The root mean square of the errors over that of the values.
@@ -25,7 +26,12 @@ struct Converted {
 
 /// As `HostTensor::convert`, but where rows are stored apart it decodes only a few at a time, on
 /// several threads. `advance` is told each piece's number of values, by one thread at a time.
+/// It fails where the result would not stand for the tensor: on a value out of the element's range,
+/// on NaN or infinity for a format, and if nothing but zeros would be left.
 Converted convert_in_pieces(const HostTensor& tensor, const Element& element, uint32_t threads,
                             const std::function<void(int64_t)>& advance);
+
+/// The same on one thread, and for integers too.
+HostTensor convert_checked(const HostTensor& tensor, const Element& element);
 
 }  // namespace heddle::tools

@@ -1,37 +1,24 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <array>
 #include <atomic>
-#include <cmath>
 #include <csignal>
-#include <utility>
 
 #include "../commands.hpp"
 #include "../output.hpp"
 #include "../registry.hpp"
 #include "convert.hpp"
 #include "heddle/ir/detail/fail.hpp"
-#include "heddle/ir/detail/strings.hpp"
+#include "heddle/ir/detail/file_guard.hpp"
 #include "heddle/tensor/files.hpp"
 #include "heddle/tensor/format.hpp"
+#include "model.hpp"
+#include "plan.hpp"
 
 namespace heddle::tools {
 namespace {
 
 using detail::reject;
-
-/// What happens to one tensor.
-struct Step {
-  const TensorFile::Entry* entry;
-  TensorType type;
-  std::string note;
-  bool is_fallback = false;
-  bool stays_wide = false;  ///< It is f64 or i64, and is copied as such.
-  Loss loss;
-
-  bool converts() const { return type.element != *entry->element; }
-};
 
 Element parse_target(std::string_view option, const std::string& text, const Formats& formats) {
   const Element element = parse_element(text, formats);
@@ -40,85 +27,16 @@ Element parse_target(std::string_view option, const std::string& text, const For
   return element;
 }
 
-/// Matrices and up, but for the biases and scales that some models keep in that shape.
-bool is_weight(const TensorFile::Entry& entry) {
-  const std::string last = entry.name.substr(entry.name.rfind('.') + 1);
-  return entry.shape.size() >= 2 && is_float(entry.element->scalar()) && !last.ends_with("bias") &&
-         last.find("scale") == std::string::npos;
-}
-
-/// Those are blocked as [O, all the rest], and a file of that shape would have lost the kernel's.
-bool is_convolution(const TensorFile::Entry& entry) {
-  return entry.shape.size() >= 3 && entry.shape.back().size < 16;
-}
-
-bool fits(const TensorType& type) {
-  const Format* format = type.element.format();
-  return format == nullptr || type.dim(-1).size % format->block_length() == 0;
-}
-
-Step plan(const TensorFile::Entry& entry, const Element& format, const Element& fallback) {
-  if (!entry.element) reject("tensor '{}' cannot be converted: {}", entry.name, entry.note);
-  Step step{&entry, {*entry.element, entry.shape}};
-  if (!is_weight(entry)) {
-    step.note = "kept: not a weight";
-  } else if (format.format() != nullptr && is_convolution(entry)) {
-    step.note = "kept: a convolution's weights";
-  } else if (fits({format, entry.shape})) {
-    step.type.element = format;
-  } else {
-    step.is_fallback = fits({fallback, entry.shape});
-    if (step.is_fallback) step.type.element = fallback;
-    step.note =
-        fmt::format("{}: rows of {} do not fit {}{}", step.is_fallback ? "fallback" : "kept",
-                    entry.shape.back().size, to_string(format),
-                    step.is_fallback ? "" : " or the fallback " + to_string(fallback));
-  }
-  step.stays_wide = entry.read_wide && !step.note.empty() && !step.is_fallback;
-  if (!entry.note.empty() && !step.stays_wide)
-    step.note += (step.note.empty() ? "" : "; ") + entry.note;
-  return step;
-}
-
-/// GGUF's `general.file_type` for a model that is mostly in each format.
-constexpr std::array<std::pair<std::string_view, uint32_t>, 16> kFileTypes = {{{"f32", 0},
-                                                                               {"f16", 1},
-                                                                               {"q4_0", 2},
-                                                                               {"q4_1", 3},
-                                                                               {"q8_0", 7},
-                                                                               {"q5_0", 8},
-                                                                               {"q5_1", 9},
-                                                                               {"q2_k", 10},
-                                                                               {"q3_k", 11},
-                                                                               {"q4_k", 14},
-                                                                               {"q5_k", 16},
-                                                                               {"q6_k", 18},
-                                                                               {"iq4_nl", 25},
-                                                                               {"iq4_xs", 30},
-                                                                               {"bf16", 32},
-                                                                               {"mxfp4", 38}}};
-
-/// The same keys, but those that tell how a GGUF file is stored must be true of the new one.
-Metadata carry_metadata(const Metadata& metadata, const Element& format) {
-  Metadata carried;
-  for (const MetadataEntry& entry : metadata) {
-    if (entry.key == "general.file_type") {
-      for (const auto& [name, number] : kFileTypes) {
-        if (name == to_string(format)) carried.push_back({entry.key, number});
-      }
-      continue;
-    }
-    carried.push_back(entry);
-    // Safetensors hold these numbers as text.
-    const auto* text = std::get_if<std::string>(&entry.value);
-    if (text != nullptr &&
-        (entry.key == "general.alignment" || entry.key == "general.quantization_version")) {
-      if (const auto number = detail::parse_integer(*text);
-          number && std::in_range<uint32_t>(*number))
-        carried.back().value = uint32_t(*number);
-    }
-  }
-  return carried;
+HostTensor make_tensor(Conversion& step, uint32_t jobs,
+                       const std::function<void(int64_t)>& advance) try {
+  advance(step.converts() ? 0 : step.type.count());
+  HostTensor tensor = step.entry->read();
+  if (!step.converts()) return tensor;
+  Converted converted = convert_in_pieces(tensor, step.type.element, jobs, advance);
+  step.loss = converted.loss;
+  return std::move(converted.tensor);
+} catch (const Error& error) {
+  detail::fail(error.kind(), "tensor '{}': {}", printable(step.entry->name), error.what());
 }
 
 uint64_t bytes_of(const TensorType& type) {
@@ -154,14 +72,13 @@ class DeferredSignals {
   static inline std::atomic<int> received_ = 0;
 };
 
-void write_model(const Options& options, const TensorFile& file, const Metadata& metadata,
-                 std::vector<Step>& steps) {
+void write_model(const Options& options, const Metadata& metadata, std::vector<Conversion>& steps) {
   const DeferredSignals signals;
   Progress progress;
   int64_t total = 0;
   int64_t done = 0;
   std::vector<PlannedTensor> tensors;
-  for (Step& step : steps) {
+  for (Conversion& step : steps) {
     total += step.type.count();
     const auto advance = [&](int64_t values) {
       DeferredSignals::check();
@@ -171,42 +88,32 @@ void write_model(const Options& options, const TensorFile& file, const Metadata&
                                 printable(step.entry->name)));
     };
     if (step.stays_wide) {
-      tensors.push_back({step.entry->name, step.type, {}, [&, advance] {
+      tensors.push_back({step.name, step.type, {}, [&, advance] {
                            advance(step.type.count());
                            return step.entry->read_wide();
                          }});
       continue;
     }
-    tensors.push_back({step.entry->name, step.type, [&, advance] {
-                         advance(step.converts() ? 0 : step.type.count());
-                         HostTensor tensor = file.read(step.entry->name);
-                         if (!step.converts()) return tensor;
-                         const Converted converted =
-                             convert_in_pieces(tensor, step.type.element, options.jobs, advance);
-                         step.loss = converted.loss;
-                         if (!std::isfinite(step.loss.squared_error))
-                           step.note += (step.note.empty() ? "" : "; ") +
-                                        std::string("its values overflow this format");
-                         return HostTensor(converted.tensor);
-                       }});
+    tensors.push_back(
+        {step.name, step.type, [&, advance] { return make_tensor(step, options.jobs, advance); }});
   }
   stream_tensors(options.path, tensors, metadata);
 }
 
-void report(const Options& options, const std::vector<Step>& steps) {
+void report(const Options& options, const std::vector<Conversion>& steps) {
   Json list = Json::array();
   std::vector<std::vector<std::string>> rows = {
       {"tensor", "was", "format", "error", "largest", "note"}};
   uint64_t bytes_in = 0;
   uint64_t bytes_out = 0;
-  for (const Step& step : steps) {
+  for (const Conversion& step : steps) {
     std::string held = step.entry->element_name;
     if (step.entry->read_wide) held = *step.entry->element == f32 ? "f64" : "i64";
     const std::string format = step.stays_wide ? held : to_string(step.type.element);
     const std::string was = held + to_string(step.type.shape);
     bytes_in += step.entry->bytes;
     bytes_out += step.stays_wide ? step.entry->bytes : bytes_of(step.type);
-    list.push_back({{"name", step.entry->name},
+    list.push_back({{"name", step.name},
                     {"from", was},
                     {"type", format + to_string(step.type.shape)},
                     {"format", format},
@@ -214,13 +121,13 @@ void report(const Options& options, const std::vector<Step>& steps) {
                     {"error", step.loss.relative()},
                     {"largest_error", step.loss.largest_error},
                     {"note", step.note}});
-    rows.push_back({printable(step.entry->name), was, format,
+    rows.push_back({printable(step.name), was, format,
                     fmt::format("{:.3g}%", 100 * step.loss.relative()),
                     fmt::format("{:.3g}", step.loss.largest_error)});
     if (!step.note.empty()) rows.back().push_back(step.note);
   }
-  const auto converted = std::ranges::count_if(steps, &Step::converts);
-  const auto fallbacks = std::ranges::count_if(steps, &Step::is_fallback);
+  const auto converted = std::ranges::count_if(steps, &Conversion::converts);
+  const auto fallbacks = std::ranges::count_if(steps, &Conversion::is_fallback);
   if (options.json) {
     return print_json({{"tensors", list},
                        {"converted", converted},
@@ -237,14 +144,15 @@ void report(const Options& options, const std::vector<Step>& steps) {
 }  // namespace
 
 int quantize_command(const Options& options) {
+  detail::FileGuard guard;
+  guard.add_output(options.path);
   const Formats formats = registry_of(options).formats;
   const Element format = parse_target("--format", options.format, formats);
   const Element fallback = parse_target("--fallback", options.fallback, formats);
-  const TensorFile file(options.subject, formats);
-  std::vector<Step> steps;
-  for (const TensorFile::Entry& entry : file.entries())
-    steps.push_back(plan(entry, format, fallback));
-  write_model(options, file, carry_metadata(file.metadata(), format), steps);
+  const std::vector<TensorFile> files = open_model(options.subject, formats);
+  std::vector<Conversion> steps =
+      plan_conversions(files, {format, fallback, options.skips, options.path.ends_with(".gguf")});
+  write_model(options, carry_metadata(files[0].metadata(), format), steps);
   report(options, steps);
   return kSuccess;
 }

@@ -17,11 +17,14 @@ struct GraphCheck {
   double max_error = 0;
   double bound_used = 0;  ///< The largest share of its bound that any error took.
 
-  // Where passing says little.
+  std::string inconclusive;  ///< Why it could not have failed, if so.
+
+  // Where passing says less.
+  std::vector<std::string> sampled;     ///< Values too large to compare whole.
   std::vector<std::string> indistinct;  ///< Values whose bound is wider than most of their numbers.
   std::vector<std::string> unreferenced;  ///< Values for which the reference device stood in.
 
-  bool passed() const { return failure.empty(); }
+  bool passed() const { return failure.empty() && inconclusive.empty(); }
 };
 
 /// Runs the passes and the graph, on inputs of every kind, and follows its nodes on the host. Each

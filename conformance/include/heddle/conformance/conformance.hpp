@@ -59,6 +59,8 @@ struct ConformanceOptions {
   uint32_t threads = 1;
   /// Called after each run, by one thread at a time.
   std::function<void(const CaseResult& result, size_t done, size_t total)> on_result;
+  /// Asked about each run that is drawn, before any starts. One that it refuses is not sampled.
+  std::function<bool(const CaseResult& planned)> wanted;
 };
 
 struct ConformanceReport {

@@ -28,7 +28,8 @@ std::vector<Schedule> matmul_schedules(const MatmulProblem& problem, const Targe
 
 /// y[…,M,N] = a[…,M,K] · b[…,K,N], or b[…,N,K] with `transpose_b`. All three have the same batch
 /// axes. Sums are i32 if both operands are integers, and otherwise f32. If `a` is f16 or bf16, `b`
-/// may be rounded to that.
+/// may be rounded to its digits. A sum that comes out infinite or NaN may be made again in f32, and
+/// then `y` is given that place twice.
 struct MatmulOperands {
   Source a, b;
   bool transpose_b;

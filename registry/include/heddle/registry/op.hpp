@@ -57,11 +57,15 @@ enum class Reads : uint8_t {
   once,
 };
 
+struct OpCall;
+
 struct OperandSpec {
   std::string name;
   std::string help;
   bool optional = false;
   Reads reads = Reads::many_times;
+  /// If it holds indices or lengths: valid ones for a call, which stand in for random data.
+  std::function<std::vector<double>(const OpCall&, uint64_t seed)> valid_indices = {};
 };
 
 /// One point in an op's space of kernels, written `tiled:m=64,n=64,k=32`.

@@ -46,6 +46,7 @@ void load(Context& context, const char* image, Module& module) {
     if (!function.is_entry) continue;
     Kernel kernel = decode(syntax, function, addresses);
     kernel.text = text;
+    kernel.architecture = context.card.architecture;
     const std::string name = kernel.name;
     const uint32_t shared_bytes = kernel.layout.shared_bytes;
     if (module.functions.contains(name)) refuse("kernel {} is defined twice", name);

@@ -63,7 +63,7 @@ void store_matrix(Warp& warp, const Instruction& instruction) {
 
 template <uint32_t count, uint32_t depth>
 void multiply(Warp& warp, const Instruction& instruction) {
-  multiply_blocks<count, depth>(instruction.mode,
+  multiply_blocks<count, depth>(warp, instruction.mode,
                                 [&](uint32_t i) -> Lanes& { return warp.operand(instruction, i); });
   ++warp.group.counters.matrix_instructions;
 }

@@ -7,9 +7,10 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
-#include "instructions/floats.hpp"
 #include "instructions/lanewise.hpp"
+#include "instructions/tensor_core.hpp"
 
 namespace heddle::sim {
 
@@ -37,7 +38,7 @@ void split(const Lanes& words, Elements& elements, const auto& value_of) {
       elements[i][lane] = value_of(words[lane] >> i * (32 / count));
 }
 
-/// Floats hold every element and every product exactly, and integer sums too: they are below 2²⁴.
+/// Floats hold every element exactly, and sums of integers too: they are below 2²⁴.
 template <uint32_t count>
 void unpack(Element type, const Lanes& words, Elements& to) {
   if constexpr (count == 1) {
@@ -59,77 +60,118 @@ struct Product {
   Element a;
   Element b;
   Sum sum;
-  uint8_t row_blocks;
+  uint8_t row_blocks : 7;
+  bool is_warpgroup : 1 = false;
 };
 
-/// Adds the products for 8 rows to C. They are the even columns, and the odd ones.
-inline void accumulate(Mode mode, const std::array<Floats, 2>& products, const Lanes& first,
-                       const Lanes& second, Lanes* result) {
-  const Sum sum = std::bit_cast<Product>(mode.choice).sum;
-  if (sum == Sum::f16) {
-    for (uint32_t lane = 0; lane < kLanes; ++lane)
-      (*result)[lane] = narrow<kHalf>({}, products[0][lane] + widen<kHalf>(first[lane])) |
-                        narrow<kHalf>({}, products[1][lane] + widen<kHalf>(first[lane] >> 16))
-                            << 16;
-    return;
+/// The elements of a block, each as 4 words of 8 rows.
+template <uint32_t count>
+void unpack_by_word(Element type, const Lanes& block, Elements& to) {
+  Lanes words;
+  for (uint32_t row = 0; row < 8; ++row)
+#pragma GCC unroll 4
+    for (uint32_t word = 0; word < 4; ++word) words[8 * word + row] = block[4 * row + word];
+  unpack<count>(type, words, to);
+}
+
+/// 8 rows of A, or 8 columns of B.
+template <uint32_t depth>
+using Strip = std::array<Elements, depth>;
+
+/// Adds 8 rows of products to C's two registers.
+template <uint32_t count, uint32_t depth>
+void add_integers(bool saturates, const Strip<depth>& a, const Strip<depth>& b, Lanes* c) {
+  Row rows[8] = {};
+  for (uint32_t k = 0; k < depth; ++k) {
+    for (uint32_t at = 0; at < count * kLanes; at += 8) {
+      Row columns;
+      std::memcpy(&columns, &b[k][at / kLanes][at % kLanes], sizeof columns);
+      const float* const down = &a[k][at / kLanes][at % kLanes];
+      each_row([&](size_t row) { rows[row] += down[row] * columns; });
+    }
   }
-  for (uint32_t j = 0; j < 2; ++j) {
-    const Lanes& c = j == 0 ? first : second;
-    if (sum == Sum::f32)
-      for (uint32_t lane = 0; lane < kLanes; ++lane)
-        put(&result[j], lane, canonical(products[j][lane] + get<float>(&c, lane)));
-    else if (!mode.saturate)
-      for (uint32_t lane = 0; lane < kLanes; ++lane)
-        result[j][lane] = uint32_t(int32_t(products[j][lane])) + c[lane];
-    else
-      for (uint32_t lane = 0; lane < kLanes; ++lane)
-        result[j][lane] = uint32_t(std::clamp<int64_t>(
-            int64_t(products[j][lane]) + int32_t(c[lane]), INT32_MIN, INT32_MAX));
+  alignas(32) Tile products;
+  each_row([&](size_t row) { *reinterpret_cast<Row*>(&products[8 * row]) = rows[row]; });
+  for (uint32_t lane = 0; lane < kLanes; ++lane) {
+#pragma GCC unroll 2
+    for (uint32_t j = 0; j < 2; ++j) {
+      const int64_t sum = int64_t{int32_t(products[2 * lane + j])} + int32_t(c[j][lane]);
+      c[j][lane] = uint32_t(saturates ? std::clamp<int64_t>(sum, INT32_MIN, INT32_MAX) : sum);
+    }
   }
 }
 
-/// Columns 0, 2, 4, 6, 1, 3, 5, 7, so that each half is four lanes of a register of C.
-using Row = float __attribute__((vector_size(32)));
+/// With `by_element`, the same element of every block comes before the next.
+template <uint32_t count, uint32_t depth>
+Terms<depth * count * kLanes> factors_of(const Strip<depth>& strip, Element type, bool by_element) {
+  const int32_t least = type == Element::e4m3                           ? -6
+                        : type == Element::f16 || type == Element::e5m2 ? -14
+                                                                        : -126;
+  Terms<depth * count * kLanes> factors;
+  for (uint32_t k = 0; k < depth; ++k)
+    for (uint32_t i = 0; i < count; ++i)
+      std::memcpy(&factors.values[(by_element ? i * depth + k : k * count + i) * kLanes],
+                  &strip[k][i], sizeof(Floats));
+  factors.find_exponents(least);
+  return factors;
+}
+
+/// Adds 8 rows of products to C's two registers, or to its one of f16.
+template <uint32_t count, uint32_t depth>
+void add_floats(Product form, uint32_t architecture, const Strip<depth>& a, const Strip<depth>& b,
+                Lanes* c) {
+  const bool in_f16 = form.sum == Sum::f16;
+  Tile sums;
+  for (uint32_t lane = 0; lane < kLanes; ++lane) {
+    sums[2 * lane] = in_f16 ? widen<kHalf>(c[0][lane]) : get<float>(&c[0], lane);
+    sums[2 * lane + 1] = in_f16 ? widen<kHalf>(c[0][lane] >> 16) : get<float>(&c[1], lane);
+  }
+  // Hopper's mma.sync has no fp8 unit. It widens the low halves of the registers to f16, then the
+  // high halves, sums those two blocks from zero, and adds C to nearest.
+  const bool widens = count == 4 && architecture == 90 && !form.is_warpgroup;
+  const TensorCore& core = tensor_core(architecture, count == 4 && !widens);
+  const uint32_t bytes =
+      widens ? depth * kRowBytes / 2 : std::min(core.block_bytes, depth * kRowBytes);
+  const Tile added_last = widens ? std::exchange(sums, {}) : Tile{};
+  add_products(core, factors_of<count, depth>(a, widens ? Element::f16 : form.a, widens),
+               factors_of<count, depth>(b, widens ? Element::f16 : form.b, widens),
+               bytes * count / 4, in_f16, sums);
+  if (widens)
+    for (size_t i = 0; i < sums.size(); ++i) sums[i] += added_last[i];
+  if (in_f16) {
+    for (uint32_t lane = 0; lane < kLanes; ++lane)
+      c[0][lane] = narrow<kHalf>({}, sums[2 * lane]) | narrow<kHalf>({}, sums[2 * lane + 1]) << 16;
+    return;
+  }
+  for (uint32_t lane = 0; lane < kLanes; ++lane) {
+    put(&c[0], lane, canonical(sums[2 * lane]));
+    put(&c[1], lane, canonical(sums[2 * lane + 1]));
+  }
+}
 
 /// With `count` elements in a register, and `depth` blocks along K. `operand` numbers the registers
 /// as an mma lists them: D, A, B and C.
 template <uint32_t count, uint32_t depth>
-void multiply_blocks(Mode mode, const auto& operand) {
+void multiply_blocks(const Warp& warp, Mode mode, const auto& operand) {
   const auto form = std::bit_cast<Product>(mode.choice);
   const uint32_t block_sums = form.sum == Sum::f16 ? 1 : 2;
   const uint32_t first_a = form.row_blocks * block_sums;
   const uint32_t first_b = first_a + form.row_blocks * depth;
   const uint32_t first_c = first_b + depth;
-  Elements elements;
-  Row b[depth][count][4];
-  for (uint32_t k = 0; k < depth; ++k) {
-    unpack<count>(form.b, operand(first_b + k), elements);
-    for (uint32_t i = 0; i < count; ++i) {
-      for (uint32_t word = 0; word < 4; ++word) {
-        const float* const x = &elements[i][word];
-        b[k][i][word] = Row{x[0], x[8], x[16], x[24], x[4], x[12], x[20], x[28]};
-      }
-    }
-  }
-  std::array<Lanes, 4> results;
+  std::array<Lanes, 4> sums;
+  for (uint32_t i = 0; i < first_a; ++i) sums[i] = operand(first_c + i);
+  Strip<depth> a, b;
+  for (uint32_t k = 0; k < depth; ++k) unpack_by_word<count>(form.b, operand(first_b + k), b[k]);
   for (uint32_t block = 0; block < form.row_blocks; ++block) {
-    Row rows[8] = {};
-    for (uint32_t k = 0; k < depth; ++k) {
-      unpack<count>(form.a, operand(first_a + k * form.row_blocks + block), elements);
-      for (uint32_t i = 0; i < count; ++i)
-#pragma GCC unroll 32
-        for (uint32_t at = 0; at < kLanes; ++at)
-          rows[at % 8] += elements[i][at % 8 * 4 + at / 8] * b[k][i][at / 8];
-    }
-    std::array<Floats, 2> products;
-#pragma GCC unroll 16
-    for (uint32_t at = 0; at < 16; ++at)
-      std::memcpy(&products[at % 2][at / 2 * 4], reinterpret_cast<const char*>(rows) + 16 * at, 16);
-    const uint32_t c = first_c + block * block_sums;
-    accumulate(mode, products, operand(c), operand(c + block_sums - 1),
-               &results[block * block_sums]);
+    for (uint32_t k = 0; k < depth; ++k)
+      unpack_by_word<count>(form.a, operand(first_a + k * form.row_blocks + block), a[k]);
+    Lanes* const c = &sums[block * block_sums];
+    if (count == 4 && form.sum == Sum::s32)
+      add_integers<count, depth>(mode.saturate, a, b, c);
+    else
+      add_floats<count, depth>(form, warp.group.kernel.architecture, a, b, c);
   }
-  for (uint32_t i = 0; i < first_a; ++i) operand(i) = results[i];
+  for (uint32_t i = 0; i < first_a; ++i) operand(i) = sums[i];
 }
 
 inline void take_whole_warp(Decoder& in) {

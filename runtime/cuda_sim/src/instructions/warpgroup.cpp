@@ -92,7 +92,7 @@ void start_product(Warp& warp, const Instruction& instruction) {
   const uint32_t each = std::bit_cast<Product>(mode.choice).sum == Sum::f16 ? 2 : 4;
   for (uint32_t group = 0; group < sums.size() / each; ++group) {
     for (uint32_t half = 0; half < 2; ++half) inputs[4 + half] = b.block(group, half, lent);
-    multiply_blocks<count, 2>(mode, [&](uint32_t i) -> Lanes& {
+    multiply_blocks<count, 2>(warp, mode, [&](uint32_t i) -> Lanes& {
       if (i >= each && i < each + inputs.size()) return inputs[i - each];
       return warp.slots[sums[group * each + i % (each + inputs.size())]];
     });
@@ -135,7 +135,7 @@ void decode_product(Decoder& in) {
   const auto& [d, a, b] = types;
   Mode& mode = in.out.mode;
   mode.choice =
-      std::bit_cast<uint32_t>(Product{element_of(a), element_of(b), sum_of(d, a, b, d), 2});
+      std::bit_cast<uint32_t>(Product{element_of(a), element_of(b), sum_of(d, a, b, d), 2, true});
   mode.saturate = a.is_integer() && in.take("satfinite");
   for (const Operand& sum : in.take_list(take_columns(in, a) * d.bits / 64)) in.result(sum, kB32);
   const bool holds_a = in.peek_operand().kind == Operand::list;

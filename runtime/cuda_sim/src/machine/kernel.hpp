@@ -76,6 +76,7 @@ struct Constant {
 struct Kernel {
   std::string name;
   std::shared_ptr<const std::string> text;
+  uint32_t architecture = 0;  ///< The card's, which may be newer than the PTX's target.
   std::vector<Instruction> code;
   std::vector<Constant> constants;
   uint32_t slot_count = 0;

@@ -4,8 +4,11 @@
 
 #include <array>
 #include <cstddef>
+#include <functional>
 #include <string>
 #include <string_view>
+
+#include "heddle/codegen/codegen.hpp"
 
 namespace heddle::detail {
 
@@ -25,13 +28,29 @@ struct Nvrtc {
   int (*destroy)(Handle*);
   int (*compile)(Handle, int, const char* const*);
   Output log, ptx, cubin;
+  int version;  ///< 13000 for 13.0, as drivers give theirs.
 };
 
-/// The process's one table, where tests inject faults. It fails as `toolchain` if there is no
-/// NVRTC.
+/// The newest that is installed, in the process's one table for it, where tests inject faults. It
+/// fails as `toolchain` if there is none.
 Nvrtc& nvrtc();
 
-/// What every compile is given, besides its architecture.
+/// One that has been seen to compile for an architecture.
+struct FittingNvrtc {
+  const Nvrtc* api;
+  std::string release;  ///< Such as 13.0.88.
+};
+
+/// The newest that compiles for `arch`, such as `sm_80`, and against which `objection` says
+/// nothing. Otherwise it fails as `toolchain`, with what is wrong with each.
+FittingNvrtc fitting_nvrtc(std::string_view arch,
+                           const std::function<std::string(const Nvrtc&)>& objection);
+
+CudaBinary compile_with(const Nvrtc& api, std::string_view source, std::string_view arch);
+/// "13.0" for 13000.
+std::string cuda_version_text(int version);
+
+/// What every compile is given that has a bearing on its code, besides its architecture.
 inline constexpr std::array kNvrtcOptions = {"--ptxas-options=-v", "--generate-line-info"};
 
 /// The file that line information names, such as `nn.linear-1f0c93a2.cu`: the program that heads

@@ -14,7 +14,7 @@ struct JsonFile {
   std::string kind;
   uint64_t version;
 
-  /// An empty file, as `mktemp` leaves, counts as none.
+  /// A device, such as /dev/null, counts as none.
   bool exists() const;
   void read(const std::function<void(const nlohmann::json&)>& use) const;
   /// Gives `edit` the file's object, or null if there is no file, and replaces the file whole.

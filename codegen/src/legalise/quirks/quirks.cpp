@@ -1,0 +1,13 @@
+#include "legalise/quirks/quirks.hpp"
+
+#include "legalise/passes.hpp"
+
+namespace heddle::detail {
+
+void mend_quirks(LegalProgram& legal) {
+  if (legal.target.api != Api::vulkan) return;
+  mend_floats(legal);
+  guard_idle_loads(legal);
+}
+
+}  // namespace heddle::detail

@@ -1,0 +1,47 @@
+// Follows ops on the host. A large call is not computed until a part of it is asked for, and then
+// asks its operands for only what that part needs.
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "carried.hpp"
+#include "heddle/conformance/detail/expectation.hpp"
+#include "heddle/graph/passes.hpp"
+
+namespace heddle::detail {
+
+/// What the host can work out about a value.
+struct HostValue {
+  TensorType type;
+  /// Those of its values, or all.
+  std::function<Carried(const std::optional<Picks>&)> at;
+  /// Of computing them, in multiply-adds.
+  std::function<double(const Picks&)> cost = [](const Picks&) { return 0.0; };
+
+  static HostValue of(const Carried& known);
+  static HostValue exact(const HostTensor& tensor) { return of(Carried::exact(tensor)); }
+  HostValue map(std::function<Carried(const Carried&)> change) const;
+};
+
+class HostCall {
+ public:
+  /// The call has no named dimension. The op must outlive this and its results.
+  HostCall(const OpEntry& op, OpCall call, Named<HostValue> operands, double effort = 1);
+  /// Of a graph's node, given each value that it reads.
+  static HostCall of(const Graph::Node& node, const Types::Call& declared,
+                     const std::function<HostValue(const std::string& value)>& known);
+
+  Expectation expectation(size_t output) const;
+  /// As a value that a device may or may not round to its type.
+  HostValue result(size_t output) const;
+
+ private:
+  class Excerpts;
+
+  std::vector<TensorType> types_;
+  std::vector<Expected> whole_;
+  std::shared_ptr<Excerpts> excerpts_;  ///< Instead.
+};
+
+}  // namespace heddle::detail

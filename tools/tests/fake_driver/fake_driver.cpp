@@ -1,0 +1,89 @@
+// Stands in for NVIDIA's driver: the simulator, with a real driver's mishaps in front of it.
+//   FAKE_CUDA_INIT=999      is what cuInit gives.
+//   FAKE_CUDA_VERSION=12040 is the driver's version.
+//   FAKE_CUDA_MISHAP=fault, crash or hang befalls each kernel whose PTX holds FAKE_CUDA_VICTIM.
+#include <dlfcn.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <csignal>
+#include <cstdlib>
+#include <map>
+#include <mutex>
+#include <string>
+
+#include "heddle/runtime/detail/cuda_driver.hpp"
+
+namespace heddle::detail {
+namespace {
+
+std::string setting(const char* name) {
+  const char* value = std::getenv(name);
+  return value == nullptr ? "" : value;
+}
+
+template <class... Arguments>
+CUresult simulate(const char* name, Arguments... arguments) {
+  return reinterpret_cast<CUresult (*)(Arguments...)>(dlsym(RTLD_NEXT, name))(arguments...);
+}
+
+std::mutex mutex;
+std::map<const void*, bool> is_victim;  ///< Of modules and functions.
+std::atomic<bool> has_faulted = false;
+
+void befall(CUfunction function) {
+  const std::scoped_lock lock(mutex);
+  if (!is_victim[function]) return;
+  const std::string mishap = setting("FAKE_CUDA_MISHAP");
+  if (mishap == "crash") static_cast<void>(std::raise(SIGKILL));
+  while (mishap == "hang") pause();
+  has_faulted = has_faulted || mishap == "fault";
+}
+
+}  // namespace
+
+extern "C" {
+
+CUresult cuInit(unsigned flags) {
+  const std::string result = setting("FAKE_CUDA_INIT");
+  return result.empty() ? simulate(__func__, flags) : CUresult(std::stoi(result));
+}
+
+CUresult cuDriverGetVersion(int* version) {
+  const std::string given = setting("FAKE_CUDA_VERSION");
+  if (given.empty()) return simulate(__func__, version);
+  *version = std::stoi(given);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuModuleLoadDataEx(CUmodule* module, const void* image, unsigned count,
+                            CUjit_option* options, void** values) {
+  const CUresult result = simulate(__func__, module, image, count, options, values);
+  const std::string_view text = static_cast<const char*>(image);
+  const std::scoped_lock lock(mutex);
+  is_victim[*module] = text.find(setting("FAKE_CUDA_VICTIM")) != std::string_view::npos;
+  return result;
+}
+
+CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* name) {
+  const CUresult result = simulate(__func__, function, module, name);
+  const std::scoped_lock lock(mutex);
+  is_victim[*function] = is_victim[module];
+  return result;
+}
+
+CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
+                        unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
+                        CUstream stream, void** arguments, void** extra) {
+  befall(function);
+  return simulate(__func__, function, grid_x, grid_y, grid_z, block_x, block_y, block_z,
+                  shared_bytes, stream, arguments, extra);
+}
+
+/// As on a card, a fault shows at the next wait, and at each one after that.
+CUresult cuEventSynchronize(CUevent event) {
+  return has_faulted ? CUDA_ERROR_ILLEGAL_ADDRESS : simulate(__func__, event);
+}
+}
+
+}  // namespace heddle::detail
