@@ -14,6 +14,23 @@ function(heddle_compile_options target)
     target_link_options(${target} PUBLIC -fsanitize=${HEDDLE_SANITIZE})
   endif()
   target_link_libraries(${target} PRIVATE $<BUILD_INTERFACE:fmt::fmt>)
+  heddle_unity_build(${target})
+endfunction()
+
+# A folder's sources are compiled as one unit. That takes a fifth of the time, since most of it goes
+# to the same templates of the standard library.
+function(heddle_unity_build target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${HEDDLE_UNITY_BUILD} UNITY_BUILD_MODE GROUP)
+  # GCC takes an included source for a header, where a type of an unnamed namespace is a mistake.
+  target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
+  get_target_property(sources ${target} SOURCES)
+  get_target_property(root ${target} SOURCE_DIR)
+  foreach(source IN LISTS sources)
+    cmake_path(ABSOLUTE_PATH source BASE_DIRECTORY ${root})
+    cmake_path(GET source PARENT_PATH folder)
+    cmake_path(GET folder FILENAME group)
+    set_source_files_properties(${source} TARGET_DIRECTORY ${target} PROPERTIES UNITY_GROUP ${group})
+  endforeach()
 endfunction()
 
 # heddle_executable(target source...)

@@ -14,6 +14,7 @@ endforeach()
 # These projects are as a user would write them. Here they get heddle's warnings and sanitizers too.
 foreach(target quantised_matmul example_ops example_ops_test)
   heddle_compile_options(${target})
+  set_target_properties(${target} PROPERTIES UNITY_BUILD OFF)
 endforeach()
 target_compile_options(example_ops_test PRIVATE -O0)
 

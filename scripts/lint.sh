@@ -20,7 +20,7 @@ tidy() {
     cd build && cat "${inputs[@]}"
   } | sha256sum | cut -d' ' -f1)
   [[ ! -f $passed/$key ]] || return 0
-  if ! report=$(cd build && clang-tidy -p . --quiet "${inputs[0]}" 2>&1); then
+  if ! report=$(cd build && clang-tidy -p . --quiet --extra-arg=-Wno-unknown-warning-option "${inputs[0]}" 2>&1); then
     echo "$report"
     return 1
   fi
@@ -35,7 +35,6 @@ if [[ $1 == format ]]; then
 fi
 
 clang-format --dry-run --Werror "${sources[@]}"
-python3 -B scripts/unique_types.py "${sources[@]}"
 files dev .ci/run '*.sh' | xargs shellcheck --external-sources
 ruff format --quiet --no-cache --check "${python[@]}"
 ruff check --quiet --no-cache "${python[@]}"

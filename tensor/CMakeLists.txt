@@ -1,1 +1,1 @@
-heddle_library(tensor USES ir LINKS nlohmann_json::nlohmann_json heddle_rapidjson)
+heddle_library(tensor USES ir LINKS nlohmann_json::nlohmann_json)

@@ -7,7 +7,7 @@
 #include <cstdlib>
 #include <map>
 
-#include "heddle/ir/detail/files.hpp"
+#include "heddle/support/files.hpp"
 
 namespace heddle::testing {
 namespace {

@@ -10,7 +10,7 @@
 #include "heddle/ir/detail/fail.hpp"
 #include "reference.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline conformance {
 namespace {
 
 /// Probe 0 moves every value up, and probe 1 down. Later pairs have opposite, seeded signs.
@@ -284,4 +284,4 @@ std::vector<Expected> evaluate(const OpEntry& op, const OpCall& call, Named<Carr
   return Evaluation(op, call, std::move(operands)).run();
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline conformance

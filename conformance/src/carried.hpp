@@ -5,7 +5,7 @@
 
 #include "heddle/conformance/conformance.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline conformance {
 
 /// What the host knows of a value: a device may hold anything within `errors` of `tensor`.
 struct Carried {
@@ -27,4 +27,4 @@ struct Carried {
 /// A device may flush subnormal operands, so those have errors too.
 std::vector<Expected> evaluate(const OpEntry& op, const OpCall& call, Named<Carried> operands);
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline conformance

@@ -8,7 +8,7 @@
 #include "heddle/conformance/detail/graph_run.hpp"
 #include "heddle/conformance/detail/problems.hpp"
 #include "heddle/ir/detail/fail.hpp"
-#include "heddle/ir/detail/strings.hpp"
+#include "heddle/support/strings.hpp"
 #include "host_call.hpp"
 #include "stored_values.hpp"
 

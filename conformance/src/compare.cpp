@@ -3,8 +3,8 @@
 
 #include "heddle/conformance/detail/expectation.hpp"
 #include "heddle/ir/detail/fail.hpp"
-#include "heddle/ir/detail/strings.hpp"
 #include "heddle/registry/detail/picks.hpp"
+#include "heddle/support/strings.hpp"
 #include "heddle/tensor/split.hpp"
 #include "reference.hpp"
 

@@ -3,7 +3,7 @@
 #include "heddle/graph/compiled_op.hpp"
 #include "heddle/ir/detail/fail.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline conformance {
 namespace {
 
 /// Attention holds a whole head in registers or workgroup memory.
@@ -78,4 +78,4 @@ void require_random_data(const Element& format) try {
        to_string(format));
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline conformance

@@ -5,7 +5,7 @@
 
 #include "heddle/registry/op.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline conformance {
 
 /// The formats that are not built in.
 std::vector<Element> added_formats(const Formats& formats);
@@ -16,4 +16,4 @@ std::vector<Case> format_cases(const OpEntry& op, const Element& format, const F
 /// Fails as `unsupported` if the format cannot make the random data that those cases need.
 void require_random_data(const Element& format);
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline conformance

@@ -2,7 +2,7 @@
 
 #include "heddle/ir/detail/fail.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline conformance {
 namespace {
 
 const HostTensor& given(const Graph::Input& input, const Named<HostTensor>& inputs) {
@@ -44,4 +44,4 @@ GraphRun::GraphRun(const Device& device, const Registry& registry, const Graph& 
       tensors(variables_of(device, graph, inputs)),
       bound(compiled.bind(tensors)) {}
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline conformance

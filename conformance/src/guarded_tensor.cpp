@@ -5,7 +5,7 @@
 #include "heddle/conformance/conformance.hpp"
 #include "heddle/ir/detail/fail.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline conformance {
 namespace {
 
 constexpr int64_t kGuardBytes = 256;
@@ -89,4 +89,4 @@ std::string run_into_poisons(const Device& device, const Commands& commands,
   return {};
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline conformance

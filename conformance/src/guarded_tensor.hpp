@@ -8,7 +8,7 @@
 #include "heddle/graph/tensor.hpp"
 #include "heddle/registry/op.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline conformance {
 
 /// The first is NaN in every float type. The second tells an unwritten NaN or -1 from a right one.
 inline constexpr std::array kPoisons = {std::byte{0xff}, std::byte{0x5a}};
@@ -36,4 +36,4 @@ std::string run_into_poisons(
     const Named<HostTensor>& inputs, const std::vector<std::string>& outputs,
     const std::function<std::string(size_t output, const HostTensor& actual)>& judge);
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline conformance

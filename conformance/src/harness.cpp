@@ -6,7 +6,7 @@
 
 #include "format_cases.hpp"
 #include "heddle/ir/detail/fail.hpp"
-#include "heddle/ir/detail/strings.hpp"
+#include "heddle/support/strings.hpp"
 #include "results.hpp"
 #include "trial.hpp"
 

@@ -8,7 +8,7 @@
 #include "heddle/registry/detail/picks.hpp"
 #include "reference.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline conformance {
 namespace {
 
 // In multiply-adds of a reference, which take a few nanoseconds. Values count for their memory too.
@@ -244,4 +244,4 @@ std::vector<Expectation> expectations(const OpEntry& op, const OpCall& call,
   return all;
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline conformance

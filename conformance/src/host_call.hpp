@@ -9,7 +9,7 @@
 #include "heddle/conformance/detail/expectation.hpp"
 #include "heddle/graph/passes.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline conformance {
 
 /// What the host can work out about a value.
 struct HostValue {
@@ -44,4 +44,4 @@ class HostCall {
   std::shared_ptr<Excerpts> excerpts_;  ///< Instead.
 };
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline conformance

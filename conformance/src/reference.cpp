@@ -10,7 +10,7 @@
 #include "heddle/registry/detail/trial_rounding.hpp"
 
 namespace heddle {
-namespace detail {
+namespace detail::inline conformance {
 namespace {
 
 /// A bound past this share of an output's largest value is worth the trials.
@@ -123,7 +123,7 @@ std::string why_unproved(const OpEntry& op) {
       op.id, op.outputs[proved]);
 }
 
-}  // namespace detail
+}  // namespace detail::inline conformance
 
 std::vector<Expected> expected_outputs(const OpEntry& op, const OpCall& call,
                                        const Named<HostTensor>& inputs) {

@@ -2,7 +2,7 @@
 
 #include "heddle/registry/op.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline conformance {
 
 /// What an op's host reference gives. Bounds that have grown too wide to decide anything, as in a
 /// long recurrence, give way to those that trials of its roundings show.
@@ -19,4 +19,4 @@ inline double stored_as(Scalar type, double value) { return from_bits(type, to_b
 /// Of those that are finite.
 double largest_magnitude(std::span<const Estimate> values);
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline conformance

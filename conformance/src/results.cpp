@@ -4,9 +4,9 @@
 
 #include "heddle/conformance/detail/problems.hpp"
 #include "heddle/ir/detail/fail.hpp"
-#include "heddle/ir/detail/strings.hpp"
+#include "heddle/support/strings.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline conformance {
 
 std::vector<const OpEntry*> matching_ops(const Registry& registry, const std::string& glob) {
   std::vector<std::string> ids;
@@ -47,4 +47,4 @@ void repeat_with_library(CaseResult& result, const std::filesystem::path& librar
   if (!result.command.empty()) result.command += " --load " + shell_word(library.string());
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline conformance

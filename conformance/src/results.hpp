@@ -8,7 +8,7 @@
 
 #include "heddle/conformance/conformance.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline conformance {
 
 /// Fails, with the nearest id, if there are none.
 std::vector<const OpEntry*> matching_ops(const Registry& registry, const std::string& glob);
@@ -30,4 +30,4 @@ std::optional<ErrorKind> record_errors(CaseResult& result, Work work) try {
   return kind;
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline conformance

@@ -7,7 +7,7 @@
 #include "heddle/graph/detail/steps.hpp"
 #include "heddle/graph/detail/tuning.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline conformance {
 namespace {
 
 /// The graph up to the end of a step, with the outputs that it has by then.
@@ -87,4 +87,4 @@ StoredValues::StoredValues(const Device& device, const Registry& registry, const
   }
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline conformance

@@ -6,7 +6,7 @@
 #include "heddle/graph/graph.hpp"
 #include "heddle/runtime/device.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline conformance {
 
 /// What the kernels of a graph write on a device.
 struct StoredValues {
@@ -21,4 +21,4 @@ struct StoredValues {
   Named<HostTensor> as_planned;
 };
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline conformance

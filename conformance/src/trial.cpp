@@ -9,7 +9,7 @@
 #include "heddle/ir/detail/fail.hpp"
 #include "reference.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline conformance {
 namespace {
 
 /// A golden value takes the reference's bound, and its own rounding to the output's type.
@@ -102,4 +102,4 @@ std::string Trial::run(const Device& device, const std::optional<Schedule>& sche
       [&](size_t output, const HostTensor& actual) { return judge(output, actual); });
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline conformance

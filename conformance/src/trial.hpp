@@ -5,7 +5,7 @@
 
 #include "heddle/conformance/conformance.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline conformance {
 
 /// One case of one op. Its data and right answers are made once, for all devices and schedules.
 class Trial {
@@ -36,4 +36,4 @@ class Trial {
   std::string doubt_;
 };
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline conformance

@@ -4,7 +4,7 @@
 
 #include "heddle/graph/passes.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline conformance {
 namespace {
 
 /// The input that a value is a view of, or nothing.
@@ -52,4 +52,4 @@ Named<std::vector<double>> valid_indices(const Graph& graph, const Registry& reg
   return all;
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline conformance

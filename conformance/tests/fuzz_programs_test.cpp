@@ -8,9 +8,9 @@
 #include "fuzz/program_writer.hpp"
 #include "heddle/codegen/codegen.hpp"
 #include "heddle/conformance/fuzz.hpp"
-#include "heddle/ir/detail/files.hpp"
 #include "heddle/ir/detail/op_table.hpp"
 #include "heddle/ops/ops.hpp"
+#include "heddle/support/files.hpp"
 #include "testing/support.hpp"
 
 using namespace heddle;

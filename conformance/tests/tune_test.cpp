@@ -5,8 +5,8 @@
 #include <nlohmann/json.hpp>
 
 #include "checked_graphs.hpp"
-#include "heddle/ir/detail/files.hpp"
 #include "heddle/runtime/detail/tuning_table.hpp"
+#include "heddle/support/files.hpp"
 #include "tune/search.hpp"
 
 using namespace heddle;
@@ -17,7 +17,7 @@ using testing::occurrences;
 namespace {
 
 /// y = 2x, but only under `way=4`. The rule takes `way=1`, and ways past `last_way` are refused.
-OpEntry doubling(uint32_t last_way = 8) {
+OpEntry tunable_doubling(uint32_t last_way = 8) {
   Registry registry;
   registry.add({
       .id = "test.double",
@@ -58,14 +58,14 @@ Named<HostTensor> values(int64_t count) {
 }
 
 uint32_t way_taken(const Device& device, const char* type, int64_t count,
-                   const OpEntry& op = doubling()) {
+                   const OpEntry& op = tunable_doubling()) {
   const Tensor x = Tensor::upload(device, values(count).at("x"));
   return CompiledOp(device, op, call_of(op, type)).bind({{"x", x}}).schedule["way"];
 }
 
 /// Times on the interpreter differ little between ways, so the search reaches them all.
 TuneResult tune_doubling(const Device& device, const char* type, int64_t count) {
-  OpEntry op = doubling();
+  OpEntry op = tunable_doubling();
   op.schedules = [](const OpCall&, const Target&) {
     return std::vector{parse_schedule("by:way=1"), parse_schedule("by:way=2"),
                        parse_schedule("by:way=16"), parse_schedule("by:way=4")};
@@ -130,7 +130,7 @@ TEST_CASE("a winner is kept for its device, its types and its size class") {
   CHECK(way_taken(open_with(file, "reference:sm_80"), "f32[10]", 10) == 1);
   CHECK(way_taken(open_with(""), "f32[10]", 10) == 1);
   // A later version of the op may no longer take the schedule.
-  CHECK(way_taken(device, "f32[10]", 10, doubling(3)) == 1);
+  CHECK(way_taken(device, "f32[10]", 10, tunable_doubling(3)) == 1);
 }
 
 TEST_CASE("a tuning file of version 1 is read, and keeps what others put in it") {
@@ -171,7 +171,7 @@ TEST_CASE("a tuning file that cannot be used is named, and left whole") {
 }
 
 TEST_CASE("a batch-invariant call is not tuned") {
-  const OpEntry op = doubling();
+  const OpEntry op = tunable_doubling();
   const TuneResult result =
       tune(open_with(""), op, call_of(op, "f32[10]", {{"batch_invariant", "true"}}), values(10));
   CHECK(occurrences(result.skipped, "batch_invariant") == 1);
@@ -179,7 +179,7 @@ TEST_CASE("a batch-invariant call is not tuned") {
 }
 
 TEST_CASE("a call is not tuned on inputs that prove nothing") {
-  const OpEntry op = doubling();
+  const OpEntry op = tunable_doubling();
   const HostTensor zeros = HostTensor::from_values(parse_type("f32[2]"), {{0, 0}});
   const TuneResult result = tune(open_with(""), op, call_of(op, "f32[2]"), {{"x", zeros}});
   CHECK(occurrences(result.skipped, "zeros would pass") == 1);

@@ -7,8 +7,8 @@
 #include <numeric>
 
 #include "batch.hpp"
-#include "heddle/ir/detail/file_guard.hpp"
-#include "heddle/ir/detail/files.hpp"
+#include "heddle/support/file_guard.hpp"
+#include "heddle/support/files.hpp"
 #include "heddle/tensor/files.hpp"
 #include "tokenizer.hpp"
 

@@ -5,7 +5,7 @@
 
 #include "heddle/graph/passes.hpp"
 #include "heddle/ir/detail/fail.hpp"
-#include "heddle/ir/detail/strings.hpp"
+#include "heddle/support/strings.hpp"
 #include "name_index.hpp"
 #include "passes/passes.hpp"
 
@@ -263,7 +263,7 @@ const Uses::Value& Uses::operator[](const std::string& value) const {
   return state_->values[number];
 }
 
-namespace detail {
+namespace detail::inline graph {
 
 bool updates_in_place(const Graph::Node& node, const OpEntry& op) {
   return std::ranges::any_of(
@@ -294,5 +294,5 @@ size_t StateOrder::updates_before(const std::string& value, size_t node) const {
   return std::ranges::lower_bound(updates->second, node) - updates->second.begin();
 }
 
-}  // namespace detail
+}  // namespace detail::inline graph
 }  // namespace heddle

@@ -6,7 +6,7 @@
 #include <cmath>
 
 #include "heddle/ir/detail/fail.hpp"
-#include "heddle/runtime/detail/json_file.hpp"
+#include "heddle/support/json_file.hpp"
 
 namespace heddle {
 namespace {

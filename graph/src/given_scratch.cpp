@@ -4,7 +4,7 @@
 #include "heddle/ir/detail/fail.hpp"
 #include "op_kernels.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline graph {
 namespace {
 
 uint64_t padded(uint64_t bytes) {
@@ -46,4 +46,4 @@ void check_apart(const Buffer& scratch, const std::vector<uint64_t>& parts,
   }
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline graph

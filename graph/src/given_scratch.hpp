@@ -4,7 +4,7 @@
 #include "heddle/graph/tensor.hpp"
 #include "heddle/registry/op.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline graph {
 
 /// The size of a buffer that holds parts of these sizes, each aligned.
 uint64_t padded_sum(const std::vector<uint64_t>& parts);
@@ -14,4 +14,4 @@ std::vector<Buffer> divide_scratch(const Buffer& scratch, const std::vector<uint
 void check_apart(const Buffer& scratch, const std::vector<uint64_t>& parts,
                  const Named<Tensor>& tensors);
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline graph

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-namespace heddle::detail {
+namespace heddle::detail::inline graph {
 namespace {
 
 uint32_t hash_of(std::string_view name) { return uint32_t(std::hash<std::string_view>()(name)); }
@@ -38,4 +38,4 @@ size_t NameIndex::add(std::string_view name) {
   return slot.number_after - 1;
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline graph

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-namespace heddle::detail {
+namespace heddle::detail::inline graph {
 
 /// Numbers names as they come. It is flat and small, so that a large graph's stays in the cache.
 class NameIndex {
@@ -28,4 +28,4 @@ class NameIndex {
   std::vector<Slot> slots_ = std::vector<Slot>(16);
 };
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline graph

@@ -7,7 +7,7 @@
 #include "heddle/ir/detail/fail.hpp"
 #include "size_classes.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline graph {
 namespace {
 
 std::vector<uint32_t> params_for(const Program& program, const Named<int64_t>& values) {
@@ -311,4 +311,4 @@ Commands OpKernels::launch_alone(const Arguments& arguments) {
   return commands;
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline graph

@@ -6,7 +6,7 @@
 
 #include "operands.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline graph {
 
 /// Those of its operands, and of the values that are fused between them.
 std::vector<Dim> named_dims(const OpCall& call);
@@ -86,4 +86,4 @@ class OpKernels {
 /// Whether there is nothing to write, and so nothing to launch.
 bool is_empty(const Tensor& tensor);
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline graph

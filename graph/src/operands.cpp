@@ -6,7 +6,7 @@
 #include "heddle/ir/detail/draft.hpp"
 #include "heddle/ir/detail/fail.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline graph {
 namespace {
 
 /// The IR's side of `contiguous_planes`.
@@ -145,4 +145,4 @@ std::vector<Program> build(const OpEntry& op, const OpCall& call, const Target& 
   }
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline graph

@@ -8,7 +8,7 @@
 
 #include "heddle/graph/compiled_op.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline graph {
 
 /// What a kernel assumes of where a plane lies.
 struct PlaneLayout {
@@ -37,4 +37,4 @@ Schedule choose_schedule(const OpEntry& op, const OpCall& call, const Target& ta
 std::vector<Program> build(const OpEntry& op, const OpCall& call, const Target& target,
                            const Schedule& schedule, const Layouts& layouts);
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline graph

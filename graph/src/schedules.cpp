@@ -2,7 +2,7 @@
 #include <array>
 
 #include "heddle/ir/detail/fail.hpp"
-#include "heddle/ir/detail/strings.hpp"
+#include "heddle/support/strings.hpp"
 #include "operands.hpp"
 #include "size_classes.hpp"
 

@@ -4,12 +4,12 @@
 
 #include "heddle/codegen/codegen.hpp"
 #include "heddle/ir/detail/fail.hpp"
-#include "heddle/ir/detail/strings.hpp"
 #include "heddle/registry/detail/revision.hpp"
 #include "heddle/runtime/detail/tuning_table.hpp"
+#include "heddle/support/strings.hpp"
 #include "op_kernels.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline graph {
 namespace {
 
 /// A named dimension is given by its size class alone, so that its name does not matter.
@@ -95,4 +95,4 @@ Commands launches_of(const Device& device, const OpEntry& op, const OpCall& call
       .launch_alone(arguments);
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline graph

@@ -4,7 +4,7 @@
 #include "graphs.hpp"
 #include "heddle/graph/calibration.hpp"
 #include "heddle/graph/compiled_op.hpp"
-#include "heddle/ir/detail/files.hpp"
+#include "heddle/support/files.hpp"
 
 using namespace heddle;
 using namespace heddle::testing;

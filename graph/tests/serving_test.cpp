@@ -13,8 +13,8 @@ namespace {
 
 using Operands = Named<std::string>;
 
-OpCall resolve(const char* id, Operands types, const Operands& changed,
-               const Attributes& attributes = {}) {
+OpCall resolve_changed(const char* id, Operands types, const Operands& changed,
+                       const Attributes& attributes = {}) {
   for (const auto& [name, type] : changed) types[name] = type;
   Named<TensorType> parsed;
   for (const auto& [name, type] : types) parsed.emplace(name, parse_type(type));
@@ -22,14 +22,14 @@ OpCall resolve(const char* id, Operands types, const Operands& changed,
 }
 
 OpCall paged(const Operands& changed, const Attributes& attributes = {}) {
-  return resolve("nn.paged_attention",
-                 {{"q", "f16[5,4,16]"},
-                  {"k", "f16[12,8,2,16]"},
-                  {"v", "f16[12,8,2,16]"},
-                  {"page_table", "i32[2,6]"},
-                  {"kv_len", "i32[2]"},
-                  {"q_start", "i32[3]"}},
-                 changed, attributes);
+  return resolve_changed("nn.paged_attention",
+                         {{"q", "f16[5,4,16]"},
+                          {"k", "f16[12,8,2,16]"},
+                          {"v", "f16[12,8,2,16]"},
+                          {"page_table", "i32[2,6]"},
+                          {"kv_len", "i32[2]"},
+                          {"q_start", "i32[3]"}},
+                         changed, attributes);
 }
 
 HostTensor integers(const std::vector<double>& values, Shape shape = {}) {
@@ -53,17 +53,18 @@ TEST_CASE("the serving ops name what does not fit", "[serving]") {
 
   const Operands write = {{"x", "f32[3,2,32]"}, {"slots", "i32[3]"}};
   for (const std::string format : {"q8s", "e4m3/tensor/native", "q4s/row/u32:2"}) {
-    check_error([&] { resolve("nn.cache_write", write, {{"cache", format + "[4,8,2,32]"}}); },
-                {"would span tokens", "q8_0"});
+    check_error(
+        [&] { resolve_changed("nn.cache_write", write, {{"cache", format + "[4,8,2,32]"}}); },
+        {"would span tokens", "q8_0"});
   }
-  check_error([&] { resolve("nn.cache_write", write, {{"cache", "f16[4,8,2,16]"}}); },
+  check_error([&] { resolve_changed("nn.cache_write", write, {{"cache", "f16[4,8,2,16]"}}); },
               {"'x' is f32[3,2,32]", "[n,2,16]"});
 
   const Operands rope = {{"x", "f32[3,2,8]"}, {"positions", "i32[3]"}};
-  check_error([&] { resolve("nn.rope", rope, {{"x", "f32[3,2,7]"}}); }, {"even D"});
-  check_error([&] { resolve("nn.rope", rope, {{"freqs", "f32[5]"}}); }, {"R from 2 to 8"});
-  check_error([&] { resolve("nn.rope", rope, {{"positions", "i32[2]"}}); }, {"i32[3]"});
-  check_error([&] { resolve("nn.rope", rope, {}, {{"theta", "0"}}); }, {"theta is 0"});
+  check_error([&] { resolve_changed("nn.rope", rope, {{"x", "f32[3,2,7]"}}); }, {"even D"});
+  check_error([&] { resolve_changed("nn.rope", rope, {{"freqs", "f32[5]"}}); }, {"R from 2 to 8"});
+  check_error([&] { resolve_changed("nn.rope", rope, {{"positions", "i32[2]"}}); }, {"i32[3]"});
+  check_error([&] { resolve_changed("nn.rope", rope, {}, {{"theta", "0"}}); }, {"theta is 0"});
 }
 
 TEST_CASE("a cache whose page 262144 lies past 32 bits is refused", "[serving]") {

@@ -8,10 +8,10 @@
 #include "heddle/ir/detail/draft.hpp"
 #include "heddle/ir/detail/op_table.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline ir {
 namespace {
 
-bool writes(const Node& node) { return info(node.op).effect == Effect::writes; }
+bool is_write(const Node& node) { return info(node.op).effect == Effect::writes; }
 
 /// Numbers nodes in depth-first post-order, without recursion: chains can be long.
 class Ranking {
@@ -53,7 +53,7 @@ std::vector<Id> canonical_order(const Program& program, uint32_t& launch_values)
 
   Ranking used = ranks;
   for (Id id = 0; id < size; ++id) {
-    if (writes(program.nodes[id])) used.visit(id);
+    if (is_write(program.nodes[id])) used.visit(id);
   }
 
   std::vector<std::tuple<uint32_t, uint32_t, Id>> places;
@@ -61,8 +61,8 @@ std::vector<Id> canonical_order(const Program& program, uint32_t& launch_values)
   uint32_t segment = 0;
   for (Id id = 0; id < size; ++id) {
     const Node& node = program.nodes[id];
-    if (used.has(id) && (writes(node) || (node.flags & Node::kOrdered) != 0)) ranks.visit(id);
-    segments[id] = writes(node) ? (segment += 2) : segment + 1;
+    if (used.has(id) && (is_write(node) || (node.flags & Node::kOrdered) != 0)) ranks.visit(id);
+    segments[id] = is_write(node) ? (segment += 2) : segment + 1;
   }
   for (Id id = 0; id < size; ++id) {
     if (!used.has(id)) continue;
@@ -139,4 +139,4 @@ Program canonicalise(const Program& program) {
   return std::move(out);
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ir

@@ -9,7 +9,7 @@
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/ir/detail/op_table.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline ir {
 namespace {
 
 /// Runs a function of one to three `T`s over the operand arrays.
@@ -215,4 +215,4 @@ LaunchValues::LaunchValues(const Program& program, std::span<const uint32_t> par
   }
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ir

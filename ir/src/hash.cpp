@@ -1,7 +1,7 @@
 #include <initializer_list>
 
-#include "heddle/ir/detail/strings.hpp"
 #include "heddle/ir/program.hpp"
+#include "heddle/support/strings.hpp"
 
 namespace heddle {
 

@@ -5,7 +5,7 @@
 
 #include "heddle/ir/detail/draft.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline ir {
 
 bool suits_matrix_units(const Spread& spread, const MatrixShape& shape, const Target& target) {
   if (spread.depth == 0 || spread.run < 2 || spread.team_size() != target.subgroup_size)
@@ -69,4 +69,4 @@ std::vector<uint64_t> workgroup_offsets(const Program& program) {
   return offsets;
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ir

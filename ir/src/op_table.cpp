@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace heddle::detail {
+namespace heddle::detail::inline ir {
 namespace {
 
 constexpr ScalarSet kFloat = only(f32);
@@ -203,4 +203,4 @@ std::string region_path(const Program& program, uint32_t region) {
   return path;
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ir

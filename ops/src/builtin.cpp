@@ -27,7 +27,7 @@ Registry builtin_ops() {
   return registry;
 }
 
-namespace detail {
+namespace detail::inline ops {
 
 void require(bool holds, const OpCall& call, std::string_view operand, std::string_view would_fit) {
   if (!holds)
@@ -90,5 +90,5 @@ int64_t broadcast_index(const Shape& from, const Shape& to, int64_t index) {
   return found;
 }
 
-}  // namespace detail
+}  // namespace detail::inline ops
 }  // namespace heddle

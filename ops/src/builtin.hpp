@@ -7,7 +7,7 @@
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/registry/op.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline ops {
 
 OpEntry int8_pack_op();
 OpEntry int8_unpack_op();
@@ -62,4 +62,4 @@ int64_t planned_count(std::span<const Dim> dims);
 /// For host references: where element `index` of `to` comes from in `from`, which broadcasts to it.
 int64_t broadcast_index(const Shape& from, const Shape& to, int64_t index);
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ops

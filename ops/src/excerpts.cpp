@@ -4,7 +4,7 @@
 
 #include "builtin.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline ops {
 
 Excerpt excerpt_of_rows(const ExcerptRequest& request) {
   const OpCall& call = request.call;
@@ -69,4 +69,4 @@ std::pair<std::vector<int64_t>, HostTensor> renumbered(const ExcerptRequest& req
   return {named, index_tensor(shape_of(picks), indices)};
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ops

@@ -3,7 +3,7 @@
 
 #include "heddle/registry/detail/picks.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline ops {
 
 /// For an op that works on whole rows of `x`, along its attribute `axis` or else the last. Its
 /// other operands are needed whole.
@@ -27,4 +27,4 @@ std::pair<std::vector<int64_t>, HostTensor> renumbered(const ExcerptRequest& req
                                                        std::string_view operand, const Picks& picks,
                                                        const Dim& rows);
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ops

@@ -6,7 +6,7 @@
 
 #include "heddle/ir/detail/fail.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline ops {
 namespace {
 
 /// A golden vector's floats are often level or zero, so that its answer can be worked out by hand.
@@ -158,4 +158,4 @@ OpEntry with_second_cases(OpEntry op) {
   return op;
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ops

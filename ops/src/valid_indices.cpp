@@ -5,7 +5,7 @@
 
 #include "builtin.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline ops {
 
 IndexRule indices_into(std::string operand, std::string table, size_t axes) {
   return [operand = std::move(operand), table = std::move(table), axes](const OpCall& call,
@@ -43,4 +43,4 @@ std::vector<double> even_starts(const OpCall& call, uint64_t) {
   return starts;
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ops

@@ -3,7 +3,7 @@
 
 #include "heddle/registry/op.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline ops {
 
 using IndexRule = decltype(OperandSpec::valid_indices);
 
@@ -14,4 +14,4 @@ std::vector<double> full_lengths(const OpCall& call, uint64_t seed);
 /// `q_start`, where the sequences share the rows evenly.
 std::vector<double> even_starts(const OpCall& call, uint64_t seed);
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ops

@@ -18,7 +18,7 @@ Program linear_program(const std::string& format, const std::string& schedule) {
   return build_programs(op, call, find_target("sm_80"), parse_schedule(schedule)).at(0);
 }
 
-size_t words_loaded(const Program& written, const std::string& buffer) {
+size_t legal_words_loaded(const Program& written, const std::string& buffer) {
   return testing::words_loaded(legalise(written, find_target("sm_80")).program, buffer);
 }
 
@@ -38,8 +38,8 @@ TEST_CASE("a format that a device cannot write says where it can be written") {
 TEST_CASE("a format's table is declared once, and a small one is never read from memory") {
   const Program program = linear_program("iq4_nl", "rows:n=2,step=64");
   CHECK(std::ranges::count(program.buffers, Space::table, &BufferDecl::space) == 1);
-  CHECK(words_loaded(program,
-                     std::ranges::find(program.buffers, Space::table, &BufferDecl::space)->name) ==
+  CHECK(legal_words_loaded(
+            program, std::ranges::find(program.buffers, Space::table, &BufferDecl::space)->name) ==
         0);
 }
 
@@ -61,8 +61,8 @@ TEST_CASE("a CPU's lanes hold a table between them, unless only some look it up"
 }
 
 TEST_CASE("the few-row loop loads each word of a weight once") {
-  CHECK(words_loaded(linear_program("q4_k", "rows:n=1,step=256"), "w") == 144 / 4);
-  CHECK(words_loaded(linear_program("q4_k", "rows:n=1,step=64"), "w") == (16 + 32) / 4);
-  CHECK(words_loaded(linear_program("mxfp4", "rows:n=1,step=128"), "w") == 17);
-  CHECK(words_loaded(linear_program("awq/b128", "rows:step=16"), "w.qweight") == 16);
+  CHECK(legal_words_loaded(linear_program("q4_k", "rows:n=1,step=256"), "w") == 144 / 4);
+  CHECK(legal_words_loaded(linear_program("q4_k", "rows:n=1,step=64"), "w") == (16 + 32) / 4);
+  CHECK(legal_words_loaded(linear_program("mxfp4", "rows:n=1,step=128"), "w") == 17);
+  CHECK(legal_words_loaded(linear_program("awq/b128", "rows:step=16"), "w.qweight") == 16);
 }

@@ -12,7 +12,7 @@ using Values = std::function<double(int64_t)>;
 
 // A weight may be rounded to the activations' digits, and sums are f32.
 constexpr double kSumError = 0x1p-16;
-constexpr double kF16Error = 0x1p-11 + kSumError;
+constexpr double kF16Rounding = 0x1p-11 + kSumError;
 constexpr double kBf16Error = 0x1p-8 + kSumError;
 
 Values near(double size) {
@@ -44,7 +44,7 @@ PlainResult linear(const HostTensor& x, const HostTensor& w) {
           {{"x", x}, {"w", w}},
           {{"dtype", "f32"}},
           products(x, w, x.type().dim(-1).size),
-          type == f16    ? kF16Error
+          type == f16    ? kF16Rounding
           : type == bf16 ? kBf16Error
                          : kSumError};
 }
@@ -152,11 +152,11 @@ TEST_CASE("every op on the matmul loops keeps the range of its weights", "[range
     const Attributes wide = {{"dtype", "f32"}};
     const Attributes one_tap = {{"dtype", "f32"}, {"kernel", "1"}};
     const std::vector<PlainResult> results = {
-        {"linalg.matmul", {{"a", x}, {"b", columns}}, wide, sums, kF16Error},
-        {"nn.linear_pair", {{"x", x}, {"w", w}, {"w2", other}}, wide, sums, kF16Error},
-        {"nn.gated_linear", {{"x", x}, {"gate", w}, {"up", other}}, wide, gated, 2 * kF16Error},
-        {"nn.expert_linear", {{"x", x}, {"w", experts}, {"ids", ids}}, wide, sums, kF16Error},
-        {"nn.conv1d", {{"x", image}, {"w", w}}, one_tap, products(w, x, 32), kF16Error}};
+        {"linalg.matmul", {{"a", x}, {"b", columns}}, wide, sums, kF16Rounding},
+        {"nn.linear_pair", {{"x", x}, {"w", w}, {"w2", other}}, wide, sums, kF16Rounding},
+        {"nn.gated_linear", {{"x", x}, {"gate", w}, {"up", other}}, wide, gated, 2 * kF16Rounding},
+        {"nn.expert_linear", {{"x", x}, {"w", experts}, {"ids", ids}}, wide, sums, kF16Rounding},
+        {"nn.conv1d", {{"x", image}, {"w", w}}, one_tap, products(w, x, 32), kF16Rounding}};
     for (const PlainResult& result : results) {
       result.check_on("reference:rdna3", {"matrix"});
       result.check_on("reference:sm_80", {"matrix"});

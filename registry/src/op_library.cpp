@@ -8,9 +8,9 @@
 #include <mutex>
 
 #include "heddle/ir/detail/fail.hpp"
-#include "heddle/ir/detail/files.hpp"
-#include "heddle/ir/detail/strings.hpp"
 #include "heddle/registry/detail/revision.hpp"
+#include "heddle/support/files.hpp"
+#include "heddle/support/strings.hpp"
 
 namespace heddle {
 namespace {

@@ -6,7 +6,7 @@
 #include "heddle/tensor/format.hpp"
 #include "heddle/tensor/split.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline registry {
 namespace {
 
 /// Decodes the picks of a format, a few blocks at a time.
@@ -131,4 +131,4 @@ HostTensor take(const HostTensor& tensor, const Picks& picks) {
   return {taken, {std::move(bytes)}};
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline registry

@@ -1,6 +1,6 @@
 #include "heddle/registry/detail/revision.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline registry {
 namespace {
 
 struct RevisedSchedules {
@@ -23,4 +23,4 @@ std::string revision_of(const OpEntry& op) {
   return revised == nullptr ? "" : revised->revision;
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline registry

@@ -6,7 +6,7 @@
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/registry/source.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline registry {
 
 /// The coordinates of a run, with bare numbers made into values.
 inline Coords checked_run(Builder& builder, const Extents& shape, Coords coords, size_t count) {
@@ -45,4 +45,4 @@ inline std::pair<Extents, IndexMap> as_rows(Builder& builder, const Extents& sha
           }};
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline registry

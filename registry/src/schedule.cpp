@@ -1,8 +1,8 @@
 #include <utility>
 
 #include "heddle/ir/detail/fail.hpp"
-#include "heddle/ir/detail/strings.hpp"
 #include "heddle/registry/op.hpp"
+#include "heddle/support/strings.hpp"
 
 namespace heddle {
 

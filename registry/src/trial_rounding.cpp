@@ -3,7 +3,7 @@
 #include <cmath>
 #include <utility>
 
-namespace heddle::detail {
+namespace heddle::detail::inline registry {
 namespace {
 
 thread_local TrialRounding* current = nullptr;
@@ -21,4 +21,4 @@ Estimate TrialRounding::apply(Estimate result) {
   return result.value + (down ? -result.error : result.error);
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline registry

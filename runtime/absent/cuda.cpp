@@ -5,28 +5,28 @@
 #include "heddle/runtime/detail/cuda_stream.hpp"
 #include "heddle/runtime/detail/simulator.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline runtime {
 namespace {
 
-[[noreturn]] void refuse() {
+[[noreturn]] void refuse_cuda() {
   fail(ErrorKind::device, "there are no CUDA devices: heddle was built with HEDDLE_CUDA=OFF");
 }
 
 }  // namespace
 
-std::vector<DeviceInfo> list_cuda_devices() { refuse(); }
+std::vector<DeviceInfo> list_cuda_devices() { refuse_cuda(); }
 std::vector<DeviceInfo> list_cuda_simulator() { return {}; }
 bool is_cuda(const Device&) { return false; }
 
-Device open_cuda(std::optional<int64_t>, const DeviceOptions&) { refuse(); }
-Device open_cuda_simulator(const Target*, const DeviceOptions&) { refuse(); }
-void with_cuda_stream(const Device&, const std::function<void(CUstream)>&) { refuse(); }
-CudaPlace cuda_place(const Buffer&) { refuse(); }
-int cuda_ordinal(const Device&) { refuse(); }
-void enqueue_cuda_copy(const Device&, const Buffer&, const Buffer&) { refuse(); }
-HeddleSimCounters take_simulator_counts(const Device&) { refuse(); }
+Device open_cuda(std::optional<int64_t>, const DeviceOptions&) { refuse_cuda(); }
+Device open_cuda_simulator(const Target*, const DeviceOptions&) { refuse_cuda(); }
+void with_cuda_stream(const Device&, const std::function<void(CUstream)>&) { refuse_cuda(); }
+CudaPlace cuda_place(const Buffer&) { refuse_cuda(); }
+int cuda_ordinal(const Device&) { refuse_cuda(); }
+void enqueue_cuda_copy(const Device&, const Buffer&, const Buffer&) { refuse_cuda(); }
+HeddleSimCounters take_simulator_counts(const Device&) { refuse_cuda(); }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline runtime
 
 // The command and DLPack call these.
 namespace heddle {

@@ -4,17 +4,17 @@
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/runtime/detail/driver_compiler.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline runtime {
 namespace {
 
-[[noreturn]] void refuse() {
+[[noreturn]] void refuse_vulkan() {
   fail(ErrorKind::device, "there are no Vulkan devices: heddle was built with HEDDLE_VULKAN=OFF");
 }
 
 }  // namespace
 
-Listing list_vulkan_devices() { refuse(); }
-Device open_vulkan(const VulkanChoice&, const DeviceOptions&) { refuse(); }
-std::vector<DriverCompiler> driver_compilers() { refuse(); }
+Listing list_vulkan_devices() { refuse_vulkan(); }
+Device open_vulkan(const VulkanChoice&, const DeviceOptions&) { refuse_vulkan(); }
+std::vector<DriverCompiler> driver_compilers() { refuse_vulkan(); }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline runtime

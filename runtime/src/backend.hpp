@@ -12,7 +12,7 @@
 #include "heddle/codegen/codegen.hpp"
 #include "heddle/runtime/device.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline runtime {
 
 /// Counters that outlive the device. Their address also tells which device a handle belongs to.
 struct Ledger {
@@ -155,4 +155,4 @@ struct Internals {
   static DeviceState& state(const Device& device);
 };
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline runtime

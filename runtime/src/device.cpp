@@ -7,8 +7,8 @@
 #include "heddle/ir/detail/draft.hpp"
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/runtime/detail/compile_once.hpp"
-#include "heddle/runtime/detail/parallel.hpp"
 #include "heddle/runtime/detail/tuning_table.hpp"
+#include "heddle/support/parallel.hpp"
 
 namespace heddle {
 

@@ -11,10 +11,10 @@
 #include <vector>
 
 #include "heddle/ir/detail/fail.hpp"
-#include "heddle/ir/detail/pending_file.hpp"
-#include "heddle/ir/detail/strings.hpp"
+#include "heddle/support/pending_file.hpp"
+#include "heddle/support/strings.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline runtime {
 namespace {
 
 namespace fs = std::filesystem;
@@ -164,4 +164,4 @@ void DiskCache::count_stored(uint64_t bytes) const {
                                    : std::min(limit_ - trim_folder(folder_, limit_), limit_ / 16);
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline runtime

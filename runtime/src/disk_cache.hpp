@@ -7,7 +7,7 @@
 #include <string>
 #include <string_view>
 
-namespace heddle::detail {
+namespace heddle::detail::inline runtime {
 
 /// Compiled code on disk, a file an entry. It only saves time, so using it never fails: an entry
 /// that is damaged, is not the user's alone, or cannot be read or written, is a miss.
@@ -36,4 +36,4 @@ class DiskCache {
   mutable uint64_t allowance_ = 0;  ///< What may be stored before the folder is measured again.
 };
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline runtime

@@ -5,10 +5,10 @@
 #include <cstdlib>
 
 #include "heddle/ir/detail/fail.hpp"
-#include "heddle/ir/detail/pending_file.hpp"
-#include "heddle/ir/detail/strings.hpp"
+#include "heddle/support/pending_file.hpp"
+#include "heddle/support/strings.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline runtime {
 namespace {
 
 namespace fs = std::filesystem;
@@ -97,4 +97,4 @@ void Dump::write_failure(const Error& error) const try {
   return;
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline runtime

@@ -7,7 +7,7 @@
 #include "heddle/codegen/detail/simplifier.hpp"
 #include "heddle/ir/error.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline runtime {
 
 /// The stages of one compile, as files in a folder of their own. It fails if it cannot write one.
 class Dump {
@@ -35,4 +35,4 @@ class Dump {
   int stages_ = 0;
 };
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline runtime

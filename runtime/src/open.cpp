@@ -3,8 +3,8 @@
 
 #include "cuda/cuda.hpp"
 #include "heddle/ir/detail/fail.hpp"
-#include "heddle/ir/detail/strings.hpp"
 #include "heddle/runtime/detail/listing.hpp"
+#include "heddle/support/strings.hpp"
 #include "reference/reference.hpp"
 #include "vulkan/vulkan.hpp"
 

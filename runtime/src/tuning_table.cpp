@@ -3,9 +3,9 @@
 #include <cstdlib>
 
 #include "heddle/ir/detail/fail.hpp"
-#include "heddle/runtime/detail/json_file.hpp"
+#include "heddle/support/json_file.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline runtime {
 namespace {
 
 namespace fs = std::filesystem;
@@ -92,4 +92,4 @@ void TuningTable::check_writable() const {
   update_devices(path_, [](Json&) {});
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline runtime

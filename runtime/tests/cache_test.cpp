@@ -7,9 +7,9 @@
 
 #include "child.hpp"
 #include "disk_cache.hpp"
-#include "heddle/ir/detail/files.hpp"
-#include "heddle/ir/detail/strings.hpp"
 #include "heddle/runtime/detail/tuning_table.hpp"
+#include "heddle/support/files.hpp"
+#include "heddle/support/strings.hpp"
 
 using namespace heddle;
 using namespace heddle::detail;

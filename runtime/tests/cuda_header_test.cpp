@@ -17,7 +17,7 @@ TEST_CASE("the driver's declarations are NVIDIA's") {
 
 #include <type_traits>
 
-#include "heddle/codegen/detail/toolchain.hpp"
+#include "heddle/support/shared_library.hpp"
 
 // cuda.h redirects this name to a function that drivers before 12.8 lack.
 #undef cuEventElapsedTime
@@ -26,11 +26,11 @@ extern "C" std::remove_pointer_t<PFN_cuEventElapsedTime_v2000> cuEventElapsedTim
 namespace ours = heddle::detail;
 
 // NOLINTBEGIN(bugprone-macro-parentheses): the arguments are names and parameter lists.
-namespace heddle::detail::signatures {
+namespace heddle::detail::inline runtime::signatures {
 #define HEDDLE_SIGNATURE(name, parameters) using name##_type = CUresult parameters;
 HEDDLE_CUDA_FUNCTIONS(HEDDLE_SIGNATURE)
 HEDDLE_CUDA_EMBEDDER_FUNCTIONS(HEDDLE_SIGNATURE)
-}  // namespace heddle::detail::signatures
+}  // namespace heddle::detail::inline runtime::signatures
 
 namespace nvidia_signatures {
 HEDDLE_CUDA_FUNCTIONS(HEDDLE_SIGNATURE)

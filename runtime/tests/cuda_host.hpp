@@ -1,9 +1,9 @@
 // Another library's side of CUDA, on the simulator: its own context, streams and memory.
 #pragma once
 
-#include "heddle/codegen/detail/toolchain.hpp"
 #include "heddle/runtime/cuda.hpp"
 #include "heddle/runtime/detail/cuda_driver.hpp"
+#include "heddle/support/shared_library.hpp"
 #include "testing/support.hpp"
 
 namespace heddle::testing {

@@ -5,7 +5,7 @@
 #include <cstdlib>
 #include <future>
 
-#include "heddle/ir/detail/files.hpp"
+#include "heddle/support/files.hpp"
 #include "testing/support.hpp"
 #include "vulkan/api.hpp"
 #include "vulkan/vulkan.hpp"
@@ -16,7 +16,7 @@ using namespace heddle::testing;
 namespace {
 
 /// out = in + amount, for n words.
-Program adder(uint32_t amount) {
+Program adding_program(uint32_t amount) {
   Builder b("add");
   const Expr n = b.param({"n", u32, 2, 1000});
   const Memory in = b.input("in", u32, n);
@@ -25,15 +25,16 @@ Program adder(uint32_t amount) {
   return b.finish();
 }
 
-bool adds(const Device& device, uint32_t amount) {
-  return run(device, adder(amount), {{1, 2}, {0, 0}}, {2})[1] == Words{1 + amount, 2 + amount};
+bool adds_right(const Device& device, uint32_t amount) {
+  return run(device, adding_program(amount), {{1, 2}, {0, 0}}, {2})[1] ==
+         Words{1 + amount, 2 + amount};
 }
 
 }  // namespace
 
 TEST_CASE("a launch is checked against its program") {
   const Device device = Device::open("reference");
-  const Kernel kernel = device.compile(adder(1));
+  const Kernel kernel = device.compile(adding_program(1));
   const Buffer buffer = device.allocate(64);
   Commands commands;
   check_error([&] { commands.launch(kernel, {buffer}, {2}); }, {"takes 2 buffers, not 1"});
@@ -63,7 +64,7 @@ TEST_CASE("device ids") {
 
 TEST_CASE("launches take effect in order, with barriers only between those that depend") {
   on_each_device([](const Device& device) {
-    const Kernel kernel = device.compile(adder(1));
+    const Kernel kernel = device.compile(adding_program(1));
     const Buffer all = device.upload(std::vector<std::byte>(1024));
     const auto part = [&](uint64_t index) { return all.view(index * 256, 8); };
     Commands commands;
@@ -89,7 +90,7 @@ TEST_CASE("handles outlive their device") {
     if (!device) continue;
     const Buffer buffer = device->upload(std::vector<std::byte>(8));
     Commands commands;
-    commands.launch(device->compile(adder(1)), {buffer, buffer}, {2});
+    commands.launch(device->compile(adding_program(1)), {buffer, buffer}, {2});
     const Event event = device->submit(commands);
     device.reset();
     CHECK_NOTHROW(event.wait());
@@ -105,7 +106,7 @@ TEST_CASE("a lost device stays lost, and a new one works") {
   check_error([&] { device->submit(Commands()); }, {"device is lost"}, ErrorKind::device_lost);
   api.QueueSubmit = submit;
   check_error([&] { device->submit(Commands()); }, {"device is lost"}, ErrorKind::device_lost);
-  CHECK(adds(Device::open("vulkan"), 1));
+  CHECK(adds_right(Device::open("vulkan"), 1));
 }
 
 TEST_CASE("a kernel that uses subgroups pins their size") {
@@ -151,8 +152,8 @@ TEST_CASE("kernels come from memory, then from disk, and a damaged entry is repl
     const TemporaryFolder folder;
     const auto counts = [&] {
       const Device device = Device::open(id, {.cache_dir = folder.path()});
-      CHECK(adds(device, 7));
-      CHECK(adds(device, 7));
+      CHECK(adds_right(device, 7));
+      CHECK(adds_right(device, 7));
       return std::vector{device.stats().compiles, device.stats().disk_hits,
                          device.stats().memory_hits};
     };
@@ -163,11 +164,13 @@ TEST_CASE("kernels come from memory, then from disk, and a damaged entry is repl
       std::filesystem::resize_file(file, std::filesystem::file_size(file) / 2);
     CHECK(counts() == std::vector<uint64_t>{1, 0, 1});
     CHECK(counts() == std::vector<uint64_t>{0, 1, 1});
-    CHECK(adds(Device::open(id, {.cache_dir = folder.write("a file, not a folder", "")}), 7));
+    CHECK(adds_right(Device::open(id, {.cache_dir = folder.write("a file, not a folder", "")}), 7));
   }
 }
 
-TEST_CASE("one writer of a shared cache", "[.writer]") { CHECK(adds(Device::open("vulkan"), 99)); }
+TEST_CASE("one writer of a shared cache", "[.writer]") {
+  CHECK(adds_right(Device::open("vulkan"), 99));
+}
 
 TEST_CASE("eight processes compile one kernel into an empty cache") {
   if (!try_open("vulkan")) return;
@@ -188,7 +191,7 @@ TEST_CASE("eight processes compile one kernel into an empty cache") {
   }
   for (const auto& file : folder.files()) CHECK(file.extension() == ".kernel");
   const Device device = Device::open("vulkan", {.cache_dir = folder.path()});
-  CHECK(adds(device, 99));
+  CHECK(adds_right(device, 99));
   CHECK(device.stats().disk_hits == 1);
 }
 
@@ -198,8 +201,9 @@ TEST_CASE("eight threads first call the same and different kernels", "[threads]"
     if (!device) continue;
     std::vector<std::future<bool>> threads;
     for (uint32_t i = 0; i < 8; ++i)
-      threads.push_back(std::async(std::launch::async,
-                                   [&, i] { return adds(*device, 100) && adds(*device, i); }));
+      threads.push_back(std::async(std::launch::async, [&, i] {
+        return adds_right(*device, 100) && adds_right(*device, i);
+      }));
     for (std::future<bool>& thread : threads) CHECK(thread.get());
     CHECK(device->stats().compiles == 9);
   }

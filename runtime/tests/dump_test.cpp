@@ -4,7 +4,7 @@
 #include "fault_sweep.hpp"
 #include "heddle/codegen/codegen.hpp"
 #include "heddle/codegen/detail/nvrtc.hpp"
-#include "heddle/ir/detail/files.hpp"
+#include "heddle/support/files.hpp"
 
 using namespace heddle;
 using namespace heddle::testing;

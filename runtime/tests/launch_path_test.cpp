@@ -2,7 +2,7 @@
 #include <cstdlib>
 #include <new>
 
-#include "heddle/runtime/detail/parallel.hpp"
+#include "heddle/support/parallel.hpp"
 #include "long_program.hpp"
 #include "testing/support.hpp"
 

@@ -17,7 +17,7 @@ void on_vulkan(const std::function<void(const Device&)>& test) {
 }
 
 /// An index whose load would be 2 GiB past a buffer.
-constexpr uint32_t kNowhere = 1U << 29;
+constexpr uint32_t kNoIndex = 1U << 29;
 
 /// Stores the sum of what `body` adds, where `links` is given and `values[i]` is 10 + i.
 Program summing(const std::function<void(Builder&, Memory links, Memory values, Var sum)>& body) {
@@ -121,8 +121,8 @@ TEST_CASE("a loop loads nothing after its last round") {
   const Program program = summing([](Builder& b, Memory links, Memory values, Var sum) {
     b.loop(0, b.param("n"), 1, [&](Expr i) { sum.set(sum.get() + values.load(links.load(i))); });
   });
-  check_sum(program, {3, 1, kNowhere, 0}, 2, 24);
-  check_sum(program, {kNowhere, 0, 0, 0}, 0, 0);
+  check_sum(program, {3, 1, kNoIndex, 0}, 2, 24);
+  check_sum(program, {kNoIndex, 0, 0, 0}, 0, 0);
 }
 
 TEST_CASE("a loop of no rounds loads nothing after an inner loop") {
@@ -144,7 +144,7 @@ TEST_CASE("a branch that no lane takes loads nothing") {
     b.if_(offset + b.local_index() < 32, [&] { sum.set(values.load_bytes(u32, offset, 4)); });
   });
   check_sum(program, Words(4), 12, 13);
-  check_sum(program, Words(4), 4 * kNowhere, 10);
+  check_sum(program, Words(4), 4 * kNoIndex, 10);
 }
 
 TEST_CASE("a while loop loads nothing after any of its tests fails") {
@@ -173,8 +173,8 @@ TEST_CASE("a while loop loads nothing after any of its tests fails") {
       %total: u32 = get %sum
       store @sums, local_index, %total
     })");
-  check_sum(program, {2, kNowhere, 1, 0}, 0, 23);
-  check_sum(program, Words(4), kNowhere, 0);
+  check_sum(program, {2, kNoIndex, 1, 0}, 0, 23);
+  check_sum(program, Words(4), kNoIndex, 0);
 }
 
 TEST_CASE("a card's code has none of the software drivers' guards") {

@@ -21,14 +21,14 @@ void with_each_binding(const std::function<void(VulkanEngine&)>& test) {
 Calls calls_of(const std::function<void()>& action) {
   StrictCard::take_calls();
   action();
-  Calls calls = StrictCard::take_calls();
-  std::erase_if(calls, [](const auto& call) {
+  Calls engine_calls = StrictCard::take_calls();
+  std::erase_if(engine_calls, [](const auto& call) {
     return call.first.starts_with("Get") || call.first.starts_with("Enumerate");
   });
-  return calls;
+  return engine_calls;
 }
 
-void run(VulkanEngine& engine, const Device& device, const Commands& commands) {
+void run_in_engine(VulkanEngine& engine, const Device& device, const Commands& commands) {
   const VulkanCommands ready(device, commands);
   engine.run([&](VkCommandBuffer command_buffer) { record_vulkan(ready, command_buffer); });
 }
@@ -121,7 +121,7 @@ TEST_CASE("a buffer is adopted at any word, and its neighbours are left alone") 
       const Buffer output = adopt_vulkan_buffer(device, out.part(4 * first, 256));
       Commands commands;
       commands.launch(kernel, {adopt_vulkan_buffer(device, in.part(4 * first, 256)), output});
-      run(engine, device, commands);
+      run_in_engine(engine, device, commands);
       Words wanted(200);
       std::iota(&wanted[first], &wanted[first + 64], 1000 + first);
       CHECK(std::ranges::equal(out.words, wanted));
@@ -147,7 +147,7 @@ TEST_CASE("a kernel's alignment is checked against the address, where it is give
     Commands commands;
     check_error([&] { commands.launch(kernel, {all}); }, {"multiple of 256"});
     commands.launch(kernel, {all.view(256 - past, 4)});
-    run(engine, device, commands);
+    run_in_engine(engine, device, commands);
     CHECK(storage.words[(256 - past) / 4] == 7);
   });
 }
@@ -161,7 +161,7 @@ TEST_CASE("two adoptions of the same bytes get a barrier, and of other bytes non
       Commands commands;
       commands.launch(kernel, {device.allocate(256), written});
       commands.launch(kernel, {read, device.allocate(256)});
-      run(engine, device, commands);
+      run_in_engine(engine, device, commands);
       const uint64_t placed = device.stats().barriers - before;
       CHECK(written.overlaps(read) == (placed == 1));
       return placed;

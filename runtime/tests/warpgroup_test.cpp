@@ -11,12 +11,12 @@ using detail::Fp8;
 
 namespace {
 
-constexpr uint32_t kRounds = 2;
+constexpr uint32_t kWgmmaIterations = 2;
 
 /// Where `a` comes from.
 enum class Left : uint8_t { tile, transposed_tile, registers, overwritten_tile };
 
-struct Product {
+struct WgmmaProduct {
   Scalar a, b;
   uint32_t rows, cols, depth;
   Left left = Left::tile;
@@ -30,19 +30,20 @@ struct Product {
 // No two rows or columns are alike. As fp8 these are whole numbers up to 16, so that every sum is
 // exact in the 14 bits that the cards' fp8 units keep.
 template <class Number>
-Number code_at(const Product& product, Number line, Number k) {
+Number code_at(const WgmmaProduct& product, Number line, Number k) {
   const Number code = (line * 7 + k * 3 + line * k) % 19 + 0x40 + (line + k) % 3 / 2 * 0x80;
   return product.fp8[0] == Fp8::none ? code : code & 0xcc;
 }
 
-double value_of(const Product& product, size_t side, uint32_t code) {
+double value_of(const WgmmaProduct& product, size_t side, uint32_t code) {
   const double sign = code < 128 ? 1 : -1;
   if (product.fp8[side] == Fp8::e4m3) return sign * (8 + code % 8) * (1 << code % 64 / 8) / 4;
   if (product.fp8[side] == Fp8::e5m2) return sign * (4 + code % 4) * (1 << code % 64 / 4) / 2;
   return (side == 0 ? product.a : product.b) == i8 ? int8_t(code) : double(code);
 }
 
-Tile tile_of(Builder& b, Scalar type, uint32_t lines, const Product& product, bool along_depth) {
+Tile tile_of(Builder& b, Scalar type, uint32_t lines, const WgmmaProduct& product,
+             bool along_depth) {
   const uint32_t cols = along_depth ? product.depth : lines;
   TileLayout layout = detail::warpgroup_layout(type, cols, cols).value_or(TileLayout{cols});
   layout.interleave = product.lane_depth;
@@ -50,7 +51,7 @@ Tile tile_of(Builder& b, Scalar type, uint32_t lines, const Product& product, bo
 }
 
 /// Two teams, each with its own rows, add up some rounds of K. `spread` lacks its depth.
-Program product_program(const Product& product, Spread spread) {
+Program wgmma_program(const WgmmaProduct& product, Spread spread) {
   spread.depth = std::max(product.lane_depth, 4 / size_of(product.a));
   Builder b("product", Workgroup{2 * spread.team_size()});
   set_spread(b, spread);
@@ -76,7 +77,7 @@ Program product_program(const Product& product, Spread spread) {
   const Var sums = b.var(generate(
       b, type, [&](const Site& at) { return cast(type.scalar, at.row() * 64 + at.col()); }));
   b.loop(
-      0, kRounds * product.depth, product.depth,
+      0, kWgmmaIterations * product.depth, product.depth,
       [&](Expr first) {
         put(left, 2 * product.rows, along_depth, first, 0);
         put(right, product.cols, product.transposed, first, 5);
@@ -109,13 +110,13 @@ Program product_program(const Product& product, Spread spread) {
   return b.finish();
 }
 
-Words expected_of(const Product& product) {
+Words expected_product(const WgmmaProduct& product) {
   Words sums;
   for (uint32_t i = 0; i < 2 * product.rows * product.cols; ++i) {
     const uint32_t row = i / product.cols;
     const uint32_t col = i % product.cols;
     double sum = row % product.rows * 64 + col;
-    for (uint32_t k = 0; k < kRounds * product.depth; ++k)
+    for (uint32_t k = 0; k < kWgmmaIterations * product.depth; ++k)
       sum += value_of(product, 0, code_at(product, row, k)) *
              value_of(product, 1, code_at(product, col + 5, k));
     sums.push_back(uint32_t(int32_t(sum)));
@@ -123,12 +124,13 @@ Words expected_of(const Product& product) {
   return sums;
 }
 
-void check_product(const char* id, const Product& product, Spread spread, Opcode op, bool uses) {
+void check_product(const char* id, const WgmmaProduct& product, Spread spread, Opcode op,
+                   bool uses) {
   const std::optional<Device> device = try_open(id);
   if (!device) return;
   INFO(id);
-  const Program program = product_program(product, spread);
-  const Words expected = expected_of(product);
+  const Program program = wgmma_program(product, spread);
+  const Words expected = expected_product(product);
   CHECK(run(*device, program, {Words(expected.size())})[0] == expected);
   CHECK((std::ranges::count(legalise(program, device->target()).program.nodes, op, &Node::op) !=
          0) == uses);
@@ -138,7 +140,7 @@ void check_product(const char* id, const Product& product, Spread spread, Opcode
 }  // namespace
 
 TEST_CASE("warpgroups give the product, wherever a comes from and however tiles lie") {
-  const std::vector<Product> products = {
+  const std::vector<WgmmaProduct> products = {
       {f16, f16, 64, 8, 16},
       {f16, f16, 128, 24, 32, Left::transposed_tile},
       {bf16, bf16, 64, 128, 16, Left::tile, false},
@@ -146,7 +148,7 @@ TEST_CASE("warpgroups give the product, wherever a comes from and however tiles 
       {f16, f16, 64, 16, 128, Left::registers, true, 16},
       {i8, u8, 64, 16, 256},
       {u8, u8, 64, 8, 64, Left::registers, true, 0, {Fp8::e5m2, Fp8::e4m3}}};
-  for (const Product& product : products) {
+  for (const WgmmaProduct& product : products) {
     INFO("product " << &product - products.data());
     for (const char* id : {"reference:sm_90a", "cuda-sim:sm_90a"})
       check_product(id, product, detail::kWarpgroupSpread, Opcode::start_product, true);
@@ -154,7 +156,7 @@ TEST_CASE("warpgroups give the product, wherever a comes from and however tiles 
 }
 
 TEST_CASE("what warpgroups cannot take is multiplied in registers") {
-  const auto check = [](const char* id, const Product& product) {
+  const auto check = [](const char* id, const WgmmaProduct& product) {
     check_product(id, product, detail::kWarpgroupSpread, Opcode::start_product, false);
   };
   check("reference:sm_80", {f16, f16, 64, 8, 32, Left::tile, true, 8});
@@ -163,7 +165,7 @@ TEST_CASE("what warpgroups cannot take is multiplied in registers") {
 }
 
 TEST_CASE("fp8 reaches the matrix units that take it") {
-  const Product product{u8, u8, 16, 8, 32, Left::tile, true, 0, {Fp8::e4m3, Fp8::e5m2}};
+  const WgmmaProduct product{u8, u8, 16, 8, 32, Left::tile, true, 0, {Fp8::e4m3, Fp8::e5m2}};
   for (const char* id : {"reference:sm_89", "cuda-sim:sm_89", "cuda-sim:sm_120"})
     check_product(id, product, {8, 4, 2}, Opcode::mma, true);
   for (const char* id : {"reference", "reference:sm_80"})

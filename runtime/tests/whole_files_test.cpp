@@ -5,9 +5,9 @@
 
 #include "child.hpp"
 #include "heddle/graph/calibration.hpp"
-#include "heddle/ir/detail/files.hpp"
-#include "heddle/ir/detail/pending_file.hpp"
 #include "heddle/runtime/detail/tuning_table.hpp"
+#include "heddle/support/files.hpp"
+#include "heddle/support/pending_file.hpp"
 #include "heddle/tensor/files.hpp"
 
 using namespace heddle;

@@ -5,8 +5,8 @@
 
 #include "formats/builtin.hpp"
 #include "heddle/ir/detail/fail.hpp"
-#include "heddle/ir/detail/lower_case.hpp"
-#include "heddle/ir/detail/strings.hpp"
+#include "heddle/support/lower_case.hpp"
+#include "heddle/support/strings.hpp"
 
 namespace heddle {
 namespace {

@@ -1,7 +1,7 @@
 #include "heddle/tensor/files.hpp"
 
 #include "file_bytes.hpp"
-#include "heddle/ir/detail/files.hpp"
+#include "heddle/support/files.hpp"
 #include "testing/support.hpp"
 
 using namespace heddle;

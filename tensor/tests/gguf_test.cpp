@@ -1,5 +1,5 @@
 #include "file_bytes.hpp"
-#include "heddle/ir/detail/files.hpp"
+#include "heddle/support/files.hpp"
 #include "testing/support.hpp"
 
 using namespace heddle;

@@ -18,20 +18,21 @@ if(NOT HEDDLE_LIBFUZZER)
 endif()
 
 # No parser reaches a device or a compiler, so those are left out.
-set(sources ir/src/*.cpp tensor/src/*.cpp registry/src/*.cpp ops/src/*.cpp
+set(sources support/src/*.cpp ir/src/*.cpp tensor/src/*.cpp registry/src/*.cpp ops/src/*.cpp
     graph/src/text/*.cpp graph/src/passes/*.cpp graph/src/analyses.cpp graph/src/builder.cpp
     graph/src/calibration.cpp graph/src/name_index.cpp graph/src/fusion/blocks.cpp
     graph/src/fusion/copies.cpp graph/src/fusion/merge.cpp graph/src/fusion/operands.cpp
-    runtime/src/disk_cache*.cpp runtime/src/json_file.cpp runtime/src/tuning_table.cpp)
+    runtime/src/disk_cache*.cpp runtime/src/tuning_table.cpp)
 list(TRANSFORM sources PREPEND ${PROJECT_SOURCE_DIR}/)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${sources})
 heddle_executable(fuzz_parsers main.cpp ${targets} ${sources})
-foreach(folder ir tensor registry ops graph runtime)
+foreach(folder support ir tensor registry ops graph runtime)
   target_include_directories(fuzz_parsers PRIVATE ${PROJECT_SOURCE_DIR}/${folder}/include
                              ${PROJECT_SOURCE_DIR}/${folder}/internal ${PROJECT_SOURCE_DIR}/${folder}/src)
 endforeach()
 target_include_directories(fuzz_parsers PRIVATE ${PROJECT_SOURCE_DIR})
-target_link_libraries(fuzz_parsers PRIVATE PkgConfig::heddle_xxhash nlohmann_json::nlohmann_json)
+target_link_libraries(fuzz_parsers PRIVATE PkgConfig::heddle_xxhash nlohmann_json::nlohmann_json
+                      heddle_rapidjson)
 target_precompile_headers(fuzz_parsers PRIVATE
   <algorithm> <cmath> <functional> <map> <memory> <set> <unordered_map> <fmt/format.h>)
 # ccache cannot serve what uses a precompiled header.

@@ -1,7 +1,7 @@
 // The files that heddle keeps for itself: tuning and calibration files, and compiled kernels.
 #include "heddle/graph/calibration.hpp"
-#include "heddle/ir/detail/files.hpp"
 #include "heddle/runtime/detail/tuning_table.hpp"
+#include "heddle/support/files.hpp"
 #include "runtime/src/disk_cache.hpp"
 #include "targets.hpp"
 

@@ -12,7 +12,7 @@
 #include <set>
 #include <span>
 
-#include "heddle/ir/detail/strings.hpp"
+#include "heddle/support/strings.hpp"
 #include "targets.hpp"
 
 namespace {

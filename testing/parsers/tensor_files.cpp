@@ -1,7 +1,7 @@
 // Every tensor of a file is decoded to its last value, written again, and must read back the same.
 #include <algorithm>
 
-#include "heddle/ir/detail/files.hpp"
+#include "heddle/support/files.hpp"
 #include "heddle/tensor/files.hpp"
 #include "targets.hpp"
 

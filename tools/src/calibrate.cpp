@@ -4,7 +4,7 @@
 #include "heddle/conformance/detail/graph_run.hpp"
 #include "heddle/graph/calibration.hpp"
 #include "heddle/ir/detail/fail.hpp"
-#include "heddle/ir/detail/strings.hpp"
+#include "heddle/support/strings.hpp"
 #include "output.hpp"
 #include "registry.hpp"
 

@@ -4,8 +4,8 @@
 
 #include "commands.hpp"
 #include "heddle/codegen/codegen.hpp"
-#include "heddle/ir/detail/strings.hpp"
 #include "heddle/runtime/detail/listing.hpp"
+#include "heddle/support/strings.hpp"
 
 namespace heddle::tools {
 namespace {

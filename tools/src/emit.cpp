@@ -8,9 +8,9 @@
 #include "graph_subject.hpp"
 #include "heddle/codegen/codegen.hpp"
 #include "heddle/ir/detail/fail.hpp"
-#include "heddle/ir/detail/file_guard.hpp"
-#include "heddle/ir/detail/files.hpp"
-#include "heddle/ir/detail/strings.hpp"
+#include "heddle/support/file_guard.hpp"
+#include "heddle/support/files.hpp"
+#include "heddle/support/strings.hpp"
 #include "kernels.hpp"
 #include "op_subject.hpp"
 #include "output.hpp"
@@ -78,10 +78,10 @@ std::string compile(const std::string& source, const Target& target, const Form&
 
 template <class Action>
 auto add_time(double& total_ms, const Action& action) {
-  using Clock = std::chrono::steady_clock;
-  const auto start = Clock::now();
+  const auto start = std::chrono::steady_clock::now();
   auto result = action();
-  total_ms += std::chrono::duration<double, std::milli>(Clock::now() - start).count();
+  total_ms +=
+      std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count();
   return result;
 }
 

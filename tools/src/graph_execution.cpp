@@ -5,7 +5,7 @@
 #include "heddle/conformance/check_graph.hpp"
 #include "heddle/conformance/detail/graph_run.hpp"
 #include "heddle/ir/detail/fail.hpp"
-#include "heddle/ir/detail/strings.hpp"
+#include "heddle/support/strings.hpp"
 
 namespace heddle::tools {
 namespace {

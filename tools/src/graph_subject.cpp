@@ -5,8 +5,8 @@
 #include "heddle/conformance/detail/valid_indices.hpp"
 #include "heddle/graph/detail/steps.hpp"
 #include "heddle/ir/detail/fail.hpp"
-#include "heddle/ir/detail/files.hpp"
-#include "heddle/ir/detail/strings.hpp"
+#include "heddle/support/files.hpp"
+#include "heddle/support/strings.hpp"
 #include "op_subject.hpp"
 #include "registry.hpp"
 

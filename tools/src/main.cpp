@@ -6,7 +6,7 @@
 
 #include "commands.hpp"
 #include "heddle/ir/error.hpp"
-#include "heddle/runtime/detail/parallel.hpp"
+#include "heddle/support/parallel.hpp"
 
 namespace heddle::tools {
 namespace {

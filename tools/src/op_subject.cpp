@@ -4,7 +4,7 @@
 
 #include "heddle/conformance/detail/valid_indices.hpp"
 #include "heddle/ir/detail/fail.hpp"
-#include "heddle/ir/detail/strings.hpp"
+#include "heddle/support/strings.hpp"
 #include "registry.hpp"
 
 namespace heddle::tools {

@@ -5,7 +5,7 @@
 
 #include "heddle/conformance/conformance.hpp"
 #include "heddle/ir/detail/fail.hpp"
-#include "heddle/ir/detail/strings.hpp"
+#include "heddle/support/strings.hpp"
 #include "heddle/tensor/files.hpp"
 #include "heddle/tensor/format.hpp"
 #include "output.hpp"

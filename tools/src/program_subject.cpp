@@ -2,8 +2,8 @@
 
 #include "heddle/ir/detail/evaluate.hpp"
 #include "heddle/ir/detail/fail.hpp"
-#include "heddle/ir/detail/files.hpp"
-#include "heddle/ir/detail/lower_case.hpp"
+#include "heddle/support/files.hpp"
+#include "heddle/support/lower_case.hpp"
 #include "op_subject.hpp"
 
 namespace heddle::tools {

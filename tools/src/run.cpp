@@ -3,9 +3,9 @@
 
 #include "execution.hpp"
 #include "heddle/ir/detail/fail.hpp"
-#include "heddle/ir/detail/file_guard.hpp"
-#include "heddle/ir/detail/strings.hpp"
 #include "heddle/registry/detail/picks.hpp"
+#include "heddle/support/file_guard.hpp"
+#include "heddle/support/strings.hpp"
 #include "heddle/tensor/files.hpp"
 #include "operands.hpp"
 

@@ -5,7 +5,7 @@
 
 #include <fmt/format.h>
 
-#include "heddle/ir/detail/strings.hpp"
+#include "heddle/support/strings.hpp"
 #include "inspect/loops.hpp"
 #include "inspect/occupancy.hpp"
 #include "testing/support.hpp"

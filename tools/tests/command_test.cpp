@@ -2,8 +2,8 @@
 #include <nlohmann/json.hpp>
 
 #include "heddle/codegen/codegen.hpp"
-#include "heddle/ir/detail/files.hpp"
 #include "heddle/ops/ops.hpp"
+#include "heddle/support/files.hpp"
 #include "heddle/tensor/files.hpp"
 #include "shell.hpp"
 

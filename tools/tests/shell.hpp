@@ -7,7 +7,7 @@
 #include <nlohmann/json.hpp>
 
 #include "heddle/codegen/codegen.hpp"
-#include "heddle/ir/detail/files.hpp"
+#include "heddle/support/files.hpp"
 #include "testing/support.hpp"
 
 namespace heddle::testing {

@@ -7,9 +7,9 @@
 #include <vector>
 
 #include "heddle/codegen/codegen.hpp"
-#include "heddle/codegen/detail/toolchain.hpp"
 #include "heddle/ir/detail/fail.hpp"
-#include "heddle/ir/detail/strings.hpp"
+#include "heddle/support/shared_library.hpp"
+#include "heddle/support/strings.hpp"
 
 namespace heddle {
 namespace {

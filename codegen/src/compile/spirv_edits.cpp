@@ -4,7 +4,7 @@
 #include <set>
 #include <span>
 
-namespace heddle::detail {
+namespace heddle::detail::inline codegen {
 namespace {
 
 // The numbers of the SPIR-V specification.
@@ -64,4 +64,4 @@ void pin_arithmetic(std::vector<uint32_t>& spirv) {
   insert(spirv, decorations, [](uint32_t op) { return op >= kFirstType && op <= kLastType; });
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline codegen

@@ -9,7 +9,7 @@
 #include "heddle/ir/detail/rewriter.hpp"
 #include "legalise/passes.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline codegen {
 namespace {
 
 /// A sum of values, each with a factor. It wraps as the offset does.
@@ -147,4 +147,4 @@ void fold_displacements(LegalProgram& legal) {
   program = canonicalise(program);
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline codegen

@@ -10,7 +10,7 @@
 #include "legalise/passes.hpp"
 #include "legalise/soft_float.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline codegen {
 namespace {
 
 /// Signed division works on magnitudes, because Vulkan leaves negative remainders undefined.
@@ -213,4 +213,4 @@ class ArithmeticLowering {
 
 void lower_arithmetic(LegalProgram& legal) { legal.program = ArithmeticLowering(legal).run(); }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline codegen

@@ -7,7 +7,7 @@
 #include "heddle/ir/detail/rewriter.hpp"
 #include "legalise/passes.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline codegen {
 namespace {
 
 /// An integer of at most 8 bits, within a word.
@@ -151,4 +151,4 @@ void speed_up_conversions(LegalProgram& legal) {
   if (legal.target.api == Api::cuda) legal.program = ConversionRewriter(legal).run();
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline codegen

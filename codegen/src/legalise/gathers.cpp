@@ -8,7 +8,7 @@
 #include "legalise/passes.hpp"
 #include "legalise/uniformity.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline codegen {
 namespace {
 
 /// What a value visibly depends on, least first.
@@ -92,4 +92,4 @@ void replace_gathers(LegalProgram& legal) {
   legal.uses_subgroups = true;
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline codegen

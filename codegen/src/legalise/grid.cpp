@@ -5,7 +5,7 @@
 #include "heddle/ir/detail/rewriter.hpp"
 #include "legalise/passes.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline codegen {
 
 void lower_grid(LegalProgram& legal) {
   const Program& source = legal.program;
@@ -28,4 +28,4 @@ void lower_grid(LegalProgram& legal) {
       });
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline codegen

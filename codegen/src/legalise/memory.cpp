@@ -11,7 +11,7 @@
 #include "legalise/passes.hpp"
 #include "legalise/word_access.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline codegen {
 namespace {
 
 Scalar unsigned_of_size(uint32_t bytes) { return bytes == 1 ? u8 : bytes == 2 ? u16 : u32; }
@@ -246,4 +246,4 @@ class MemoryLowering {
 
 void lower_memory(LegalProgram& legal) { legal.program = MemoryLowering(legal).run(); }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline codegen

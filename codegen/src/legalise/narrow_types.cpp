@@ -4,7 +4,7 @@
 #include "heddle/ir/detail/rewriter.hpp"
 #include "legalise/passes.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline codegen {
 namespace {
 
 bool is_narrow(Type type) {
@@ -85,4 +85,4 @@ void lower_narrow_types(LegalProgram& legal) {
   legal.program = rewriter.finish();
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline codegen

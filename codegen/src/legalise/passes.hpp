@@ -7,7 +7,7 @@
 #include "heddle/codegen/codegen.hpp"
 #include "heddle/ir/builder.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline codegen {
 
 /// Fragments become the operands of matrix instructions, or each lane's own scalars and FMAs.
 void lower_fragments(LegalProgram& legal);
@@ -44,4 +44,4 @@ Expr add_implicit_param(Builder& builder, Param param);
 void note_emulated(LegalProgram& legal, std::string_view what);
 bool has_node(const Program& program, const std::function<bool(const Node&)>& matches);
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline codegen

@@ -7,7 +7,7 @@
 #include "heddle/ir/detail/rewriter.hpp"
 #include "legalise/passes.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline codegen {
 namespace {
 
 bool prefetches(const Node& node) { return node.op == Opcode::for_ && node.immediates[2] != 0; }
@@ -93,4 +93,4 @@ void prefetch_loads(LegalProgram& legal) {
   if (has_node(legal.program, prefetches)) legal.program = Prefetcher(legal.program).run();
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline codegen

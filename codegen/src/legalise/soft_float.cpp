@@ -2,7 +2,7 @@
 
 #include "heddle/ir/builder.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline codegen {
 namespace {
 
 constexpr uint32_t kSign = 0x80000000;
@@ -127,4 +127,4 @@ Expr soft_pack_f16(Expr value) {
   return select(soft_is_nan(value), 0x7e00, min(rounded, 0x7c00) | (bits >> 16 & 0x8000));
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline codegen

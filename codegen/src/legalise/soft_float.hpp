@@ -4,7 +4,7 @@
 
 #include "heddle/ir/expr.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline codegen {
 
 Expr soft_add(Expr a, Expr b);
 Expr soft_mul(Expr a, Expr b);
@@ -15,4 +15,4 @@ Expr soft_to_f32(Expr integer);
 Expr soft_unpack_f16(Expr bits);
 Expr soft_pack_f16(Expr value);
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline codegen

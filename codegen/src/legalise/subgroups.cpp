@@ -8,7 +8,7 @@
 #include "legalise/passes.hpp"
 #include "legalise/uniformity.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline codegen {
 namespace {
 
 class SubgroupLowering {
@@ -113,4 +113,4 @@ void lower_subgroups(LegalProgram& legal) {
   legal.program = SubgroupLowering(legal).run();
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline codegen

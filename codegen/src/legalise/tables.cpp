@@ -6,7 +6,7 @@
 #include "legalise/passes.hpp"
 #include "legalise/uniformity.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline codegen {
 namespace {
 
 constexpr uint32_t kLanes = 8;
@@ -72,4 +72,4 @@ void spread_tables(LegalProgram& legal) {
       });
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline codegen

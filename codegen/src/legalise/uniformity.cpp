@@ -4,7 +4,7 @@
 
 #include "heddle/ir/detail/op_table.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline codegen {
 namespace {
 
 /// Whether a value may differ between invocations, given which earlier ones may.
@@ -42,4 +42,4 @@ std::vector<bool> reached_by_all(const Program& program) {
   return by_all;
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline codegen

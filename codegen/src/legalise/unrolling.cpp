@@ -3,7 +3,7 @@
 #include "heddle/ir/detail/op_table.hpp"
 #include "legalise/passes.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline codegen {
 
 void limit_unroll_hints(LegalProgram& legal) {
   constexpr uint64_t kMostCopies = 4096;
@@ -27,4 +27,4 @@ void limit_unroll_hints(LegalProgram& legal) {
   }
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline codegen

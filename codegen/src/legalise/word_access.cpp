@@ -6,7 +6,7 @@
 #include "heddle/ir/detail/draft.hpp"
 #include "legalise/passes.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline codegen {
 namespace {
 
 uint32_t words_for(uint32_t bytes) { return (bytes + 3) / 4; }
@@ -159,4 +159,4 @@ void WordAccess::write(const Address& address, const std::vector<Expr>& words,
   }
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline codegen

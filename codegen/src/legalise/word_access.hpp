@@ -6,7 +6,7 @@
 #include "heddle/codegen/codegen.hpp"
 #include "heddle/ir/builder.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline codegen {
 
 /// A byte offset whose remainder by `modulus`, a power of two, is known.
 struct Address {
@@ -52,4 +52,4 @@ class WordAccess {
 /// `bytes` (1, 2 or 4) from byte `first` of packed words, in the low bits. The rest is unspecified.
 Expr bytes_at(const std::vector<Expr>& words, uint32_t first, uint32_t bytes);
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline codegen

@@ -4,11 +4,11 @@
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/ir/detail/matrix_units.hpp"
 #include "heddle/ir/detail/op_table.hpp"
-#include "heddle/ir/detail/strings.hpp"
+#include "heddle/support/strings.hpp"
 #include "print/dialect.hpp"
 #include "print/ptx.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline codegen {
 namespace {
 
 class Cuda final : public Dialect {
@@ -158,4 +158,4 @@ std::unique_ptr<Dialect> cuda_dialect(const LegalProgram& legal, const Names& na
   return std::make_unique<Cuda>(legal, names);
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline codegen

@@ -5,9 +5,9 @@
 
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/ir/detail/op_table.hpp"
-#include "heddle/ir/detail/strings.hpp"
+#include "heddle/support/strings.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline codegen {
 
 std::string list(std::span<const Code> codes) {
   std::string text;
@@ -56,4 +56,4 @@ std::string Dialect::byte_terms(const Node& node, const Code& position) {
   return node.immediates[2] == 0 ? offset : fmt::format("{} + {}u", offset, node.immediates[2]);
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline codegen

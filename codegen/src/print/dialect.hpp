@@ -8,7 +8,7 @@
 #include "heddle/codegen/codegen.hpp"
 #include "print/names.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline codegen {
 
 /// A printed expression.
 struct Code {
@@ -78,4 +78,4 @@ std::string list(std::span<const Code> codes);
 /// An arithmetic node whose first operand is an `operand`.
 Code spell(Api api, const Node& node, Scalar operand, std::span<const Code> operands);
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline codegen

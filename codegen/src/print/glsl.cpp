@@ -6,7 +6,7 @@
 #include "heddle/ir/detail/op_table.hpp"
 #include "print/dialect.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline codegen {
 namespace {
 
 class Glsl final : public Dialect {
@@ -284,4 +284,4 @@ std::unique_ptr<Dialect> glsl_dialect(const LegalProgram& legal, const Names& na
   return std::make_unique<Glsl>(legal, names);
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline codegen

@@ -1,8 +1,8 @@
 #include "print/names.hpp"
 
-#include "heddle/ir/detail/strings.hpp"
+#include "heddle/support/strings.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline codegen {
 
 Names::Names(const Program& program) : kernel(unique(program.name)) {
   for (const BufferDecl& buffer : program.buffers) buffers.push_back(unique(buffer.name));
@@ -40,4 +40,4 @@ std::string comment_text(std::string_view text) {
   return safe;
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline codegen

@@ -8,7 +8,7 @@
 
 #include "heddle/ir/program.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline codegen {
 
 /// Turns users' names into identifiers. Each ends in one underscore, which no keyword, built-in or
 /// generated name of either dialect does, so no list of reserved words is needed.
@@ -31,4 +31,4 @@ class Names {
 /// Text that is safe inside a `//` comment.
 std::string comment_text(std::string_view text);
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline codegen

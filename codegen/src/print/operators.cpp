@@ -6,7 +6,7 @@
 #include "heddle/ir/detail/op_table.hpp"
 #include "print/dialect.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline codegen {
 namespace {
 
 constexpr ScalarSet kAny = 0xffff;
@@ -142,4 +142,4 @@ Code spell(Api api, const Node& node, Scalar operand, std::span<const Code> oper
   return code;
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline codegen

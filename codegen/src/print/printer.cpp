@@ -5,7 +5,7 @@
 #include "heddle/ir/builder.hpp"
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/ir/detail/op_table.hpp"
-#include "heddle/ir/detail/strings.hpp"
+#include "heddle/support/strings.hpp"
 #include "print/dialect.hpp"
 
 namespace heddle {

@@ -2,9 +2,9 @@
 
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/ir/detail/matrix_units.hpp"
-#include "heddle/ir/detail/strings.hpp"
+#include "heddle/support/strings.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline codegen {
 namespace {
 
 constexpr std::string_view kSharedAddress = "\"r\"(uint(__cvta_generic_to_shared(array)) + offset)";
@@ -209,4 +209,4 @@ std::optional<PtxFunction> ptx_function(const Program& program, Id id) {
   }
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline codegen

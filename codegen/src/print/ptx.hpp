@@ -6,7 +6,7 @@
 
 #include "heddle/ir/program.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline codegen {
 
 struct PtxFunction {
   std::string name;
@@ -17,4 +17,4 @@ struct PtxFunction {
 /// as its array and an offset.
 std::optional<PtxFunction> ptx_function(const Program& program, Id id);
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline codegen

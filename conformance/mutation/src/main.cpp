@@ -5,8 +5,8 @@
 
 #include "fuzz/random.hpp"
 #include "heddle/ir/detail/fail.hpp"
-#include "heddle/ir/detail/strings.hpp"
 #include "heddle/ops/ops.hpp"
+#include "heddle/support/strings.hpp"
 #include "judge.hpp"
 #include "mutations.hpp"
 

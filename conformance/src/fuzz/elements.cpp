@@ -2,7 +2,7 @@
 
 #include <string>
 
-namespace heddle::detail {
+namespace heddle::detail::inline conformance {
 
 Element random_scheme(Random& random) {
   std::string name = random.pick({"q8f", "q8s", "q8s", "q8a", "q4f", "q4s", "q4a", "q2f", "q2s",
@@ -30,4 +30,4 @@ Element random_format(Random& random, const Formats& formats) {
                                     "gptq4/b8/g_idx", "gptq8/b32/v2/g_idx"}));
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline conformance

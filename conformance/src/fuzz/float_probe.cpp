@@ -8,7 +8,7 @@
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/ir/detail/op_table.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline conformance {
 namespace {
 
 constexpr double kUlp = 0x1p-23;
@@ -102,4 +102,4 @@ std::string judge_probe(std::span<const uint32_t, kProbeWords> words, const Targ
                      real(4), bound.value, bound.error);
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline conformance

@@ -9,7 +9,7 @@
 #include "heddle/ir/program.hpp"
 #include "heddle/ir/target.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline conformance {
 
 /// Saved programs hold places in this list, so it only ever grows at its end.
 inline constexpr std::array kProbedOps = {
@@ -25,4 +25,4 @@ inline constexpr uint32_t kProbeWords = 5;
 /// How the result breaks its bound, or nothing.
 std::string judge_probe(std::span<const uint32_t, kProbeWords> words, const Target& target);
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline conformance

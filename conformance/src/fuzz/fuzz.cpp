@@ -10,9 +10,9 @@
 #include <mutex>
 
 #include "heddle/ir/detail/fail.hpp"
-#include "heddle/ir/detail/files.hpp"
-#include "heddle/ir/detail/strings.hpp"
-#include "heddle/runtime/detail/parallel.hpp"
+#include "heddle/support/files.hpp"
+#include "heddle/support/parallel.hpp"
+#include "heddle/support/strings.hpp"
 #include "results.hpp"
 #include "specimen.hpp"
 

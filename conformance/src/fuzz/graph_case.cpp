@@ -6,10 +6,10 @@
 #include "heddle/conformance/conformance.hpp"
 #include "heddle/conformance/detail/graph_run.hpp"
 #include "heddle/ir/detail/fail.hpp"
-#include "heddle/ir/detail/strings.hpp"
+#include "heddle/support/strings.hpp"
 #include "specimen.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline conformance {
 namespace {
 
 /// Drops a node, and the outputs that it made. Its operands become outputs, to stay in the test.
@@ -135,4 +135,4 @@ std::unique_ptr<Specimen> saved_graph(const Registry& registry, std::string_view
   return std::make_unique<GraphCase>(registry, parse_sample(text, registry, source_name), seed);
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline conformance

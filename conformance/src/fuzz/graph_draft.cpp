@@ -2,7 +2,7 @@
 
 #include "heddle/ir/detail/fail.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline conformance {
 namespace {
 
 constexpr int64_t kMostValues = 4096;
@@ -54,4 +54,4 @@ void GraphDraft::check_size(const std::string& name) const {
   if (concrete_[name].type.count() > kMostValues) reject("'{}' is too large", name);
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline conformance

@@ -5,7 +5,7 @@
 #include "heddle/graph/passes.hpp"
 #include "sample.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline conformance {
 
 /// A sample as it grows. Unlike `GraphBuilder`, it also checks each node at the names' values.
 class GraphDraft {
@@ -44,4 +44,4 @@ class GraphDraft {
   size_t names_ = 0;
 };
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline conformance

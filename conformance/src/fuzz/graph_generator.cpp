@@ -6,10 +6,10 @@
 #include "elements.hpp"
 #include "graph_draft.hpp"
 #include "heddle/ir/detail/fail.hpp"
-#include "heddle/ir/detail/strings.hpp"
+#include "heddle/support/strings.hpp"
 #include "heddle/tensor/format.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline conformance {
 namespace {
 
 using Value = GraphDraft::Value;
@@ -328,4 +328,4 @@ Sample generate_graph(const Registry& registry, Random& random) {
   return Generator(registry, random).make();
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline conformance

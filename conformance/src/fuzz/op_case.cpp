@@ -6,7 +6,7 @@
 #include "specimen.hpp"
 #include "trial.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline conformance {
 namespace {
 
 Case case_of(const Sample& sample) {
@@ -106,4 +106,4 @@ std::unique_ptr<Specimen> saved_op_case(const Registry& registry, std::string_vi
   return std::make_unique<OpCase>(registry, std::move(sample), seed);
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline conformance

@@ -9,9 +9,9 @@
 #include "elements.hpp"
 #include "heddle/conformance/conformance.hpp"
 #include "heddle/ir/detail/fail.hpp"
-#include "heddle/ir/detail/strings.hpp"
+#include "heddle/support/strings.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline conformance {
 namespace {
 
 /// Small sizes, and those on and beside the edges of words, blocks and tiles.
@@ -19,7 +19,7 @@ constexpr std::array kSizes = {0,  1,  1,  1,  2,   2,   3,   3,   4,   5,  6,  
                                8,  9,  12, 15, 16,  17,  24,  31,  32,  33, 40, 48,
                                63, 64, 65, 96, 127, 128, 129, 256, 257, 520};
 // These keep a case to a fraction of a second on the interpreters.
-constexpr double kMostValues = 20000;
+constexpr double kMostOperandValues = 20000;
 constexpr double kMostWork = 400000;
 /// Products and sums of values beyond this may overflow, which references do not follow.
 constexpr double kLargestOrdinary = 300;
@@ -135,7 +135,7 @@ class Variation {
     }
     double work = 1;
     for (const auto& [size, count] : repeats) work *= std::pow(std::max<int64_t>(size, 1), count);
-    return std::max({values / kMostValues, op_.build ? work / kMostWork : 0});
+    return std::max({values / kMostOperandValues, op_.build ? work / kMostWork : 0});
   }
 
   /// Some named formats are quantised only on the host, and only building a kernel tells which.
@@ -321,4 +321,4 @@ Sample vary_a_case(const Registry& registry, const OpEntry& op, Random& random) 
   return Variation(registry, op, random).make();
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline conformance

@@ -4,7 +4,7 @@
 
 #include "program_writer.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline conformance {
 
 ProgramWriter::ProgramWriter(uint64_t seed) : random_(seed), builder_("random") {}
 
@@ -203,4 +203,4 @@ void ProgramWriter::print() {
                [&] { builder_.print("{} is 100% \"{}\"", {word, real}); });
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline conformance

@@ -3,7 +3,7 @@
 
 #include "program_writer.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline conformance {
 namespace {
 
 Expr small_entry(Scalar type, Expr salt, Expr row, Expr col) {
@@ -91,4 +91,4 @@ void ProgramWriter::fragments() {
   });
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline conformance

@@ -9,7 +9,7 @@
 #include "heddle/ir/detail/fail.hpp"
 #include "program_writer.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline conformance {
 
 void ProgramWriter::declare_memory() {
   results_ = builder_.output("results", u32, invocations_ * kResultSlots);
@@ -164,4 +164,4 @@ void ProgramWriter::copy() {
   access(staged, {first}, span, std::gcd(span * size_of(staged.type()), 16U), false);
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline conformance

@@ -7,7 +7,7 @@
 #include "heddle/ir/detail/rewriter.hpp"
 #include "program_writer.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline conformance {
 namespace {
 
 bool is_guard(const Program& program, Id id) {
@@ -46,7 +46,8 @@ std::optional<Program> edited(
   return std::nullopt;
 }
 
-std::optional<Program> without(const Program& program, std::span<const std::pair<Id, Id>> runs) {
+std::optional<Program> without_nodes(const Program& program,
+                                     std::span<const std::pair<Id, Id>> runs) {
   std::vector<bool> gone(program.nodes.size());
   for (const auto& [first, last] : runs) std::fill(gone.begin() + first, gone.begin() + last, true);
   return edited(program, [&](Builder&, Id id, std::span<const Expr>) {
@@ -79,7 +80,7 @@ void offer_smaller(const Program& program, const std::function<bool(Program smal
   const std::vector<std::pair<Id, Id>> runs = statements(program);
   for (size_t count = std::max<size_t>(runs.size() / 2, 1); count > 0; count /= 2) {
     for (size_t stop = runs.size(); stop >= count; stop -= count) {
-      if (is_taken(without(program, std::span(runs).subspan(stop - count, count)))) return;
+      if (is_taken(without_nodes(program, std::span(runs).subspan(stop - count, count)))) return;
     }
   }
   for (auto id = Id(program.nodes.size()); id-- > end_of_launch_values(program);) {
@@ -96,4 +97,4 @@ void offer_smaller(const Program& program, const std::function<bool(Program smal
   }
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline conformance

@@ -11,7 +11,7 @@
 #include "program_writer.hpp"
 #include "specimen.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline conformance {
 namespace {
 
 using Bytes = std::vector<std::byte>;
@@ -180,4 +180,4 @@ std::unique_ptr<Specimen> saved_program(std::string_view text, std::string_view 
   return std::make_unique<ProgramSpecimen>(parse_program(text, source_name), seed);
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline conformance

@@ -8,7 +8,7 @@
 #include "heddle/ir/detail/op_table.hpp"
 #include "program_writer.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline conformance {
 namespace {
 
 Scalar unsigned_of(Scalar type) { return size_of(type) == 1 ? u8 : size_of(type) == 2 ? u16 : u32; }
@@ -251,4 +251,4 @@ void ProgramWriter::probe() {
   });
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline conformance

@@ -15,7 +15,7 @@
 #include "heddle/ir/fragment.hpp"
 #include "random.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline conformance {
 
 inline constexpr std::string_view kGuard = "guard";
 inline constexpr std::string_view kProbes = "probes";
@@ -111,4 +111,4 @@ class ProgramWriter {
   bool uniform_ = true;  ///< The whole workgroup gets here.
 };
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline conformance

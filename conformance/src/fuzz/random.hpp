@@ -5,7 +5,7 @@
 #include <iterator>
 #include <random>
 
-namespace heddle::detail {
+namespace heddle::detail::inline conformance {
 
 /// Draws the same on every standard library, which the standard's distributions do not. C++ leaves
 /// the order of arguments open, so make only one draw in an expression.
@@ -32,4 +32,4 @@ class Random {
   std::mt19937_64 engine_;
 };
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline conformance

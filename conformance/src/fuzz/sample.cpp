@@ -6,11 +6,11 @@
 #include <set>
 
 #include "heddle/ir/detail/fail.hpp"
-#include "heddle/ir/detail/strings.hpp"
+#include "heddle/support/strings.hpp"
 #include "heddle/tensor/format.hpp"
 #include "random.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline conformance {
 namespace {
 
 Filling parse_filling(std::string_view text) {
@@ -252,4 +252,4 @@ bool offer_simpler(const Sample& sample, const TakeSample& take) {
   return Simplifier(sample, take).offer();
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline conformance

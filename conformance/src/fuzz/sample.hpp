@@ -8,7 +8,7 @@
 
 #include "heddle/graph/graph.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline conformance {
 
 /// What an input holds: values of a range, and now and then one of `rare`.
 struct Filling {
@@ -53,4 +53,4 @@ using TakeSample = std::function<bool(Sample)>;
 /// Offers it with the same nodes and less of something else, until one is taken.
 bool offer_simpler(const Sample& sample, const TakeSample& take);
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline conformance

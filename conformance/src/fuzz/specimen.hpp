@@ -9,7 +9,7 @@
 #include "heddle/conformance/fuzz.hpp"
 #include "random.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline conformance {
 
 /// One thread at a time uses it.
 class Specimen {
@@ -47,4 +47,4 @@ std::unique_ptr<Specimen> random_graph(const Registry& registry, uint64_t seed);
 std::unique_ptr<Specimen> saved_graph(const Registry& registry, std::string_view text,
                                       std::string_view source_name, uint64_t seed);
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline conformance

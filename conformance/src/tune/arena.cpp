@@ -7,7 +7,7 @@
 #include "heddle/graph/detail/tuning.hpp"
 #include "heddle/ir/detail/fail.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline conformance {
 namespace {
 
 double median(std::vector<double> values) {
@@ -71,4 +71,4 @@ double Arena::ratio(const Entrant& challenger, const Entrant& holder, size_t rou
   return median(ratios);
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline conformance

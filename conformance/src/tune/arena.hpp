@@ -7,7 +7,7 @@
 #include "guarded_tensor.hpp"
 #include "heddle/conformance/detail/expectation.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline conformance {
 
 struct TuningProblem {
   std::shared_ptr<const OpEntry> op;
@@ -43,4 +43,4 @@ class Arena {
   Named<GuardedTensor> outputs_;
 };
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline conformance

@@ -4,10 +4,10 @@
 
 #include "heddle/codegen/codegen.hpp"
 #include "heddle/graph/compiled_op.hpp"
-#include "heddle/ir/detail/strings.hpp"
-#include "heddle/runtime/detail/parallel.hpp"
+#include "heddle/support/parallel.hpp"
+#include "heddle/support/strings.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline conformance {
 namespace {
 
 /// Only ptxas says. A few words often cost less than the smaller tile that would avoid them.
@@ -73,4 +73,4 @@ std::vector<Schedule> Pruner::survivors(const std::vector<Schedule>& schedules) 
   return kept;
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline conformance

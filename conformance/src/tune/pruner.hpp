@@ -8,7 +8,7 @@
 #include "heddle/registry/op.hpp"
 #include "heddle/runtime/device.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline conformance {
 
 /// Drops the schedules that are not worth a run, and compiles the others side by side.
 class Pruner {
@@ -31,4 +31,4 @@ class Pruner {
   std::set<std::string> hashes_;
 };
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline conformance

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-namespace heddle::detail {
+namespace heddle::detail::inline conformance {
 namespace {
 
 /// Many settings are tied, as a tile's size is to its teams', and can move only together.
@@ -56,4 +56,4 @@ void Search::report(const Schedule& schedule, double cost) {
   }
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline conformance

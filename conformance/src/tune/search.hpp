@@ -8,7 +8,7 @@
 
 #include "heddle/conformance/detail/neighbours.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline conformance {
 
 /// Best first: after the seeds come the neighbours of whatever has been fastest.
 class Search {
@@ -26,4 +26,4 @@ class Search {
   double least_cost_;
 };
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline conformance

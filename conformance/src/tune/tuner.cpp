@@ -7,13 +7,13 @@
 
 #include "heddle/graph/detail/tuning.hpp"
 #include "heddle/ir/detail/fail.hpp"
-#include "heddle/runtime/detail/parallel.hpp"
 #include "heddle/runtime/detail/tuning_table.hpp"
+#include "heddle/support/parallel.hpp"
 #include "reference.hpp"
 #include "tune/pruner.hpp"
 #include "tune/search.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline conformance {
 namespace {
 
 using Clock = std::chrono::steady_clock;
@@ -182,4 +182,4 @@ std::vector<TuneResult> tune_all(const Device& device, std::vector<TuningTask> t
   return results;
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline conformance

@@ -3,7 +3,7 @@
 #include "heddle/conformance/tune.hpp"
 #include "tune/arena.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline conformance {
 
 /// A call and its result so far. One that is skipped needs no data.
 struct TuningTask {
@@ -19,4 +19,4 @@ std::vector<TuneResult> tune_all(const Device& device, std::vector<TuningTask> t
 /// Fails at once for what would otherwise end a search after its work.
 void check_can_tune(const Device& device, const TuneOptions& options);
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline conformance

@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include "heddle/ir/detail/files.hpp"
-#include "heddle/tensor/detail/python_json.hpp"
+#include "heddle/support/files.hpp"
+#include "heddle/support/python_json.hpp"
 
 namespace llm {
 

@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <charconv>
 
-#include "heddle/ir/detail/files.hpp"
+#include "heddle/support/files.hpp"
 #include "load/load.hpp"
 
 namespace llm {

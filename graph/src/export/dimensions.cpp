@@ -5,10 +5,10 @@
 #include <utility>
 
 #include "heddle/ir/detail/fail.hpp"
-#include "heddle/ir/detail/strings.hpp"
+#include "heddle/support/strings.hpp"
 #include "heddle/tensor/format.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline graph {
 
 /// Reads the name of a derived dimension, which tells how it is made: `m*9/2`, `(m+n+3)`,
 /// `m[1:-1:2]`, `((n-1)//2+1)`.
@@ -188,4 +188,4 @@ void Dimensions::add_value(const std::string& value, const TensorType& type) {
   if (type.element.format() != nullptr) count(whole, 1);
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline graph

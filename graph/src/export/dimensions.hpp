@@ -4,7 +4,7 @@
 #include "heddle/graph/detail/export_plan.hpp"
 #include "heddle/graph/passes.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline graph {
 
 class Dimensions {
  public:
@@ -40,4 +40,4 @@ class Dimensions {
   int64_t granule_ = 1;
 };
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline graph

@@ -9,7 +9,7 @@
 #include "fusion/blocks.hpp"
 #include "heddle/ir/detail/fail.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline graph {
 namespace {
 
 using Role = ExportPlan::Role;
@@ -274,4 +274,4 @@ ExportPlan plan_export(const Graph& graph, const Registry& registry, const Targe
   return plan;
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline graph

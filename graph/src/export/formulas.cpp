@@ -5,7 +5,7 @@
 
 #include "heddle/ir/detail/fail.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline graph {
 namespace {
 
 using Op = Formulas::Op;
@@ -155,4 +155,4 @@ Formula choose(Formula condition, Term a, Term b) {
   return condition.all->apply(Op::select, {condition, a.beside(condition), b.beside(condition)});
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline graph

@@ -3,7 +3,7 @@
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/ir/detail/op_table.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline graph {
 namespace {
 
 using Op = Formulas::Op;
@@ -103,4 +103,4 @@ LaunchFormulas::LaunchFormulas(Formulas& all, const Program& canonical,
   }
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline graph

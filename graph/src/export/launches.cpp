@@ -5,7 +5,7 @@
 #include "heddle/ir/detail/draft.hpp"
 #include "heddle/ir/detail/fail.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline graph {
 
 void require_when(Formula when, Formula holds, const std::string& otherwise) {
   when.all->require(choose(when, holds, 1), otherwise);
@@ -95,4 +95,4 @@ ExportPlan plan_export(const Program& program, const Target& target) {
   return plan;
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline graph

@@ -3,7 +3,7 @@
 
 #include "heddle/graph/detail/export_plan.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline graph {
 
 /// What a kernel's buffer is bound to.
 struct Span {
@@ -24,4 +24,4 @@ void require_when(Formula when, Formula holds, const std::string& otherwise);
 /// Where an operand's plane must start, if its kernels are built for `declared`.
 uint32_t plane_alignment(const Target& target, uint32_t declared);
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline graph

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <set>
 
-namespace heddle::detail {
+namespace heddle::detail::inline graph {
 namespace {
 
 /// A step that makes an output runs in each call, and so does what depends on it.
@@ -120,4 +120,4 @@ Placement::Placement(const Graph& graph, const Registry& registry, const std::de
   plan = plan_at(graph, steps, samples[0]);
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline graph

@@ -5,7 +5,7 @@
 
 #include "run/plan.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline graph {
 
 /// A view stays one only if its offset and strides are the same at all sizes. The others become
 /// copies.
@@ -18,4 +18,4 @@ struct Placement {
   Plan plan;                ///< At the largest sizes.
 };
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline graph

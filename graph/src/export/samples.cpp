@@ -4,9 +4,9 @@
 #include <set>
 
 #include "heddle/ir/detail/fail.hpp"
-#include "heddle/ir/detail/strings.hpp"
+#include "heddle/support/strings.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline graph {
 namespace {
 
 /// A value for each of the plan's sizes.
@@ -164,4 +164,4 @@ std::deque<Sized> sample_sizes(ExportPlan& plan, const Dimensions& dimensions, c
   return Sampler(plan, dimensions, graph, registry, types).run();
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline graph

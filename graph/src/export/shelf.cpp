@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <set>
 
-namespace heddle::detail {
+namespace heddle::detail::inline graph {
 
 void Shelf::add(Need need, Formula reserved) {
   reserved_.emplace(need.name, reserved);
@@ -28,4 +28,4 @@ void Shelf::lay_out(ExportPlan& plan, const std::string& name, ExportPlan::Role 
   plan.buffers.push_back({.name = name, .role = role, .bytes = end, .alignment = kAlignment});
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline graph

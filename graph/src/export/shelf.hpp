@@ -4,7 +4,7 @@
 #include "heddle/graph/detail/export_plan.hpp"
 #include "run/pool.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline graph {
 
 class Shelf {
  public:
@@ -28,4 +28,4 @@ class Shelf {
   size_t buffer_ = 0;
 };
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline graph

@@ -8,7 +8,7 @@
 #include "op_kernels.hpp"
 #include "size_classes.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline graph {
 namespace {
 
 struct Chooser {
@@ -99,4 +99,4 @@ Variants::Variants(ExportPlan& plan, const Step& step, const Layouts& layouts,
                    const std::optional<Schedule>& wanted)
     : choice(Chooser{plan, step, layouts, dims, target, wanted, all}.choose_from(0, 0)) {}
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline graph

@@ -5,7 +5,7 @@
 #include "heddle/graph/detail/steps.hpp"
 #include "operands.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline graph {
 
 class Variants {
  public:
@@ -32,4 +32,4 @@ class Variants {
   Formula choice;  ///< An index into `all`.
 };
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline graph

@@ -6,7 +6,7 @@
 #include "heddle/ir/detail/scanner.hpp"
 #include "passes/passes.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline graph {
 namespace {
 
 bool holds(const Block& block, size_t node) {
@@ -263,4 +263,4 @@ void check_blocks(const Graph& graph, const Types& types, const Uses& uses) {
   }
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline graph

@@ -8,7 +8,7 @@
 
 #include "heddle/graph/passes.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline graph {
 
 /// At most one node, the anchor, has kernels of its own. Those before it are its sources, and those
 /// after it its sinks. With no anchor, the kernel is derived.
@@ -73,4 +73,4 @@ void check_blocks(const Graph& graph, const Types& types, const Uses& uses);
 /// The same for two calls only if they are.
 std::string call_key(const OpEntry& op, const OpCall& call);
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline graph

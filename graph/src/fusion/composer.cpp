@@ -5,7 +5,7 @@
 
 #include "heddle/ir/detail/draft.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline graph {
 namespace {
 
 /// So that floats reach memory with one rounding, to the type that it holds.
@@ -150,4 +150,4 @@ void Composer::write(const std::vector<std::string>& values) {
        }));
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline graph

@@ -2,7 +2,7 @@
 
 #include "fusion/fused_op.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline graph {
 
 /// Makes a block's values into sources and sinks of one program.
 class Composer {
@@ -33,4 +33,4 @@ class Composer {
   std::shared_ptr<Memo> memo_;
 };
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline graph

@@ -7,7 +7,7 @@
 #include "heddle/ir/detail/fail.hpp"
 #include "passes/passes.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline graph {
 namespace {
 
 class Copier {
@@ -171,4 +171,4 @@ bool copy_into_readers(Graph& graph, const PassContext& context, Fusing what,
   return Copier(graph, context, what, notes).run();
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline graph

@@ -4,10 +4,10 @@
 
 #include "fusion/composer.hpp"
 #include "heddle/ir/detail/fail.hpp"
-#include "heddle/ir/detail/strings.hpp"
 #include "heddle/registry/detail/revision.hpp"
+#include "heddle/support/strings.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline graph {
 namespace {
 
 template <class Action>
@@ -250,4 +250,4 @@ OpCall fused_call(Fused fused) {
   return call;
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline graph

@@ -3,7 +3,7 @@
 #include "fusion/blocks.hpp"
 #include "heddle/graph/detail/steps.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline graph {
 
 /// A block cut loose from its graph. Its values go by the names that its kernels give them, so
 /// equal blocks are equal wherever they stand.
@@ -26,4 +26,4 @@ struct Fused {
 OpEntry fused_op(const std::shared_ptr<const Fused>& fused);
 OpCall fused_call(Fused fused);
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline graph

@@ -4,7 +4,7 @@
 
 #include "heddle/graph/passes.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline graph {
 
 enum class Fusing : uint8_t {
   decoders,  ///< Only into and after ops that read a format.
@@ -26,4 +26,4 @@ bool merge_blocks(Graph& graph, const PassContext& context, Fusing what,
 std::string check_buffers(const Target& target, const Types& types,
                           const std::vector<std::string>& values, bool has_scratch);
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline graph

@@ -7,7 +7,7 @@
 #include "heddle/ir/detail/fail.hpp"
 #include "passes/passes.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline graph {
 namespace {
 
 class Merger {
@@ -207,4 +207,4 @@ bool merge_blocks(Graph& graph, const PassContext& context, Fusing what,
   return Merger(graph, context, what, notes).run();
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline graph

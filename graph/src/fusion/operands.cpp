@@ -1,9 +1,9 @@
 // Fusion into an op's operands that needs no block.
 #include "fusion/fusion.hpp"
-#include "heddle/ir/detail/strings.hpp"
+#include "heddle/support/strings.hpp"
 #include "passes/passes.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline graph {
 namespace {
 
 bool swaps_last_two_axes(const OpCall& call) {
@@ -112,4 +112,4 @@ bool fold_into_operands(Graph& graph, const Registry& registry, Fusing what) {
   return OperandFolder(graph, registry, what).run();
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline graph

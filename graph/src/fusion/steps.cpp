@@ -2,9 +2,9 @@
 
 #include "fusion/fused_op.hpp"
 #include "heddle/ir/detail/fail.hpp"
-#include "heddle/ir/detail/strings.hpp"
+#include "heddle/support/strings.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline graph {
 namespace {
 
 class StepMaker {
@@ -97,4 +97,4 @@ std::vector<Step> steps_of(const Graph& graph, const Registry& registry) {
   return steps;
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline graph

@@ -4,9 +4,9 @@
 #include <cmath>
 #include <numeric>
 
-#include "heddle/ir/detail/strings.hpp"
+#include "heddle/support/strings.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline graph {
 namespace {
 
 using Read = AttentionPattern::Read;
@@ -207,4 +207,4 @@ std::optional<AttentionPattern> match_attention(const Graph& graph, const Types&
   return Matcher(graph, types, uses).run(last);
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline graph

@@ -8,7 +8,7 @@
 
 #include "heddle/graph/passes.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline graph {
 
 struct AttentionPattern {
   /// A value, and the node that reads it.
@@ -49,4 +49,4 @@ inline constexpr int64_t kUsualThreshold = 512;
 std::optional<AttentionPattern> match_attention(const Graph& graph, const Types& types,
                                                 const Uses& uses, size_t last);
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline graph

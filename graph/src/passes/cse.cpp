@@ -4,7 +4,7 @@
 #include "heddle/ir/detail/scanner.hpp"
 #include "passes/passes.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline graph {
 namespace {
 
 /// The same for two nodes only if they give the same results.
@@ -66,4 +66,4 @@ bool merge_equal_nodes(Graph& graph, PassContext& context) {
 
 Pass cse_pass() { return {"cse", "Merges nodes that compute the same", merge_equal_nodes}; }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline graph

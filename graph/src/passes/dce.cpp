@@ -1,6 +1,6 @@
 #include "passes/passes.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline graph {
 
 Pass dce_pass() {
   return {"dce", "Removes nodes that no output and no state depends on",
@@ -13,4 +13,4 @@ Pass dce_pass() {
           }};
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline graph

@@ -4,7 +4,7 @@
 #include "heddle/ir/detail/fail.hpp"
 #include "passes/passes.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline graph {
 
 FreshNames::FreshNames(const Graph& graph) {
   for (const Graph::Input& input : graph.inputs) taken_[input.name] = 1;
@@ -69,4 +69,4 @@ void remove_orphans(Graph& graph, const Registry& registry,
   graph.nodes.assign(std::make_move_iterator(kept.rbegin()), std::make_move_iterator(kept.rend()));
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline graph

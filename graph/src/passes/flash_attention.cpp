@@ -7,11 +7,11 @@
 #include <map>
 
 #include "heddle/ir/detail/fail.hpp"
-#include "heddle/ir/detail/strings.hpp"
+#include "heddle/support/strings.hpp"
 #include "passes/attention_pattern.hpp"
 #include "passes/passes.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline graph {
 namespace {
 
 using Read = AttentionPattern::Read;
@@ -303,4 +303,4 @@ Pass flash_attention_pass() {
   };
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline graph

@@ -1,7 +1,7 @@
 #include "heddle/ir/detail/fail.hpp"
 #include "passes/passes.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline graph {
 namespace {
 
 bool mark_constant_nodes(Graph& graph, PassContext& context) {
@@ -41,4 +41,4 @@ Pass fold_constants_pass() {
           .invalidates = {std::string(Types::kName)}};
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline graph

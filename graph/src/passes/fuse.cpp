@@ -1,7 +1,7 @@
 #include "fusion/fusion.hpp"
 #include "passes/passes.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline graph {
 namespace {
 
 /// One step can open the way for another, so they repeat until none changes anything.
@@ -31,4 +31,4 @@ Pass fuse_elementwise_pass() {
       [](Graph& graph, PassContext& context) { return fuse(graph, context, Fusing::everything); }};
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline graph

@@ -8,7 +8,7 @@
 #include "heddle/ir/detail/fail.hpp"
 #include "passes/passes.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline graph {
 namespace {
 
 constexpr size_t kNone = Uses::kNoNode;
@@ -355,4 +355,4 @@ Pass fuse_linears_pass() {
           [](Graph& graph, PassContext& context) { return LinearFuser(graph, context).run(); }};
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline graph

@@ -2,7 +2,7 @@
 
 #include "fusion/blocks.hpp"
 #include "heddle/ir/detail/fail.hpp"
-#include "heddle/ir/detail/strings.hpp"
+#include "heddle/support/strings.hpp"
 #include "passes/passes.hpp"
 
 namespace heddle {

@@ -7,7 +7,7 @@
 
 #include "heddle/graph/passes.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline graph {
 
 Pass cse_pass();
 Pass dce_pass();
@@ -58,4 +58,4 @@ double bytes_at_bounds(const TensorType& type);
 /// Whether the node writes one of its operands.
 bool updates_in_place(const Graph::Node& node, const OpEntry& op);
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline graph

@@ -6,12 +6,12 @@
 
 #include "heddle/graph/calibration.hpp"
 #include "heddle/ir/detail/fail.hpp"
-#include "heddle/ir/detail/strings.hpp"
+#include "heddle/support/strings.hpp"
 #include "heddle/tensor/detail/scheme.hpp"
 #include "passes/passes.hpp"
 #include "passes/quantize_sites.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline graph {
 namespace {
 
 using Site = QuantizeSites::Site;
@@ -247,4 +247,4 @@ Pass quantize_pass() {
   };
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline graph

@@ -5,7 +5,7 @@
 #include "passes/attention_pattern.hpp"
 #include "passes/passes.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline graph {
 namespace {
 
 std::vector<std::string> covered_operands(const Graph::Node& node) {
@@ -96,4 +96,4 @@ std::vector<QuantizeSites::Site> QuantizeSites::sites_of(const Graph::Node& node
   return sites;
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline graph

@@ -8,7 +8,7 @@
 
 #include "heddle/graph/passes.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline graph {
 
 class QuantizeSites {
  public:
@@ -44,4 +44,4 @@ class QuantizeSites {
 
 bool is_convolution(const Graph::Node& node);
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline graph

@@ -4,7 +4,7 @@
 
 #include "fusion/blocks.hpp"
 #include "heddle/ir/detail/fail.hpp"
-#include "heddle/ir/detail/strings.hpp"
+#include "heddle/support/strings.hpp"
 #include "op_kernels.hpp"
 
 namespace heddle {

@@ -6,7 +6,7 @@
 #include "heddle/ir/detail/fail.hpp"
 #include "op_kernels.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline graph {
 namespace {
 
 using Holds = Plan::Memory::Holds;
@@ -238,4 +238,4 @@ std::vector<Step> launched_steps(const Graph& graph, const Registry& registry,
   return steps;
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline graph

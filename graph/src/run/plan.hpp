@@ -7,7 +7,7 @@
 #include "heddle/graph/tensor.hpp"
 #include "op_kernels.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline graph {
 
 /// A graph at the sizes of one call.
 struct Sized {
@@ -63,4 +63,4 @@ std::vector<std::string> ordered_inputs(const Step& step);
 /// Each name of the graph's inputs at its value in `sizes`, or else at its bound.
 Named<int64_t> sizes_or_bounds(const Graph& graph, const Types& types, Named<int64_t> sizes);
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline graph

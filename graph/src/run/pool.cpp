@@ -9,7 +9,7 @@
 
 #include "heddle/ir/detail/fail.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline graph {
 
 std::vector<Need> needs_of(const Plan& plan, const std::vector<Named<uint64_t>>& scratch) {
   std::vector<Need> needs;
@@ -99,4 +99,4 @@ std::vector<Buffer> Pool::serve(const std::vector<Need>& needs) {
   return slots_.views(needs, buffers_);
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline graph

@@ -6,7 +6,7 @@
 
 #include "run/plan.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline graph {
 
 /// Bytes that are needed from one step to another, both included.
 struct Need {
@@ -52,4 +52,4 @@ class Pool {
   std::unordered_map<std::string, Need> largest_;
 };
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline graph

@@ -1,9 +1,9 @@
 #pragma once
 
 #include "heddle/graph/graph.hpp"
-#include "heddle/ir/detail/strings.hpp"
+#include "heddle/support/strings.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline graph {
 
 /// The version that a graph's file may state in a first line, `heddle 1`. With no such line it
 /// is 1.
@@ -13,4 +13,4 @@ inline constexpr uint32_t kGraphTextVersion = 1;
 Named<Graph::Operand> name_operands(const OpEntry& op,
                                     const std::vector<GraphBuilder::Argument>& arguments);
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline graph

@@ -5,7 +5,7 @@
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/ir/detail/op_table.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline ir {
 
 Draft& Draft::of(Builder& builder) {
   if (!builder.draft_) reject("this builder has finished, so its values cannot be used");
@@ -128,4 +128,4 @@ BufferDecl& declaration_of(Memory memory) {
   return program.buffers[memory.index()];
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ir

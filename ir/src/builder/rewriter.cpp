@@ -4,7 +4,7 @@
 
 #include "heddle/ir/detail/op_table.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline ir {
 
 Rewriter::Rewriter(const Program& source, Builder& builder, std::vector<uint32_t> buffers,
                    std::vector<Expr> params)
@@ -83,4 +83,4 @@ Program rewrite(const Program& source, Builder& builder, const Rewriter::Replace
   return rewriter.finish();
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ir

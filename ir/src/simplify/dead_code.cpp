@@ -2,7 +2,7 @@
 #include "heddle/ir/detail/op_table.hpp"
 #include "simplify/folder.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline ir {
 namespace {
 
 /// Whether a node matters even if nothing uses its value.
@@ -56,4 +56,4 @@ Program remove_dead_code(const Program& program) {
   return canonicalise(swept);
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ir

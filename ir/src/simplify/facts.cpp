@@ -7,7 +7,7 @@
 
 #include "heddle/ir/detail/op_table.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline ir {
 namespace {
 
 constexpr uint32_t kMax = ~uint32_t{0};
@@ -179,4 +179,4 @@ std::vector<Facts> analyse(const Program& program) {
   return facts;
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ir

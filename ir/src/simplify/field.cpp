@@ -1,6 +1,6 @@
 #include "heddle/ir/detail/field.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline ir {
 namespace {
 
 Field trace(const Program& program, Id value, uint32_t steps) {
@@ -35,4 +35,4 @@ Field field_of(const Program& program, Id value) {
   return trace(program, value, kMaxSteps);
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ir

@@ -6,7 +6,7 @@
 #include "heddle/ir/detail/evaluate.hpp"
 #include "heddle/ir/detail/op_table.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline ir {
 
 size_t Folder::KeyHash::operator()(const Key& key) const {
   uint64_t hash = 0;
@@ -89,4 +89,4 @@ std::optional<Folder::Match> Folder::match_constant(Id id, Opcode op) const {
   return Match{operands->left, facts_[operands->right].low};
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ir

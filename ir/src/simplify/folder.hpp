@@ -9,7 +9,7 @@
 #include "heddle/ir/detail/facts.hpp"
 #include "heddle/ir/program.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline ir {
 
 /// Appends nodes to a program, unless an earlier or a simpler node has the same value.
 class Folder {
@@ -69,4 +69,4 @@ class Folder {
 /// Drops variables that are never read and blocks with no effect, and canonicalises.
 Program remove_dead_code(const Program& program);
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ir

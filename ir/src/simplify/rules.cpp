@@ -7,7 +7,7 @@
 #include "heddle/ir/detail/op_table.hpp"
 #include "simplify/folder.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline ir {
 namespace {
 
 constexpr uint32_t kAllOnes = ~uint32_t{0};
@@ -212,4 +212,4 @@ Id Folder::rewrite_shift_right(Id a, uint32_t count) {
   return kNoId;
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ir

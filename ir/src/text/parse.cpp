@@ -9,8 +9,8 @@
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/ir/detail/op_table.hpp"
 #include "heddle/ir/detail/scanner.hpp"
-#include "heddle/ir/detail/strings.hpp"
 #include "heddle/ir/fragment.hpp"
+#include "heddle/support/strings.hpp"
 #include "text/syntax.hpp"
 #include "verify/limits.hpp"
 

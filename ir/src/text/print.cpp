@@ -8,7 +8,7 @@
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/ir/detail/op_table.hpp"
 #include "heddle/ir/detail/scanner.hpp"
-#include "heddle/ir/detail/strings.hpp"
+#include "heddle/support/strings.hpp"
 #include "text/syntax.hpp"
 
 namespace heddle {

@@ -4,9 +4,9 @@
 #include <charconv>
 
 #include "heddle/ir/detail/fail.hpp"
-#include "heddle/ir/detail/strings.hpp"
+#include "heddle/support/strings.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline ir {
 namespace {
 
 void check_how_saved(std::string_view text) {
@@ -156,4 +156,4 @@ std::string Scanner::place() const {
                      before.size() - before.rfind('\n'));
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ir

@@ -8,7 +8,7 @@
 
 #include "heddle/ir/program.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline ir {
 
 inline constexpr uint32_t kTextVersion = 1;
 
@@ -33,4 +33,4 @@ inline constexpr std::array<BufferKeyword, 6> kBufferKeywords = {{
 inline constexpr std::array<std::string_view, 3> kGroupIdNames = {"group_id.x", "group_id.y",
                                                                   "group_id.z"};
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ir

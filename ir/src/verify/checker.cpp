@@ -6,7 +6,7 @@
 #include "heddle/ir/detail/op_table.hpp"
 #include "verify/limits.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline ir {
 namespace {
 
 /// Whether the node's indices can be followed, which printing and the other rules rely on.
@@ -118,4 +118,4 @@ void Checker::check_closed(const Program& program) const {
          describe_node(program, open_.back().opener));
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ir

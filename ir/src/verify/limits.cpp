@@ -3,7 +3,7 @@
 
 #include "heddle/ir/detail/fail.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline ir {
 namespace {
 
 constexpr uint64_t kMaxNodes = 1 << 20;
@@ -43,4 +43,4 @@ void check_storage(const Program& program) {
   check(program, local_bytes, kMaxLocalBytes, "bytes of local arrays");
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ir

@@ -2,7 +2,7 @@
 
 #include "heddle/ir/program.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline ir {
 
 /// How many elements of a value each lane holds.
 uint64_t lane_elements(const Spread& spread, Type type);
@@ -13,4 +13,4 @@ void check_counts(const Program& program);
 /// Fails if an invocation would hold too much. The rest of the program has been verified.
 void check_storage(const Program& program);
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ir

@@ -6,10 +6,10 @@
 #include "heddle/ir/detail/draft.hpp"
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/ir/detail/op_table.hpp"
-#include "heddle/ir/detail/strings.hpp"
+#include "heddle/support/strings.hpp"
 #include "verify/limits.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline ir {
 namespace {
 
 /// Each `require` keeps the first broken rule, so a rule may assume nothing of those before it
@@ -326,4 +326,4 @@ std::string broken_type_rule(const Program& program, Id id) {
   return TypeRules(program, id).broken_rule();
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ir

@@ -9,7 +9,7 @@
 #include "verify/limits.hpp"
 
 namespace heddle {
-namespace detail {
+namespace detail::inline ir {
 
 void check_declaration(const BufferDecl& buffer) {
   const auto require = [&](bool holds, std::string_view rule) {
@@ -61,7 +61,7 @@ void check_declaration(Workgroup workgroup) {
   }
 }
 
-}  // namespace detail
+}  // namespace detail::inline ir
 
 namespace {
 

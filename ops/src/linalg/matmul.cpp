@@ -5,7 +5,7 @@
 #include "linalg/product_reference.hpp"
 #include "parts/code_product.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline ops {
 namespace {
 
 Shape batch_of(const TensorType& type) { return {type.shape.begin(), type.shape.end() - 2}; }
@@ -236,4 +236,4 @@ OpEntry matmul_op() {
   };
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ops

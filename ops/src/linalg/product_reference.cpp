@@ -3,7 +3,7 @@
 #include "heddle/registry/detail/terms.hpp"
 #include "heddle/tensor/format.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline ops {
 namespace {
 
 bool is_fp8(const Element& element) {
@@ -47,4 +47,4 @@ Estimate HostProduct::operator()(std::span<const double> a, std::span<const doub
   return sum;
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ops

@@ -2,7 +2,7 @@
 
 #include "heddle/registry/op.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline ops {
 
 /// The sums of a product of two operands, bounded for the units that may make them.
 class HostProduct {
@@ -17,4 +17,4 @@ class HostProduct {
   bool on_fp8_units_;
 };
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ops

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <numbers>
 
-namespace heddle::detail {
+namespace heddle::detail::inline ops {
 
 Expr activate(std::string_view activation, Expr x) {
   if (activation == "relu") return select(x < 0, 0, x);
@@ -34,4 +34,4 @@ Estimate activate_on_host(std::string_view activation, Estimate x) {
   return x.value < 0 ? x * exp(x) / (1 + exp(x)) : x / (1 + exp(0 - x));
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ops

@@ -6,9 +6,9 @@
 #include "heddle/ir/expr.hpp"
 #include "heddle/registry/estimate.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline ops {
 
 Expr activate(std::string_view activation, Expr x);
 Estimate activate_on_host(std::string_view activation, Estimate x);
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ops

@@ -6,7 +6,7 @@
 
 #include "heddle/registry/estimate.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline ops {
 
 /// Bytes and bools are computed in i32, so their results saturate only as they are stored.
 constexpr Scalar computed_in(Scalar a, Scalar b = i32) {
@@ -23,4 +23,4 @@ inline double term_error(const Element& element, std::span<const double> values)
   return largest * kF32Ulp;
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ops

@@ -5,7 +5,7 @@
 #include "heddle/registry/excerpt.hpp"
 #include "math/arithmetic.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline ops {
 namespace {
 
 struct Binary {
@@ -302,4 +302,4 @@ std::vector<OpEntry> binary_ops() {
   return all;
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ops

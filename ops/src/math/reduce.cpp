@@ -4,7 +4,7 @@
 #include "math/sum_reference.hpp"
 #include "parts/rows.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline ops {
 namespace {
 
 size_t axis_of_x(const OpCall& call) { return axis_of(call.attributes, call.input("x").rank()); }
@@ -146,4 +146,4 @@ std::vector<OpEntry> reduction_ops() {
           reduction_op("amax", "The largest magnitude")};
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ops

@@ -2,7 +2,7 @@
 
 #include "heddle/registry/detail/terms.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline ops {
 
 /// Terms added in any order in f32.
 inline Estimate sum_on_host(std::span<const Estimate> terms) {
@@ -16,4 +16,4 @@ inline Estimate sum_on_host(std::span<const Estimate> terms) {
           inherited * std::exp(double(terms.size()) * kF32Ulp) + values.rounding_bound()};
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ops

@@ -6,8 +6,8 @@
 #include "math/arithmetic.hpp"
 #include "parts/rows.hpp"
 
-namespace heddle::detail {
-namespace {
+namespace heddle::detail::inline ops {
+namespace of_top_k {
 
 constexpr uint32_t kNone = UINT32_MAX;
 
@@ -77,7 +77,7 @@ std::vector<Program> build(const BuildContext& context) {
   return {builder.finish()};
 }
 
-std::vector<Expected> reference(const OpCall& call, const Named<HostTensor>& inputs) {
+std::vector<Expected> top_k_reference(const OpCall& call, const Named<HostTensor>& inputs) {
   const std::vector<double> x = inputs.at("x").values();
   std::vector<size_t> order(call.input("x").dim(-1).size);
   std::vector<Expected> expected(2);
@@ -122,9 +122,10 @@ std::vector<Case> cases() {
   };
 }
 
-}  // namespace
+}  // namespace of_top_k
 
 OpEntry top_k_op() {
+  using namespace of_top_k;
   return {
       .id = "math.top_k",
       .category = "math",
@@ -139,9 +140,9 @@ OpEntry top_k_op() {
           [](const OpCall& call, const Target& target) {
             return row_schedules(call, call.input("x").rank() - 1, target);
           },
-      .reference = SampledReference{reference, excerpt_of_rows},
+      .reference = SampledReference{top_k_reference, excerpt_of_rows},
       .cases = cases,
   };
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ops

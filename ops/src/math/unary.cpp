@@ -5,7 +5,7 @@
 #include "math/activation.hpp"
 #include "math/arithmetic.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline ops {
 namespace {
 
 struct Unary {
@@ -162,4 +162,4 @@ std::vector<OpEntry> unary_ops() {
   return all;
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ops

@@ -6,8 +6,8 @@
 #include "parts/scoring.hpp"
 #include "valid_indices.hpp"
 
-namespace heddle::detail {
-namespace {
+namespace heddle::detail::inline ops {
+namespace of_attention {
 
 std::vector<TensorType> infer(const OpCall& call) {
   for (const char* operand : {"q", "k", "v"}) require_floats(call, operand);
@@ -162,10 +162,11 @@ class ThreeSteps {
   const OpCall& call_;
 };
 
-}  // namespace
+}  // namespace of_attention
 
 void require_vector(const OpCall& call, std::string_view operand, Scalar type, const Dim& size,
                     std::string_view meaning) {
+  using namespace of_attention;
   if (!call.has(operand)) return;
   const TensorType& given = call.input(operand);
   require(given.element == type && given.rank() == 1 && given.dim(0).may_equal(size), call, operand,
@@ -173,6 +174,7 @@ void require_vector(const OpCall& call, std::string_view operand, Scalar type, c
 }
 
 void require_groups(const OpCall& call, const Dim& groups, std::string_view layout) {
+  using namespace of_attention;
   const Dim& heads = call.input("q").dim(1);
   require(heads.is_named() || groups.is_named() ||
               (groups.size == 0 ? heads.size == 0 : heads.size % groups.size == 0),
@@ -182,6 +184,7 @@ void require_groups(const OpCall& call, const Dim& groups, std::string_view layo
 }
 
 OpEntry attention_op() {
+  using namespace of_attention;
   OpEntry op = attention_entry("nn.attention", "Attention that writes its scores to memory");
   op.build = [](const BuildContext& context) {
     const ThreeSteps steps(context);
@@ -210,6 +213,7 @@ OpEntry attention_op() {
 }
 
 OpEntry flash_attention_op() {
+  using namespace of_attention;
   OpEntry op = attention_entry("nn.flash_attention", "Attention in memory linear in S and T");
   op.inputs[0].reads = Reads::few_times;
   op.build = [](const BuildContext& context) { return flash_attention(context); };
@@ -217,4 +221,4 @@ OpEntry flash_attention_op() {
   return op;
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ops

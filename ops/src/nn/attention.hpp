@@ -2,7 +2,7 @@
 
 #include "heddle/registry/excerpt.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline ops {
 
 std::vector<Expected> attention_on_host(const OpCall& call, const Named<HostTensor>& inputs);
 /// Where a query stands among `length` keys.
@@ -20,4 +20,4 @@ void require_vector(const OpCall& call, std::string_view operand, Scalar type, c
 /// Requires that the kv heads divide the heads of `q`.
 void require_groups(const OpCall& call, const Dim& groups, std::string_view layout);
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ops

@@ -3,7 +3,7 @@
 #include "builtin.hpp"
 #include "nn/attention.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline ops {
 namespace {
 
 using Inputs = std::vector<Case::Input>;
@@ -199,4 +199,4 @@ std::vector<Case> attention_cases() {
   return cases;
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ops

@@ -4,7 +4,7 @@
 #include "excerpts.hpp"
 #include "nn/attention.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline ops {
 namespace {
 
 /// For each value of a result. Bounding a weighted value costs about three multiply-adds.
@@ -108,4 +108,4 @@ Excerpt paged_attention_excerpt(const ExcerptRequest& request) {
   return excerpt;
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ops

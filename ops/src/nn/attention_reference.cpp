@@ -10,7 +10,7 @@
 #include "nn/attention.hpp"
 #include "nn/softmax_reference.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline ops {
 namespace {
 
 /// The narrowest type that anything may be rounded to. A format is no such type itself.
@@ -172,4 +172,4 @@ std::vector<Expected> attention_on_host(const OpCall& call, const Named<HostTens
   return {HostAttention(call, inputs).run()};
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ops

@@ -6,8 +6,8 @@
 #include "excerpts.hpp"
 #include "valid_indices.hpp"
 
-namespace heddle::detail {
-namespace {
+namespace heddle::detail::inline ops {
+namespace of_cache_write {
 
 bool spans_tokens(const Plane& plane) {
   return plane.single || std::any_of(plane.block.begin() + std::min<size_t>(plane.block.size(), 2),
@@ -155,9 +155,10 @@ std::vector<Case> cases() {
   return all;
 }
 
-}  // namespace
+}  // namespace of_cache_write
 
 OpEntry cache_write_op() {
+  using namespace of_cache_write;
   return {
       .id = "nn.cache_write",
       .category = "nn",
@@ -175,4 +176,4 @@ OpEntry cache_write_op() {
   };
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ops

@@ -2,8 +2,8 @@
 
 #include "heddle/registry/op.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline ops {
 
 std::vector<Program> build_cache_write(const BuildContext& context);
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ops

@@ -6,7 +6,7 @@
 #include "quant/quantize_kernels.hpp"
 #include "quant/scheme_rounding.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline ops {
 namespace {
 
 /// Sweeps the last two axes of a cache, or of one of its planes, at one slot.
@@ -134,4 +134,4 @@ std::vector<Program> build_cache_write(const BuildContext& context) {
   return {builder.finish()};
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ops

@@ -6,12 +6,12 @@
 #include <numeric>
 
 #include "builtin.hpp"
-#include "heddle/ir/detail/strings.hpp"
+#include "heddle/support/strings.hpp"
 #include "parts/code_product.hpp"
 #include "parts/narrowing.hpp"
 
-namespace heddle::detail {
-namespace {
+namespace heddle::detail::inline ops {
+namespace of_convolution {
 
 /// One number, or one for each axis, as in `2x1`.
 std::vector<int64_t> per_axis(const OpCall& call, std::string_view attribute, int64_t lowest) {
@@ -224,13 +224,14 @@ OpEntry convolution_op(size_t axes) {
   };
 }
 
-}  // namespace
+}  // namespace of_convolution
 
 ConvolutionOptions::ConvolutionOptions(const OpCall& call)
-    : stride(per_axis(call, "stride", 1)),
-      pad(per_axis(call, "pad", 0)),
-      dilation(per_axis(call, "dilation", 1)),
+    : stride(of_convolution::per_axis(call, "stride", 1)),
+      pad(of_convolution::per_axis(call, "pad", 0)),
+      dilation(of_convolution::per_axis(call, "dilation", 1)),
       groups(call.attributes.integer("groups")) {
+  using namespace of_convolution;
   if (groups < 1 || groups > kMaxDim)
     reject("groups is {}, and must be from 1 to {}", groups, kMaxDim);
   const TensorType& w = call.input("w");
@@ -239,14 +240,20 @@ ConvolutionOptions::ConvolutionOptions(const OpCall& call)
           "[O,C/groups,...] with as many axes as 'x', or [O, all the rest] with the attribute "
           "kernel, and of constant size");
   for (size_t axis = 2; axis < w.rank(); ++axis) kernel.push_back(w.shape[axis].size);
-  if (flat) kernel = per_axis(call, "kernel", 1);
+  if (flat) kernel = of_convolution::per_axis(call, "kernel", 1);
   require(std::ranges::count(kernel, 0) == 0, call, "w", "a kernel with at least one tap");
   if (call.attributes.has("kernel"))
-    require(kernel == per_axis(call, "kernel", 1), call, "w",
+    require(kernel == of_convolution::per_axis(call, "kernel", 1), call, "w",
             "of the size that the attribute kernel gives");
 }
 
-OpEntry conv1d_op() { return convolution_op(1); }
-OpEntry conv2d_op() { return convolution_op(2); }
+OpEntry conv1d_op() {
+  using namespace of_convolution;
+  return convolution_op(1);
+}
+OpEntry conv2d_op() {
+  using namespace of_convolution;
+  return convolution_op(2);
+}
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ops

@@ -2,7 +2,7 @@
 
 #include "heddle/registry/excerpt.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline ops {
 
 /// A convolution's attributes and its kernel's size, checked. Each has a number for each axis.
 struct ConvolutionOptions {
@@ -17,4 +17,4 @@ Excerpt convolution_excerpt(const ExcerptRequest& request);
 std::vector<Case> conv1d_cases();
 std::vector<Case> conv2d_cases();
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ops

@@ -6,7 +6,7 @@
 #include "heddle/registry/detail/terms.hpp"
 #include "nn/convolution.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline ops {
 
 namespace {
 
@@ -149,4 +149,4 @@ std::vector<Case> conv2d_cases() {
   };
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ops

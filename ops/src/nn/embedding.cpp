@@ -4,8 +4,8 @@
 #include "excerpts.hpp"
 #include "valid_indices.hpp"
 
-namespace heddle::detail {
-namespace {
+namespace heddle::detail::inline ops {
+namespace of_embedding {
 
 std::vector<TensorType> infer(const OpCall& call) {
   const TensorType& table = call.input("table");
@@ -80,9 +80,10 @@ std::vector<Case> cases() {
   };
 }
 
-}  // namespace
+}  // namespace of_embedding
 
 OpEntry embedding_op() {
+  using namespace of_embedding;
   return {
       .id = "nn.embedding",
       .category = "nn",
@@ -98,4 +99,4 @@ OpEntry embedding_op() {
   };
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ops

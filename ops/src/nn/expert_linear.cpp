@@ -9,8 +9,8 @@
 #include "parts/settings.hpp"
 #include "valid_indices.hpp"
 
-namespace heddle::detail {
-namespace {
+namespace heddle::detail::inline ops {
+namespace of_expert_linear {
 
 std::vector<TensorType> infer(const OpCall& call) {
   const TensorType& x = call.input("x");
@@ -273,9 +273,10 @@ Excerpt excerpt(const ExcerptRequest& request) {
   return excerpt;
 }
 
-}  // namespace
+}  // namespace of_expert_linear
 
 OpEntry expert_linear_op() {
+  using namespace of_expert_linear;
   return {
       .id = "nn.expert_linear",
       .category = "nn",
@@ -292,4 +293,4 @@ OpEntry expert_linear_op() {
   };
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ops

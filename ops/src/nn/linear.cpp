@@ -4,8 +4,8 @@
 #include "math/activation.hpp"
 #include "parts/code_product.hpp"
 
-namespace heddle::detail {
-namespace {
+namespace heddle::detail::inline ops {
+namespace of_linear {
 
 std::vector<TensorType> infer(const OpCall& call) {
   for (const auto& input : call.inputs) require_floats(call, input.first);
@@ -164,9 +164,10 @@ std::vector<Case> cases() {
   return all;
 }
 
-}  // namespace
+}  // namespace of_linear
 
 OpEntry linear_op() {
+  using namespace of_linear;
   return {
       .id = "nn.linear",
       .category = "nn",
@@ -187,4 +188,4 @@ OpEntry linear_op() {
   };
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ops

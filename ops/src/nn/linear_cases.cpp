@@ -1,6 +1,6 @@
 #include "nn/linear_cases.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline ops {
 
 std::vector<Case> linear_pair_cases() {
   return {
@@ -110,4 +110,4 @@ std::vector<Case> expert_linear_cases() {
   };
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ops

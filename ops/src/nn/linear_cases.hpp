@@ -3,11 +3,11 @@
 
 #include "heddle/registry/op.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline ops {
 
 std::vector<Case> linear_pair_cases();
 std::vector<Case> linear_triple_cases();
 std::vector<Case> gated_linear_cases();
 std::vector<Case> expert_linear_cases();
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ops

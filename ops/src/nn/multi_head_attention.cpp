@@ -3,8 +3,8 @@
 #include "excerpts.hpp"
 #include "nn/attention.hpp"
 
-namespace heddle::detail {
-namespace {
+namespace heddle::detail::inline ops {
+namespace of_multi_head_attention {
 
 bool has_heads(std::string_view operand) {
   return operand == "q" || operand == "k" || operand == "v";
@@ -143,9 +143,10 @@ std::vector<Case> cases() {
   };
 }
 
-}  // namespace
+}  // namespace of_multi_head_attention
 
 OpEntry multi_head_attention_op() {
+  using namespace of_multi_head_attention;
   const OpEntry attention = attention_op();
   OpEntry op = attention;
   op.id = "nn.multi_head_attention";
@@ -177,4 +178,4 @@ OpEntry multi_head_attention_op() {
   return op;
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ops

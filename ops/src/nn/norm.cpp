@@ -3,8 +3,8 @@
 #include "math/sum_reference.hpp"
 #include "parts/rows.hpp"
 
-namespace heddle::detail {
-namespace {
+namespace heddle::detail::inline ops {
+namespace of_norm {
 
 std::vector<TensorType> infer(const OpCall& call) {
   const TensorType& x = call.input("x");
@@ -142,8 +142,11 @@ OpEntry norm_op(bool centred) {
   };
 }
 
-}  // namespace
+}  // namespace of_norm
 
-std::vector<OpEntry> norm_ops() { return {norm_op(false), norm_op(true)}; }
+std::vector<OpEntry> norm_ops() {
+  using namespace of_norm;
+  return {norm_op(false), norm_op(true)};
+}
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ops

@@ -6,8 +6,8 @@
 #include "parts/scoring.hpp"
 #include "valid_indices.hpp"
 
-namespace heddle::detail {
-namespace {
+namespace heddle::detail::inline ops {
+namespace of_paged_attention {
 
 std::vector<TensorType> infer(const OpCall& call) {
   for (const char* operand : {"q", "k", "v"}) require_floats(call, operand);
@@ -129,14 +129,16 @@ class HostPages {
   Named<std::vector<double>> values_;
 };
 
-}  // namespace
+}  // namespace of_paged_attention
 
 std::vector<double> ordered_starts(std::vector<double> starts, int64_t rows) {
+  using namespace of_paged_attention;
   put_in_order(starts, 0, double(rows));
   return starts;
 }
 
 OpEntry paged_attention_op() {
+  using namespace of_paged_attention;
   OpEntry op = flash_attention_op();
   op.id = "nn.paged_attention";
   op.summary = "Flash attention over a paged cache, for sequences of any lengths in one launch";
@@ -160,4 +162,4 @@ OpEntry paged_attention_op() {
   return op;
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ops

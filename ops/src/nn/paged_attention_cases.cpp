@@ -1,8 +1,8 @@
 #include "builtin.hpp"
 #include "nn/attention.hpp"
 
-namespace heddle::detail {
-namespace {
+namespace heddle::detail::inline ops {
+namespace of_paged_attention_cases {
 
 using Inputs = std::vector<Case::Input>;
 
@@ -23,7 +23,7 @@ Inputs with_batch(Inputs inputs, const Batch& batch) {
 }
 
 /// With q = k = 0 a query gets the mean of the values that it sees. Pages hold two tokens.
-Inputs level_scores(int queries, const std::vector<double>& v, const Batch& batch) {
+Inputs paged_level_scores(int queries, const std::vector<double>& v, const Batch& batch) {
   std::vector<double> k;
   for (const double value : v) k.push_back(value * 0);
   const std::string cache = fmt::format("f32[{},2,1,1]", v.size() / 2);
@@ -40,19 +40,20 @@ CaseData after_a_stale_page(int64_t page_values) {
       [=](int64_t i) { return i < page_values ? NAN : std::sin(double(i * i % 997)); });
 }
 
-std::vector<Case> golden_cases() {
+std::vector<Case> paged_golden_cases() {
   const auto first_values = [](int64_t count, double first, double rest) {
     return data::by_index([=](int64_t i) { return i < count ? first : rest; });
   };
   return {
       // A prefill of 2 after 1 key, no queries, and a decode, between rows of no sequence.
       {"golden",
-       level_scores(5, {10, 20, 1, 3, 8, NAN}, {{1, 2, 0, 0, 0, 1}, {3, 2, 4}, {1, 3, 3, 4}}),
+       paged_level_scores(5, {10, 20, 1, 3, 8, NAN}, {{1, 2, 0, 0, 0, 1}, {3, 2, 4}, {1, 3, 3, 4}}),
        {{"causal", "bottom_right"}},
        {data::values({0, 2, 4, 8.5, 0})}},
       {"bad pages and lengths",
-       level_scores(4, {NAN, NAN, 1, 3},
-                    {{-1, 1, 2, -2147483648.0, 1, 1, 1, 1}, {4, 4, 1000, -5}, {-7, 1, 2, 3, 99}}),
+       paged_level_scores(
+           4, {NAN, NAN, 1, 3},
+           {{-1, 1, 2, -2147483648.0, 1, 1, 1, 1}, {4, 4, 1000, -5}, {-7, 1, 2, 3, 99}}),
        {},
        {data::values({2, 0, 2, 0})}},
       {"stale cache slots",
@@ -73,10 +74,11 @@ std::vector<Case> golden_cases() {
   };
 }
 
-}  // namespace
+}  // namespace of_paged_attention_cases
 
 std::vector<Case> paged_attention_cases() {
-  std::vector<Case> cases = golden_cases();
+  using namespace of_paged_attention_cases;
+  std::vector<Case> cases = paged_golden_cases();
   const CaseData large = data::uniform(-4, 4);
   const Attributes causal = {{"causal", "bottom_right"}};
   cases.insert(
@@ -128,8 +130,8 @@ std::vector<Case> paged_attention_cases() {
                {{"q", "f16[20,2,16]", large}, {"k", "f16[3,16,1,16]"}, {"v", "f16[3,16,1,16]"}},
                {{1, 0, 0, 2}, {31, 33}, {0, 1, 20}}),
            causal},
-          {"no sequences", level_scores(2, {1, 2}, {{}, {}, {0}})},
-          {"no pages", level_scores(1, {}, {{0}, {2}, {0, 1}})},
+          {"no sequences", paged_level_scores(2, {1, 2}, {{}, {}, {0}})},
+          {"no pages", paged_level_scores(1, {}, {{0}, {2}, {0, 1}})},
       });
   for (const auto& [d, e] : {std::pair{40, 24}, {80, 96}, {96, 80}, {256, 256}}) {
     cases.push_back({fmt::format("head size {}, values {}", d, e),
@@ -141,4 +143,4 @@ std::vector<Case> paged_attention_cases() {
   return cases;
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ops

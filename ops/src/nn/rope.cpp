@@ -7,8 +7,8 @@
 #include "builtin.hpp"
 #include "excerpts.hpp"
 
-namespace heddle::detail {
-namespace {
+namespace heddle::detail::inline ops {
+namespace of_rope {
 
 /// A fraction of a turn, in units of 2⁻⁶⁴.
 struct Turns {
@@ -252,9 +252,10 @@ std::vector<Case> cases() {
   };
 }
 
-}  // namespace
+}  // namespace of_rope
 
 OpEntry rope_op() {
+  using namespace of_rope;
   return {
       .id = "nn.rope",
       .category = "nn",
@@ -278,4 +279,4 @@ OpEntry rope_op() {
   };
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ops

@@ -10,7 +10,7 @@
 #include "parts/matmul_loops.hpp"
 #include "parts/narrowing.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline ops {
 namespace {
 
 using Layers = std::span<const Layer>;
@@ -253,4 +253,4 @@ OpEntry gated_linear_op() {
   return op;
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ops

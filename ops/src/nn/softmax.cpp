@@ -7,8 +7,8 @@
 #include "nn/softmax_reference.hpp"
 #include "parts/rows.hpp"
 
-namespace heddle::detail {
-namespace {
+namespace heddle::detail::inline ops {
+namespace of_softmax {
 
 size_t axis_of_x(const OpCall& call) { return axis_of(call.attributes, call.input("x").rank()); }
 
@@ -68,9 +68,10 @@ std::vector<Case> cases() {
   };
 }
 
-}  // namespace
+}  // namespace of_softmax
 
 OpEntry softmax_op() {
+  using namespace of_softmax;
   return {
       .id = "nn.softmax",
       .category = "nn",
@@ -95,4 +96,4 @@ OpEntry softmax_op() {
   };
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ops

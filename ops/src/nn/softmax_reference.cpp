@@ -6,7 +6,7 @@
 
 #include "heddle/registry/detail/terms.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline ops {
 namespace {
 
 /// For each term, the sum of the others. Subtracting it from the total could cancel.
@@ -73,4 +73,4 @@ HostSoftmax softmax_on_host(std::span<const Estimate> logits) {
   return {shares, 2 * 4 * rescales * kF32Ulp, total.rounding_bound() / total.sum() + 3.5 * kF32Ulp};
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ops

@@ -5,7 +5,7 @@
 
 #include "heddle/registry/estimate.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline ops {
 
 struct HostSoftmax {
   std::vector<Estimate> shares;  ///< With the errors that are each one's own.
@@ -19,4 +19,4 @@ struct HostSoftmax {
 /// Softmax on the host, bounded for a kernel that may take the logits in any order and pieces.
 HostSoftmax softmax_on_host(std::span<const Estimate> logits);
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ops

@@ -2,7 +2,7 @@
 
 #include "heddle/ir/detail/fail.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline ops {
 namespace {
 
 /// The operand's scheme, if it has one scale for each line along K and no zero point.
@@ -115,4 +115,4 @@ std::vector<Program> CodeProduct::multiply(std::string_view name,
   return detail::multiply(name, codes, schedule);
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ops

@@ -5,7 +5,7 @@
 
 #include "parts/matmul_loops.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline ops {
 
 class CodeProduct {
  public:
@@ -35,4 +35,4 @@ class CodeProduct {
   Fp8Pair fp8_ = {};  ///< If both operands have such bytes along K.
 };
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ops

@@ -2,7 +2,7 @@
 
 #include "builtin.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline ops {
 namespace {
 
 Extents split_shape(const BuildContext& context, Builder& builder, uint32_t splits,
@@ -64,4 +64,4 @@ Program merge_splits(const BuildContext& context, std::string_view name, uint32_
   return builder.finish();
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ops

@@ -5,7 +5,7 @@
 
 #include "heddle/ops/parts.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline ops {
 
 /// Each split's running state and the weighted mean of its values. The split is one more axis of
 /// `y`, before its last.
@@ -28,4 +28,4 @@ inline Coords followed_by(Coords coords, std::initializer_list<Expr> more) {
   return coords;
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ops

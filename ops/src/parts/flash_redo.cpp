@@ -4,7 +4,7 @@
 #include "parts/finite.hpp"
 #include "parts/flash_merge.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline ops {
 namespace {
 
 /// No operation here involves another lane, so each goes on only as long as it needs to.
@@ -125,4 +125,4 @@ Attended redo_attention(const TeamWork& work, const Attended& quick) {
   return {largest.get(), total.get(), mean.get()};
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ops

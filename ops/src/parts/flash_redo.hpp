@@ -9,7 +9,7 @@
 #include "parts/flash_sequence.hpp"
 #include "parts/scoring.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline ops {
 
 /// What a team's rows have made of their keys: a `SoftmaxState` for each, as fragments, and the
 /// weighted mean of the values.
@@ -31,4 +31,4 @@ struct TeamWork {
 /// Replaces what is not finite.
 Attended redo_attention(const TeamWork& work, const Attended& quick);
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ops

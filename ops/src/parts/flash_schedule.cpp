@@ -6,7 +6,7 @@
 #include "parts/scoring.hpp"
 #include "parts/settings.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline ops {
 namespace {
 
 constexpr int64_t kLargestHeldHead = 128;
@@ -295,4 +295,4 @@ std::vector<Schedule> flash_schedules(const OpCall& call, const Target& target) 
   return all;
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ops

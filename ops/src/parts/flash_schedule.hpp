@@ -3,7 +3,7 @@
 #include "heddle/registry/op.hpp"
 #include "parts/panel.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline ops {
 
 /// A row is one query of one head. The heads of a kv head are neighbouring rows, so they share
 /// its loads.
@@ -37,4 +37,4 @@ struct FlashSchedule {
 
 std::vector<Schedule> flash_schedules(const OpCall& call, const Target& target);
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ops

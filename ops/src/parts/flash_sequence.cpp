@@ -2,7 +2,7 @@
 
 #include "parts/scoring.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline ops {
 namespace {
 
 class DenseSequence final : public Sequence {
@@ -139,4 +139,4 @@ std::unique_ptr<Sequence> Sequence::of(const BuildContext& context, Builder& bui
   return std::make_unique<DenseSequence>(context, builder, tiling);
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ops

@@ -6,7 +6,7 @@
 
 #include "heddle/ir/detail/draft.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline ops {
 namespace {
 
 constexpr int kLowestOfF16 = -24;
@@ -71,4 +71,4 @@ int lowest_bit(Expr number) {
   return lowest_bit(Draft::of(number.builder()).program, number.id(), 0);
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ops

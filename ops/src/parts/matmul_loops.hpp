@@ -7,7 +7,7 @@
 #include "heddle/ops/parts.hpp"
 #include "parts/panel.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline ops {
 
 /// The floats that the bytes of `a` and of `b` stand for, if any.
 using Fp8Pair = std::array<Fp8, 2>;
@@ -128,4 +128,4 @@ std::vector<Program> multiply(std::string_view name,
                               const std::function<Multiplication(Builder&)>& describe,
                               const Schedule& schedule);
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ops

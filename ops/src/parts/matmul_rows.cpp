@@ -3,7 +3,7 @@
 #include "parts/redo.hpp"
 #include "parts/settings.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline ops {
 namespace {
 
 // How mma.sync deals its operands out to a warp.
@@ -290,4 +290,4 @@ void multiply_rows(const Product& product, const RowsSchedule& schedule, const S
   RowsLoop(product, schedule, share).run();
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ops

@@ -6,7 +6,7 @@
 #include "parts/redo.hpp"
 #include "parts/settings.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline ops {
 namespace {
 
 /// As many 16-bit activations as a lane loads at once.
@@ -265,4 +265,4 @@ void multiply_tiles(const Product& product, const TiledSchedule& schedule, const
       .run(share.split.empty() ? product.a.builder().constant(u32, 0) : share.split);
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ops

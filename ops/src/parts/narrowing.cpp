@@ -6,7 +6,7 @@
 #include "parts/finite.hpp"
 #include "parts/lowest_bit.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline ops {
 namespace {
 
 // Below the least normal f16, only multiples of its lowest bit keep their digits.
@@ -112,4 +112,4 @@ bool activations_suit_f16(const Element& element) {
   return weights_suit_f16(element) && scaled_floats(element) == nullptr;
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ops

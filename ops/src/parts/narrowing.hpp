@@ -5,7 +5,7 @@
 
 #include "heddle/registry/source.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline ops {
 
 /// An operand on its way into a type. If it may be too small for that, it is first boosted by a
 /// power of two, which keeps ordinary values in range.
@@ -48,4 +48,4 @@ bool weights_suit_f16(const Element& element);
 /// The same for activations, whose boost is fixed and whose sizes differ more.
 bool activations_suit_f16(const Element& element);
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ops

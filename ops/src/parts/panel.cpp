@@ -8,7 +8,7 @@
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/ir/detail/matrix_units.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline ops {
 namespace {
 
 /// What a lane moves at once. As padding it keeps rows aligned, and moves each to other banks.
@@ -227,4 +227,4 @@ void PanelLoop::run(const Step& fill, const Step& use) const {
   builder.loop(start, end, step, round, Unroll::never, prefetch);
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ops

@@ -7,7 +7,7 @@
 #include "heddle/ir/fragment.hpp"
 #include "heddle/registry/source.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline ops {
 
 /// The window of a matrix that a workgroup is multiplying. Staged, it is a tile that the workgroup
 /// fills together; otherwise each lane decodes its own fragments straight from the source.
@@ -82,4 +82,4 @@ struct PanelLoop {
 Source matrix_at(const Source& batch, const Coords& leading);
 Sink matrix_at(const Sink& batch, const Coords& leading);
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ops

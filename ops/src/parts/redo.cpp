@@ -5,7 +5,7 @@
 
 #include "parts/finite.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline ops {
 namespace {
 
 /// A place is its row times this, plus its column.
@@ -86,4 +86,4 @@ void redo_sums(const Product& product, const HeldSums& held) {
   });
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ops

@@ -7,7 +7,7 @@
 
 #include "parts/matmul_loops.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline ops {
 
 /// The sums that a lane holds of one tile of a product.
 struct HeldSums {
@@ -23,4 +23,4 @@ struct HeldSums {
 /// store would take registers from the main loop. Lanes need not reach it together.
 void redo_sums(const Product& product, const HeldSums& held);
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ops

@@ -4,7 +4,7 @@
 #include "parts/finite.hpp"
 #include "parts/settings.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline ops {
 namespace {
 
 /// `value` / 2^`bits`, or 0 if that is subnormal. A driver could move a factor out of the sum.
@@ -124,4 +124,4 @@ std::vector<Schedule> row_schedules(const OpCall& call, size_t axis, const Targe
                                                                : std::vector{shared, alone};
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ops

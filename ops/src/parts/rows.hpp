@@ -5,7 +5,7 @@
 
 #include "heddle/registry/op.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline ops {
 
 /// The tensor with `axis` last, as a matrix.
 template <class Tensor>
@@ -68,4 +68,4 @@ class RowPasses : public RowLanes {
 /// For `RowPasses` along an axis of the call's `x`.
 std::vector<Schedule> row_schedules(const OpCall& call, size_t axis, const Target& target);
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ops

@@ -3,7 +3,7 @@
 #include "builtin.hpp"
 #include "parts/narrowing.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline ops {
 
 Scalar product_type(const OpCall& call) {
   Scalar type = call.input("q").element.scalar();
@@ -106,4 +106,4 @@ Expr Scoring::visible_logit(Expr product, ScoreSite site, Expr key_count) const 
   return select(cast(f32, entry) != -kInfinity, score + cast(f32, entry), -kInfinity);
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ops

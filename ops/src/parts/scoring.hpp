@@ -5,7 +5,7 @@
 
 #include "heddle/ops/parts.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline ops {
 
 enum class Causal : uint8_t { none, top_left, bottom_right };
 
@@ -57,4 +57,4 @@ class Scoring {
   ScoreHook hook_;
 };
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ops

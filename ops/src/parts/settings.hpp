@@ -7,7 +7,7 @@
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/registry/op.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline ops {
 
 /// A schedule's setting, which a user may have typed.
 inline uint32_t setting(const Schedule& schedule, std::string_view name, uint32_t lowest,
@@ -52,4 +52,4 @@ inline uint32_t lanes_of(const Target& target) {
   return target.subgroup_size != 0 ? target.subgroup_size : target.cpu_class ? 8 : 32;
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ops

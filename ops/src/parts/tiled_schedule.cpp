@@ -2,7 +2,7 @@
 #include "parts/matmul_loops.hpp"
 #include "parts/settings.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline ops {
 namespace {
 
 /// The kinds that only CUDA has fix a team's lanes, and always swizzle.
@@ -100,4 +100,4 @@ Panel::Window TiledSchedule::b_window(bool transpose_b) const {
   return {k, n, stages, swizzle, Panel::Beyond::zeros, warpgroups ? n / teams_n : 0};
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ops

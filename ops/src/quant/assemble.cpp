@@ -4,7 +4,7 @@
 #include "builtin.hpp"
 #include "quant/quantize_kernels.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline ops {
 namespace {
 
 /// A format's planes take these operands in turn.
@@ -164,4 +164,4 @@ OpEntry assemble_op() {
   };
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ops

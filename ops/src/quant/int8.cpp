@@ -1,6 +1,6 @@
 #include "builtin.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline ops {
 namespace {
 
 const TensorType& vector_of(const OpCall& call, std::string_view operand, Scalar type) {
@@ -118,4 +118,4 @@ OpEntry int8_unpack_op() {
   };
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ops

@@ -3,7 +3,7 @@
 
 #include "builtin.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline ops {
 namespace {
 
 /// A quantised tensor's planes and its f32 values, in hexadecimal.
@@ -33,7 +33,7 @@ std::vector<Case> golden_cases(bool quantising) {
 }
 
 /// Each row of 32 has something that a quantiser can get wrong.
-double hard_input(int64_t index) {
+double hard_named_input(int64_t index) {
   const double ordinary = double(index * 37 % 64 - 29) / 8;
   const int64_t at = index % 32;
   switch (index / 32) {
@@ -62,7 +62,7 @@ double hard_in_each_place(int64_t index) {
   }
 }
 
-std::vector<Case> quantize_cases() {
+std::vector<Case> named_quantize_cases() {
   std::vector<Case> cases = golden_cases(true);
   for (const std::string format :
        {"q4_0", "q4_1", "q5_0", "q5_1", "q8_0", "mxfp4", "mlc_q4", "mlc_q3"}) {
@@ -74,7 +74,7 @@ std::vector<Case> quantize_cases() {
   }
   for (const std::string format : {"q4_1", "q5_0", "q5_1", "mxfp4", "mlc_q4", "mlc_q3"}) {
     cases.push_back({"extremes to " + format,
-                     {{"x", "f32[8,32]", data::by_index(hard_input)}},
+                     {{"x", "f32[8,32]", data::by_index(hard_named_input)}},
                      {{"format", format}}});
   }
   cases.push_back({"mlc_q3, named and strided",
@@ -86,7 +86,7 @@ std::vector<Case> quantize_cases() {
   return cases;
 }
 
-std::vector<Case> dequantize_cases() {
+std::vector<Case> named_dequantize_cases() {
   std::vector<Case> cases = golden_cases(false);
   // One row: every code is 3, both zeros are 1, and the scales are 1 and 2.
   const CaseData stray_groups =
@@ -140,8 +140,8 @@ std::vector<Case> flash_attention_cases() {
 }  // namespace
 
 OpEntry with_named_format_cases(OpEntry op) {
-  const Named<std::vector<Case> (*)()> makers = {{"quant.quantize", quantize_cases},
-                                                 {"quant.dequantize", dequantize_cases},
+  const Named<std::vector<Case> (*)()> makers = {{"quant.quantize", named_quantize_cases},
+                                                 {"quant.dequantize", named_dequantize_cases},
                                                  {"nn.linear", linear_cases},
                                                  {"linalg.matmul", matmul_cases},
                                                  {"nn.flash_attention", flash_attention_cases}};
@@ -154,4 +154,4 @@ OpEntry with_named_format_cases(OpEntry op) {
   return op;
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ops

@@ -9,7 +9,7 @@
 #include "quant/scheme_cases.hpp"
 #include "quant/scheme_rounding.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline ops {
 namespace {
 
 // The golden bytes and values of the GGUF formats were made from these inputs by gguf 0.19.
@@ -297,4 +297,4 @@ OpEntry dequantize_op() {
   };
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ops

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-namespace heddle::detail {
+namespace heddle::detail::inline ops {
 
 void sweep_all(const Extents& shape, const std::function<void(Coords)>& body) {
   Builder& builder = shape.back().value.builder();
@@ -57,4 +57,4 @@ std::vector<Program> build_quantize(const BuildContext& context) {
   return {builder.finish()};
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ops

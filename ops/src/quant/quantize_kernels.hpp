@@ -2,7 +2,7 @@
 
 #include "heddle/registry/op.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline ops {
 
 std::vector<Program> build_quantize(const BuildContext& context);
 std::vector<Program> quantize_scheme(const BuildContext& context, const Scheme& scheme);
@@ -22,4 +22,4 @@ void store_codes(const Format& format, const Source& x, const std::vector<PlaneM
 /// The shape of a plane of a tensor of this shape, counted in its blocks.
 Extents blocks_of(Builder& builder, const Plane& plane, Extents shape);
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ops

@@ -2,7 +2,7 @@
 
 #include "builtin.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline ops {
 namespace {
 
 /// Arrays are in hexadecimal. With no `x` or no `decoded`, it goes one way only.
@@ -71,4 +71,4 @@ void add_scheme_dequantize_cases(std::vector<Case>& cases) {
                });
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ops

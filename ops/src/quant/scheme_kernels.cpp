@@ -7,7 +7,7 @@
 #include "quant/quantize_kernels.hpp"
 #include "quant/scheme_rounding.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline ops {
 namespace {
 
 using Level = Scheme::Level;
@@ -265,4 +265,4 @@ std::vector<Program> quantize_scheme(const BuildContext& context, const Scheme& 
   return SchemeKernels(context, scheme).all();
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ops

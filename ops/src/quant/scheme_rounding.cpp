@@ -3,7 +3,7 @@
 #include <bit>
 #include <cmath>
 
-namespace heddle::detail {
+namespace heddle::detail::inline ops {
 namespace {
 
 using Scale = Scheme::Scale;
@@ -80,4 +80,4 @@ Expr code_of(const Scheme& scheme, Expr value, Expr scale, Expr zero) {
                 select(size_bits(ratio) > kInfinityBits, 0, code));
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ops

@@ -4,7 +4,7 @@
 
 #include "heddle/tensor/detail/scheme.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline ops {
 
 inline constexpr uint32_t kSignBit = 0x80000000;
 inline constexpr uint32_t kInfinityBits = 0x7f800000;
@@ -25,4 +25,4 @@ bool has_nan_code(const Scheme& scheme);
 bool can_keep_nan(const Scheme& scheme);
 uint32_t nan_scale_bits(const Scheme& scheme);
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ops

@@ -5,8 +5,8 @@
 #include "tensor/derived_dims.hpp"
 #include "tensor/views.hpp"
 
-namespace heddle::detail {
-namespace {
+namespace heddle::detail::inline ops {
+namespace of_concat {
 
 std::vector<TensorType> infer(const OpCall& call) {
   const TensorType& a = call.input("a");
@@ -102,9 +102,10 @@ std::vector<Case> cases() {
   };
 }
 
-}  // namespace
+}  // namespace of_concat
 
 OpEntry concat_op() {
+  using namespace of_concat;
   return {
       .id = "tensor.concat",
       .category = "tensor",
@@ -118,4 +119,4 @@ OpEntry concat_op() {
   };
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ops

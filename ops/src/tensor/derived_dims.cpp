@@ -4,9 +4,9 @@
 #include <numeric>
 
 #include "heddle/ir/detail/fail.hpp"
-#include "heddle/ir/detail/strings.hpp"
+#include "heddle/support/strings.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline ops {
 namespace {
 
 /// Splits at the signs that no brackets enclose.
@@ -104,4 +104,4 @@ std::string as_one_term(const Dim& dim) {
   return is_product(dim.name) ? "(" + dim.name + ")" : dim.name;
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ops

@@ -7,7 +7,7 @@
 
 #include "heddle/tensor/tensor_type.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline ops {
 
 Dim derived_dim(std::string name, double bound, int64_t multiple_of = 1);
 /// The product of named dimensions and `times`, divided by `over`.
@@ -16,4 +16,4 @@ Dim sum_dim(const Dim& a, const Dim& b);
 /// Its name, in brackets if that is a product.
 std::string as_one_term(const Dim& dim);
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ops

@@ -2,12 +2,12 @@
 #include <numeric>
 
 #include "excerpts.hpp"
-#include "heddle/ir/detail/strings.hpp"
+#include "heddle/support/strings.hpp"
 #include "tensor/derived_dims.hpp"
 #include "tensor/views.hpp"
 
-namespace heddle::detail {
-namespace {
+namespace heddle::detail::inline ops {
+namespace of_reshape {
 
 /// The attribute `shape`, read against x. At launch and in kernels x has no names, so what a name
 /// stands for follows from its place alone, and inference checks that it is the right one.
@@ -258,9 +258,10 @@ std::vector<Case> cases() {
   };
 }
 
-}  // namespace
+}  // namespace of_reshape
 
 OpEntry reshape_op() {
+  using namespace of_reshape;
   return {
       .id = "tensor.reshape",
       .category = "tensor",
@@ -280,4 +281,4 @@ OpEntry reshape_op() {
   };
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ops

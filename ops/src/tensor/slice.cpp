@@ -5,8 +5,8 @@
 #include "tensor/derived_dims.hpp"
 #include "tensor/views.hpp"
 
-namespace heddle::detail {
-namespace {
+namespace heddle::detail::inline ops {
+namespace of_slice {
 
 /// A slice with a positive step. One with a negative step is such a slice of the reversed axis.
 struct Slice {
@@ -160,9 +160,10 @@ std::vector<Case> cases() {
   };
 }
 
-}  // namespace
+}  // namespace of_slice
 
 OpEntry slice_op() {
+  using namespace of_slice;
   return {
       .id = "tensor.slice",
       .category = "tensor",
@@ -186,4 +187,4 @@ OpEntry slice_op() {
   };
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ops

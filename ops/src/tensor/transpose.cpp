@@ -1,11 +1,11 @@
 #include <algorithm>
 
-#include "heddle/ir/detail/strings.hpp"
 #include "heddle/registry/excerpt.hpp"
+#include "heddle/support/strings.hpp"
 #include "tensor/views.hpp"
 
-namespace heddle::detail {
-namespace {
+namespace heddle::detail::inline ops {
+namespace of_transpose {
 
 std::vector<size_t> order_of(const Attributes& attributes, size_t rank) {
   std::vector<size_t> reversed;
@@ -71,9 +71,10 @@ std::vector<Case> cases() {
   };
 }
 
-}  // namespace
+}  // namespace of_transpose
 
 OpEntry transpose_op() {
+  using namespace of_transpose;
   return {
       .id = "tensor.transpose",
       .category = "tensor",
@@ -100,4 +101,4 @@ OpEntry transpose_op() {
   };
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ops

@@ -3,7 +3,7 @@
 
 #include "builtin.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline ops {
 
 /// `Source::view`, where `map` keeps together the runs of up to `run` values.
 inline Source viewed(const Source& x, Extents shape, IndexMap map, uint32_t run) {
@@ -39,4 +39,4 @@ inline std::vector<Expected> gathered(const HostTensor& x, const View& view) {
   return {expected};
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ops

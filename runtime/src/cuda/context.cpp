@@ -2,7 +2,7 @@
 
 #include "heddle/ir/detail/fail.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline runtime {
 
 CurrentContext::CurrentContext(const CudaApi& api, CUcontext context, std::nothrow_t) noexcept
     : api_(api), pushed_(api.cuCtxPushCurrent_v2(context)) {}
@@ -137,4 +137,4 @@ CudaEvent make_event(const std::shared_ptr<CudaContext>& context, CudaFlag flag)
   return event;
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline runtime

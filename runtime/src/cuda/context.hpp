@@ -10,7 +10,7 @@
 #include "cuda/driver.hpp"
 #include "heddle/runtime/cuda.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline runtime {
 
 /// Makes a context the calling thread's while it lives, and then restores the caller's own.
 class CurrentContext {
@@ -147,4 +147,4 @@ using CudaEvent = CudaHandle<CUevent, &CudaApi::cuEventDestroy_v2>;
 /// The context must be current.
 CudaEvent make_event(const std::shared_ptr<CudaContext>& context, CudaFlag flag);
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline runtime

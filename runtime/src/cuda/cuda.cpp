@@ -9,7 +9,7 @@
 #include "heddle/runtime/detail/cuda_stream.hpp"
 #include "heddle/runtime/detail/simulator.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline runtime {
 namespace {
 
 class CudaCompletion final : public Completion {
@@ -203,4 +203,4 @@ HeddleSimCounters take_simulator_counts(const Device& device) {
   return counts;
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline runtime

@@ -9,7 +9,7 @@ namespace heddle {
 struct CudaHandles;
 }
 
-namespace heddle::detail {
+namespace heddle::detail::inline runtime {
 
 class CudaContext;
 struct CudaDriver;
@@ -31,4 +31,4 @@ Device open_cuda_simulator(const Target* target, const DeviceOptions& options);
 CudaContext& cuda_context(const Device& device);
 const std::shared_ptr<CudaContext>& shared_cuda_context(const Device& device);
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline runtime

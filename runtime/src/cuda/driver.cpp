@@ -8,11 +8,11 @@
 #include <map>
 #include <mutex>
 
-#include "heddle/codegen/detail/toolchain.hpp"
 #include "heddle/ir/detail/fail.hpp"
-#include "heddle/ir/detail/strings.hpp"
+#include "heddle/support/shared_library.hpp"
+#include "heddle/support/strings.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline runtime {
 namespace {
 
 constexpr const char* kSimulatorFile = "libheddle-cuda-sim.so";
@@ -198,4 +198,4 @@ std::shared_ptr<Card> examine_card(const CudaApi& api, int ordinal) {
   return card;
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline runtime

@@ -9,7 +9,7 @@
 #include "heddle/ir/target.hpp"
 #include "heddle/runtime/detail/cuda_driver.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline runtime {
 
 /// The functions of NVIDIA's driver, or of the simulator.
 struct CudaApi {
@@ -55,4 +55,4 @@ const CudaDriver& loaded_driver(const std::string& library);
 /// Reads a card's properties and chooses its target.
 std::shared_ptr<Card> examine_card(const CudaApi& api, int ordinal);
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline runtime

@@ -5,7 +5,7 @@
 
 #include "heddle/ir/detail/fail.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline runtime {
 
 CudaAllocation::CudaAllocation(std::shared_ptr<CudaContext> of, uint64_t bytes)
     : CudaMemory(std::move(of)) {
@@ -107,4 +107,4 @@ void Staging::read(CUdeviceptr from, std::span<std::byte> bytes) {
   context_->collect();
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline runtime

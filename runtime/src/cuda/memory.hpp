@@ -7,7 +7,7 @@
 #include "backend.hpp"
 #include "cuda/context.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline runtime {
 
 /// Its `start` is its address. All lie in one space, since the caller may adopt any address.
 class CudaMemory : public Allocation {
@@ -65,4 +65,4 @@ class Staging {
   std::atomic<size_t> turn_ = 0;
 };
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline runtime

@@ -7,7 +7,7 @@
 
 #include "heddle/ir/detail/fail.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline runtime {
 namespace {
 
 /// A kernel's code, from the disk cache or from one run of NVRTC.
@@ -136,4 +136,4 @@ std::string why_no_kernels(const Card& card) try {
   return error.what();
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline runtime

@@ -4,7 +4,7 @@
 #include "cuda/context.hpp"
 #include "heddle/codegen/detail/nvrtc.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline runtime {
 
 /// A kernel loaded from its cubin or, if the driver will not have that, from its PTX.
 class CudaKernel final : public CompiledKernel {
@@ -29,4 +29,4 @@ FittingNvrtc nvrtc_for(const Card& card);
 /// Why there is none, or nothing.
 std::string why_no_kernels(const Card& card);
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline runtime

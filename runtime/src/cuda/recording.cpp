@@ -3,7 +3,7 @@
 #include "cuda/module.hpp"
 #include "heddle/ir/detail/fail.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline runtime {
 namespace {
 
 /// Hands each piece of the grid to `issue`, which must have copied the arguments when it returns.
@@ -105,4 +105,4 @@ std::vector<double> CudaRecording::launch_ms() const {
   return times;
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline runtime

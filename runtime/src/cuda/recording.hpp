@@ -5,7 +5,7 @@
 #include "backend.hpp"
 #include "cuda/context.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline runtime {
 
 /// One call to the driver for each piece of each grid. The context must be current.
 void launch_on(const CudaApi& api, Launches launches, CUstream stream);
@@ -35,4 +35,4 @@ class CudaRecording final : public Recorded {
   bool was_submitted_ = false;
 };
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline runtime

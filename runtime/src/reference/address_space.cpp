@@ -6,7 +6,7 @@
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/ir/detail/op_table.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline runtime {
 namespace {
 
 constexpr std::array<std::string_view, 3> kTouchNames = {"read", "write", "atomic update"};
@@ -146,4 +146,4 @@ void AddressSpace::invalidate(const Request& request) {
   std::memset(&windows_[request.buffer].memory->initialised[request.offset], 0, request.size);
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline runtime

@@ -6,7 +6,7 @@
 
 #include "reference/checked_memory.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline runtime {
 
 /// What an access did wrong. The interpreter adds who made it, and where in the program.
 struct MemoryFault {
@@ -53,4 +53,4 @@ class AddressSpace {
   std::deque<RaceDetector> detectors_;
 };
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline runtime

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace heddle::detail {
+namespace heddle::detail::inline runtime {
 namespace {
 
 bool unordered(const Actor& earlier, const Actor& actor) {
@@ -46,4 +46,4 @@ std::optional<RaceDetector::Conflict> RaceDetector::touch(uint64_t offset, uint3
   return std::nullopt;
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline runtime

@@ -8,7 +8,7 @@
 
 #include "backend.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline runtime {
 
 struct HostMemory {
   /// A partial access may reach three bytes past the end.
@@ -58,4 +58,4 @@ class RaceDetector {
   std::array<std::vector<Actor>, 3> latest_;
 };
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline runtime

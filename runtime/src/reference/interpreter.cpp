@@ -13,7 +13,7 @@
 #include "heddle/ir/detail/op_table.hpp"
 #include "reference/matrix_unit.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline runtime {
 namespace {
 
 using Lanes = std::vector<uint32_t>;
@@ -405,4 +405,4 @@ void interpret(const Launch& launch, const std::function<void(std::string_view)>
                  });
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline runtime

@@ -8,7 +8,7 @@
 #include "heddle/ir/detail/evaluate.hpp"
 #include "heddle/ir/detail/matrix_units.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline runtime {
 namespace {
 
 double value_of(MatrixElement element, uint32_t bits) {
@@ -226,4 +226,4 @@ void run_matrix_op(const Program& program, Id id, uint32_t first, Registers& reg
   MatrixUnit(program, id, first, registers, resolve).run();
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline runtime

@@ -5,7 +5,7 @@
 #include "reference/address_space.hpp"
 #include "reference/registers.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline runtime {
 
 /// Gives the bytes of an access that this invocation makes.
 using Resolve = std::function<std::byte*(uint32_t lane, const Request& request)>;
@@ -14,4 +14,4 @@ using Resolve = std::function<std::byte*(uint32_t lane, const Request& request)>
 void run_matrix_op(const Program& program, Id id, uint32_t first, Registers& registers,
                    const Resolve& resolve);
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline runtime

@@ -11,7 +11,7 @@
 #include "reference/checked_memory.hpp"
 #include "reference/interpreter.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline runtime {
 namespace {
 
 /// The interpreter's own target. Its shape is a GPU's, so that it runs a GPU's schedules.
@@ -162,4 +162,4 @@ std::unique_ptr<Backend> open_reference(const Target* target, const DeviceOption
   return std::make_unique<ReferenceBackend>(target, options);
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline runtime

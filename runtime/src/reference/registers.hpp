@@ -5,7 +5,7 @@
 
 #include "heddle/ir/program.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline runtime {
 
 /// Every value of a program, for each invocation of a workgroup.
 class Registers {
@@ -37,4 +37,4 @@ class Registers {
   std::vector<uint32_t> words_;
 };
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline runtime

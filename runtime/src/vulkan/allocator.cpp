@@ -7,7 +7,7 @@
 
 #include "heddle/ir/detail/fail.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline runtime {
 namespace {
 
 constexpr uint64_t kBlockBytes = 64 << 20;
@@ -173,4 +173,4 @@ void Allocator::release(const VulkanAllocation& allocation) {
     blocks_.erase(block);
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline runtime

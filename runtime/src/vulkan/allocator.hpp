@@ -9,7 +9,7 @@
 #include "backend.hpp"
 #include "vulkan/context.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline runtime {
 
 class Allocator;
 
@@ -68,4 +68,4 @@ class Allocator : public std::enable_shared_from_this<Allocator> {
   std::list<Block> blocks_;
 };
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline runtime

@@ -47,7 +47,7 @@
   X(GetPipelineExecutableStatisticsKHR) X(GetPipelineExecutableInternalRepresentationsKHR)
 // clang-format on
 
-namespace heddle::detail {
+namespace heddle::detail::inline runtime {
 
 /// A function of an extension that is not enabled is null.
 struct VulkanApi {
@@ -90,4 +90,4 @@ std::vector<Item> enumerate(Function function, Args... args) {
   return enumerate_from(Item{}, function, args...);
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline runtime

@@ -4,11 +4,11 @@
 #include <thread>
 
 #include "heddle/ir/detail/fail.hpp"
-#include "heddle/ir/detail/strings.hpp"
+#include "heddle/support/strings.hpp"
 #include "vulkan/instance.hpp"
 #include "vulkan/matrices.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline runtime {
 namespace {
 
 template <class Head, class Link>
@@ -231,4 +231,4 @@ VkDevice Capabilities::create_device(const VulkanApi& api) const {
   return device;
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline runtime

@@ -5,7 +5,7 @@
 #include "heddle/ir/target.hpp"
 #include "vulkan/features.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline runtime {
 
 inline constexpr const char* kEndsLoops =
     "it silently ends a shader's loops after 65535 iterations. A newer Mesa does not";
@@ -41,4 +41,4 @@ struct Capabilities {
   void take(const VulkanApi& api, const FeatureSet& available, bool portable);
 };
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline runtime

@@ -1,6 +1,6 @@
 #include "vulkan/context.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline runtime {
 
 Context::Context(std::shared_ptr<Instance> owner, Capabilities offered, const VulkanApi& functions,
                  VkDevice adopted)
@@ -43,4 +43,4 @@ void Context::set_name(VkObjectType type, uint64_t object, const char* name) con
   static_cast<void>(api.SetDebugUtilsObjectNameEXT(device, &info));
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline runtime

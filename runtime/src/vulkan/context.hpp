@@ -7,7 +7,7 @@
 #include "vulkan/capabilities.hpp"
 #include "vulkan/instance.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline runtime {
 
 /// A logical device. Every object made on it holds it, so it is the last to go.
 struct Context {
@@ -77,4 +77,4 @@ class Unique {
   Destroy destroy_ = nullptr;
 };
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline runtime

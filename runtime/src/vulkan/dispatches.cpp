@@ -4,7 +4,7 @@
 
 #include "vulkan/allocator.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline runtime {
 namespace {
 
 const Pipeline& pipeline_of(const Launch& launch) {
@@ -174,4 +174,4 @@ void Dispatches::record(VkCommandBuffer commands, const Step& step, const Piece&
   if (is_labelled) api.CmdEndDebugUtilsLabelEXT(commands);
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline runtime

@@ -9,7 +9,7 @@
 #include "vulkan/pipeline.hpp"
 #include "vulkan/submit_cutter.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline runtime {
 
 /// Launches with their descriptors made and their barriers placed, so that recording them takes
 /// only `vkCmd` calls. It holds all that they use.
@@ -49,4 +49,4 @@ class Dispatches {
   std::vector<Step> steps_;
 };
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline runtime

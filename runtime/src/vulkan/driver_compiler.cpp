@@ -2,7 +2,7 @@
 
 #include "vulkan/pipeline.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline runtime {
 namespace {
 
 // The device and the pipeline are made by the code that makes them for a launch. These two stand
@@ -113,4 +113,4 @@ std::vector<DriverCompiler> driver_compilers() {
   return compilers;
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline runtime

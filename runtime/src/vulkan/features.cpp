@@ -8,7 +8,7 @@
 #include "vulkan/instance.hpp"
 #include "vulkan/matrices.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline runtime {
 namespace {
 
 constexpr const char* kPortabilitySubset = "VK_KHR_portability_subset";
@@ -191,4 +191,4 @@ void FeatureRequest::add_to(VkDeviceCreateInfo& info) {
   }
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline runtime

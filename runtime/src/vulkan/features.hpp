@@ -10,7 +10,7 @@
 
 #include "vulkan/api.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline runtime {
 
 enum class Feature : uint8_t {
   int64,
@@ -66,4 +66,4 @@ class FeatureRequest {
   std::list<std::vector<const char*>> names_;
 };
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline runtime

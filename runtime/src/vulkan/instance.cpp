@@ -5,11 +5,11 @@
 #include <tuple>
 #include <utility>
 
-#include "heddle/codegen/detail/toolchain.hpp"
 #include "heddle/ir/detail/fail.hpp"
-#include "heddle/ir/detail/strings.hpp"
+#include "heddle/support/shared_library.hpp"
+#include "heddle/support/strings.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline runtime {
 namespace {
 
 constexpr const char* kValidationLayer = "VK_LAYER_KHRONOS_validation";
@@ -201,4 +201,4 @@ std::vector<VkPhysicalDevice> Instance::devices() const {
   return all;
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline runtime

@@ -6,7 +6,7 @@
 
 #include "vulkan/api.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline runtime {
 
 /// The way into the system's Vulkan loader. It fails as `device` if there is none.
 PFN_vkGetInstanceProcAddr system_loader();
@@ -49,4 +49,4 @@ class Instance {
 
 bool has_extension(const std::vector<VkExtensionProperties>& extensions, std::string_view name);
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline runtime

@@ -5,7 +5,7 @@
 
 #include "heddle/codegen/detail/toolchain.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline runtime {
 
 #ifdef VK_KHR_cooperative_matrix
 
@@ -56,4 +56,4 @@ std::vector<MatrixShape> matrix_shapes_of(const VulkanApi&, VkPhysicalDevice) { 
 
 #endif
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline runtime

@@ -4,7 +4,7 @@
 #include "heddle/ir/target.hpp"
 #include "vulkan/api.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline runtime {
 
 inline constexpr const char* kMatrixExtension = "VK_KHR_cooperative_matrix";
 
@@ -27,4 +27,4 @@ bool can_use_matrices();
 /// The products that a subgroup adds to f32 or wrapping i32 sums, the largest first.
 std::vector<MatrixShape> matrix_shapes_of(const VulkanApi& api, VkPhysicalDevice device);
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline runtime

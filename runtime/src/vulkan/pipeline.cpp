@@ -6,7 +6,7 @@
 #include "heddle/codegen/detail/toolchain.hpp"
 #include "heddle/ir/detail/fail.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline runtime {
 namespace {
 
 std::string_view bytes_of(const std::vector<uint32_t>& words) {
@@ -119,4 +119,4 @@ Pipeline::Pipeline(const std::shared_ptr<Context>& context, const LegalProgram& 
   context->instance->check_messages();
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline runtime

@@ -4,7 +4,7 @@
 #include "vulkan/context.hpp"
 #include "vulkan/work_estimate.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline runtime {
 
 struct Pipeline final : CompiledKernel {
   /// Takes the SPIR-V from `cache` if it is there, and counts which it was in `ledger`.
@@ -18,4 +18,4 @@ struct Pipeline final : CompiledKernel {
   WorkEstimate work;
 };
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline runtime

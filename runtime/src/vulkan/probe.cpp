@@ -3,7 +3,7 @@
 #include "heddle/ir/builder.hpp"
 #include "vulkan/vulkan.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline runtime {
 
 ProbeResult probe(const Device& device) {
   constexpr uint32_t kRounds = 70000;
@@ -44,4 +44,4 @@ ProbeResult probe(const Device& device) {
   return result;
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline runtime

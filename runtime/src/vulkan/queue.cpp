@@ -4,7 +4,7 @@
 #include <chrono>
 #include <thread>
 
-namespace heddle::detail {
+namespace heddle::detail::inline runtime {
 namespace {
 
 constexpr std::string_view kRecording = "record commands";
@@ -206,4 +206,4 @@ void Queue::drain() noexcept {
   finished_.clear();
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline runtime

@@ -9,7 +9,7 @@
 #include "heddle/runtime/vulkan.hpp"
 #include "vulkan/context.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline runtime {
 
 class Queue;
 
@@ -65,4 +65,4 @@ class Queue : public std::enable_shared_from_this<Queue> {
   std::list<std::shared_ptr<Submission>> finished_;
 };
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline runtime

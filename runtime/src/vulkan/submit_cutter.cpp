@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace heddle::detail {
+namespace heddle::detail::inline runtime {
 namespace {
 
 // At a third of their peak rates, each is under a second of the slowest GPUs of its kind: a card
@@ -49,4 +49,4 @@ std::vector<SubmitCutter::Slice> SubmitCutter::cut(const std::array<uint32_t, 3>
   return slices;
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline runtime

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <vector>
 
-namespace heddle::detail {
+namespace heddle::detail::inline runtime {
 
 /// Deals dispatches out to submits, so that each has a bounded amount of estimated work.
 class SubmitCutter {
@@ -28,4 +28,4 @@ class SubmitCutter {
   double spent_ = 0;
 };
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline runtime

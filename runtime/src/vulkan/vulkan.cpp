@@ -3,7 +3,7 @@
 #include "heddle/ir/detail/fail.hpp"
 #include "vulkan/vulkan_backend.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline runtime {
 namespace {
 
 DeviceInfo describe(size_t index, const Capabilities& capabilities, bool portable) {
@@ -82,4 +82,4 @@ VulkanApi& driver_table(const Device& device) {
   return dynamic_cast<VulkanBackend&>(Internals::of(device)).context->api;
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline runtime

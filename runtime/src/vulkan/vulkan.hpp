@@ -6,7 +6,7 @@
 #include "backend.hpp"
 #include "heddle/runtime/detail/listing.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline runtime {
 
 class Instance;
 struct VulkanApi;
@@ -32,4 +32,4 @@ struct ProbeResult {
 };
 ProbeResult probe(const Device& device);
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline runtime

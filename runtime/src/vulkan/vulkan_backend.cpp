@@ -5,7 +5,7 @@
 #include "heddle/ir/detail/fail.hpp"
 #include "vulkan/dispatches.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline runtime {
 namespace {
 
 /// Transfers go through staging memory in pieces of this size, even where the host could map the
@@ -135,4 +135,4 @@ std::shared_ptr<Completion> VulkanBackend::copy(const std::shared_ptr<Allocation
   }));
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline runtime

@@ -5,7 +5,7 @@
 #include "vulkan/allocator.hpp"
 #include "vulkan/queue.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline runtime {
 
 class VulkanBackend final : public Backend {
  public:
@@ -38,4 +38,4 @@ class VulkanBackend final : public Backend {
   std::shared_ptr<Queue> queue_;
 };
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline runtime

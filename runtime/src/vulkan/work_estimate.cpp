@@ -7,7 +7,7 @@
 #include "heddle/ir/detail/facts.hpp"
 #include "heddle/ir/detail/op_table.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline runtime {
 namespace {
 
 /// For an end that nothing bounds. A guess as long as its buffers would cut short work to shreds.
@@ -122,4 +122,4 @@ double WorkEstimate::at_group(const Program& program, std::span<const uint32_t> 
   return total;
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline runtime

@@ -7,7 +7,7 @@
 
 #include "heddle/ir/program.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline runtime {
 
 /// Roughly how many instructions a workgroup runs, over all of its invocations. It errs high: both
 /// sides of a branch count, and a length that is read from memory is the most that it is clamped
@@ -36,4 +36,4 @@ class WorkEstimate {
   std::vector<Id> deciding_;
 };
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline runtime

@@ -8,7 +8,7 @@
 #include "files/readers.hpp"
 #include "heddle/tensor/format.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline tensor {
 namespace {
 
 /// Each tensor of a converted file is padded to it. This is the size of a huge page.
@@ -203,4 +203,4 @@ Header gguf_header(const std::vector<PlannedTensor>& tensors, const Metadata& me
   return {std::move(writer.bytes), tensors.empty() ? 1 : alignment};
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline tensor

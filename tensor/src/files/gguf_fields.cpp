@@ -2,7 +2,7 @@
 
 #include <type_traits>
 
-namespace heddle::detail {
+namespace heddle::detail::inline tensor {
 namespace {
 
 /// Arrays are read and written by recursion, so their depth needs a limit.
@@ -96,4 +96,4 @@ void GgufWriter::value(const MetadataValue& value) {
   std::visit([&](const auto& item) { write_item(*this, item, 0); }, value);
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline tensor

@@ -7,7 +7,7 @@
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/tensor/files.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline tensor {
 
 class GgufReader {
  public:
@@ -55,4 +55,4 @@ struct GgufWriter {
   void value(const MetadataValue& value);
 };
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline tensor

@@ -9,9 +9,9 @@
 
 #include "files/readers.hpp"
 #include "heddle/ir/detail/fail.hpp"
-#include "heddle/ir/detail/file_guard.hpp"
+#include "heddle/support/file_guard.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline tensor {
 
 std::vector<std::filesystem::path> files_ending_in(const std::filesystem::path& folder,
                                                    std::string_view ending) {
@@ -72,4 +72,4 @@ FileKind kind_of(const Bytes& file) {
   reject("it is neither a .npy nor a .safetensors nor a .gguf file");
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline tensor

@@ -4,28 +4,28 @@
 
 #include "files/readers.hpp"
 #include "heddle/ir/detail/fail.hpp"
-#include "heddle/ir/detail/strings.hpp"
+#include "heddle/support/strings.hpp"
 #include "heddle/tensor/view.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline tensor {
 namespace {
 
-constexpr size_t kMaxHeaderBytes = 1 << 20;
+constexpr size_t kMaxNpyHeaderBytes = 1 << 20;
 
 struct NumpyType {
   std::string_view code;
   Scalar scalar;
 };
 
-constexpr std::array<NumpyType, 9> kTypes = {{{"f4", f32},
-                                              {"f2", f16},
-                                              {"i4", i32},
-                                              {"u4", u32},
-                                              {"i1", i8},
-                                              {"u1", u8},
-                                              {"b1", boolean},
-                                              {"f8", f32},
-                                              {"i8", i32}}};
+constexpr std::array<NumpyType, 9> kNumpyTypes = {{{"f4", f32},
+                                                   {"f2", f16},
+                                                   {"i4", i32},
+                                                   {"u4", u32},
+                                                   {"i1", i8},
+                                                   {"u1", u8},
+                                                   {"b1", boolean},
+                                                   {"f8", f32},
+                                                   {"i8", i32}}};
 
 /// The header's text from the value of `key` on.
 std::string_view value_of(std::string_view header, std::string_view key) {
@@ -79,16 +79,16 @@ Contents read_npy(const Bytes& file, const std::string& name) {
   const size_t start = version == 1 ? 10 : 12;
   const auto length = size_t(version == 1 ? file.at(u16, 4) : file.at(u32, 2));
   if (length > file.size() - start) reject("it is truncated within its header");
-  if (length > kMaxHeaderBytes)
-    reject("its header has {} bytes, and the limit is {}", length, kMaxHeaderBytes);
+  if (length > kMaxNpyHeaderBytes)
+    reject("its header has {} bytes, and the limit is {}", length, kMaxNpyHeaderBytes);
   const std::string_view header = as_text(file).substr(start, length);
 
   const std::string_view quoted = value_of(header, "descr");
   const std::string_view description =
       quoted.empty() ? quoted : quoted.substr(1, quoted.find(quoted[0], 1) - 1);
-  const auto* type =
-      std::ranges::find(kTypes, description.substr(description.empty() ? 0 : 1), &NumpyType::code);
-  if (type == kTypes.end()) {
+  const auto* type = std::ranges::find(kNumpyTypes, description.substr(description.empty() ? 0 : 1),
+                                       &NumpyType::code);
+  if (type == kNumpyTypes.end()) {
     reject(
         "its elements are '{}'. Save it as float16, float32, float64, int8, uint8, int32, uint32, "
         "int64 or bool",
@@ -120,11 +120,11 @@ Header npy_header(const std::vector<PlannedTensor>& tensors, const Metadata& met
   if (tensors.size() != 1)
     reject("a .npy file holds one tensor, not {}. Use .safetensors", tensors.size());
   const TensorType& type = tensors[0].type;
-  const auto* known = std::ranges::find(kTypes, type.element.scalar(), &NumpyType::scalar);
+  const auto* known = std::ranges::find(kNumpyTypes, type.element.scalar(), &NumpyType::scalar);
   if (tensors[0].make_wide)
-    known =
-        std::ranges::find(kTypes, wide_name(tensors[0]) == "f64" ? "f8" : "i8", &NumpyType::code);
-  if (type.element.format() != nullptr || known == kTypes.end())
+    known = std::ranges::find(kNumpyTypes, wide_name(tensors[0]) == "f64" ? "f8" : "i8",
+                              &NumpyType::code);
+  if (type.element.format() != nullptr || known == kNumpyTypes.end())
     reject("a .npy file cannot hold {}. Use .safetensors", to_string(type.element));
   if (!metadata.empty()) reject("a .npy file cannot hold metadata. Use .safetensors");
   std::string dictionary = fmt::format("{{'descr': '{}{}', 'fortran_order': False, 'shape': (",
@@ -137,4 +137,4 @@ Header npy_header(const std::vector<PlannedTensor>& tensors, const Metadata& met
           char(dictionary.size() >> 8) + dictionary};
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline tensor

@@ -8,7 +8,7 @@
 
 #include "heddle/tensor/files.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline tensor {
 
 struct Contents {
   std::vector<TensorFile::Entry> entries;
@@ -75,4 +75,4 @@ struct StoredArray {
 TensorFile::Entry unreadable(const std::string& name, const std::string& element,
                              const Shape& shape, uint64_t bytes, const std::string& why);
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline tensor

@@ -7,10 +7,10 @@
 #include <nlohmann/json.hpp>
 
 #include "heddle/ir/detail/fail.hpp"
-#include "heddle/ir/detail/json_depth.hpp"
+#include "heddle/support/json_depth.hpp"
 #include "heddle/tensor/format.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline tensor {
 namespace {
 
 using Json = nlohmann::json;
@@ -19,7 +19,7 @@ constexpr std::string_view kMetadata = "__metadata__";
 /// The version of the convention for quantised tensors. Files without the entry are version 1.
 constexpr std::string_view kVersionKey = "heddle.version";
 constexpr std::string_view kVersion = "1";
-constexpr uint64_t kMaxHeaderBytes = 100'000'000;
+constexpr uint64_t kMaxJsonBytes = 100'000'000;
 
 struct Dtype {
   std::string_view name;
@@ -135,8 +135,8 @@ const SafeArray& SafeArrays::at(const std::string& name) const {
 }
 
 std::string_view as_json_text(const Bytes& bytes) {
-  if (bytes.size() > kMaxHeaderBytes)
-    reject("it is JSON of {} bytes, and the limit is {}", bytes.size(), kMaxHeaderBytes);
+  if (bytes.size() > kMaxJsonBytes)
+    reject("it is JSON of {} bytes, and the limit is {}", bytes.size(), kMaxJsonBytes);
   return as_text(bytes);
 }
 
@@ -145,8 +145,8 @@ SafeArrays list_arrays(const Bytes& file) try {
   std::memcpy(&length, file.span().data(), sizeof length);
   if (length > file.size() - 8)
     reject("it is truncated: its header has {} bytes, and the file {}", length, file.size());
-  if (length > kMaxHeaderBytes)
-    reject("its header has {} bytes, and the limit is {}", length, kMaxHeaderBytes);
+  if (length > kMaxJsonBytes)
+    reject("its header has {} bytes, and the limit is {}", length, kMaxJsonBytes);
   const std::string_view header = as_text(file).substr(8, length);
   check_json_depth(header);
   return parse_table(Json::parse(header), file.slice(8 + length, file.size() - 8 - length));
@@ -165,11 +165,11 @@ Header safetensors_header(const std::vector<PlannedTensor>& tensors, const Metad
   std::string text = table_of(tensors, metadata).dump();
   text.resize(round_up(text.size(), 8), ' ');
   const uint64_t length = text.size();
-  if (length > kMaxHeaderBytes)
-    reject("its header would have {} bytes, and the limit is {}", length, kMaxHeaderBytes);
+  if (length > kMaxJsonBytes)
+    reject("its header would have {} bytes, and the limit is {}", length, kMaxJsonBytes);
   return {std::string(reinterpret_cast<const char*>(&length), sizeof length) + text};
 } catch (const Json::exception&) {
   reject("tensor names and metadata must be UTF-8");
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline tensor

@@ -9,7 +9,7 @@
 
 #include "files/readers.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline tensor {
 
 /// Ends the key of the metadata entry that gives a quantised tensor's type.
 inline constexpr std::string_view kTypeSuffix = ".type";
@@ -47,4 +47,4 @@ Contents join_arrays(SafeArrays arrays, const std::filesystem::path& folder,
 std::string_view as_json_text(const Bytes& bytes);
 nlohmann::json json_of(const MetadataValue& value);
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline tensor

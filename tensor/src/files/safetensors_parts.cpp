@@ -7,7 +7,7 @@
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/tensor/format.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline tensor {
 namespace {
 
 /// The dtypes of 8-bit floats, and the formats that hold them.
@@ -173,4 +173,4 @@ Contents join_arrays(SafeArrays arrays, const std::filesystem::path& folder,
   return Joiner(std::move(arrays), folder, formats).join();
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline tensor

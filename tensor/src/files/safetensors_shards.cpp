@@ -5,9 +5,9 @@
 
 #include "files/safetensors.hpp"
 #include "heddle/ir/detail/fail.hpp"
-#include "heddle/tensor/detail/python_json.hpp"
+#include "heddle/support/python_json.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline tensor {
 namespace {
 
 namespace fs = std::filesystem;
@@ -94,4 +94,4 @@ void borrow_from_other_shards(const fs::path& path, SafeArrays& arrays) {
   }
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline tensor

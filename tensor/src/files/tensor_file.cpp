@@ -5,8 +5,8 @@
 
 #include "files/readers.hpp"
 #include "heddle/ir/detail/fail.hpp"
-#include "heddle/ir/detail/files.hpp"
-#include "heddle/ir/detail/strings.hpp"
+#include "heddle/support/files.hpp"
+#include "heddle/support/strings.hpp"
 
 namespace heddle {
 

@@ -8,9 +8,9 @@
 
 #include "formats/builtin.hpp"
 #include "heddle/ir/detail/fail.hpp"
-#include "heddle/ir/detail/strings.hpp"
+#include "heddle/support/strings.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline tensor {
 namespace {
 
 struct Layer {
@@ -232,4 +232,4 @@ std::shared_ptr<const Format> parse_layer_format(std::string_view text) {
   return format;
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline tensor

@@ -6,7 +6,7 @@
 
 #include "heddle/tensor/format.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline tensor {
 
 /// Null if the text does not start with a scheme's value type. Fails if the rest is wrong.
 std::shared_ptr<const Format> parse_scheme(std::string_view text);
@@ -27,4 +27,4 @@ inline Expr signed_field(Expr word, Expr first, uint32_t bits) {
   return bitcast(i32, word << (word.builder().constant(u32, 32 - bits) - first)) >> (32 - bits);
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline tensor

@@ -3,11 +3,10 @@
 #include "formats/gguf_layout.hpp"
 #include "heddle/ir/detail/fail.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline tensor {
 namespace gguf {
 namespace {
 
-using enum Quantiser;
 constexpr auto kCentred = Numbers::Sign::less_half_range;
 constexpr auto kSigned = Numbers::Sign::twos_complement;
 
@@ -24,14 +23,15 @@ constexpr Numbers kSixBitMins = {
 // clang-format off
 constexpr std::array<Layout, 13> kLayouts = {{
     {.name = "q4_0", .bytes = 18, .codes = {{2, 4, 16}, {}, kCentred},
-     .quantiser = extreme_is_lowest, .repacks_to = "q4f/b32/f16"},
-    {.name = "q4_1", .bytes = 20, .m = 2, .codes = {{4, 4, 16}}, .quantiser = least_to_greatest},
+     .quantiser = Quantiser::extreme_is_lowest, .repacks_to = "q4f/b32/f16"},
+    {.name = "q4_1", .bytes = 20, .m = 2, .codes = {{4, 4, 16}},
+     .quantiser = Quantiser::least_to_greatest},
     {.name = "q5_0", .bytes = 22, .codes = {{6, 4, 16}, {2, 1}, kCentred},
-     .quantiser = extreme_is_lowest},
+     .quantiser = Quantiser::extreme_is_lowest},
     {.name = "q5_1", .bytes = 24, .m = 2, .codes = {{8, 4, 16}, {4, 1}},
-     .quantiser = least_to_greatest},
+     .quantiser = Quantiser::least_to_greatest},
     {.name = "q8_0", .bytes = 34, .codes = {{2, 8}, {}, kSigned},
-     .quantiser = largest_is_127, .repacks_to = "q8f/b32/f16"},
+     .quantiser = Quantiser::largest_is_127, .repacks_to = "q8f/b32/f16"},
     {.name = "q2_k", .values = 256, .bytes = 84, .d = 80, .m = 82, .codes = {{16, 2, 32}},
      .group = 16, .scales = {{0, 4, 16}}, .mins = {{0, 4, 16, 4}}},
     {.name = "q3_k", .values = 256, .bytes = 110, .d = 108,
@@ -47,7 +47,7 @@ constexpr std::array<Layout, 13> kLayouts = {{
     {.name = "iq4_xs", .values = 256, .bytes = 136, .codes = {{8, 4, 16}}, .table = kNonLinear,
      .scales = {{4, 4}, {2, 2}, kCentred}},
     {.name = "mxfp4", .bytes = 17, .codes = {{1, 4, 16}}, .table = kTwiceE2m1,
-     .quantiser = power_of_two},
+     .quantiser = Quantiser::power_of_two},
 }};
 // clang-format on
 
@@ -74,7 +74,7 @@ class BlockFormat final : public Format {
 
   void store_block(std::span<const PlaneMemory> planes, const Coords& coords,
                    std::span<const Expr> values) const override {
-    if (layout_.quantiser == search) {
+    if (layout_.quantiser == Quantiser::search) {
       reject("{} is quantised on the host only: use HostTensor::convert, --as or heddle quantize",
              name());
     }
@@ -120,4 +120,4 @@ std::vector<std::shared_ptr<const Format>> gguf_formats() {
   return all;
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline tensor

@@ -5,7 +5,7 @@
 
 #include "formats/gguf_layout.hpp"
 
-namespace heddle::detail::gguf {
+namespace heddle::detail::inline tensor::gguf {
 namespace {
 
 using Sign = Numbers::Sign;
@@ -178,4 +178,4 @@ void encode_block(const Layout& layout, Values values, std::span<std::byte> byte
   write(layout.mins, std::span(block.mins).first(groups), bytes);
 }
 
-}  // namespace heddle::detail::gguf
+}  // namespace heddle::detail::inline tensor::gguf

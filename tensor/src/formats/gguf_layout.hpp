@@ -10,7 +10,7 @@
 
 #include "heddle/tensor/format.hpp"
 
-namespace heddle::detail::gguf {
+namespace heddle::detail::inline tensor::gguf {
 
 /// Some bits of each of a list of numbers, from `byte` of a block on. `span` numbers in a row take
 /// a byte each. The next `span` take the next bits of the same bytes, until those are full.
@@ -73,4 +73,4 @@ void decode_block(const Layout& layout, std::span<const std::byte> bytes, std::s
 void encode_block(const Layout& layout, std::span<const float> values, std::span<std::byte> bytes);
 Block search_block(const Layout& layout, std::span<const float> values);
 
-}  // namespace heddle::detail::gguf
+}  // namespace heddle::detail::inline tensor::gguf

@@ -2,7 +2,7 @@
 #include "formats/builtin.hpp"
 #include "formats/gguf_layout.hpp"
 
-namespace heddle::detail::gguf {
+namespace heddle::detail::inline tensor::gguf {
 namespace {
 
 using Sign = Numbers::Sign;
@@ -141,4 +141,4 @@ Codes load_run(const Layout& layout, Memory memory, Expr block, Expr first, uint
   return run;
 }
 
-}  // namespace heddle::detail::gguf
+}  // namespace heddle::detail::inline tensor::gguf

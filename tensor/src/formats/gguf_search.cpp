@@ -5,7 +5,7 @@
 
 #include "formats/gguf_layout.hpp"
 
-namespace heddle::detail::gguf {
+namespace heddle::detail::inline tensor::gguf {
 namespace {
 
 using Values = std::span<const float>;
@@ -50,10 +50,10 @@ class Levels {
   std::array<uint8_t, 512> by_halves_{};
 };
 
-float inverse_of(float scale) { return std::abs(scale) < 0x1p-60F ? 0 : 1 / scale; }
+float inverse_unless_tiny(float scale) { return std::abs(scale) < 0x1p-60F ? 0 : 1 / scale; }
 
 float squared_error(Values values, const Levels& levels, Line line) {
-  const float inverse = inverse_of(line.scale);
+  const float inverse = inverse_unless_tiny(line.scale);
   float sum = 0;
   for (const float value : values) {
     const float raised = value + line.drop;
@@ -71,7 +71,7 @@ class LineSearch {
   }
 
   void consider(Line guess) {
-    const float inverse = inverse_of(guess.scale);
+    const float inverse = inverse_unless_tiny(guess.scale);
     float level_sum = 0;
     float squares = 0;
     double products = 0;
@@ -161,8 +161,8 @@ std::pair<int, int> best_multiples(const Layout& layout, const Block& block, Val
   std::pair<int, int> best;
   float least = HUGE_VALF;
   for (const float side : {-0.5F, 0.5F}) {
-    const int scale = scales.nearest_code(wanted.scale * inverse_of(block.d) + side);
-    const float min = wanted.drop * inverse_of(block.m);
+    const int scale = scales.nearest_code(wanted.scale * inverse_unless_tiny(block.d) + side);
+    const float min = wanted.drop * inverse_unless_tiny(block.m);
     for (int m = mins.nearest_code(min - 1); m <= mins.nearest_code(min + 1); ++m) {
       const float error =
           squared_error(values, levels, {block.d * float(scale), block.m * float(m)});
@@ -196,7 +196,7 @@ Block search_block(const Layout& layout, std::span<const float> values) {
     std::tie(block.scales[i], block.mins[i]) =
         groups == 1 ? std::pair(1, 0)
                     : best_multiples(layout, block, group(i), levels, {scales[i], drops[i]});
-    const float inverse = inverse_of(block.d * float(block.scales[i]));
+    const float inverse = inverse_unless_tiny(block.d * float(block.scales[i]));
     const float drop = block.m * float(block.mins[i]);
     for (size_t at = i * layout.group; at < (i + 1) * layout.group; ++at)
       block.codes[at] = levels.nearest_code((finite[at] + drop) * inverse);
@@ -204,4 +204,4 @@ Block search_block(const Layout& layout, std::span<const float> values) {
   return block;
 }
 
-}  // namespace heddle::detail::gguf
+}  // namespace heddle::detail::inline tensor::gguf

@@ -5,10 +5,10 @@
 #include "formats/builtin.hpp"
 #include "formats/gguf_layout.hpp"
 
-namespace heddle::detail::gguf {
+namespace heddle::detail::inline tensor::gguf {
 namespace {
 
-using Values = std::span<const Expr>;
+using Exprs = std::span<const Expr>;
 
 /// `d` and `m` in their stored types, and each code's bits in a u32.
 struct Quantised {
@@ -24,7 +24,7 @@ Expr inverse_of(Expr scale) {
 }
 
 /// The first finite value of the largest magnitude.
-Expr extreme_of(Values values) {
+Expr extreme_of(Exprs values) {
   Expr extreme;
   for (const Expr& value : values) {
     const Expr bits = select(is_finite(value), bitcast(u32, value), 0);
@@ -33,7 +33,7 @@ Expr extreme_of(Values values) {
   return bitcast(f32, extreme);
 }
 
-Quantised extreme_is_lowest(Values values, uint32_t top) {
+Quantised extreme_is_lowest(Exprs values, uint32_t top) {
   const double half = (top + 1) / 2.0;
   const Expr scale = strict_mul(extreme_of(values), -1 / half).named("scale");
   const Expr inverse = inverse_of(scale);
@@ -45,7 +45,7 @@ Quantised extreme_is_lowest(Values values, uint32_t top) {
   return block;
 }
 
-Quantised largest_is_127(Values values) {
+Quantised largest_is_127(Exprs values) {
   const Expr scale = strict_div(magnitude(extreme_of(values)), 127).named("scale");
   const Expr inverse = inverse_of(scale);
   Quantised block{cast(f16, scale)};
@@ -57,7 +57,7 @@ Quantised largest_is_127(Values values) {
   return block;
 }
 
-Quantised least_to_greatest(Values values, uint32_t top) {
+Quantised least_to_greatest(Exprs values, uint32_t top) {
   // It turns a float's bits into an integer of the same order, and back.
   const auto ordered = [](Expr bits) { return bits ^ (bits >> 31 & INT32_MAX); };
   Expr least = values[0].builder().constant(i32, INT32_MAX);
@@ -79,7 +79,7 @@ Quantised least_to_greatest(Values values, uint32_t top) {
   return block;
 }
 
-Quantised power_of_two(Values values, std::span<const double> table) {
+Quantised power_of_two(Exprs values, std::span<const double> table) {
   // An f32 logarithm rounds up to a whole number just below a power of two, where it is linear.
   const Expr amax = bitcast(u32, magnitude(extreme_of(values)));
   const Expr fraction = bitcast(f32, (amax & 0x7fffff) | 0x3f000000);
@@ -98,7 +98,7 @@ Quantised power_of_two(Values values, std::span<const double> table) {
   return block;
 }
 
-Quantised quantise(const Layout& layout, Values values) {
+Quantised quantise(const Layout& layout, Exprs values) {
   const uint32_t top = (1U << layout.codes.bits()) - 1;
   switch (layout.quantiser) {
     case Quantiser::extreme_is_lowest: return extreme_is_lowest(values, top);
@@ -139,4 +139,4 @@ void store_block(const Layout& layout, Memory memory, Expr block, std::span<cons
     store(codes.high.byte, field_bytes(codes.high, parts.codes, codes.low.bits));
 }
 
-}  // namespace heddle::detail::gguf
+}  // namespace heddle::detail::inline tensor::gguf

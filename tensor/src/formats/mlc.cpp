@@ -8,7 +8,7 @@
 #include "formats/builtin.hpp"
 #include "heddle/ir/detail/fail.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline tensor {
 namespace {
 
 constexpr uint32_t kWords = 4;
@@ -138,4 +138,4 @@ std::shared_ptr<const Format> mlc_format(uint32_t bits) {
   return std::make_shared<MlcFormat>(bits);
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline tensor

@@ -6,7 +6,7 @@
 #include "formats/builtin.hpp"
 #include "formats/scheme_format.hpp"
 #include "heddle/ir/detail/fail.hpp"
-#include "heddle/ir/detail/strings.hpp"
+#include "heddle/support/strings.hpp"
 
 namespace heddle {
 
@@ -21,7 +21,7 @@ int32_t Scheme::lowest_code() const {
 
 Scalar Scheme::scale_type() const { return std::array{f32, f16, bf16, u8, u8}.at(size_t(scale)); }
 
-namespace detail {
+namespace detail::inline tensor {
 namespace {
 
 using Value = Scheme::Value;
@@ -209,5 +209,5 @@ std::shared_ptr<const Format> parse_scheme(std::string_view text) {
   return std::make_shared<SchemeFormat>(scheme);
 }
 
-}  // namespace detail
+}  // namespace detail::inline tensor
 }  // namespace heddle

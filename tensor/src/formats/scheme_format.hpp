@@ -2,7 +2,7 @@
 
 #include "heddle/tensor/detail/scheme.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline tensor {
 
 /// Its planes are the codes, then the scales unless the level is `none`, then any zeros.
 class SchemeFormat final : public Format {
@@ -25,4 +25,4 @@ class SchemeFormat final : public Format {
   Scheme scheme_;
 };
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline tensor

@@ -7,7 +7,7 @@
 #include "formats/scheme_format.hpp"
 #include "heddle/ir/detail/fail.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline tensor {
 namespace {
 
 using Value = Scheme::Value;
@@ -216,4 +216,4 @@ std::vector<Bytes> SchemeFormat::encode(const TensorType& type, std::span<const 
   return all;
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline tensor

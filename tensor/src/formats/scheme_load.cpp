@@ -6,7 +6,7 @@
 #include "formats/builtin.hpp"
 #include "formats/scheme_format.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline tensor {
 namespace {
 
 using Level = Scheme::Level;
@@ -118,4 +118,4 @@ Codes SchemeFormat::load(std::span<const PlaneMemory> memory, const Coords& coor
   return run;
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline tensor

@@ -4,9 +4,9 @@
 #include <sstream>
 
 #include "heddle/conformance/check_library.hpp"
-#include "heddle/ir/detail/files.hpp"
 #include "heddle/ops/ops.hpp"
 #include "heddle/registry/op_library.hpp"
+#include "heddle/support/files.hpp"
 #include "heddle/tensor/split.hpp"
 #include "testing/support.hpp"
 

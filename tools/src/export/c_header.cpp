@@ -6,7 +6,7 @@
 #include <cstring>
 #include <map>
 
-#include "heddle/ir/detail/strings.hpp"
+#include "heddle/support/strings.hpp"
 #include "manifest.hpp"
 
 namespace heddle::tools {

@@ -5,10 +5,10 @@
 #include "../op_subject.hpp"
 #include "heddle/graph/detail/steps.hpp"
 #include "heddle/ir/detail/fail.hpp"
-#include "heddle/ir/detail/file_guard.hpp"
-#include "heddle/ir/detail/files.hpp"
-#include "heddle/ir/detail/lower_case.hpp"
-#include "heddle/ir/detail/strings.hpp"
+#include "heddle/support/file_guard.hpp"
+#include "heddle/support/files.hpp"
+#include "heddle/support/lower_case.hpp"
+#include "heddle/support/strings.hpp"
 #include "manifest.hpp"
 
 namespace heddle::tools {

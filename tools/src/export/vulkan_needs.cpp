@@ -4,7 +4,7 @@
 #include <set>
 
 #include "heddle/ir/detail/fail.hpp"
-#include "heddle/ir/detail/strings.hpp"
+#include "heddle/support/strings.hpp"
 #include "manifest.hpp"
 
 namespace heddle::tools {

@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "heddle/ir/detail/pending_file.hpp"
+#include "heddle/support/pending_file.hpp"
 
 namespace heddle::tools {
 

@@ -1,9 +1,9 @@
 // cuBLAS is opened at run time, and the few functions used are declared here from its manual.
 #include <bit>
 
-#include "heddle/codegen/detail/toolchain.hpp"
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/runtime/detail/cuda_stream.hpp"
+#include "heddle/support/shared_library.hpp"
 #include "rivals.hpp"
 
 namespace heddle::tools {

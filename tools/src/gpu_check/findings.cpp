@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "heddle/ir/detail/files.hpp"
+#include "heddle/support/files.hpp"
 #include "measure.hpp"
 
 namespace heddle::tools {

@@ -6,8 +6,8 @@
 #include "../devices.hpp"
 #include "findings.hpp"
 #include "heddle/ir/detail/fail.hpp"
-#include "heddle/ir/detail/strings.hpp"
 #include "heddle/ops/ops.hpp"
+#include "heddle/support/strings.hpp"
 #include "measure.hpp"
 
 namespace heddle::tools {

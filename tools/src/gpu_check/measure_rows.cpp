@@ -6,7 +6,7 @@
 #include "heddle/conformance/detail/neighbours.hpp"
 #include "heddle/ops/ops.hpp"
 #include "heddle/runtime/detail/cuda_stream.hpp"
-#include "heddle/runtime/detail/parallel.hpp"
+#include "heddle/support/parallel.hpp"
 #include "measure.hpp"
 #include "rivals.hpp"
 

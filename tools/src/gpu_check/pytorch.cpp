@@ -4,7 +4,7 @@
 #include <cstdio>
 
 #include "heddle/ir/detail/fail.hpp"
-#include "heddle/ir/detail/strings.hpp"
+#include "heddle/support/strings.hpp"
 #include "rivals.hpp"
 
 namespace heddle::tools {

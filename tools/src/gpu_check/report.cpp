@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "heddle/ir/detail/strings.hpp"
+#include "heddle/support/strings.hpp"
 #include "measure.hpp"
 
 namespace heddle::tools {

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "heddle/ir/detail/strings.hpp"
+#include "heddle/support/strings.hpp"
 
 namespace heddle::tools {
 namespace {

@@ -5,8 +5,8 @@
 #include <cstdlib>
 
 #include "child.hpp"
-#include "heddle/ir/detail/pending_file.hpp"
 #include "heddle/ir/error.hpp"
+#include "heddle/support/pending_file.hpp"
 
 namespace heddle::tools {
 namespace {

@@ -12,7 +12,7 @@
 
 #include "compiler.hpp"
 #include "heddle/ir/detail/fail.hpp"
-#include "heddle/ir/detail/strings.hpp"
+#include "heddle/support/strings.hpp"
 
 namespace heddle::tools {
 namespace {

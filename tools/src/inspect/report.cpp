@@ -6,7 +6,7 @@
 #include <map>
 #include <numeric>
 
-#include "heddle/ir/detail/strings.hpp"
+#include "heddle/support/strings.hpp"
 #include "loops.hpp"
 
 namespace heddle::tools {

@@ -5,7 +5,7 @@
 
 #include "compiler.hpp"
 #include "heddle/codegen/detail/toolchain.hpp"
-#include "heddle/ir/detail/strings.hpp"
+#include "heddle/support/strings.hpp"
 #include "radv.hpp"
 
 namespace heddle::tools {

@@ -6,7 +6,7 @@
 #include <mutex>
 
 #include "heddle/ir/detail/fail.hpp"
-#include "heddle/runtime/detail/parallel.hpp"
+#include "heddle/support/parallel.hpp"
 #include "heddle/tensor/format.hpp"
 
 namespace heddle::tools {

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "heddle/ir/detail/strings.hpp"
+#include "heddle/support/strings.hpp"
 
 namespace heddle::tools {
 namespace {

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "heddle/ir/detail/fail.hpp"
-#include "heddle/ir/detail/strings.hpp"
+#include "heddle/support/strings.hpp"
 
 namespace heddle::tools {
 namespace {

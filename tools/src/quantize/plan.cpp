@@ -5,7 +5,7 @@
 
 #include "../output.hpp"
 #include "heddle/ir/detail/fail.hpp"
-#include "heddle/ir/detail/strings.hpp"
+#include "heddle/support/strings.hpp"
 #include "heddle/tensor/format.hpp"
 #include "kept.hpp"
 

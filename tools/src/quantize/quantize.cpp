@@ -9,7 +9,7 @@
 #include "../registry.hpp"
 #include "convert.hpp"
 #include "heddle/ir/detail/fail.hpp"
-#include "heddle/ir/detail/file_guard.hpp"
+#include "heddle/support/file_guard.hpp"
 #include "heddle/tensor/files.hpp"
 #include "heddle/tensor/format.hpp"
 #include "model.hpp"

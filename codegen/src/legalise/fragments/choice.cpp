@@ -3,7 +3,7 @@
 #include "legalise/fragments/lowering.hpp"
 #include "legalise/passes.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline codegen {
 namespace {
 
 /// The one shape that all of the program's products have on this target, or null.
@@ -64,4 +64,4 @@ void lower_fragments(LegalProgram& legal) {
   }
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline codegen

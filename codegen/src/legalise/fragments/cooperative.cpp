@@ -6,7 +6,7 @@
 #include "heddle/ir/detail/matrix_units.hpp"
 #include "legalise/fragments/lowering.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline codegen {
 namespace {
 
 class CooperativeLowering final : public FragmentLowering {
@@ -265,4 +265,4 @@ Program lower_to_cooperative(const Program& program, const MatrixShape& shape) {
   return CooperativeLowering(program, shape).run();
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline codegen

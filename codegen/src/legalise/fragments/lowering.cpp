@@ -5,7 +5,7 @@
 
 #include "heddle/ir/detail/op_table.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline codegen {
 
 Expr Axis::place(Builder& builder, uint32_t index) const {
   const Expr own = builder.constant(u32, lane);
@@ -224,4 +224,4 @@ Part FragmentLowering::reduce_rows(Part& from, const Node& node) {
   });
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline codegen

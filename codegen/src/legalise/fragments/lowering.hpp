@@ -12,7 +12,7 @@
 #include "heddle/ir/detail/rewriter.hpp"
 #include "heddle/ir/fragment.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline codegen {
 
 /// The part of a fragment that one lane holds.
 struct Part {
@@ -98,4 +98,4 @@ std::optional<Program> lower_to_warpgroups(const Program& program, const Target&
 /// Every product of the program has this shape.
 Program lower_to_cooperative(const Program& program, const MatrixShape& shape);
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline codegen

@@ -3,7 +3,7 @@
 // and `b`, which changes no product.
 #include "legalise/fragments/lowering.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline codegen {
 namespace {
 
 /// What ldmatrix moves: blocks of 8 rows of 16 bytes, and up to four at a time.
@@ -155,4 +155,4 @@ Program lower_to_mma(const Program& program, const Target& target) {
   return MmaLowering(program, target).run();
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline codegen

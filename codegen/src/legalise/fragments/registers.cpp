@@ -4,7 +4,7 @@
 
 #include "legalise/fragments/lowering.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline codegen {
 namespace {
 
 class RegisterLowering final : public FragmentLowering {
@@ -64,4 +64,4 @@ Program lower_to_registers(const Program& program, const Target& target) {
   return RegisterLowering(program, target.int8_dot).run();
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline codegen

@@ -7,7 +7,7 @@
 #include "heddle/ir/detail/op_table.hpp"
 #include "legalise/fragments/lowering.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline codegen {
 namespace {
 
 /// Which fragments stay in their tiles, and whether the whole program suits warpgroups.
@@ -281,4 +281,4 @@ std::optional<Program> lower_to_warpgroups(const Program& program, const Target&
   return WarpgroupLowering(program, survey).run();
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline codegen

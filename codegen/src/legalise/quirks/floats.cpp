@@ -11,7 +11,7 @@
 #include "legalise/quirks/quirks.hpp"
 #include "legalise/soft_float.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline codegen {
 namespace {
 
 constexpr uint32_t kInfinity = 0x7f800000, kLeastNormal = 0x00800000;
@@ -122,4 +122,4 @@ void mend_floats(LegalProgram& legal) {
       });
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline codegen

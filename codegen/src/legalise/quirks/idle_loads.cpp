@@ -8,7 +8,7 @@
 #include "heddle/ir/detail/rewriter.hpp"
 #include "legalise/quirks/quirks.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline codegen {
 namespace {
 
 /// Counts the loads from storage in any range of nodes.
@@ -144,4 +144,4 @@ void guard_idle_loads(LegalProgram& legal) {
   legal.program = clamp_loads(LoopGuard(legal.program).run(), legal.target);
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline codegen

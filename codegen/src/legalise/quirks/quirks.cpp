@@ -2,7 +2,7 @@
 
 #include "legalise/passes.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline codegen {
 
 void mend_quirks(LegalProgram& legal) {
   if (legal.target.api != Api::vulkan) return;
@@ -10,4 +10,4 @@ void mend_quirks(LegalProgram& legal) {
   guard_idle_loads(legal);
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline codegen

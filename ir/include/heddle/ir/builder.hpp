@@ -15,7 +15,7 @@
 
 namespace heddle {
 
-namespace detail {
+namespace detail::inline ir {
 struct Draft;
 }
 

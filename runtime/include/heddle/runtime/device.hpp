@@ -19,7 +19,7 @@
 
 namespace heddle {
 
-namespace detail {
+namespace detail::inline runtime {
 struct Allocation;
 struct CompiledKernel;
 struct DeviceState;
@@ -27,7 +27,7 @@ struct Launch;
 class Completion;
 class Recorded;
 struct Internals;
-}  // namespace detail
+}  // namespace detail::inline runtime
 
 /// Bytes on a device: a whole allocation, or a view of part of one. The memory is freed when the
 /// last view, and the last launch that uses it, have gone, unless it was adopted from the caller.

@@ -15,10 +15,10 @@
 
 namespace heddle {
 
-namespace detail {
+namespace detail::inline runtime {
 class Dispatches;
 class FeatureRequest;
-}  // namespace detail
+}  // namespace detail::inline runtime
 
 /// What to enable on a physical device for heddle's fastest kernels. All of it is optional.
 class VulkanFeatures {

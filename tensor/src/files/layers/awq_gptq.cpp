@@ -6,7 +6,7 @@
 #include "files/layers/layers.hpp"
 #include "heddle/ir/detail/fail.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline tensor {
 namespace {
 
 constexpr std::string_view kCodesSuffix = ".qweight";
@@ -180,4 +180,4 @@ std::optional<SavedLayer> find_awq_or_gptq_layer(const std::string& codes, const
                     }};
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline tensor

@@ -4,9 +4,9 @@
 
 #include "files/layers/layers.hpp"
 #include "heddle/ir/detail/fail.hpp"
-#include "heddle/ir/detail/strings.hpp"
+#include "heddle/support/strings.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline tensor {
 namespace {
 
 struct Layout {
@@ -139,4 +139,4 @@ std::optional<SavedLayer> find_unknown_layer(const std::string& codes, const Saf
                     }};
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline tensor

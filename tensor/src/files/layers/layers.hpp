@@ -11,7 +11,7 @@
 
 #include "files/safetensors.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline tensor {
 
 /// What the configuration beside a file says of how it is quantised. Words are in lower case.
 struct QuantConfig {
@@ -62,4 +62,4 @@ std::vector<std::string> companions_of(const std::string& codes, const SafeArray
 /// The arrays `NAME` + suffix, for each plane of the type. Fails unless they fit it.
 Weight weight_in_planes(const std::string& name, const TensorType& type, const SafeArrays& arrays);
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline tensor

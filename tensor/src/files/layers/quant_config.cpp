@@ -3,10 +3,10 @@
 
 #include "files/layers/layers.hpp"
 #include "heddle/ir/detail/fail.hpp"
-#include "heddle/ir/detail/lower_case.hpp"
-#include "heddle/tensor/detail/python_json.hpp"
+#include "heddle/support/lower_case.hpp"
+#include "heddle/support/python_json.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline tensor {
 namespace {
 
 using Json = nlohmann::json;
@@ -91,4 +91,4 @@ void QuantConfig::check() const {
   if (!is_known()) reject("its quant_method is '{}', whose layout heddle does not read", method);
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline tensor

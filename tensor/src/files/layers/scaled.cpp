@@ -6,7 +6,7 @@
 #include "files/layers/layers.hpp"
 #include "heddle/ir/detail/fail.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline tensor {
 namespace {
 
 /// DeepSeek's `_scale_inv` multiplies too: it is the inverse of what quantising multiplied by.
@@ -128,4 +128,4 @@ std::optional<SavedLayer> find_scaled_layer(const std::string& codes, const Safe
   return std::nullopt;
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline tensor

@@ -10,7 +10,7 @@
 
 #include "heddle/codegen/codegen.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline codegen {
 
 /// Each function but the first gives 0, or an error.
 struct Nvrtc {
@@ -57,4 +57,4 @@ inline constexpr std::array kNvrtcOptions = {"--ptxas-options=-v", "--generate-l
 /// the source, and a digest that tells that program's kernels apart.
 std::string cuda_source_name(std::string_view source);
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline codegen

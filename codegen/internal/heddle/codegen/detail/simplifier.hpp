@@ -4,7 +4,7 @@
 
 #include "heddle/codegen/codegen.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline codegen {
 
 /// Turning it off shows whether a fault is the simplifier's, or one that it usually hides.
 enum class Simplifier : uint8_t { on, off };
@@ -15,4 +15,4 @@ using PassObserver = std::function<void(std::string_view pass, const Program& pr
 LegalProgram legalise(const Program& program, const Target& target, Simplifier simplifier,
                       const PassObserver& observer = {});
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline codegen

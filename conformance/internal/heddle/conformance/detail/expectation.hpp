@@ -8,7 +8,7 @@
 #include "heddle/conformance/conformance.hpp"
 #include "heddle/registry/excerpt.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline conformance {
 
 struct Expectation {
   TensorType type;
@@ -32,4 +32,4 @@ std::vector<Expectation> expectations(const OpEntry& op, const OpCall& call,
 /// Empty if every output has a host reference or a golden vector, and otherwise which has neither.
 std::string why_unproved(const OpEntry& op);
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline conformance

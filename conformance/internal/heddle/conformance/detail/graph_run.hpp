@@ -7,7 +7,7 @@
 #include "heddle/graph/compiled_graph.hpp"
 #include "heddle/graph/passes.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline conformance {
 
 struct Rewrite {
   explicit Rewrite(const Graph& written) : meaning(written), result(written) {}
@@ -34,4 +34,4 @@ struct GraphRun {
   BoundGraph bound;
 };
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline conformance

@@ -4,9 +4,9 @@
 
 #include "heddle/registry/op.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline conformance {
 
 /// The schedules with one setting moved a step. An op may refuse any of them.
 std::vector<Schedule> neighbours_of(const Schedule& schedule);
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline conformance

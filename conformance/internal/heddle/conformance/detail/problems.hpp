@@ -6,7 +6,7 @@
 
 #include "heddle/conformance/conformance.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline conformance {
 
 /// What follows a value's name: `differs from the golden vector in 2 places. The first is …`.
 std::string describe_mismatch(const Comparison& result, std::string_view against);
@@ -17,4 +17,4 @@ std::string describe_problem(const CaseResult& result);
 /// Makes the command that repeats it load this op library too.
 void repeat_with_library(CaseResult& result, const std::filesystem::path& library);
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline conformance

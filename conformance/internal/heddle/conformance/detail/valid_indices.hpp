@@ -3,7 +3,7 @@
 
 #include "heddle/graph/graph.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline conformance {
 
 /// For each operand of the call that has a rule. The call has no named dimension.
 Named<std::vector<double>> valid_indices(const OpEntry& op, const OpCall& call, uint64_t seed);
@@ -12,4 +12,4 @@ Named<std::vector<double>> valid_indices(const OpEntry& op, const OpCall& call, 
 Named<std::vector<double>> valid_indices(const Graph& graph, const Registry& registry,
                                          uint64_t seed);
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline conformance

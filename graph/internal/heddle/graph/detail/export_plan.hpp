@@ -11,7 +11,7 @@
 #include "heddle/graph/detail/formulas.hpp"
 #include "heddle/graph/graph.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline graph {
 
 struct ExportPlan {
   /// `prepare` is the work on constants, which is done once.
@@ -81,4 +81,4 @@ ExportPlan plan_export(const Program& program, const Target& target);
 /// The op behind `repack`, from `x` to `y` of this element.
 OpEntry repack_op(const Element& element);
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline graph

@@ -12,7 +12,7 @@
 
 #include "heddle/ir/program.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline graph {
 
 class Formulas;
 
@@ -116,4 +116,4 @@ class LaunchFormulas {
   std::vector<Formula> values_;
 };
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline graph

@@ -7,7 +7,7 @@
 
 #include "heddle/graph/passes.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline graph {
 
 struct Step {
   size_t first = 0, count = 1;        ///< Its nodes.
@@ -33,4 +33,4 @@ std::vector<Step> launched_steps(const Graph& graph, const Registry& registry,
 /// Whether the text of a `.hd` file holds a graph, and not a program.
 bool is_graph_text(std::string_view text);
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline graph

@@ -7,7 +7,7 @@
 #include "heddle/graph/compiled_op.hpp"
 #include "heddle/graph/graph.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline graph {
 
 /// Names a call, with its size classes, in a tuning file. Files depend on this staying as it is.
 std::string tuning_key(const OpEntry& op, const OpCall& planned);
@@ -29,4 +29,4 @@ Commands launches_of(const Device& device, const OpEntry& op, const OpCall& call
                      const Schedule& schedule, const Named<Tensor>& operands,
                      const Named<int64_t>& sizes);
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline graph

@@ -6,7 +6,7 @@
 
 #include "heddle/ir/program.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline ir {
 
 /// Checks nodes in order: operands, scopes, nesting and types. The builder runs it as it goes.
 class Checker {
@@ -42,4 +42,4 @@ void check_declaration(Workgroup workgroup);
 /// One node as the text form has it, with values called by their ids.
 std::string describe_node(const Program& program, Id id);
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ir

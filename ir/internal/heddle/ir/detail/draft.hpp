@@ -13,7 +13,7 @@
 #include "heddle/ir/builder.hpp"
 #include "heddle/ir/detail/checker.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline ir {
 
 using Immediates = std::array<uint32_t, 3>;
 
@@ -69,4 +69,4 @@ Id append(Program& program, Node node, std::span<const Id> operands);
 /// Drops unused values, and orders the rest independently of the order in which C++ made them.
 Program canonicalise(const Program& program);
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ir

@@ -9,7 +9,7 @@
 
 #include "heddle/ir/program.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline ir {
 
 using OperandArrays = std::array<const uint32_t*, 3>;
 
@@ -36,4 +36,4 @@ class LaunchValues {
 /// In a canonical program, the nodes before this one are the floating nodes and launch values.
 Id end_of_launch_values(const Program& program);
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ir

@@ -6,7 +6,7 @@
 
 #include "heddle/ir/program.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline ir {
 
 /// What is certain of a value's bits, read as an unsigned number.
 struct Facts {
@@ -26,4 +26,4 @@ struct Facts {
 Facts derive_facts(const Program& program, Id id, std::span<const Facts> earlier);
 std::vector<Facts> analyse(const Program& program);
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ir

@@ -4,7 +4,7 @@
 
 #include "heddle/ir/program.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline ir {
 
 /// A 32-bit integer as bits of an earlier one, seen through constant shifts and masks.
 struct Field {
@@ -18,4 +18,4 @@ struct Field {
 /// At worst, the value is all of itself.
 Field field_of(const Program& program, Id value);
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ir

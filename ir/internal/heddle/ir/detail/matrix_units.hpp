@@ -7,7 +7,7 @@
 #include "heddle/ir/fragment.hpp"
 #include "heddle/ir/target.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline ir {
 
 /// Whether fragments so spread can be the operands of the target's instruction of this shape.
 bool suits_matrix_units(const Spread& spread, const MatrixShape& shape, const Target& target);
@@ -68,4 +68,4 @@ std::optional<TileLayout> warpgroup_layout(Scalar type, uint32_t cols, uint32_t 
 /// Where each workgroup buffer starts if they lie one after another, and then where the last ends.
 std::vector<uint64_t> workgroup_offsets(const Program& program);
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ir

@@ -9,7 +9,7 @@
 
 #include "heddle/ir/program.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline ir {
 
 enum class Effect : uint8_t {
   floating,  ///< In scope everywhere, and printed where it is used.
@@ -83,4 +83,4 @@ std::vector<Id> block_ends(const Program& program);
 /// The names of a region and of those around it, outermost first: `nn.linear/epilogue`.
 std::string region_path(const Program& program, uint32_t region);
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ir

@@ -7,7 +7,7 @@
 
 #include "heddle/ir/detail/draft.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline ir {
 
 /// Replays one program's nodes into a builder, so that a pass can replace some on the way.
 class Rewriter {
@@ -44,4 +44,4 @@ class Rewriter {
 /// A whole pass: replays `source` into `builder`, and finishes it.
 Program rewrite(const Program& source, Builder& builder, const Rewriter::Replace& replace);
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ir

@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-namespace heddle::detail {
+namespace heddle::detail::inline ir {
 
 /// As `Scanner::string` reads it back.
 std::string quoted(std::string_view text);
@@ -48,4 +48,4 @@ class Scanner {
   size_t token_start_ = 0;
 };
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline ir

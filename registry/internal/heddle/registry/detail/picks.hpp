@@ -5,7 +5,7 @@
 
 #include "heddle/registry/excerpt.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline registry {
 
 Shape shape_of(const Picks& picks);
 /// The place of each combination in a tensor of this shape, in row-major order.
@@ -18,4 +18,4 @@ int64_t place_in(std::span<const int64_t> set, int64_t index);
 /// The picked values. Of a format only their blocks are decoded, and they come as f32.
 HostTensor take(const HostTensor& tensor, const Picks& picks);
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline registry

@@ -6,11 +6,11 @@
 
 #include "heddle/registry/op.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline registry {
 
 /// Does nothing for an op with no `schedules`, which is never tuned.
 void set_revision(OpEntry& op, const std::string& revision);
 /// Empty if it has none.
 std::string revision_of(const OpEntry& op);
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline registry

@@ -7,7 +7,7 @@
 
 #include "heddle/registry/estimate.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline registry {
 
 /// Independent errors pass this many times their root sum of squares once in 10¹³ (Hoeffding).
 inline constexpr double kDeviations = 8;
@@ -58,4 +58,4 @@ class Terms {
   double partial_sums_ = 0;          ///< For each term, the largest run that ends with it.
 };
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline registry

@@ -5,7 +5,7 @@
 
 #include "heddle/registry/estimate.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline registry {
 
 /// While one lives, each operation on this thread's estimates commits its whole error instead of
 /// carrying it. A reference then shows what errors really become in a long recurrence, where a
@@ -27,4 +27,4 @@ class TrialRounding {
   TrialRounding* outer_;
 };
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline registry

@@ -161,7 +161,7 @@ struct HeddleSimCounters {
   X(cuStreamEndCapture, (CUstream stream, CUgraph* graph))
 // clang-format on
 
-namespace heddle::detail {
+namespace heddle::detail::inline runtime {
 
 // NOLINTBEGIN(readability-identifier-naming, performance-enum-size): the driver's names and sizes.
 #define HEDDLE_ENUMERATOR(name, value) name = (value),
@@ -223,4 +223,4 @@ const char* heddleSimFault();
 CUresult heddleSimCounters(CUstream stream, HeddleSimCounters* out);
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline runtime

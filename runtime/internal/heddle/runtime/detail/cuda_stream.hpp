@@ -4,7 +4,7 @@
 #include "heddle/runtime/cuda.hpp"
 #include "heddle/runtime/detail/cuda_driver.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline runtime {
 
 /// Whether it is `cuda` or `cuda-sim`. The functions below fail for any other.
 bool is_cuda(const Device& device);
@@ -25,4 +25,4 @@ CudaPlace cuda_place(const Buffer& buffer);
 /// The number that CUDA gives the device's card.
 int cuda_ordinal(const Device& device);
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline runtime

@@ -7,7 +7,7 @@
 
 #include "heddle/codegen/codegen.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline runtime {
 
 /// What a driver says of a pipeline through `VK_KHR_pipeline_executable_properties`.
 struct PipelineFacts {
@@ -27,4 +27,4 @@ struct DriverCompiler {
 /// One for each Vulkan device, numbered as in `vulkan:N`.
 std::vector<DriverCompiler> driver_compilers();
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline runtime

@@ -3,7 +3,7 @@
 
 #include "heddle/runtime/device.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline runtime {
 
 struct Listing {
   std::vector<DeviceInfo> devices;
@@ -14,4 +14,4 @@ struct Listing {
 /// For `Api::reference`, the simulator and the interpreter, which need no excuse.
 Listing list_api(Api api);
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline runtime

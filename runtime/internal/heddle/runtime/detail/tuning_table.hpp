@@ -8,7 +8,7 @@
 
 #include "heddle/runtime/device.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline runtime {
 
 /// One device's part of a tuning file: the schedule that won for each call. See docs/tuning.md.
 class TuningTable {
@@ -39,4 +39,4 @@ class TuningTable {
 
 TuningTable& tuning_of(const Device& device);
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline runtime

@@ -5,7 +5,7 @@
 
 #include "heddle/tensor/format.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline tensor {
 
 /// One of the OCP floats.
 struct SmallFloat {
@@ -34,4 +34,4 @@ Expr index_in(const PlaneMemory& memory, const Plane& plane, Coords coords);
 /// An element of the plane of scales, as an f32.
 Expr widen_scale(Scheme::Scale scale, Expr stored);
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline tensor
