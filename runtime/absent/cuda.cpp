@@ -31,9 +31,9 @@ HeddleSimCounters take_simulator_counts(const Device&) { refuse_cuda(); }
 // The command and DLPack call these.
 namespace heddle {
 
-uint64_t cuda_address(const Buffer&) { detail::refuse(); }
+uint64_t cuda_address(const Buffer&) { detail::refuse_cuda(); }
 Buffer adopt_cuda_buffer(const Device&, uint64_t, uint64_t, const CudaBufferOptions&) {
-  detail::refuse();
+  detail::refuse_cuda();
 }
 
 }  // namespace heddle

@@ -106,13 +106,13 @@ void fence(Warp& warp, const Instruction& instruction) {
   warp.products.fence();
 }
 
-void commit_group(Warp& warp, const Instruction& instruction) {
+void commit_products(Warp& warp, const Instruction& instruction) {
   join_warpgroup(warp, instruction);
   warp.products.commit();
 }
 
 /// `choice` is how many of the latest groups may stay in flight.
-void wait_group(Warp& warp, const Instruction& instruction) {
+void wait_for_products(Warp& warp, const Instruction& instruction) {
   join_warpgroup(warp, instruction);
   warp.products.wait(instruction.mode.choice, warp.group.shared);
 }
@@ -130,7 +130,7 @@ bool take_either(Decoder& in, int32_t first, int32_t second) {
   return value == second;
 }
 
-void decode_product(Decoder& in) {
+void decode_wgmma_product(Decoder& in) {
   const std::array types = {in.take_type(), in.take_type(), in.take_type()};
   const auto& [d, a, b] = types;
   Mode& mode = in.out.mode;
@@ -163,13 +163,13 @@ bool decode_warpgroup(Decoder& in) {
   if (in.take("fence")) {
     in.out.run = fence;
   } else if (in.take("commit_group")) {
-    in.out.run = commit_group;
+    in.out.run = commit_products;
   } else if (in.take("wait_group")) {
     in.out.mode.choice = in.take_integer();
-    in.out.run = wait_group;
+    in.out.run = wait_for_products;
   } else {
     in.take_one({"mma_async"});
-    decode_product(in);
+    decode_wgmma_product(in);
   }
   return true;
 }
