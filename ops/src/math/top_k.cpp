@@ -11,7 +11,7 @@ namespace of_top_k {
 
 constexpr uint32_t kNone = UINT32_MAX;
 
-std::vector<TensorType> infer(const OpCall& call) {
+std::vector<TensorType> infer_top_k(const OpCall& call) {
   const TensorType& x = call.input("x");
   require(x.rank() >= 1 && x.element != boolean, call, "x", "floats or integers, with an axis");
   const int64_t k = call.attributes.integer("k");
@@ -34,7 +34,7 @@ Expr key_of(Expr value) {
 }
 
 // Each lane offers its best value. The best offer is taken, and only its lane looks for another.
-std::vector<Program> build(const BuildContext& context) {
+std::vector<Program> build_top_k(const BuildContext& context) {
   Builder builder("math.top_k");
   const Source given = context.source(builder, "x");
   const Source x = given.as(computed_in(given.type())).rows();
@@ -96,7 +96,7 @@ std::vector<Expected> top_k_reference(const OpCall& call, const Named<HostTensor
   return expected;
 }
 
-std::vector<Case> cases() {
+std::vector<Case> top_k_cases() {
   return {
       {"golden",
        {{"x", "f32[8]", data::values({-0.0, 3, -kInfinity, -NAN, 3, kInfinity, 0, -1})}},
@@ -134,14 +134,14 @@ OpEntry top_k_op() {
       .inputs = {{"x", "floats or integers", false, Reads::few_times}},
       .outputs = {"values", "indices"},
       .attributes = {{"k", "how many to take"}},
-      .infer = infer,
-      .build = build,
+      .infer = infer_top_k,
+      .build = build_top_k,
       .schedules =
           [](const OpCall& call, const Target& target) {
             return row_schedules(call, call.input("x").rank() - 1, target);
           },
       .reference = SampledReference{top_k_reference, excerpt_of_rows},
-      .cases = cases,
+      .cases = top_k_cases,
   };
 }
 
