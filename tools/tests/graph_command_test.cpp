@@ -28,8 +28,8 @@ constexpr std::string_view kSmall =
 }
 )";
 
-struct Shell : testing::Shell {
-  Shell() {
+struct GraphShell : testing::Shell {
+  GraphShell() {
     write("mlp.hd", kMlp);
     write("small.hd", kSmall);
     save("x.npy", "f32[1,2]", {1, 2});
@@ -56,7 +56,7 @@ const std::string kFiles = "small.hd --in x=x.npy --in w=w.npy --in r=r.npy";
 }  // namespace
 
 TEST_CASE("run takes a graph through its passes, and reports what it launched") {
-  const Shell shell;
+  const GraphShell shell;
   const json fused = shell.report("run mlp.hd --set m=3 --check");
   CHECK(fused["dispatches"] == 1);
   CHECK(fused["peak_bytes"] == 0);
@@ -80,7 +80,7 @@ TEST_CASE("run takes a graph through its passes, and reports what it launched") 
 }
 
 TEST_CASE("files give a graph's dimensions, and --out takes any value") {
-  const Shell shell;
+  const GraphShell shell;
   shell.run(kFiles +
             " --check --out y=y.npy --out h=all.safetensors --out w=all.safetensors "
             "--out x=all.safetensors");
@@ -91,7 +91,7 @@ TEST_CASE("files give a graph's dimensions, and --out takes any value") {
 }
 
 TEST_CASE("--out takes a value that a pass makes, and --check follows the quantised graph") {
-  const Shell shell;
+  const GraphShell shell;
   // Each row's scale is 1, so a half is lost to the even code.
   shell.save("w.npy", "f32[2,2]", {127, 2.5, -0.5, -127});
   const json report = shell.run(kFiles +
@@ -103,7 +103,7 @@ TEST_CASE("--out takes a value that a pass makes, and --check follows the quanti
 }
 
 TEST_CASE("calibrate widens a file's ranges, and static quantising takes its scales from them") {
-  const Shell shell;
+  const GraphShell shell;
   const std::string pass = " --pass quantize:mode=static,calibration=ranges.json --pass default";
   const std::string calibrate = "calibrate " + kFiles + " --device reference -o ranges.json";
   shell.fails(2, "run " + kFiles + pass, "'x'");
@@ -124,7 +124,7 @@ TEST_CASE("calibrate widens a file's ranges, and static quantising takes its sca
 }
 
 TEST_CASE("a graph's other inputs are random, and follow the seed") {
-  const Shell shell;
+  const GraphShell shell;
   const auto values = [&](const std::string& seed) {
     shell.run("mlp.hd --set m=2 --out y=y.npy --seed " + seed);
     return shell.read("y.npy").values();
@@ -134,7 +134,7 @@ TEST_CASE("a graph's other inputs are random, and follow the seed") {
 }
 
 TEST_CASE("--as converts an input, and retypes it if the declaration differs") {
-  const Shell shell;
+  const GraphShell shell;
   const json retyped = shell.run(kFiles + " --as x=f16 --as w=bf16 --check --out y=y.npy");
   CHECK(retyped["outputs"]["y"] == "f16[1,2]");
   CHECK(retyped["constant_bytes"] == 8);
@@ -149,7 +149,7 @@ TEST_CASE("--as converts an input, and retypes it if the declaration differs") {
 }
 
 TEST_CASE("bench checks a graph, and times each of its kernels") {
-  const Shell shell;
+  const GraphShell shell;
   const json timed = shell.report("bench mlp.hd --set m=2 --pass none --seconds 0");
   CHECK(timed["check"]["passed"] == true);
   CHECK(timed["median_ms"].is_number());
@@ -157,7 +157,7 @@ TEST_CASE("bench checks a graph, and times each of its kernels") {
 }
 
 TEST_CASE("emit and inspect give a graph's kernels in order, with no device") {
-  const Shell shell;
+  const GraphShell shell;
   const auto emitted = [&](const std::string& arguments) {
     return json::parse(shell.succeeds("emit mlp.hd --json " + arguments, kNoDriver))["kernels"];
   };
@@ -178,8 +178,8 @@ TEST_CASE("emit and inspect give a graph's kernels in order, with no device") {
 }
 
 TEST_CASE("opt prints the rewritten graph, and what each pass did") {
-  const Shell shell;
-  const Shell::Result first =
+  const GraphShell shell;
+  const GraphShell::Result first =
       shell.heddle("opt mlp.hd --pass cse --pass fuse-dequantize-matmul", kNoDriver);
   CHECK(first.status == 0);
   CHECK(first.err == "cse: unchanged\nfuse-dequantize-matmul: changed\n");
@@ -187,7 +187,7 @@ TEST_CASE("opt prints the rewritten graph, and what each pass did") {
 
   CHECK(shell.succeeds("opt mlp.hd -o fused.hd").empty());
   CHECK(detail::read_file(shell.path() / "fused.hd") == first.out);
-  const Shell::Result again = shell.heddle("opt fused.hd");
+  const GraphShell::Result again = shell.heddle("opt fused.hd");
   CHECK(again.out == first.out);
   CHECK(occurrences(again.err, ": changed") == 0);
   CHECK(occurrences(again.err, "fuse-elementwise: unchanged\n") == 1);
@@ -204,7 +204,7 @@ TEST_CASE("opt prints the rewritten graph, and what each pass did") {
 }
 
 TEST_CASE("opt --explain says why something was not fused") {
-  const Shell shell;
+  const GraphShell shell;
   shell.write("two.hd", R"(graph two(x: f32[4,8], w: f32[8,8]) -> (y) {
     e = math.exp(x)
     y = linalg.matmul(e, w)
@@ -216,7 +216,7 @@ TEST_CASE("opt --explain says why something was not fused") {
 }
 
 TEST_CASE("bad input to a graph exits 2 and says what would fit") {
-  const Shell shell;
+  const GraphShell shell;
   shell.write("typo.hd", "graph g(x: f32[4]) -> (y) {\n  y = math.rlu(x)\n}\n");
   for (const auto& [arguments, message] : std::vector<std::pair<std::string, std::string>>{
            {"run typo.hd", "typo.hd:2:"},

@@ -7,8 +7,8 @@ namespace fs = std::filesystem;
 
 namespace {
 
-struct Shell : testing::Shell {
-  Shell() {
+struct ModelShell : testing::Shell {
+  ModelShell() {
     fs::create_directory(path() / "m");
     write_tensors(path() / "m/a.safetensors",
                   {{"w", HostTensor::random(parse_type("f32[2,32]"), 1)}});
@@ -37,7 +37,7 @@ const std::string kRun = "run g.hd --device reference ";
 }  // namespace
 
 TEST_CASE("an input is not replaced by any path to it") {
-  const Shell shell;
+  const ModelShell shell;
   const std::string model = "m/a.safetensors";
   fs::create_symlink(model, shell.path() / "soft.safetensors");
   fs::create_hard_link(shell.path() / model, shell.path() / "hard.safetensors");
@@ -53,7 +53,7 @@ TEST_CASE("an input is not replaced by any path to it") {
 }
 
 TEST_CASE("every kind of input is kept from every kind of output") {
-  const Shell shell;
+  const ModelShell shell;
   const std::string pass = " --pass quantize:mode=static,calibration=g.json";
   shell.keeps("g.hd", "opt g.hd -o ./g.hd");
   shell.keeps("g.json", "opt g.hd -o g.json" + pass);
@@ -76,7 +76,7 @@ TEST_CASE("every kind of input is kept from every kind of output") {
 }
 
 TEST_CASE("outputs sent to one file by two paths are both saved, or refused") {
-  const Shell shell;
+  const ModelShell shell;
   fs::create_directory_symlink(".", shell.path() / "here");
   shell.succeeds(kRun + "--out y=o.safetensors --out z=here/o.safetensors");
   CHECK(TensorFile(shell.path() / "o.safetensors").entries().size() == 2);
@@ -87,7 +87,7 @@ TEST_CASE("outputs sent to one file by two paths are both saved, or refused") {
 }
 
 TEST_CASE("a file that is updated must be of its kind, and a fault in it is placed") {
-  const Shell shell;
+  const ModelShell shell;
   const std::string calibrate =
       "calibrate g.hd --device reference --in 'x=f32[2,32]' --in w=m:w -o ";
   const std::string tune = "tune math.relu --device reference --seconds 0 --tuning ";

@@ -1,6 +1,5 @@
 #include "shell.hpp"
 
-using Json = nlohmann::json;
 using heddle::testing::occurrences;
 using heddle::testing::Shell;
 
@@ -13,9 +12,9 @@ constexpr const char* kSoftmax = " nn.softmax --in 'x=f32[3,70]' --device refere
 TEST_CASE("run takes its schedule from the file that tune writes") {
   const Shell shell;
   const std::string subject = kSoftmax;
-  const Json tuned =
+  const nlohmann::json tuned =
       Json::parse(shell.succeeds("tune" + subject + " --seconds 0.3 --tuning t.json"));
-  const Json& call = tuned["calls"].at(0);
+  const nlohmann::json& call = tuned["calls"].at(0);
   CHECK(call["call"] == "nn.softmax(x: f32[3,70]) -> f32[3,70]");
   CHECK(call["wrong"].empty());
   const auto schedule = [&](const std::string& more, const std::string& environment = "") {

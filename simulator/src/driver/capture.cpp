@@ -73,7 +73,7 @@ CUresult unsafe_in_capture(const char* function, const std::function<void(Contex
 
 }  // namespace heddle::sim
 
-namespace heddle::detail {
+namespace heddle::detail::inline runtime {
 
 using namespace sim;
 
@@ -122,4 +122,4 @@ CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus* status) {
   });
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline runtime

@@ -3,7 +3,7 @@
 
 #include "driver/state.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline runtime {
 
 using namespace sim;
 
@@ -94,4 +94,4 @@ CUresult cuCtxGetDevice(CUdevice* device) {
   });
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline runtime

@@ -4,7 +4,7 @@
 
 #include "driver/state.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline runtime {
 
 using namespace sim;
 
@@ -164,4 +164,4 @@ CUresult cuEventElapsedTime(float* milliseconds, CUevent start, CUevent end) {
   });
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline runtime

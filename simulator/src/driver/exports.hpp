@@ -3,7 +3,7 @@
 
 #include "heddle/runtime/detail/cuda_driver.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline runtime {
 
 extern "C" {
 // NOLINTNEXTLINE(bugprone-macro-parentheses)
@@ -13,4 +13,4 @@ HEDDLE_CUDA_EMBEDDER_FUNCTIONS(HEDDLE_DECLARE)
 #undef HEDDLE_DECLARE
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline runtime

@@ -8,7 +8,7 @@
 
 #include "driver/state.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline runtime {
 
 using namespace sim;
 
@@ -174,4 +174,4 @@ CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
   });
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline runtime

@@ -4,7 +4,7 @@
 
 #include "driver/state.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline runtime {
 
 using namespace sim;
 
@@ -147,4 +147,4 @@ CUresult cuMemcpyDtoDAsync_v2(CUdeviceptr to, CUdeviceptr from, size_t bytes, CU
   });
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline runtime

@@ -4,7 +4,7 @@
 
 #include "driver/state.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline runtime {
 
 using namespace sim;
 
@@ -135,4 +135,4 @@ CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute,
   });
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline runtime

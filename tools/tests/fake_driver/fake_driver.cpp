@@ -14,7 +14,7 @@
 
 #include "heddle/runtime/detail/cuda_driver.hpp"
 
-namespace heddle::detail {
+namespace heddle::detail::inline runtime {
 namespace {
 
 std::string setting(const char* name) {
@@ -86,4 +86,4 @@ CUresult cuEventSynchronize(CUevent event) {
 }
 }
 
-}  // namespace heddle::detail
+}  // namespace heddle::detail::inline runtime
