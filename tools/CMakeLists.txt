@@ -4,8 +4,7 @@ endif()
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} src/*.cpp)
 # The tests also call these directly.
-set(analysis src/inspect/listing.cpp src/inspect/loops.cpp src/inspect/occupancy.cpp
-             src/gpu_check/child.cpp src/gpu_check/supervisor.cpp)
+set(analysis src/inspect/listing.cpp src/inspect/loops.cpp src/child.cpp src/gpu_check/supervisor.cpp)
 list(REMOVE_ITEM sources ${analysis})
 add_library(heddle_analysis STATIC ${analysis})
 heddle_compile_options(heddle_analysis)

@@ -6,7 +6,6 @@
 
 #include "heddle/conformance/conformance.hpp"
 #include "heddle/conformance/detail/graph_run.hpp"
-#include "heddle/conformance/detail/problems.hpp"
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/support/strings.hpp"
 #include "host_call.hpp"
@@ -42,9 +41,9 @@ std::unordered_set<std::string> computed_again(const Registry& registry, const G
 }
 
 /// A format's offset is rounded too, and may be as large as any value.
-Carried as_decoded_term(const Carried& known) {
+TensorEstimate as_decoded_term(const TensorEstimate& known) {
   if (!known.errors.empty()) return known;
-  Carried term = Carried::before_rounding(known);
+  TensorEstimate term = TensorEstimate::before_rounding(known);
   if (!term.errors.empty()) term.errors.assign(term.errors.size(), std::ranges::max(term.errors));
   return term;
 }
@@ -122,7 +121,7 @@ class Walk {
     const auto found = stored_.values.find(value);
     if (found != stored_.values.end()) {
       ++check_.compared;
-      judge(value, found->second, call.expectation(output));
+      judge(found->second, call.expectation(output, value));
     }
     if (found == stored_.values.end() || computed_again_.contains(value)) {
       known_.insert_or_assign(memory_of(value), call.result(output));
@@ -130,22 +129,15 @@ class Walk {
     }
     const HostValue actual = HostValue::exact(found->second);
     known_.insert_or_assign(memory_of(value), stored_.used_unrounded.contains(value)
-                                                  ? actual.map(Carried::before_rounding)
+                                                  ? actual.map(TensorEstimate::before_rounding)
                                                   : actual);
   }
 
-  void judge(const std::string& value, const HostTensor& actual, const Expectation& expected) {
-    if (actual.type() != expected.type)
-      return blame(value, fmt::format("is {} on the device, and should be {}",
-                                      to_string(actual.type()), to_string(expected.type)));
-    const Comparison result = expected.compare(actual);
-    check_.max_error = std::max(check_.max_error, result.max_error);
-    check_.bound_used = std::max(check_.bound_used, result.bound_used);
-    if (expected.sample) check_.sampled.push_back(value);
-    if (2 * result.indistinct > expected.count()) check_.indistinct.push_back(value);
-    if (!result.passed()) return blame(value, describe_mismatch(result, "host reference"));
+  void judge(const HostTensor& actual, const Expectation& expected) {
+    if (const std::string wrong = expected.judge(actual, check_); !wrong.empty())
+      return blame(expected.name, wrong);
     if (const std::string why = expected.why_inconclusive(); !why.empty())
-      doubt(fmt::format("for '{}', {}", value, why));
+      doubt(fmt::format("for '{}', {}", expected.name, why));
   }
 
   void doubt(const std::string& why) {
@@ -155,12 +147,12 @@ class Walk {
   /// A pass may have dropped an update, or added one.
   void check_final(const std::string& state) {
     if (!stored_.values.contains(state)) return blame(state, "is no longer a state");
-    const Carried known = known_.at(state).at({});
+    const TensorEstimate known = known_.at(state).at({});
     Expected expected{{}, known.tensor};
     const std::vector<double> values = known.errors.empty() ? known.errors : known.tensor.values();
     for (size_t i = 0; i < values.size(); ++i)
       expected.values.emplace_back(values[i], known.errors[i]);
-    judge(state, stored_.values.at(state), {known.type, expected});
+    judge(stored_.values.at(state), {state, known.type, expected});
   }
 
   void check_plan(const std::string& value, const HostTensor& planned) {

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "format_cases.hpp"
-#include "heddle/conformance/detail/problems.hpp"
+#include "heddle/conformance/detail/results.hpp"
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/registry/op_library.hpp"
 

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 
 #include "heddle/conformance/detail/expectation.hpp"
 #include "heddle/ir/detail/fail.hpp"
@@ -29,6 +30,7 @@ Comparison compare_bytes(const HostTensor& actual, const HostTensor& expected) {
   for (size_t plane = 0; plane < planes.size(); ++plane) {
     const std::span<const std::byte> got = actual.planes()[plane].span();
     const std::span<const std::byte> wanted = expected.planes()[plane].span();
+    if (got.empty() || std::memcmp(got.data(), wanted.data(), got.size()) == 0) continue;
     for (size_t i = 0; i < got.size(); ++i) {
       if (got[i] == wanted[i] || ++result.mismatches > 1) continue;
       result.first_mismatch =
@@ -117,9 +119,10 @@ Comparison compare(const HostTensor& actual, const Expected& expected) {
 }
 
 Comparison detail::Expectation::compare(const HostTensor& actual) const {
-  if (expected.bytes && expected.values.empty()) return compare_bytes(actual, *expected.bytes);
-  Comparison result =
-      compare_values(sample ? take(actual, *sample) : actual, expected.values, sample, true);
+  if (expected.bytes && (needs_bounds || expected.values.empty()))
+    return compare_bytes(actual, *expected.bytes);
+  Comparison result = compare_values(sample ? take(actual, *sample) : actual, expected.values,
+                                     sample, !needs_bounds);
   for (int64_t row = 0; unchanged && result.passed() && row < type.dim(0).size; ++row) {
     if (place_in((*sample)[0], row) >= 0) continue;
     const Comparison kept =
@@ -130,6 +133,40 @@ Comparison detail::Expectation::compare(const HostTensor& actual) const {
         fmt::format("index {}, which should not change: {}", row, kept.first_mismatch);
   }
   return result;
+}
+
+std::string detail::Expectation::judge(const HostTensor& actual, GraphCheck& check) const {
+  if (actual.type() != type)
+    return fmt::format("is {} on the device, and should be {}", to_string(actual.type()),
+                       to_string(type));
+  const Comparison result = compare(actual);
+  check.max_error = std::max(check.max_error, result.max_error);
+  check.bound_used = std::max(check.bound_used, result.bound_used);
+  if (sample) check.sampled.push_back(name);
+  if (2 * result.indistinct > count()) check.indistinct.push_back(name);
+  if (result.passed()) return {};
+  if (result.mismatches == 1)
+    return fmt::format("differs from the {} at {}", source, result.first_mismatch);
+  return fmt::format("differs from the {} in {} places. The first is {}", source, result.mismatches,
+                     result.first_mismatch);
+}
+
+GraphCheck detail::judge(std::span<const Expectation> expected, const Named<HostTensor>& results) {
+  GraphCheck check;
+  for (const Expectation& each : expected) {
+    const std::string wrong = each.judge(results.at(each.name), check);
+    if (wrong.empty()) continue;
+    check.failure = fmt::format("'{}' {}", each.name, wrong);
+    break;
+  }
+  return check;
+}
+
+std::string detail::why_inconclusive(std::span<const Expectation> expected) {
+  for (const Expectation& each : expected) {
+    if (std::string why = each.why_inconclusive(); !why.empty()) return why;
+  }
+  return {};
 }
 
 std::string detail::Expectation::why_inconclusive() const {

@@ -1,5 +1,7 @@
 #include "heddle/conformance/detail/graph_run.hpp"
 
+#include <unordered_set>
+
 #include "heddle/ir/detail/fail.hpp"
 
 namespace heddle::detail::inline conformance {
@@ -12,6 +14,13 @@ const HostTensor& given(const Graph::Input& input, const Named<HostTensor>& inpu
 }
 
 }  // namespace
+
+void add_outputs(Graph& graph, const std::vector<std::string>& values) {
+  std::unordered_set<std::string> present(graph.outputs.begin(), graph.outputs.end());
+  for (const std::string& value : values) {
+    if (present.insert(value).second) graph.outputs.push_back(value);
+  }
+}
 
 Constants constants_of(const Device& device, const Graph& graph, const Named<HostTensor>& inputs) {
   Constants constants(device);
@@ -43,5 +52,9 @@ GraphRun::GraphRun(const Device& device, const Registry& registry, const Graph& 
     : compiled(constants_of(device, graph, inputs), registry, graph, {.passes = {"none"}}),
       tensors(variables_of(device, graph, inputs)),
       bound(compiled.bind(tensors)) {}
+
+HostTensor GraphRun::download(const Device& device, const std::string& name) const {
+  return (tensors.contains(name) ? tensors : bound.outputs).at(name).download(device);
+}
 
 }  // namespace heddle::detail::inline conformance

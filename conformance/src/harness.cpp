@@ -1,13 +1,12 @@
 #include <algorithm>
-#include <atomic>
-#include <chrono>
 #include <deque>
-#include <future>
+#include <mutex>
 
 #include "format_cases.hpp"
+#include "heddle/conformance/detail/results.hpp"
 #include "heddle/ir/detail/fail.hpp"
+#include "heddle/support/parallel.hpp"
 #include "heddle/support/strings.hpp"
-#include "results.hpp"
 #include "trial.hpp"
 
 namespace heddle {
@@ -36,11 +35,15 @@ class Harness {
   }
 
   ConformanceReport run() {
-    std::vector<std::future<void>> helpers;
-    for (uint32_t i = 1; i < options_.threads; ++i)
-      helpers.push_back(std::async(std::launch::async, [this] { work(); }));
-    work();
-    for (std::future<void>& helper : helpers) helper.get();
+    std::mutex mutex;
+    size_t done = 0;
+    const auto work = [&](size_t index) {
+      Job& job = jobs_[index];
+      if (job.trial != nullptr) run_job(job);
+      const std::scoped_lock lock(mutex);
+      if (options_.on_result) options_.on_result(job.result, ++done, jobs_.size());
+    };
+    in_parallel(jobs_.size(), work, options_.threads);
     for (Job& job : jobs_) report_.results.push_back(std::move(job.result));
     return std::move(report_);
   }
@@ -48,8 +51,7 @@ class Harness {
  private:
   void plan_op(const OpEntry& op) {
     const size_t earlier = case_names_.size();
-    for (const Case& definition : op.cases ? op.cases() : std::vector<Case>())
-      plan_case(op, definition);
+    for (const Case& definition : cases_of(op)) plan_case(op, definition);
     for (const Element& format : added_formats(registry_.formats)) {
       for (const Case& definition : format_cases(op, format, registry_.formats))
         plan_case(op, definition, &format);
@@ -64,11 +66,12 @@ class Harness {
     Trial* trial = nullptr;
     for (const Device& device : devices_) {
       CaseResult planning{op.id, definition.name, device.info().id};
-      record_errors(planning, [&] {
+      record_outcome(planning, [&] {
         if (format != nullptr) require_random_data(*format);
         if (trial == nullptr)
           trial = &trials_.emplace_back(op, definition, registry_.formats, options_.seed);
         plan_runs(*trial, device);
+        return "";
       });
       if (planning.status != Status::passed) jobs_.push_back({.result = planning});
     }
@@ -102,30 +105,17 @@ class Harness {
     }
   }
 
-  void work() {
-    for (size_t index = next_++; index < jobs_.size(); index = next_++) {
-      Job& job = jobs_[index];
-      if (job.trial != nullptr) run_job(job);
-      const std::scoped_lock lock(mutex_);
-      if (options_.on_result) options_.on_result(job.result, ++done_, jobs_.size());
-    }
-  }
-
   void run_job(Job& job) const {
     CaseResult& result = job.result;
-    const auto start = std::chrono::steady_clock::now();
-    const std::optional<ErrorKind> error = record_errors(result, [&] {
-      result.message = job.trial->run(*job.device, job.schedule);
-      if (result.message.empty() && !job.trial->doubt().empty())
-        result.message = "inconclusive: " + job.trial->doubt();
-      if (!result.message.empty()) result.status = Status::failed;
+    const std::optional<ErrorKind> error = record_outcome(result, [&] {
+      const GraphCheck check = job.trial->run(*job.device, job.schedule);
+      return check.passed() || !check.failure.empty() ? check.failure
+                                                      : "inconclusive: " + check.inconclusive;
     });
     if (options_.schedule && error == ErrorKind::input) throw Error(*error, result.message);
     // An op that offers a schedule for a target has promised that it fits.
     if (error == ErrorKind::unsupported && !options_.schedule && job.trial->op().schedules)
       result.status = Status::failed;
-    result.seconds =
-        std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
     if (result.status == Status::passed && !job.trial->op().reference)
       result.message = "the op has no host reference, so the reference device stood in";
   }
@@ -137,9 +127,6 @@ class Harness {
   std::deque<Trial> trials_;
   std::vector<Job> jobs_;
   ConformanceReport report_;
-  std::atomic<size_t> next_ = 0;
-  std::mutex mutex_;
-  size_t done_ = 0;
   bool any_of_the_kind_ = false;
 };
 

@@ -26,7 +26,7 @@ double count_of(const Picks& picks) {
 
 /// The first index, the last, and one from each equal stretch between, so that no tile size is
 /// favoured.
-std::vector<int64_t> spread_over(int64_t size, int64_t count) {
+std::vector<int64_t> scattered_indices(int64_t size, int64_t count) {
   std::mt19937_64 engine(size);
   std::vector<int64_t> indices;
   for (int64_t i = 0; i < count; ++i) {
@@ -38,8 +38,8 @@ std::vector<int64_t> spread_over(int64_t size, int64_t count) {
   return indices;
 }
 
-Carried part_of(const Carried& whole, const Picks& picks) {
-  Carried part{{whole.type.element, shape_of(picks)}, take(whole.tensor, picks)};
+TensorEstimate part_of(const TensorEstimate& whole, const Picks& picks) {
+  TensorEstimate part{{whole.type.element, shape_of(picks)}, take(whole.tensor, picks)};
   if (whole.errors.empty()) return part;
   for (const int64_t place : places_of(picks, whole.type.shape))
     part.errors.push_back(whole.errors[place]);
@@ -65,30 +65,32 @@ class HostCall::Excerpts {
   }
 
   std::vector<Expected> whole() const {
-    Named<Carried> operands;
+    Named<TensorEstimate> operands;
     for (const auto& [name, operand] : operands_) operands.emplace(name, operand.at({}));
     return evaluate(op_, call_, std::move(operands));
   }
 
-  /// Halves the picks of the axis that has most, until they are cheap enough.
-  Picks sample(size_t output) {
-    const Shape& shape = call_.outputs[output].shape;
+  /// Of a sample: the picks of the axis that has most are halved until they are cheap enough.
+  Expectation expectation(size_t output, const std::string& name) {
+    const TensorType& type = call_.outputs[output];
+    const Shape& shape = type.shape;
     Picks picks = every_index(shape);
-    if (count_of(picks) == 0) return picks;
+    if (count_of(picks) == 0) return {name, type};
     while (!picks.empty() && cost(output, picks) > effort_ * kMostForSample) {
       const auto most = std::ranges::max_element(picks, {}, &std::vector<int64_t>::size);
       if (std::ssize(*most) <= kFewestPicks) break;
-      *most = spread_over(shape[most - picks.begin()].size,
-                          std::max((std::ssize(*most) + 1) / 2, kFewestPicks));
+      *most = scattered_indices(shape[most - picks.begin()].size,
+                                std::max((std::ssize(*most) + 1) / 2, kFewestPicks));
     }
-    return excerpt(output, picks).outputs[output];
-  }
-
-  /// What an output held before, if the sample has all that may change.
-  std::optional<HostTensor> unchanged(size_t output, const Picks& sample) const {
-    if (count_of(sample) == 0 || !excerpt(output, sample).covers_update) return {};
-    const Carried before = operands_.at(op_.outputs[output]).at({});
-    return before.errors.empty() ? std::optional(before.tensor) : std::nullopt;
+    const Excerpt part = excerpt(output, picks);
+    const Picks& sample = part.outputs[output];
+    Expectation made{name, type, values_at(part, output, sample)};
+    if (shape_of(sample) != shape) made.sample = sample;
+    if (made.sample && part.covers_update) {
+      const TensorEstimate before = operands_.at(op_.outputs[output]).at({});
+      if (before.errors.empty()) made.unchanged = before.tensor;
+    }
+    return made;
   }
 
   double cost(size_t output, const Picks& picks) {
@@ -111,7 +113,11 @@ class HostCall::Excerpts {
   Expected at(size_t output, const Picks& picks) {
     if (count_of(picks) == 0) return {};
     if (computed_ == std::pair(output, picks)) return values_;
-    const Excerpt part = excerpt(output, picks);
+    return values_at(excerpt(output, picks), output, picks);
+  }
+
+ private:
+  Expected values_at(const Excerpt& part, size_t output, const Picks& picks) {
     const std::vector<Estimate> given = std::move(run(part)[output].values);
     Picks within = picks;
     for (size_t axis = 0; axis < picks.size(); ++axis) {
@@ -127,7 +133,6 @@ class HostCall::Excerpts {
     return values_;
   }
 
- private:
   Excerpt excerpt(size_t output, Picks wanted) const {
     for (std::vector<int64_t>& indices : wanted) indices = sorted_set(std::move(indices));
     const auto read = [&](std::string_view name) {
@@ -155,8 +160,9 @@ class HostCall::Excerpts {
   }
 
   std::vector<Expected> run(const Excerpt& part) const {
-    Named<Carried> operands;
-    for (const auto& [name, tensor] : part.indices) operands.emplace(name, Carried::exact(tensor));
+    Named<TensorEstimate> operands;
+    for (const auto& [name, tensor] : part.indices)
+      operands.emplace(name, TensorEstimate::exact(tensor));
     for (const auto& [name, picks] : part.operands)
       operands.emplace(name, operands_.at(name).at(picks));
     for (const auto& [name, operand] : operands_) {
@@ -179,13 +185,14 @@ class HostCall::Excerpts {
   Expected values_;
 };
 
-HostValue HostValue::of(const Carried& known) {
-  return {known.type, [held = std::make_shared<Carried>(known)](const std::optional<Picks>& picks) {
+HostValue HostValue::of(const TensorEstimate& known) {
+  return {known.type,
+          [held = std::make_shared<TensorEstimate>(known)](const std::optional<Picks>& picks) {
             return picks ? part_of(*held, *picks) : *held;
           }};
 }
 
-HostValue HostValue::map(std::function<Carried(const Carried&)> change) const {
+HostValue HostValue::map(std::function<TensorEstimate(const TensorEstimate&)> change) const {
   return {type,
           [given = at, change = std::move(change)](const std::optional<Picks>& picks) {
             return change(given(picks));
@@ -214,22 +221,20 @@ HostCall HostCall::of(const Graph::Node& node, const Types::Call& declared,
           std::move(operands)};
 }
 
-Expectation HostCall::expectation(size_t output) const {
-  if (!excerpts_) return {types_[output], whole_[output]};
-  const Picks sample = excerpts_->sample(output);
-  const Expected expected = excerpts_->at(output, sample);
-  if (shape_of(sample) == types_[output].shape) return {types_[output], expected};
-  return {types_[output], expected, sample, excerpts_->unchanged(output, sample)};
+Expectation HostCall::expectation(size_t output, const std::string& name) const {
+  return excerpts_ ? excerpts_->expectation(output, name)
+                   : Expectation{name, types_[output], whole_[output]};
 }
 
 HostValue HostCall::result(size_t output) const {
   const TensorType& type = types_[output];
-  if (!excerpts_) return HostValue::of(Carried::unrounded(type, whole_[output]));
+  if (!excerpts_) return HostValue::of(TensorEstimate::unrounded(type, whole_[output]));
   return {
       type,
       [excerpts = excerpts_, output, type](const std::optional<Picks>& some) {
         const Picks picks = some ? *some : every_index(type.shape);
-        return Carried::unrounded({type.element, shape_of(picks)}, excerpts->at(output, picks));
+        return TensorEstimate::unrounded({type.element, shape_of(picks)},
+                                         excerpts->at(output, picks));
       },
       [excerpts = excerpts_, output](const Picks& picks) { return excerpts->cost(output, picks); }};
 }
@@ -240,7 +245,29 @@ std::vector<Expectation> expectations(const OpEntry& op, const OpCall& call,
   for (const auto& [name, tensor] : inputs) operands.emplace(name, HostValue::exact(tensor));
   const HostCall host(op, concrete_call(op, call, inputs), std::move(operands), effort);
   std::vector<Expectation> all;
-  for (size_t i = 0; i < op.outputs.size(); ++i) all.push_back(host.expectation(i));
+  for (const std::string& name : op.outputs) {
+    all.push_back(host.expectation(all.size(), name));
+    if (!op.reference) all.back().source = "reference device";
+  }
+  return all;
+}
+
+std::vector<Expectation> expectations(const Step& step, const Graph& graph, const Types& types,
+                                      const Named<HostTensor>& values) {
+  Named<HostValue> known;
+  for (const auto& [operand, value] : step.inputs)
+    known.emplace(value, HostValue::exact(values.at(value)));
+  std::vector<Expectation> all(step.outputs.size());
+  for (size_t index = step.first; index < step.first + step.count; ++index) {
+    const Graph::Node& node = graph.nodes[index];
+    const HostCall call = HostCall::of(node, types.node(index),
+                                       [&](const std::string& value) { return known.at(value); });
+    for (size_t i = 0; i < node.results.size(); ++i) {
+      known.insert_or_assign(node.results[i], call.result(i));
+      const size_t place = std::ranges::find(step.outputs, node.results[i]) - step.outputs.begin();
+      if (place < all.size()) all[place] = call.expectation(i, step.op->outputs[place]);
+    }
+  }
   return all;
 }
 

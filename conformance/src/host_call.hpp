@@ -5,9 +5,9 @@
 #include <functional>
 #include <memory>
 
-#include "carried.hpp"
 #include "heddle/conformance/detail/expectation.hpp"
 #include "heddle/graph/passes.hpp"
+#include "tensor_estimate.hpp"
 
 namespace heddle::detail::inline conformance {
 
@@ -15,13 +15,13 @@ namespace heddle::detail::inline conformance {
 struct HostValue {
   TensorType type;
   /// Those of its values, or all.
-  std::function<Carried(const std::optional<Picks>&)> at;
+  std::function<TensorEstimate(const std::optional<Picks>&)> at;
   /// Of computing them, in multiply-adds.
   std::function<double(const Picks&)> cost = [](const Picks&) { return 0.0; };
 
-  static HostValue of(const Carried& known);
-  static HostValue exact(const HostTensor& tensor) { return of(Carried::exact(tensor)); }
-  HostValue map(std::function<Carried(const Carried&)> change) const;
+  static HostValue of(const TensorEstimate& known);
+  static HostValue exact(const HostTensor& tensor) { return of(TensorEstimate::exact(tensor)); }
+  HostValue map(std::function<TensorEstimate(const TensorEstimate&)> change) const;
 };
 
 class HostCall {
@@ -32,7 +32,7 @@ class HostCall {
   static HostCall of(const Graph::Node& node, const Types::Call& declared,
                      const std::function<HostValue(const std::string& value)>& known);
 
-  Expectation expectation(size_t output) const;
+  Expectation expectation(size_t output, const std::string& name) const;
   /// As a value that a device may or may not round to its type.
   HostValue result(size_t output) const;
 

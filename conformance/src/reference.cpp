@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "heddle/conformance/detail/expectation.hpp"
+#include "heddle/conformance/detail/results.hpp"
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/registry/detail/terms.hpp"
 #include "heddle/registry/detail/trial_rounding.hpp"
@@ -114,8 +115,7 @@ double largest_magnitude(std::span<const Estimate> values) {
 std::string why_unproved(const OpEntry& op) {
   if (op.reference) return {};
   size_t proved = 0;
-  for (const Case& each : op.cases ? op.cases() : std::vector<Case>())
-    proved = std::max(proved, each.golden.size());
+  for (const Case& each : cases_of(op)) proved = std::max(proved, each.golden.size());
   if (proved >= op.outputs.size()) return {};
   return fmt::format(
       "{} has no host reference, and no golden vector for '{}', so its kernel can only be compared "

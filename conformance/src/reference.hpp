@@ -16,7 +16,5 @@ Expected stand_in(const HostTensor& values);
 OpCall concrete_call(const OpEntry& op, const OpCall& call, const Named<HostTensor>& inputs);
 
 inline double stored_as(Scalar type, double value) { return from_bits(type, to_bits(type, value)); }
-/// Of those that are finite.
-double largest_magnitude(std::span<const Estimate> values);
 
 }  // namespace heddle::detail::inline conformance

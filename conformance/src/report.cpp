@@ -3,7 +3,7 @@
 #include <ostream>
 
 #include "heddle/conformance/conformance.hpp"
-#include "heddle/conformance/detail/problems.hpp"
+#include "heddle/conformance/detail/results.hpp"
 #include "heddle/ir/detail/fail.hpp"
 
 namespace heddle {

@@ -1,10 +1,10 @@
-#include "results.hpp"
+#include "heddle/conformance/detail/results.hpp"
 
 #include <algorithm>
 
-#include "heddle/conformance/detail/problems.hpp"
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/support/strings.hpp"
+#include "heddle/support/timing.hpp"
 
 namespace heddle::detail::inline conformance {
 
@@ -18,6 +18,10 @@ std::vector<const OpEntry*> matching_ops(const Registry& registry, const std::st
   return ops;
 }
 
+std::vector<Case> cases_of(const OpEntry& op) {
+  return op.cases ? op.cases() : std::vector<Case>();
+}
+
 std::string shell_word(std::string_view text) {
   const auto is_plain = [](char c) {
     return is_identifier_character(c) ||
@@ -29,11 +33,22 @@ std::string shell_word(std::string_view text) {
   return word + "'";
 }
 
-std::string describe_mismatch(const Comparison& result, std::string_view against) {
-  if (result.mismatches == 1)
-    return fmt::format("differs from the {} at {}", against, result.first_mismatch);
-  return fmt::format("differs from the {} in {} places. The first is {}", against,
-                     result.mismatches, result.first_mismatch);
+std::optional<ErrorKind> record_outcome(CaseResult& result,
+                                        const std::function<std::string()>& work) {
+  using enum CaseResult::Status;
+  std::optional<ErrorKind> kind;
+  const double start = seconds_now();
+  try {
+    result.message = work();
+  } catch (const std::exception& error) {
+    const auto* own = dynamic_cast<const Error*>(&error);
+    kind = own != nullptr ? own->kind() : ErrorKind::internal;
+    result.message = error.what();
+  }
+  result.seconds = seconds_now() - start;
+  if (kind || !result.message.empty())
+    result.status = kind == ErrorKind::unsupported ? skipped : failed;
+  return kind;
 }
 
 std::string describe_problem(const CaseResult& result) {

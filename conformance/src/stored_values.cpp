@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "guarded_tensor.hpp"
 #include "heddle/conformance/detail/graph_run.hpp"
+#include "heddle/conformance/detail/poison.hpp"
 #include "heddle/graph/detail/steps.hpp"
 #include "heddle/graph/detail/tuning.hpp"
 
@@ -19,20 +19,11 @@ Graph up_to(Graph graph, const Step& last, const Uses& uses) {
   return graph;
 }
 
-void add_outputs(Graph& graph, const std::vector<std::string>& values) {
-  const std::unordered_set<std::string> present(graph.outputs.begin(), graph.outputs.end());
-  for (const std::string& value : values) {
-    if (!present.contains(value)) graph.outputs.push_back(value);
-  }
-}
-
 /// Gives the outputs that are not state, and each state under its input's name.
 Named<HostTensor> results_of(const Device& device, const GraphRun& call, const Types& types,
                              const std::vector<std::string>& poisoned) {
-  for (const std::string& name : poisoned) {
-    for (const Tensor::PlaneView& plane : call.bound.outputs.at(name).planes())
-      device.write(plane.buffer, std::vector(plane.buffer.size(), kPoisons[0]));
-  }
+  for (const std::string& name : poisoned)
+    fill_with(kPoisons[0], device, call.bound.outputs.at(name));
   device.submit(call.bound.commands).wait();
   Named<HostTensor> results;
   for (const auto& [name, tensor] : call.bound.outputs) {

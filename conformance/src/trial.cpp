@@ -3,9 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "guarded_tensor.hpp"
-#include "heddle/conformance/detail/expectation.hpp"
-#include "heddle/conformance/detail/problems.hpp"
+#include "heddle/conformance/detail/poison.hpp"
 #include "heddle/ir/detail/fail.hpp"
 #include "reference.hpp"
 
@@ -28,12 +26,32 @@ Expected golden_expectation(const HostTensor& golden, const Expected& reference)
 
 }  // namespace
 
-Trial::Trial(const OpEntry& op, Case definition, const Formats& formats, uint64_t seed)
-    : op_(op), case_(std::move(definition)), seed_(seed) {
+OpCall call_of(const OpEntry& op, const Case& definition, const Formats& formats) {
   Named<TensorType> types;
-  for (const Case::Input& input : case_.inputs)
+  for (const Case::Input& input : definition.inputs)
     types.emplace(input.name, parse_type(input.type, formats));
-  call_ = op.resolve(types, case_.attributes, formats);
+  return op.resolve(types, definition.attributes, formats);
+}
+
+Named<HostTensor> inputs_of(const OpCall& call, const Case& definition, uint64_t seed) {
+  Named<HostTensor> inputs;
+  for (const auto& [name, type, data] : definition.inputs)
+    inputs.emplace(name, make_input(name, call.input(name), data, definition.sizes, seed));
+  return inputs;
+}
+
+GuardedCall::GuardedCall(const CompiledOp& compiled, const Device& device, const OpEntry& op,
+                         const Named<HostTensor>& inputs, bool strided) {
+  for (const auto& [name, host] : inputs)
+    tensors.emplace(name, guarded_tensor(device, host.type(), strided));
+  const Named<Tensor> given = tensors;
+  std::vector<Tensor> outputs;
+  for (const TensorType& type : concrete_call(op, compiled.call(), inputs).outputs) {
+    const std::string& name = op.outputs[outputs.size()];
+    if (!tensors.contains(name)) tensors.emplace(name, guarded_tensor(device, type, strided));
+    outputs.push_back(tensors.at(name));
+  }
+  bound = compiled.bind(given, outputs);
 }
 
 std::vector<Schedule> Trial::schedules(const Target& target) const {
@@ -43,63 +61,40 @@ std::vector<Schedule> Trial::schedules(const Target& target) const {
 void Trial::prepare() {
   const std::scoped_lock lock(mutex_);
   if (!expected_.empty()) return;
-  Named<TensorType> types;
-  for (const Case::Input& input : case_.inputs) {
-    const HostTensor tensor =
-        make_input(input.name, call_.input(input.name), input.data, case_.sizes, seed_);
-    types.emplace(input.name, tensor.type());
-    inputs_.emplace(input.name, tensor);
-  }
-  output_types_ = op_.resolve(types, case_.attributes, call_.formats).outputs;
-  std::vector<Expected> expected = expected_outputs(op_, call_, inputs_);
-  if (case_.golden.size() > expected.size())
-    reject("the case has {} golden outputs, and the op {}", case_.golden.size(), expected.size());
-  golden_.clear();
+  inputs_ = inputs_of(call_, case_, seed_);
+  const std::vector<TensorType> types = concrete_call(op_, call_, inputs_).outputs;
+  const std::vector<Expected> outputs = expected_outputs(op_, call_, inputs_);
+  if (case_.golden.size() > outputs.size())
+    reject("the case has {} golden outputs, and the op {}", case_.golden.size(), outputs.size());
+
+  std::vector<Expectation> expected;
+  const auto expect = [&](size_t i, const Expected& values, std::string_view source) {
+    expected.push_back({op_.outputs[i], types[i], values, {}, {}, source, true});
+  };
   for (size_t i = 0; i < case_.golden.size(); ++i) {
-    const HostTensor golden = case_.golden[i](output_types_[i], seed_);
+    const HostTensor golden = case_.golden[i](types[i], seed_);
     // With no reference, the kernel's own values must not set the bound.
-    golden_.push_back(op_.reference ? golden_expectation(golden, expected[i]) : stand_in(golden));
+    expect(i, op_.reference ? golden_expectation(golden, outputs[i]) : stand_in(golden),
+           "golden vector");
   }
-  doubt_ = why_unproved(op_);
-  for (size_t i = 0; i < expected.size() && doubt_.empty(); ++i) {
-    if (const std::string why = Expectation{output_types_[i], expected[i]}.why_inconclusive();
-        !why.empty())
-      doubt_ = fmt::format("the bound of '{}' is so wide that {}", op_.outputs[i], why);
+  inconclusive_ = why_unproved(op_);
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    expect(i, outputs[i], op_.reference ? "host reference" : "reference device");
+    if (const std::string why = expected.back().why_inconclusive();
+        inconclusive_.empty() && !why.empty())
+      inconclusive_ = fmt::format("the bound of '{}' is so wide that {}", op_.outputs[i], why);
   }
   expected_ = std::move(expected);
 }
 
-std::string Trial::judge(size_t output, const HostTensor& actual) const {
-  const auto against = [&](const Expected& expected, std::string_view whose) {
-    const Comparison result = compare(actual, expected);
-    return result.passed()
-               ? ""
-               : fmt::format("'{}' {}", op_.outputs[output], describe_mismatch(result, whose));
-  };
-  const std::string wrong =
-      output < golden_.size() ? against(golden_[output], "golden vector") : "";
-  return wrong.empty()
-             ? against(expected_[output], op_.reference ? "host reference" : "reference device")
-             : wrong;
-}
-
-std::string Trial::run(const Device& device, const std::optional<Schedule>& schedule) {
+GraphCheck Trial::run(const Device& device, const std::optional<Schedule>& schedule) {
   prepare();
-  Named<GuardedTensor> guarded;
-  Named<Tensor> inputs;
-  std::vector<Tensor> outputs;
-  const auto place = [&](const std::string& name, const TensorType& type) {
-    return guarded.try_emplace(name, device, type, case_.strided).first->second.tensor();
-  };
-  for (const auto& [name, host] : inputs_) inputs.emplace(name, place(name, host.type()));
-  for (size_t i = 0; i < output_types_.size(); ++i)
-    outputs.push_back(place(op_.outputs[i], output_types_[i]));
-  const BoundOp bound =
-      CompiledOp(device, op_, call_, {.schedule = schedule}).bind(inputs, outputs);
-
-  return run_into_poisons(
-      device, bound.commands, guarded, inputs_, op_.outputs,
-      [&](size_t output, const HostTensor& actual) { return judge(output, actual); });
+  const GuardedCall call(CompiledOp(device, op_, call_, {.schedule = schedule}), device, op_,
+                         inputs_, case_.strided);
+  const auto submit = [&] { device.submit(call.bound.commands).wait(); };
+  GraphCheck check = run_into_poisons(device, submit, call.tensors, inputs_, expected_);
+  check.inconclusive = inconclusive_;
+  return check;
 }
 
 }  // namespace heddle::detail::inline conformance

@@ -4,7 +4,7 @@
 #include <sstream>
 
 #include "checked_graphs.hpp"
-#include "fuzz/specimen.hpp"
+#include "fuzz/fuzz_case.hpp"
 
 using namespace heddle;
 using testing::builtins;

@@ -1,6 +1,6 @@
 // What random op cases and graphs have found, shrunk.
 #include "checked_graphs.hpp"
-#include "fuzz/specimen.hpp"
+#include "fuzz/fuzz_case.hpp"
 #include "heddle/ir/detail/fail.hpp"
 
 using namespace heddle;

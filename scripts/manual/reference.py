@@ -11,7 +11,17 @@ from typing import Any
 
 ROOT = Path(__file__).resolve().parents[2]
 NOTICE = "<!-- Written by ./dev docs. Edit what it is made from. -->"
-FOLDERS = ["ir", "tensor", "codegen", "runtime", "registry", "ops", "graph", "conformance"]
+FOLDERS = [
+    "ir",
+    "tensor",
+    "codegen",
+    "runtime",
+    "registry",
+    "ops",
+    "graph",
+    "conformance",
+    "tuning",
+]
 
 
 def ask(command: Path, *arguments: str) -> str:

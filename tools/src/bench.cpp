@@ -1,39 +1,28 @@
 #include <fmt/format.h>
 
-#include <algorithm>
-#include <chrono>
 #include <ctime>
 
 #include "execution.hpp"
+#include "heddle/support/timing.hpp"
 
 namespace heddle::tools {
 namespace {
 
-using Clock = std::chrono::steady_clock;
+using detail::median;
 
 constexpr size_t kFewestRuns = 5;
 
-double milliseconds_since(Clock::time_point start) {
-  return std::chrono::duration<double, std::milli>(Clock::now() - start).count();
-}
-
-double median(std::vector<double> values) {
-  std::ranges::sort(values);
-  return values[values.size() / 2];
-}
-
 /// Wall times from recording to completion, one call a submit.
-std::vector<double> time_calls(const Execution& execution, double budget_ms, size_t fewest) {
+detail::Measurements time_calls(const Execution& execution, size_t fewest, double seconds) {
   Progress progress;
-  std::vector<double> times;
-  for (const auto begin = Clock::now();
-       times.size() < fewest || milliseconds_since(begin) < budget_ms;) {
-    const auto start = Clock::now();
-    execution.device.submit(execution.commands).wait();
-    times.push_back(milliseconds_since(start));
-    if (times.back() > 100) progress.show(fmt::format("timing: {} runs", times.size()));
-  }
-  return times;
+  size_t runs = 0;
+  const auto once = [&] {
+    const double ms = detail::elapsed_ms([&] { execution.run(); });
+    ++runs;
+    if (ms > 100) progress.show(fmt::format("timing: {} runs", runs));
+    return ms;
+  };
+  return detail::repeat(once, fewest, seconds);
 }
 
 void report_kernels(Execution& execution) {
@@ -58,29 +47,28 @@ void report_kernels(Execution& execution) {
 int bench_command(const Options& options) {
   const std::unique_ptr<Execution> owned = execute(options);
   Execution& execution = *owned;
-  execution.device.submit(execution.commands).wait();
+  execution.run();
   const int status = execution.check();
   if (status == kCheckFailed) {
     execution.print(options.json);
     return status;
   }
 
-  time_calls(execution, 200 * options.seconds, 1);
-  const auto start = Clock::now();
+  time_calls(execution, 1, options.seconds / 5);
+  const double start = detail::seconds_now();
   const std::clock_t cpu_start = std::clock();
-  const std::vector<double> times = time_calls(execution, 1000 * options.seconds, kFewestRuns);
+  const detail::Measurements ms = time_calls(execution, kFewestRuns, options.seconds);
   // On a software device this shows how many cores the dispatches really had.
   const double cpu_over_wall =
-      1000.0 * double(std::clock() - cpu_start) / CLOCKS_PER_SEC / milliseconds_since(start);
+      double(std::clock() - cpu_start) / CLOCKS_PER_SEC / (detail::seconds_now() - start);
 
-  const double fastest = std::ranges::min(times);
-  execution.document.update({{"median_ms", median(times)},
-                             {"min_ms", fastest},
-                             {"runs", times.size()},
+  execution.document.update({{"median_ms", ms.median},
+                             {"min_ms", ms.least},
+                             {"runs", ms.count},
                              {"cpu_over_wall", cpu_over_wall}});
   execution.lines.push_back(
       {"  time", fmt::format("{:.4g} ms, the median of {} runs (fastest {:.4g}, CPU/wall {:.1f})",
-                             median(times), times.size(), fastest, cpu_over_wall)});
+                             ms.median, ms.count, ms.least, cpu_over_wall)});
   report_kernels(execution);
   execution.print(options.json);
   return status;

@@ -1,12 +1,11 @@
 #include <algorithm>
 
-#include "graph_subject.hpp"
 #include "heddle/conformance/detail/graph_run.hpp"
 #include "heddle/graph/calibration.hpp"
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/support/strings.hpp"
 #include "output.hpp"
-#include "registry.hpp"
+#include "subject.hpp"
 
 namespace heddle::tools {
 namespace {
@@ -32,11 +31,11 @@ int calibrate_command(const Options& options) {
   if (std::error_code absent; std::filesystem::is_regular_file(options.path, absent))
     read_calibration(options.path);
   check_all_given(read_graph(options.subject, registry_of(options)), options);
-  GraphSubject subject(options);
-  Graph& graph = subject.graph;
+  const GraphSubject subject(options);
+  Graph graph = subject.graph;
   const Device device = Device::open(options.device);
   PassManager(subject.registry, device.target()).run(graph, options.passes);
-  const Named<HostTensor> inputs = subject.operands.load();
+  const Named<HostTensor> inputs = subject.load();
   const Calibration seen =
       calibrate(device, detail::constants_of(device, graph, inputs), subject.registry, graph,
                 {detail::variables_of(device, graph, inputs)});

@@ -1,13 +1,12 @@
 #include <map>
 
-#include "heddle/conformance/detail/problems.hpp"
+#include "heddle/conformance/detail/results.hpp"
 #include "heddle/conformance/fuzz.hpp"
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/support/file_guard.hpp"
 #include "heddle/support/files.hpp"
-#include "op_subject.hpp"
+#include "options.hpp"
 #include "output.hpp"
-#include "registry.hpp"
 
 namespace heddle::tools {
 namespace {

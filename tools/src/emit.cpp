@@ -2,23 +2,23 @@
 
 #include <algorithm>
 #include <array>
-#include <chrono>
 #include <filesystem>
 
-#include "graph_subject.hpp"
 #include "heddle/codegen/codegen.hpp"
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/support/file_guard.hpp"
 #include "heddle/support/files.hpp"
 #include "heddle/support/strings.hpp"
+#include "heddle/support/timing.hpp"
 #include "kernels.hpp"
-#include "op_subject.hpp"
+#include "options.hpp"
 #include "output.hpp"
 
 namespace heddle::tools {
 namespace {
 
 namespace fs = std::filesystem;
+using detail::elapsed_ms;
 using detail::reject;
 
 struct Form {
@@ -76,15 +76,6 @@ std::string compile(const std::string& source, const Target& target, const Form&
                         : disassemble_spirv(words);
 }
 
-template <class Action>
-auto add_time(double& total_ms, const Action& action) {
-  const auto start = std::chrono::steady_clock::now();
-  auto result = action();
-  total_ms +=
-      std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count();
-  return result;
-}
-
 std::vector<Program> programs_of(const Options& options, const Target& target) {
   if (is_hd_file(options.subject) && has_operand_options(options) &&
       !is_graph_file(options.subject))
@@ -115,9 +106,9 @@ int emit_command(const Options& options) {
   const bool to_folder = options.path.ends_with('/') || fs::is_directory(options.path, ignored);
   detail::FileGuard guard;
   if (!to_folder) guard.add_output(options.path);
-  double generate_ms = 0, compile_ms = 0;
-  const std::vector<Program> programs =
-      add_time(generate_ms, [&] { return programs_of(options, target); });
+  std::vector<Program> programs;
+  double generate_ms = elapsed_ms([&] { programs = programs_of(options, target); });
+  double compile_ms = 0;
   if ((form.is_binary || !options.path.empty()) && !to_folder && programs.size() > 1)
     reject("{} has {} kernels here, so -o must name a folder, such as out/", options.subject,
            programs.size());
@@ -130,9 +121,10 @@ int emit_command(const Options& options) {
 
   Json kernels = Json::array();
   for (size_t i = 0; i < programs.size(); ++i) {
-    const std::string source = add_time(
-        generate_ms, [&] { return generate(programs[i], target, form, options.legalised); });
-    const std::string code = add_time(compile_ms, [&] { return compile(source, target, form); });
+    std::string code;
+    generate_ms +=
+        elapsed_ms([&] { code = generate(programs[i], target, form, options.legalised); });
+    compile_ms += elapsed_ms([&] { code = compile(code, target, form); });
     if (!options.path.empty()) {
       if (to_folder) fs::create_directories(options.path, ignored);
       detail::write_file(paths[i], {code});

@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 
-#include "graph_subject.hpp"
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/runtime/detail/listing.hpp"
 
@@ -22,13 +21,13 @@ Device open_device(const Options& options) {
   return device;
 }
 
-Execution::Execution(const Options& options, const std::string& id, std::string signature)
-    : device(open_device(options)), signature_(std::move(signature)) {
+Execution::Execution(const Options& options, const Subject& subject)
+    : device(open_device(options)), signature_(subject.signature) {
   if (!options.tuning_file.empty() && options.tuning_file != "none" &&
       !std::filesystem::exists(options.tuning_file))
     detail::reject("--tuning: there is no file {}", options.tuning_file);
   const DeviceInfo& info = device.info();
-  document = {{"subject", id}, {"device", info.id}, {"device_name", info.description}};
+  document = {{"subject", subject.id}, {"device", info.id}, {"device_name", info.description}};
   lines.push_back({"  device", fmt::format("{} ({})", info.id, info.description)});
 }
 
@@ -40,34 +39,31 @@ void Execution::report_launches(uint64_t peak_bytes, std::string_view memory) {
                                             commands.size(), peak_bytes, memory, compile_ms)});
 }
 
-int Execution::report(const Verdict& verdict) {
-  Json& entry = document["check"];
-  if (entry.is_null()) entry = {{"passed", true}, {"max_error", 0.0}, {"sampled", false}};
-  entry["against"] = verdict.against;
-  entry["max_error"] = std::max(entry["max_error"].get<double>(), verdict.max_error);
-  if (verdict.sampled) entry["sampled"] = true;
-  const std::string error =
-      verdict.max_error == 0 ? "exactly"
-                             : fmt::format("with a largest error of {:.2g}, {:.3g}% of its bound",
-                                           verdict.max_error, 100 * verdict.bound_used);
-  const std::string match = fmt::format("{} the {} {}", verdict.what, verdict.against, error);
-  if (!verdict.failure.empty()) {
-    status_ = kCheckFailed;
-    entry["failure"] = verdict.failure;
-    entry.erase("inconclusive");
-    lines.push_back({"  check", "FAILED: " + verdict.failure});
-  } else if (!verdict.inconclusive.empty()) {
-    status_ = kInconclusive;
-    entry["inconclusive"] = verdict.inconclusive;
-    lines.push_back(
-        {"  check", fmt::format("INCONCLUSIVE: {}, but {}", match, verdict.inconclusive)});
-  } else {
-    for (const std::string& name : verdict.indistinct)
-      note(fmt::format("most values of '{}' lie within their bounds of zero", name));
-    lines.push_back({"  check", "passed: " + match});
+int Execution::report(const GraphCheck& check, const std::string& what, std::string_view against) {
+  Json& entry = document["check"] = {{"passed", check.passed()},
+                                     {"max_error", check.max_error},
+                                     {"sampled", !check.sampled.empty()},
+                                     {"against", against}};
+  if (!check.failure.empty()) {
+    entry["failure"] = check.failure;
+    lines.push_back({"  check", "FAILED: " + check.failure});
+    return kCheckFailed;
   }
-  entry["passed"] = status_ == kSuccess;
-  return status_;
+  const std::string error =
+      check.max_error == 0 ? "exactly"
+                           : fmt::format("with a largest error of {:.2g}, {:.3g}% of its bound",
+                                         check.max_error, 100 * check.bound_used);
+  const std::string match = fmt::format("{} the {} {}", what, against, error);
+  if (!check.inconclusive.empty()) {
+    entry["inconclusive"] = check.inconclusive;
+    lines.push_back(
+        {"  check", fmt::format("INCONCLUSIVE: {}, but {}", match, check.inconclusive)});
+    return kInconclusive;
+  }
+  for (const std::string& name : check.indistinct)
+    note(fmt::format("most values of '{}' lie within their bounds of zero", name));
+  lines.push_back({"  check", "passed: " + match});
+  return kSuccess;
 }
 
 void Execution::print(bool as_json) const {

@@ -2,10 +2,11 @@
 
 #include <memory>
 
-#include "commands.hpp"
+#include "heddle/conformance/check_graph.hpp"
 #include "heddle/graph/tensor.hpp"
 #include "heddle/tensor/files.hpp"
 #include "output.hpp"
+#include "subject.hpp"
 
 namespace heddle::tools {
 
@@ -19,9 +20,10 @@ class Execution {
   Execution& operator=(const Execution&) = delete;
   virtual ~Execution() = default;
 
-  /// After a submit: the outputs, and the other values that `--out` names.
+  void run() const { device.submit(commands).wait(); }
+  /// After a run: the outputs, and the other values that `--out` names.
   virtual std::vector<NamedTensor> download() const = 0;
-  /// After the first submit: compares with the reference, adds the verdict to the report, and gives
+  /// After the first run: compares with the reference, adds the verdict to the report, and gives
   /// the exit status.
   virtual int check() = 0;
   /// The report as JSON, or as lines of text.
@@ -33,26 +35,15 @@ class Execution {
   std::vector<std::vector<std::string>> lines;
 
  protected:
-  /// A comparison with the reference, of one value or of many.
-  struct Verdict {
-    std::string what;  ///< With its verb, such as `y matches`.
-    std::string against = "host reference";
-    std::string failure = {};
-    std::string inconclusive = {};  ///< Why it could not have failed.
-    double max_error = 0, bound_used = 0;
-    bool sampled = false;
-    std::vector<std::string> indistinct = {};
-  };
-
-  Execution(const Options& options, const std::string& id, std::string signature);
+  Execution(const Options& options, const Subject& subject);
   /// `memory` says what the bytes are.
   void report_launches(uint64_t peak_bytes, std::string_view memory);
-  /// Gives the exit status of all the verdicts so far.
-  int report(const Verdict& verdict);
+  /// `what` was compared, with its verb, such as `y matches`. Gives the exit status.
+  int report(const GraphCheck& check, const std::string& what,
+             std::string_view against = "host reference");
 
  private:
   std::string signature_;
-  int status_ = kSuccess;
 };
 
 std::unique_ptr<Execution> execute_op(const Options& options);

@@ -2,8 +2,8 @@
 
 #include "commands.hpp"
 #include "heddle/tensor/format.hpp"
+#include "options.hpp"
 #include "output.hpp"
-#include "registry.hpp"
 
 namespace heddle::tools {
 namespace {

@@ -1,8 +1,6 @@
 #include <algorithm>
 
 #include "execution.hpp"
-#include "graph_subject.hpp"
-#include "heddle/conformance/check_graph.hpp"
 #include "heddle/conformance/detail/graph_run.hpp"
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/support/strings.hpp"
@@ -25,9 +23,9 @@ Names results_of(const Graph& graph) {
 
 class GraphExecution : public Execution {
  public:
-  GraphExecution(const Options& options, GraphSubject subject)
-      : Execution(options, subject.graph.name, subject.signature()),
-        subject_(std::move(subject)),
+  GraphExecution(const Options& options, const GraphSubject& subject)
+      : Execution(options, subject),
+        subject_(subject),
         rewrite_(subject_.graph),
         shown_(subject_.graph.outputs) {
     for (const std::string& argument : options.outputs) {
@@ -37,7 +35,7 @@ class GraphExecution : public Execution {
     run_passes(passes_of(options));
     Progress progress;
     progress.show("loading the inputs");
-    inputs_ = subject_.operands.load(subject_.valid_indices());
+    inputs_ = subject_.load();
     progress.show("compiling");
     run_ = std::make_unique<detail::GraphRun>(device, subject_.registry, rewrite_.result, inputs_);
     commands = run_->bound.commands;
@@ -52,10 +50,8 @@ class GraphExecution : public Execution {
     std::vector<NamedTensor> all;
     for (const std::string& name : shown_) {
       // An input that is not const is read back, as it may be a state.
-      const Named<Tensor>& held =
-          run_->tensors.contains(name) ? run_->tensors : run_->bound.outputs;
-      all.push_back(
-          {name, held.contains(name) ? held.at(name).download(device) : inputs_.at(name)});
+      const bool is_constant = inputs_.contains(name) && !run_->tensors.contains(name);
+      all.push_back({name, is_constant ? inputs_.at(name) : run_->download(device, name)});
     }
     return all;
   }
@@ -66,17 +62,11 @@ class GraphExecution : public Execution {
     const GraphCheck result =
         check_graph(device, subject_.registry, rewrite_.meaning, rewrite_.result, inputs_);
     const bool is_one = result.compared == 1;
+    const std::string sampled =
+        result.sampled.empty() ? "" : fmt::format(" ({} by a sample)", result.sampled.size());
     const int status = report(
-        {.what = fmt::format(
-             "{} stored {}{} {}", result.compared, is_one ? "value" : "values",
-             result.sampled.empty() ? "" : fmt::format(" ({} by a sample)", result.sampled.size()),
-             is_one ? "matches" : "match"),
-         .failure = result.failure,
-         .inconclusive = result.inconclusive,
-         .max_error = result.max_error,
-         .bound_used = result.bound_used,
-         .sampled = !result.sampled.empty(),
-         .indistinct = result.indistinct});
+        result, fmt::format("{} stored {}{} {}", result.compared, is_one ? "value" : "values",
+                            sampled, is_one ? "matches" : "match"));
     document["check"]["compared"] = result.compared;
     if (status == kCheckFailed) document["check"]["value"] = result.value;
     return status;
@@ -102,9 +92,8 @@ class GraphExecution : public Execution {
     Names known = results_of(rewrite_.meaning);
     for (const Graph::Input& input : graph.inputs) known.push_back(input.name);
     for (const std::string& name : shown_) {
-      if (!has(graph.outputs, name) && !has(known, name))
-        detail::reject("--out: {} has no value '{}'. {}", graph.name, name,
-                       detail::suggest(name, known));
+      if (!has(graph.outputs, name))
+        require_known(name, known, fmt::format("--out: {} has no value", graph.name));
     }
   }
 

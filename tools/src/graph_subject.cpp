@@ -1,14 +1,10 @@
-#include "graph_subject.hpp"
+#include "subject.hpp"
 
 #include <algorithm>
 
 #include "heddle/conformance/detail/valid_indices.hpp"
 #include "heddle/graph/detail/steps.hpp"
 #include "heddle/ir/detail/fail.hpp"
-#include "heddle/support/files.hpp"
-#include "heddle/support/strings.hpp"
-#include "op_subject.hpp"
-#include "registry.hpp"
 
 namespace heddle::tools {
 namespace {
@@ -22,10 +18,18 @@ std::vector<std::string> inputs_named(const Graph& graph, std::string_view optio
   for (const Graph::Input& input : graph.inputs) known.push_back(input.name);
   std::vector<std::string> names;
   for (const std::string& argument : arguments) {
-    const std::string& name = names.emplace_back(split_assignment(option, argument).first);
-    if (std::ranges::count(known, name) == 0)
-      reject("{}: {} has no input '{}'. {}", option, graph.name, name,
-             detail::suggest(name, known));
+    require_known(names.emplace_back(split_assignment(option, argument).first), known,
+                  fmt::format("{}: {} has no input", option, graph.name));
+  }
+  return names;
+}
+
+std::vector<std::string> dimension_names(const Graph& graph) {
+  std::vector<std::string> names;
+  for (const Graph::Input& input : graph.inputs) {
+    for (const Dim& dim : input.type.shape) {
+      if (dim.is_named() && std::ranges::count(names, dim.name) == 0) names.push_back(dim.name);
+    }
   }
   return names;
 }
@@ -44,23 +48,8 @@ Named<int64_t> sizes_of_constants(const Graph& graph, const Named<int64_t>& size
 
 }  // namespace
 
-bool is_graph_file(const std::string& subject) {
-  return is_hd_file(subject) && detail::is_graph_text(detail::read_file(subject));
-}
-
-Graph read_graph(const std::string& path, const Registry& registry) {
-  return parse_graph(detail::read_file(path), registry, path);
-}
-
-std::vector<std::string> passes_of(const Options& options) {
-  return options.passes.empty() ? std::vector<std::string>{"default"} : options.passes;
-}
-
 GraphSubject::GraphSubject(const Options& options)
-    : registry(registry_of(options)),
-      graph(read_graph(options.subject, registry)),
-      operands(options.seed) {
-  operands.formats = registry.formats;
+    : Subject(options), graph(read_graph(options.subject, registry)) {
   if (!options.schedule.empty())
     reject("--schedule applies to one op. Each op of a graph takes its rule's choice");
   if (!options.constants.empty())
@@ -68,14 +57,17 @@ GraphSubject::GraphSubject(const Options& options)
   inputs_named(graph, "--in", options.inputs);
   const std::vector<std::string> converted = inputs_named(graph, "--as", options.conversions);
 
-  operands.take_inputs(options.inputs);
-  for (const std::string& argument : options.settings) take_size(argument);
-  for (const Graph::Input& input : graph.inputs)
-    operands.inputs.try_emplace(input.name, Operands::Input{input.type});
-  operands.take_conversions(options.conversions);
+  take_inputs(options.inputs);
+  for (const std::string& argument : options.settings) {
+    require_known(split_assignment("--set", argument).first, dimension_names(graph),
+                  fmt::format("--set: {} has no named dimension", graph.name));
+    take_size(argument);
+  }
+  for (const Graph::Input& input : graph.inputs) inputs.try_emplace(input.name, Input{input.type});
+  take_conversions(options.conversions);
   for (Graph::Input& input : graph.inputs) {
     fit_shape(input);
-    const Element element = operands.inputs.at(input.name).converted_type().element;
+    const Element element = inputs.at(input.name).converted_type().element;
     if (element != input.type.element && std::ranges::count(converted, input.name) == 0) {
       reject(
           "--in {0} is {1}, and the graph declares {2}. --as {0}={2} converts it, and "
@@ -84,8 +76,9 @@ GraphSubject::GraphSubject(const Options& options)
     }
     input.type.element = element;
   }
-  for (const Graph::Input& input : graph.inputs) operands.check_bounds(input.type.shape);
-  graph = detail::with_sizes(graph, sizes_of_constants(graph, operands.sizes));
+  for (const Graph::Input& input : graph.inputs) check_bounds(input.type.shape);
+  graph = detail::with_sizes(graph, sizes_of_constants(graph, sizes));
+  declare(graph.name, graph.inputs);
   try {
     if (!converted.empty()) verify(graph, registry);
   } catch (const Error& error) {
@@ -93,22 +86,8 @@ GraphSubject::GraphSubject(const Options& options)
   }
 }
 
-void GraphSubject::take_size(const std::string& argument) {
-  const std::string name = split_assignment("--set", argument).first;
-  std::vector<std::string> known;
-  for (const Graph::Input& input : graph.inputs) {
-    for (const Dim& dim : input.type.shape) {
-      if (dim.is_named() && std::ranges::count(known, dim.name) == 0) known.push_back(dim.name);
-    }
-  }
-  if (std::ranges::count(known, name) == 0)
-    reject("--set: {} has no named dimension '{}'. {}", graph.name, name,
-           detail::suggest(name, known));
-  operands.take_size(argument);
-}
-
 void GraphSubject::fit_shape(const Graph::Input& declared) {
-  const TensorType& given = operands.inputs.at(declared.name).type;
+  const TensorType& given = inputs.at(declared.name).type;
   const auto fits = [](const Dim& dim, const Dim& wanted) {
     return dim == wanted || (wanted.is_named() && !dim.is_named());
   };
@@ -118,7 +97,7 @@ void GraphSubject::fit_shape(const Graph::Input& declared) {
   for (size_t axis = 0; axis < given.rank(); ++axis) {
     const std::string& name = declared.type.shape[axis].name;
     if (name.empty() || given.shape[axis].is_named()) continue;
-    const int64_t size = operands.sizes.try_emplace(name, given.shape[axis].size).first->second;
+    const int64_t size = sizes.try_emplace(name, given.shape[axis].size).first->second;
     if (size != given.shape[axis].size)
       reject("--in {} is {}, but '{}' in its {} is {} elsewhere", declared.name, to_string(given),
              name, to_string(declared.type), size);
@@ -126,17 +105,10 @@ void GraphSubject::fit_shape(const Graph::Input& declared) {
 }
 
 Named<std::vector<double>> GraphSubject::valid_indices() const {
-  const Named<TensorType> types = operands.sized_types();
+  const Named<TensorType> types = sized_types();
   Graph sized = graph;
   for (Graph::Input& input : sized.inputs) input.type = types.at(input.name);
-  return detail::valid_indices(sized, registry, operands.seed());
-}
-
-std::string GraphSubject::signature() const {
-  std::vector<std::string> parts;
-  for (const Graph::Input& input : graph.inputs)
-    parts.push_back(fmt::format("{}: {}", input.name, to_string(input.type)));
-  return fmt::format("{}({})", graph.name, detail::join(parts));
+  return detail::valid_indices(sized, registry, seed_);
 }
 
 }  // namespace heddle::tools

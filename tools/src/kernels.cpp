@@ -2,9 +2,8 @@
 
 #include <algorithm>
 
-#include "graph_subject.hpp"
 #include "heddle/graph/detail/steps.hpp"
-#include "op_subject.hpp"
+#include "subject.hpp"
 
 namespace heddle::tools {
 namespace {
@@ -31,13 +30,12 @@ Kernels graph_kernels(const Options& options, const Target& target) {
   Graph& graph = subject.graph;
   PassManager(subject.registry, target).run(graph, passes_of(options));
   // Without every size, a dimension that an op derives is planned for its bound.
-  Named<int64_t> sizes = subject.operands.sizes;
+  Named<int64_t> sizes = subject.sizes;
   const auto has_names = [](const Graph::Input& input) { return input.type.has_names(); };
   if (std::ranges::none_of(detail::with_sizes(graph, sizes).inputs, has_names))
     sizes = detail::all_sizes(graph, subject.registry, sizes);
-  Kernels kernels{.id = graph.name, .signature = subject.signature(), .is_graph = true};
-  for (const detail::Step& step :
-       detail::launched_steps(graph, subject.registry, subject.operands.sizes)) {
+  Kernels kernels{.id = subject.id, .signature = subject.signature, .is_graph = true};
+  for (const detail::Step& step : detail::launched_steps(graph, subject.registry, subject.sizes)) {
     for (Kernels::Entry& entry : build(*step.op, plan_for(step.call, sizes), target)) {
       entry.values = step.outputs;
       kernels.entries.push_back(std::move(entry));
@@ -55,8 +53,8 @@ Kernels kernels_of(const Options& options, const Target& target) {
     return {program.name, program.name, {{program}}};
   }
   const OpSubject subject(options);
-  return {subject.op.id, subject.signature(),
-          build(subject.op, plan_for(subject.call_for(target), subject.operands.sizes), target,
+  return {subject.id, subject.signature,
+          build(subject.op, plan_for(subject.call_for(target), subject.sizes), target,
                 subject.schedule)};
 }
 

@@ -61,9 +61,8 @@ class CommandLine {
     add_device(run);
     add_tuning(run);
     run.add_option(
-           "--out", options_.outputs,
-           "NAME=FILE: save an output, or any value of a graph, as .npy, .safetensors or .gguf")
-        ->allow_extra_args(false);
+        "--out", options_.outputs,
+        "NAME=FILE: save an output, or any value of a graph, as .npy, .safetensors or .gguf");
     run.add_flag("--check", options_.check, "Compare with the host reference");
 
     add_conform();
@@ -81,7 +80,7 @@ class CommandLine {
     add_calibrate();
     add_export();
     add_gpu_check();
-    add_load();
+    for (CLI::App* command : app_.get_subcommands({})) finish(*command);
   }
 
   int run(int argc, char** argv) {
@@ -122,8 +121,7 @@ class CommandLine {
     quantize.add_option("--format", options_.format, "A format, or a float type")->required();
     quantize.add_option("--fallback", options_.fallback,
                         "For rows that the format does not fit. By default q8_0");
-    quantize.add_option("--skip", options_.skips, "GLOB: copy the tensors that match, unconverted")
-        ->allow_extra_args(false);
+    quantize.add_option("--skip", options_.skips, "GLOB: copy the tensors that match, unconverted");
     quantize.add_option("--jobs", options_.jobs, "Threads to use")->check(CLI::Range(1, 256));
   }
 
@@ -155,7 +153,6 @@ class CommandLine {
         .add_option("--fuzz-kind", options_.fuzz_kinds,
                     "programs, ops or graphs. By default all, or with a GLOB only ops")
         ->check(CLI::IsMember({"programs", "ops", "graphs"}))
-        ->allow_extra_args(false)
         ->needs(fuzz);
     conform.add_option("--fuzz-count", options_.fuzz_count, "Stop after this many of each kind")
         ->needs(fuzz);
@@ -222,10 +219,8 @@ class CommandLine {
   }
 
   void add_passes(CLI::App& command) {
-    command
-        .add_option("--pass", options_.passes,
-                    "NAME[:KEY=VALUE,...], default or none: a graph's passes, in order")
-        ->allow_extra_args(false);
+    command.add_option("--pass", options_.passes,
+                       "NAME[:KEY=VALUE,...], default or none: a graph's passes, in order");
   }
 
   void add_gpu_check() {
@@ -240,8 +235,7 @@ class CommandLine {
     check
         .add_option("--only", options_.parts,
                     "rows, conformance or sweep. By default all, in that order")
-        ->check(CLI::IsMember({"rows", "conformance", "sweep"}))
-        ->allow_extra_args(false);
+        ->check(CLI::IsMember({"rows", "conformance", "sweep"}));
     check
         .add_option("--seconds", options_.budget_seconds,
                     "When to start nothing more. By default 480")
@@ -257,15 +251,12 @@ class CommandLine {
                    "Small sizes and only the golden vectors. With no GPU, rehearse on software");
   }
 
-  /// To every subcommand that can name an op or a format of a library.
-  void add_load() {
-    for (CLI::App* command : app_.get_subcommands({})) {
-      if (command->get_name() == "devices" || command->get_name() == "gpu-check") continue;
-      command
-          ->add_option("--load", options_.libraries,
-                       "LIBRARY: add the ops and formats of a shared library")
-          ->allow_extra_args(false);
-    }
+  void finish(CLI::App& command) {
+    if (command.get_name() != "devices" && command.get_name() != "gpu-check")
+      command.add_option("--load", options_.libraries,
+                         "LIBRARY: add the ops and formats of a shared library");
+    // CLI11 would take a value such as [1,2] apart, and let one option swallow the subject.
+    for (CLI::Option* option : command.get_options()) option->allow_extra_args(false);
   }
 
   void add_subject(CLI::App& command) {
@@ -273,27 +264,19 @@ class CommandLine {
         ->required();
     add_operands(command,
                  "With none, an op takes its first golden case. A graph's other inputs are random");
-    command
-        .add_option("--constant", options_.constants,
-                    "NAME: that operand is constant weights, which may be repacked once")
-        ->allow_extra_args(false);
+    command.add_option("--constant", options_.constants,
+                       "NAME: that operand is constant weights, which may be repacked once");
     command.add_option("--schedule", options_.schedule,
                        "Such as tiled:m=64,n=64. By default the rule's choice");
     add_passes(command);
   }
 
   void add_operands(CLI::App& command, const std::string& about_absent) {
-    // CLI11 would take a value such as [1,2] apart, and let one option swallow the subject.
-    command
-        .add_option("--in", options_.inputs,
-                    "NAME=FILE[:TENSOR], or NAME=TYPE for random data. " + about_absent)
-        ->allow_extra_args(false);
-    command
-        .add_option("--as", options_.conversions,
-                    "NAME=ELEMENT: convert or quantise that operand first")
-        ->allow_extra_args(false);
-    command.add_option("--set", options_.settings, "KEY=VALUE: an attribute, or a named dimension")
-        ->allow_extra_args(false);
+    command.add_option("--in", options_.inputs,
+                       "NAME=FILE[:TENSOR], or NAME=TYPE for random data. " + about_absent);
+    command.add_option("--as", options_.conversions,
+                       "NAME=ELEMENT: convert or quantise that operand first");
+    command.add_option("--set", options_.settings, "KEY=VALUE: an attribute, or a named dimension");
     command.add_option("--seed", options_.seed, "For random data");
   }
 

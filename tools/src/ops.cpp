@@ -1,9 +1,10 @@
 #include <fmt/format.h>
 
 #include "commands.hpp"
+#include "heddle/conformance/detail/results.hpp"
 #include "heddle/support/strings.hpp"
+#include "options.hpp"
 #include "output.hpp"
-#include "registry.hpp"
 
 namespace heddle::tools {
 namespace {
@@ -17,8 +18,7 @@ std::string signature(const OpEntry& op) {
 
 std::vector<std::string> case_names(const OpEntry& op) {
   std::vector<std::string> names;
-  for (const Case& definition : op.cases ? op.cases() : std::vector<Case>())
-    names.push_back(definition.name);
+  for (const Case& definition : detail::cases_of(op)) names.push_back(definition.name);
   return names;
 }
 

@@ -1,12 +1,10 @@
-#include "graph_subject.hpp"
 #include "heddle/graph/passes.hpp"
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/support/file_guard.hpp"
 #include "heddle/support/files.hpp"
 #include "heddle/support/strings.hpp"
-#include "op_subject.hpp"
+#include "options.hpp"
 #include "output.hpp"
-#include "registry.hpp"
 
 namespace heddle::tools {
 
@@ -27,9 +25,7 @@ std::string describe_passes() {
 }
 
 int opt_command(const Options& options) {
-  if (!options.form.empty() && options.form != "hd" && options.form != "dot")
-    detail::reject("--to cannot be '{}'. {}", options.form,
-                   detail::suggest(options.form, {"hd", "dot"}));
+  if (!options.form.empty()) require_known(options.form, {"hd", "dot"}, "--to cannot be");
   detail::FileGuard guard;
   guard.add_output(options.path);
   const Registry registry = registry_of(options);

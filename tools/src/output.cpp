@@ -46,11 +46,11 @@ std::string size_text(uint64_t bytes) {
 }
 
 void Progress::show(std::string_view text) {
-  const auto now = std::chrono::steady_clock::now();
+  const double now = detail::seconds_now();
   if (isatty(STDERR_FILENO) != 0) {
     fmt::print(stderr, "\r\033[K{}", text.substr(0, 78));
     shown_ = true;
-  } else if (now - last_ > std::chrono::seconds(10)) {
+  } else if (now - last_ > 10) {
     fmt::print(stderr, "{}\n", text);
     last_ = now;
   }

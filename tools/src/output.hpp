@@ -1,12 +1,13 @@
 // Results go to stdout. Notes and progress go to stderr, so that --json stays one document.
 #pragma once
 
-#include <chrono>
 #include <cstdint>
 #include <nlohmann/json.hpp>
 #include <string>
 #include <string_view>
 #include <vector>
+
+#include "heddle/support/timing.hpp"
 
 namespace heddle::tools {
 
@@ -34,7 +35,7 @@ class Progress {
 
  private:
   bool shown_ = false;
-  std::chrono::steady_clock::time_point last_ = std::chrono::steady_clock::now();
+  double last_ = detail::seconds_now();
 };
 
 }  // namespace heddle::tools

@@ -2,9 +2,7 @@
 
 #include "heddle/ir/detail/evaluate.hpp"
 #include "heddle/ir/detail/fail.hpp"
-#include "heddle/support/files.hpp"
-#include "heddle/support/lower_case.hpp"
-#include "op_subject.hpp"
+#include "subject.hpp"
 
 namespace heddle::tools {
 namespace {
@@ -42,10 +40,6 @@ Named<TensorType> buffer_types(const Program& program, const Attributes& attribu
 
 }  // namespace
 
-bool is_hd_file(std::string_view subject) { return detail::lower_case(subject).ends_with(".hd"); }
-Program read_program(const std::string& path) {
-  return parse_program(detail::read_file(path), path);
-}
 Named<TensorType> declared_inputs(const Program& program, const Attributes& attributes) {
   return buffer_types(program, attributes, Access::write);
 }

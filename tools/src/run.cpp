@@ -7,7 +7,7 @@
 #include "heddle/support/file_guard.hpp"
 #include "heddle/support/strings.hpp"
 #include "heddle/tensor/files.hpp"
-#include "operands.hpp"
+#include "options.hpp"
 
 namespace heddle::tools {
 namespace {
@@ -71,7 +71,7 @@ int run_command(const Options& options) {
   detail::FileGuard guard;
   for (const OutputFile& file : files) guard.add_output(file.path);
   const std::unique_ptr<Execution> execution = execute(options);
-  execution->device.submit(execution->commands).wait();
+  execution->run();
   const std::vector<NamedTensor> outputs = execution->download();
   for (const auto& [name, tensor] : outputs) {
     execution->document["outputs"][name] = to_string(tensor.type());

@@ -4,8 +4,8 @@
 
 #include "commands.hpp"
 #include "heddle/tensor/files.hpp"
+#include "options.hpp"
 #include "output.hpp"
-#include "registry.hpp"
 
 namespace heddle::tools {
 namespace {

@@ -1,24 +1,21 @@
 #include "heddle/conformance/tune.hpp"
 
 #include "execution.hpp"
-#include "graph_subject.hpp"
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/runtime/detail/tuning_table.hpp"
-#include "op_subject.hpp"
+#include "subject.hpp"
 
 namespace heddle::tools {
 namespace {
 
 /// Random lengths and tables would leave most of the work undone, so neither timed nor checked.
-template <class Subject>
 Named<HostTensor> load_real_indices(const Subject& subject) {
-  const Operands& operands = subject.operands;
   const Named<std::vector<double>> indices = subject.valid_indices();
-  for (const auto& [name, input] : operands.inputs) {
+  for (const auto& [name, input] : subject.inputs) {
     if (input.type.element == i32 && !input.data && !indices.contains(name))
       detail::reject("random indices cannot be tuned on. Give real ones with --in {}=FILE", name);
   }
-  return operands.load(indices);
+  return subject.load();
 }
 
 std::vector<TuneResult> tune_subject(const Options& options, const Device& device,

@@ -5,9 +5,9 @@
 
 #include <fmt/format.h>
 
+#include "heddle/ir/occupancy.hpp"
 #include "heddle/support/strings.hpp"
 #include "inspect/loops.hpp"
-#include "inspect/occupancy.hpp"
 #include "testing/support.hpp"
 
 using namespace heddle;
@@ -95,7 +95,7 @@ $L__BB0_1:
 }
 
 TEST_CASE("occupancy is that of NVIDIA's own calculator") {
-  CHECK(!occupancy_on("sm_61", {32, 32, 0}));
+  CHECK(!occupancy_on({.api = Api::cuda, .cuda_arch = "sm_61"}, {32, 32, 0}));
 #if __has_include(<cuda_occupancy.h>)
   for (const Target& target : known_targets()) {
     if (target.api != Api::cuda) continue;
@@ -124,7 +124,7 @@ TEST_CASE("occupancy is that of NVIDIA's own calculator") {
       cudaOccResult theirs{};
       REQUIRE(cudaOccMaxActiveBlocksPerMultiprocessor(&theirs, &card, &kernel, &state, int(threads),
                                                       shared) == CUDA_OCC_SUCCESS);
-      const Occupancy ours = occupancy_on(target.cuda_arch, {threads, registers, shared}).value();
+      const Occupancy ours = occupancy_on(target, {threads, registers, shared}).value();
       std::vector<std::string> limits;
       for (const auto& [bit, name] : {std::pair(OCC_LIMIT_WARPS, "subgroups"),
                                       {OCC_LIMIT_BLOCKS, "workgroups"},

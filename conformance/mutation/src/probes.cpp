@@ -6,6 +6,7 @@
 #include "fuzz/random.hpp"
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/tensor/format.hpp"
+#include "trial.hpp"
 
 namespace heddle::mutation {
 namespace {
@@ -92,7 +93,7 @@ std::vector<int64_t> sizes_in(const OpCall& call, const Named<int64_t>& named) {
 }  // namespace
 
 std::vector<Case> probes_of(const Subject& subject) {
-  const OpCall call = resolve(*subject.op, subject.definition);
+  const OpCall call = detail::call_of(*subject.op, subject.definition);
   std::vector<Case> probes;
   for (uint32_t index = 0; index < kProbes; ++index) {
     Random random(index);

@@ -2,8 +2,9 @@
 
 #include <algorithm>
 
-#include "guarded_tensor.hpp"
+#include "heddle/conformance/detail/poison.hpp"
 #include "heddle/ir/detail/draft.hpp"
+#include "trial.hpp"
 
 namespace heddle::mutation {
 namespace {
@@ -12,38 +13,22 @@ using namespace detail;
 
 std::vector<Schedule> schedules_of(const OpEntry& op, const Case& definition,
                                    const Device& device) {
-  return candidate_schedules(op, plan_for(resolve(op, definition), definition.sizes),
+  return candidate_schedules(op, plan_for(call_of(op, definition), definition.sizes),
                              device.target());
 }
 
 BoundOp bind(const Subject& subject, const OpEntry& op, const Case& definition) {
-  const OpCall call = resolve(op, definition);
-  const auto place = [&](const TensorType& type, const HostTensor* contents) {
-    const GuardedTensor guarded(subject.device, type, definition.strided);
-    guarded.fill(kPoisons[0], contents);
-    return guarded.tensor();
-  };
-  Named<TensorType> types;
-  Named<Tensor> inputs;
-  for (const auto& [name, type, data] : definition.inputs) {
-    const HostTensor host = make_input(name, call.input(name), data, definition.sizes, 0);
-    types.emplace(name, host.type());
-    inputs.emplace(name, place(host.type(), &host));
-  }
-  std::vector<Tensor> outputs;
-  for (const TensorType& type : op.resolve(types, definition.attributes).outputs)
-    outputs.push_back(place(type, nullptr));
-  return CompiledOp(subject.device, op, call, {.schedule = subject.schedule}).bind(inputs, outputs);
+  const OpCall call = call_of(op, definition);
+  const Named<HostTensor> inputs = inputs_of(call, definition, 0);
+  const GuardedCall guarded(CompiledOp(subject.device, op, call, {.schedule = subject.schedule}),
+                            subject.device, op, inputs, definition.strided);
+  for (const auto& [name, tensor] : guarded.tensors)
+    fill_with(kPoisons[0], subject.device, tensor,
+              inputs.contains(name) ? &inputs.at(name) : nullptr);
+  return guarded.bound;
 }
 
 }  // namespace
-
-OpCall resolve(const OpEntry& op, const Case& definition) {
-  Named<TensorType> types;
-  for (const Case::Input& input : definition.inputs)
-    types.emplace(input.name, parse_type(input.type));
-  return op.resolve(types, definition.attributes);
-}
 
 std::vector<Program> Subject::kernels() const {
   const Commands commands = bind(*this, *op, definition).commands;
@@ -57,11 +42,11 @@ bool Subject::offers_schedule(const Case& other) const {
 }
 
 std::vector<Case> Subject::kindred_cases() const {
-  const OpCall own = resolve(*op, definition);
+  const OpCall own = call_of(*op, definition);
   std::vector<Case> kindred = {definition};
   for (const Case& other : op->cases()) {
     if (other.name == definition.name || other.strided != definition.strided) continue;
-    const OpCall call = resolve(*op, other);
+    const OpCall call = call_of(*op, other);
     if (call.inputs == own.inputs && call.attributes.all() == own.attributes.all() &&
         offers_schedule(other))
       kindred.push_back(other);

@@ -34,6 +34,4 @@ std::vector<Subject> subjects_of(const OpEntry& op, const Device& device);
 /// The op, building `mutant` wherever it would have built `kernel`.
 OpEntry with_mutant(const OpEntry& op, const Program& kernel, const Program& mutant);
 
-OpCall resolve(const OpEntry& op, const Case& definition);
-
 }  // namespace heddle::mutation

@@ -1,4 +1,4 @@
-#include "elements.hpp"
+#include "generators.hpp"
 
 #include <string>
 

@@ -5,58 +5,47 @@
 #include <atomic>
 #include <bit>
 #include <charconv>
-#include <chrono>
 #include <map>
 #include <mutex>
 
+#include "fuzz_case.hpp"
+#include "heddle/conformance/detail/results.hpp"
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/support/files.hpp"
 #include "heddle/support/parallel.hpp"
 #include "heddle/support/strings.hpp"
-#include "results.hpp"
-#include "specimen.hpp"
+#include "heddle/support/timing.hpp"
 
 namespace heddle {
 namespace {
 
 using namespace detail;
 using Status = CaseResult::Status;
-using Clock = std::chrono::steady_clock;
 
 /// A saved failure starts with this, its version, its kind and its seed.
 constexpr std::string_view kMark = "# heddle-fuzz";
 constexpr std::string_view kVersion = "1";
 constexpr std::array<std::string_view, 3> kKindNames = {"program", "op", "graph"};
 
-double seconds_since(Clock::time_point start) {
-  return std::chrono::duration<double>(Clock::now() - start).count();
-}
-
 struct Outcome {
   CaseResult result;
   std::optional<ErrorKind> error;
 };
 
-Outcome run_on(Specimen& specimen, const std::string& name, const Device& device) {
-  const auto start = Clock::now();
-  Outcome outcome{{specimen.subject(), name, device.info().id}};
-  CaseResult& result = outcome.result;
-  outcome.error = record_errors(result, [&] {
-    result.message = specimen.run(device);
-    if (!result.message.empty()) result.status = Status::failed;
-  });
-  result.seconds = seconds_since(start);
+Outcome run_on(FuzzCase& fuzz_case, const std::string& name, const Device& device) {
+  Outcome outcome{{fuzz_case.subject(), name, device.info().id}};
+  outcome.error = record_outcome(outcome.result, [&] { return fuzz_case.run(device); });
   return outcome;
 }
 
-/// The smallest specimen found that fails in the same way, or null if there is none.
-std::unique_ptr<Specimen> shrunk(const Specimen& original, const Device& device, Outcome& outcome) {
+/// The smallest case found that fails in the same way, or null if there is none.
+std::unique_ptr<FuzzCase> shrunk(const FuzzCase& original, const Device& device, Outcome& outcome) {
   constexpr uint32_t kMostTries = 600;
-  std::unique_ptr<Specimen> best;
+  std::unique_ptr<FuzzCase> best;
   uint32_t tries = 0;
   for (bool smaller = outcome.error != ErrorKind::device_lost; smaller;) {
-    std::unique_ptr<Specimen> taken;
-    (best ? *best : original).shrink([&](std::unique_ptr<Specimen> offered) {
+    std::unique_ptr<FuzzCase> taken;
+    (best ? *best : original).shrink([&](std::unique_ptr<FuzzCase> offered) {
       if (++tries > kMostTries) return true;
       const Outcome again = run_on(*offered, outcome.result.name, device);
       if (again.result.status != Status::failed || again.error != outcome.error) return false;
@@ -78,7 +67,7 @@ class Fuzzer {
     if (options.kinds.empty()) reject("fuzzing needs a kind of case");
     if (std::ranges::count(options.kinds, FuzzKind::ops) == 0) return;
     for (const OpEntry* op : matching_ops(registry, options.ops)) {
-      if (op->cases && !op->cases().empty()) ops_.push_back(op);
+      if (!cases_of(*op).empty()) ops_.push_back(op);
     }
     if (ops_.empty()) reject("no op that matches '{}' has a case to start from", options.ops);
   }
@@ -93,36 +82,39 @@ class Fuzzer {
 
  private:
   void work() try {
-    while (!stopped_ && seconds_since(start_) < options_.seconds) {
+    while (!stopped_ && seconds_now() < deadline_) {
       const uint64_t turn = next_++;
-      const uint64_t round = turn / options_.kinds.size();
-      if (options_.count && round >= *options_.count) return;
-      try_one(turn, options_.kinds[turn % options_.kinds.size()], round);
+      const uint64_t index = turn / options_.kinds.size();
+      if (options_.count && index >= *options_.count) return;
+      try_one(turn, options_.kinds[turn % options_.kinds.size()], index);
     }
   } catch (...) {
     stopped_ = true;
     throw;
   }
 
-  std::unique_ptr<Specimen> generate(FuzzKind kind, uint64_t round, uint64_t seed) const {
+  std::unique_ptr<FuzzCase> generate(FuzzKind kind, uint64_t index, uint64_t seed) const {
     if (kind == FuzzKind::programs) return random_program(seed);
     if (kind == FuzzKind::graphs) return random_graph(registry_, seed);
-    return random_op_case(registry_, *ops_[round % ops_.size()], seed);
+    return random_op_case(registry_, *ops_[index % ops_.size()], seed);
   }
 
-  void try_one(uint64_t turn, FuzzKind kind, uint64_t round) {
+  void try_one(uint64_t turn, FuzzKind kind, uint64_t index) {
     // Neighbouring seeds of a run then share no cases.
-    const uint64_t seed = std::rotl(options_.seed, 32) + round;
+    const uint64_t seed = std::rotl(options_.seed, 32) + index;
     const std::string name = fmt::format("{}-{}", kKindNames[size_t(kind)], seed);
-    std::unique_ptr<Specimen> specimen;
+    std::unique_ptr<FuzzCase> fuzz_case;
     CaseResult making{std::string(kKindNames[size_t(kind)]), name};
-    record_errors(making, [&] { specimen = generate(kind, round, seed); });
+    record_outcome(making, [&] {
+      fuzz_case = generate(kind, index, seed);
+      return "";
+    });
     for (const Device& device : devices_) {
       making.device = device.info().id;
-      Outcome outcome = specimen ? run_on(*specimen, name, device) : Outcome{making};
-      if (specimen && outcome.result.status == Status::failed && !options_.folder.empty()) {
-        const std::unique_ptr<Specimen> smallest = shrunk(*specimen, device, outcome);
-        save(smallest ? *smallest : *specimen, kind, seed, outcome.result);
+      Outcome outcome = fuzz_case ? run_on(*fuzz_case, name, device) : Outcome{making};
+      if (fuzz_case && outcome.result.status == Status::failed && !options_.folder.empty()) {
+        const std::unique_ptr<FuzzCase> smallest = shrunk(*fuzz_case, device, outcome);
+        save(smallest ? *smallest : *fuzz_case, kind, seed, outcome.result);
       }
       const std::scoped_lock lock(mutex_);
       if (options_.on_result) options_.on_result(outcome.result);
@@ -130,9 +122,9 @@ class Fuzzer {
     }
   }
 
-  void save(const Specimen& specimen, FuzzKind kind, uint64_t seed, CaseResult& result) const {
+  void save(const FuzzCase& fuzz_case, FuzzKind kind, uint64_t seed, CaseResult& result) const {
     const std::string text = fmt::format("{} {} {} {}\n{}", kMark, kVersion,
-                                         kKindNames[size_t(kind)], seed, specimen.text());
+                                         kKindNames[size_t(kind)], seed, fuzz_case.text());
     // The digest keeps one finding from replacing another.
     const std::filesystem::path path =
         options_.folder / fmt::format("{}-{}.hd", result.name, digest(text).substr(0, 6));
@@ -147,15 +139,15 @@ class Fuzzer {
   const std::vector<Device>& devices_;
   const FuzzOptions& options_;
   std::vector<const OpEntry*> ops_;
-  Clock::time_point start_ = Clock::now();
+  double deadline_ = seconds_now() + options_.seconds;
   std::atomic<uint64_t> next_ = 0;
   std::atomic<bool> stopped_ = false;
   std::mutex mutex_;
   std::multimap<uint64_t, CaseResult> results_;
 };
 
-std::unique_ptr<Specimen> read_specimen(const Registry& registry, const std::string& text,
-                                        const std::string& source) {
+std::unique_ptr<FuzzCase> read_case(const Registry& registry, const std::string& text,
+                                    const std::string& source) {
   const size_t mark = text.find(kMark);
   const std::vector<std::string_view> words =
       mark == std::string::npos
@@ -189,11 +181,10 @@ ConformanceReport fuzz(const Registry& registry, const std::vector<Device>& devi
 ConformanceReport replay(const Registry& registry, const std::vector<Device>& devices,
                          const std::filesystem::path& file) {
   if (devices.empty()) reject("a replay needs a device");
-  const std::unique_ptr<Specimen> specimen =
-      read_specimen(registry, read_file(file), file.string());
+  const std::unique_ptr<FuzzCase> fuzz_case = read_case(registry, read_file(file), file.string());
   ConformanceReport report;
   for (const Device& device : devices)
-    report.results.push_back(run_on(*specimen, file.filename().string(), device).result);
+    report.results.push_back(run_on(*fuzz_case, file.filename().string(), device).result);
   return report;
 }
 

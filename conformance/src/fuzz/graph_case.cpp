@@ -1,13 +1,13 @@
 // A random graph, with and without passes, against the host references of its ops.
 #include <algorithm>
 
-#include "graph_generator.hpp"
+#include "fuzz_case.hpp"
+#include "generators.hpp"
 #include "heddle/conformance/check_graph.hpp"
 #include "heddle/conformance/conformance.hpp"
 #include "heddle/conformance/detail/graph_run.hpp"
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/support/strings.hpp"
-#include "specimen.hpp"
 
 namespace heddle::detail::inline conformance {
 namespace {
@@ -30,7 +30,7 @@ Sample without_node(Sample sample, size_t index) {
 }
 
 /// Its one setting is `passes`, with spaces between them. By default they are `default`.
-class GraphCase final : public Specimen {
+class GraphCase final : public FuzzCase {
  public:
   GraphCase(const Registry& registry, Sample sample, uint64_t seed)
       : registry_(registry), sample_(std::move(sample)), seed_(seed) {}
@@ -58,13 +58,8 @@ class GraphCase final : public Specimen {
         if (report.changed) return fmt::format("{} changes the result of {}", report.name, step);
       }
     }
-    const GraphCheck last =
-        std::ranges::none_of(rewrite.reports, &PassReport::changed)
-            ? plain
-            : check_graph(device, registry_, rewrite.meaning, rewrite.result, inputs);
-    if (last.failure.empty() && !last.inconclusive.empty())
-      fail(ErrorKind::unsupported, "inconclusive: {}", last.inconclusive);
-    return last.failure;
+    if (std::ranges::none_of(rewrite.reports, &PassReport::changed)) return failure_or_skip(plain);
+    return failure_or_skip(check_graph(device, registry_, rewrite.meaning, rewrite.result, inputs));
   }
 
   void shrink(const Offer& offer) const override {
@@ -123,14 +118,14 @@ std::string random_passes(Random& random) {
 
 }  // namespace
 
-std::unique_ptr<Specimen> random_graph(const Registry& registry, uint64_t seed) {
+std::unique_ptr<FuzzCase> random_graph(const Registry& registry, uint64_t seed) {
   Random random(seed);
   Sample sample = generate_graph(registry, random);
   sample.settings.set("passes", random_passes(random));
   return std::make_unique<GraphCase>(registry, std::move(sample), seed);
 }
 
-std::unique_ptr<Specimen> saved_graph(const Registry& registry, std::string_view text,
+std::unique_ptr<FuzzCase> saved_graph(const Registry& registry, std::string_view text,
                                       std::string_view source_name, uint64_t seed) {
   return std::make_unique<GraphCase>(registry, parse_sample(text, registry, source_name), seed);
 }

@@ -1,9 +1,8 @@
-#include "graph_generator.hpp"
+#include "generators.hpp"
 
 #include <algorithm>
 #include <cmath>
 
-#include "elements.hpp"
 #include "graph_draft.hpp"
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/support/strings.hpp"

@@ -1,9 +1,9 @@
 // One op on random operands, against its host reference.
 #include <algorithm>
 
+#include "fuzz_case.hpp"
+#include "generators.hpp"
 #include "heddle/ir/detail/fail.hpp"
-#include "op_variation.hpp"
-#include "specimen.hpp"
 #include "trial.hpp"
 
 namespace heddle::detail::inline conformance {
@@ -23,9 +23,9 @@ Case case_of(const Sample& sample) {
   return made;
 }
 
-/// Its settings are `strided`, and `schedule`: a place among the device's candidates, counted round
-/// and round so that it means something on every device.
-class OpCase final : public Specimen {
+/// Its settings are `strided`, and `schedule`: a place among the device's candidates, modulo their
+/// number, so that it means something on every device.
+class OpCase final : public FuzzCase {
  public:
   OpCase(const Registry& registry, Sample sample, uint64_t seed)
       : registry_(registry),
@@ -41,16 +41,15 @@ class OpCase final : public Specimen {
     std::optional<Schedule> forced;
     if (sample_.settings.has("schedule"))
       forced = candidates[uint64_t(sample_.settings.integer("schedule")) % candidates.size()];
-    std::string wrong;
+    GraphCheck check;
     try {
-      wrong = trial_.run(device, forced);
+      check = trial_.run(device, forced);
     } catch (const Error& error) {
       // If another schedule fits, this one should not have been offered.
       if (error.kind() != ErrorKind::unsupported || !any_fits(candidates, device)) throw;
-      wrong = error.what();
+      check.failure = error.what();
     }
-    if (wrong.empty() && !trial_.doubt().empty())
-      fail(ErrorKind::unsupported, "inconclusive: {}", trial_.doubt());
+    const std::string wrong = failure_or_skip(check);
     if (wrong.empty() || !trial_.op().schedules) return wrong;
     return fmt::format("{}, with the schedule {}", wrong,
                        to_string(forced.value_or(candidates[0])));
@@ -85,7 +84,7 @@ class OpCase final : public Specimen {
 
 }  // namespace
 
-std::unique_ptr<Specimen> random_op_case(const Registry& registry, const OpEntry& op,
+std::unique_ptr<FuzzCase> random_op_case(const Registry& registry, const OpEntry& op,
                                          uint64_t seed) {
   Random random(seed);
   Sample sample = vary_a_case(registry, op, random);
@@ -98,7 +97,7 @@ std::unique_ptr<Specimen> random_op_case(const Registry& registry, const OpEntry
   return std::make_unique<OpCase>(registry, std::move(sample), seed);
 }
 
-std::unique_ptr<Specimen> saved_op_case(const Registry& registry, std::string_view text,
+std::unique_ptr<FuzzCase> saved_op_case(const Registry& registry, std::string_view text,
                                         std::string_view source_name, uint64_t seed) {
   Sample sample = parse_sample(text, registry, source_name);
   if (sample.graph.nodes.size() != 1)

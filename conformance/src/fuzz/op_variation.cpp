@@ -1,4 +1,4 @@
-#include "op_variation.hpp"
+#include "generators.hpp"
 
 #include <algorithm>
 #include <array>
@@ -6,8 +6,8 @@
 #include <map>
 #include <set>
 
-#include "elements.hpp"
 #include "heddle/conformance/conformance.hpp"
+#include "heddle/conformance/detail/results.hpp"
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/support/strings.hpp"
 
@@ -47,10 +47,7 @@ Filling filling_like(const HostTensor& tensor) {
 class Variation {
  public:
   Variation(const Registry& registry, const OpEntry& op, Random& random)
-      : registry_(registry),
-        op_(op),
-        random_(random),
-        cases_(op.cases ? op.cases() : std::vector<Case>()) {
+      : registry_(registry), op_(op), random_(random), cases_(cases_of(op)) {
     if (cases_.empty()) fail(ErrorKind::unsupported, "the op has no cases");
   }
 

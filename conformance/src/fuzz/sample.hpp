@@ -24,7 +24,7 @@ struct Sample {
   /// The `size` of a named dimension is its value in this run.
   Graph graph;
   Named<Filling> fillings;  ///< By input. One that is absent has the usual.
-  Attributes settings;      ///< How it is run, which each kind of specimen defines.
+  Attributes settings;      ///< How it is run, which each kind of fuzz_case defines.
 
   Filling filling_of(const Graph::Input& input) const;
   /// Fails if a name has two values, or passes its bound.

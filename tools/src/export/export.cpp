@@ -1,8 +1,7 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "../graph_subject.hpp"
-#include "../op_subject.hpp"
+#include "../subject.hpp"
 #include "heddle/graph/detail/steps.hpp"
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/support/file_guard.hpp"
@@ -41,7 +40,6 @@ Graph graph_of(const OpSubject& subject, Registry& registry, const Target& targe
     if (!subject.call.has(name)) continue;
     const bool is_state = std::ranges::count(subject.op.outputs, name) != 0;
     const bool is_constant = std::ranges::count(subject.constants, name) != 0;
-    if (is_state && is_constant) reject("--constant {}: {} updates it", name, subject.op.id);
     graph.inputs.push_back({name, subject.call.input(name),
                             is_state      ? Graph::Kind::state
                             : is_constant ? Graph::Kind::constant
@@ -58,7 +56,7 @@ Graph graph_of(const OpSubject& subject, Registry& registry, const Target& targe
     node.results.push_back(subject.call.has(output) ? output + "_updated" : output);
   graph.outputs = node.results;
   graph.nodes.push_back(node);
-  return detail::with_sizes(graph, subject.operands.sizes);
+  return detail::with_sizes(graph, subject.sizes);
 }
 
 Target target_for(const std::string& name) {
@@ -79,7 +77,7 @@ Target target_for(const std::string& name) {
 Planned plan(const Options& options, const Target& target) {
   if (is_graph_file(options.subject)) {
     const GraphSubject subject(options);
-    Graph graph = detail::with_sizes(subject.graph, subject.operands.sizes);
+    Graph graph = detail::with_sizes(subject.graph, subject.sizes);
     PassManager(subject.registry, target).run(graph, passes_of(options));
     return {graph.name, detail::plan_export(graph, subject.registry, target)};
   }
@@ -94,7 +92,7 @@ Planned plan(const Options& options, const Target& target) {
   }
   const OpSubject subject(options);
   Registry registry;
-  registry.formats = subject.operands.formats;
+  registry.formats = subject.registry.formats;
   registry.add(subject.op);
   const Graph graph = graph_of(subject, registry, target);
   return {subject.op.id, detail::plan_export(graph, registry, target, subject.schedule)};

@@ -120,7 +120,7 @@ void Findings::set_conformance(size_t device, const Json& counts) {
   const bool has_news = kept.is_null() || kept["failures"] != counts["failures"];
   kept = counts;
   // Passes come by the hundred a second.
-  if (has_news || seconds_until(saved_) < -1) save();
+  if (has_news || seconds() > saved_ + 1) save();
 }
 
 void Findings::begin_sweep(size_t device, size_t shapes) {
@@ -180,7 +180,7 @@ void Findings::conclude(const std::string& verdict) {
 void Findings::save() {
   document_["seconds"] = seconds();
   detail::write_file(report_path_, {render_report(document_)});
-  saved_ = Clock::now();
+  saved_ = seconds();
 }
 
 }  // namespace heddle::tools

@@ -4,7 +4,6 @@
 
 #include "../output.hpp"
 #include "rows.hpp"
-#include "timing.hpp"
 
 namespace heddle::tools {
 
@@ -35,7 +34,7 @@ class Findings {
 
   void conclude(const std::string& verdict);
   const Json& document() const { return document_; }
-  double seconds() const { return -seconds_until(start_); }
+  double seconds() const { return detail::seconds_now() - start_; }
 
  private:
   void add_rival(Json& row, Json result);
@@ -44,8 +43,8 @@ class Findings {
   void save();
 
   std::filesystem::path report_path_, sweep_path_;
-  Clock::time_point start_ = Clock::now();
-  Clock::time_point saved_;
+  double start_ = detail::seconds_now();
+  double saved_ = 0;
   Json document_, sweep_;
   bool has_timings_ = false;
 };

@@ -5,6 +5,7 @@
 #include "../commands.hpp"
 #include "../devices.hpp"
 #include "findings.hpp"
+#include "heddle/conformance/detail/results.hpp"
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/ops/ops.hpp"
 #include "heddle/support/strings.hpp"
@@ -19,13 +20,8 @@ constexpr double kPatienceOnCard = 20, kPatienceOnSoftware = 600;
 
 std::string checked_glob(const std::string& given) {
   std::string glob = given.empty() ? "*" : given;
-  std::vector<std::string> ids;
-  const Registry registry = builtin_ops();
-  for (const auto& [id, op] : registry.ops()) {
-    if (detail::matches_glob(glob, id)) return glob;
-    ids.push_back(id);
-  }
-  detail::reject("no op matches '{}'. {}", glob, detail::suggest(glob, ids));
+  detail::matching_ops(builtin_ops(), glob);
+  return glob;
 }
 
 /// Beside the report, unless that goes to a pipe or a terminal.
@@ -36,8 +32,8 @@ fs::path sweep_path_for(const fs::path& report) {
 }
 
 /// A device that is to be checked.
-struct Subject {
-  Subject(size_t place, Bench given, double share, double patience)
+struct Card {
+  Card(size_t place, Bench given, double share, double patience)
       : index(place), bench(std::move(given)), weight(share), supervisor(patience) {}
 
   size_t index;
@@ -58,7 +54,7 @@ class GpuCheck {
     if (options_.device.empty()) {
       add_every_card();
     } else {
-      add_subject(facts_of_named(options_.device));
+      add_card(facts_of_named(options_.device));
     }
     // Each part may take this share of the time that is left, and hands on what it does not use.
     run_part("rows", wants("conformance") || wants("sweep") ? 0.6 : 1, &GpuCheck::time_rows);
@@ -73,7 +69,7 @@ class GpuCheck {
     } else {
       fmt::print("{}", render_report(findings_.document()));
     }
-    if (subjects_.empty())
+    if (cards_.empty())
       note("no GPU can be used. To rehearse on software, give --reduced or a --device");
     note("the report is in " + path_);
     if (findings_.has_timings()) note("the timings are in " + sweep_path_for(path_).string());
@@ -115,21 +111,21 @@ class GpuCheck {
         } else if (device["software"]) {
           software.push_back(device);
         } else {
-          add_subject(device);
+          add_card(device);
         }
       }
     }
-    if (!subjects_.empty() || !options_.reduced) return;
+    if (!cards_.empty() || !options_.reduced) return;
     is_rehearsal_ = true;
     const Json own = in_child([] { return survey(Api::reference); });
     for (const Json& device : own.value("devices", Json::array())) {
       if (!device.contains("problem") && (device["id"] != "reference" || software.empty()))
         software.push_back(device);
     }
-    for (const Json& device : software) add_subject(device);
+    for (const Json& device : software) add_card(device);
   }
 
-  void add_subject(Json facts) {
+  void add_card(Json facts) {
     const bool is_software = facts["software"];
     const bool is_vulkan = facts["api"] == name_of(Api::vulkan);
     // One full-size call would take an integrated GPU longer than a hang is given.
@@ -138,7 +134,7 @@ class GpuCheck {
     facts["reduced"] = reduced;
     // Beside CUDA, a Vulkan device is most likely the same card's slower way in.
     has_cuda_ = has_cuda_ || facts["api"] == name_of(Api::cuda);
-    subjects_.emplace_back(
+    cards_.emplace_back(
         findings_.add_device(facts), Bench{facts["id"], ops_, reduced, options_.jobs},
         is_vulkan && has_cuda_ ? 1 : 3,
         options_.timeout_seconds.value_or(is_software ? kPatienceOnSoftware : kPatienceOnCard));
@@ -148,17 +144,18 @@ class GpuCheck {
     return options_.parts.empty() || std::ranges::count(options_.parts, part) != 0;
   }
 
-  void run_part(std::string_view name, double share, Stop (GpuCheck::*part)(Subject&)) {
+  void run_part(std::string_view name, double share, Stop (GpuCheck::*part)(Card&)) {
     if (!wants(name)) return;
-    const Clock::time_point end =
-        seconds_from_now(share * (options_.budget_seconds - findings_.seconds()));
+    const double end =
+        detail::seconds_now() + share * (options_.budget_seconds - findings_.seconds());
     double weight_left = 0;
-    for (const Subject& subject : subjects_) weight_left += subject.weight;
-    for (Subject& subject : subjects_) {
-      subject.bench.deadline = seconds_from_now(seconds_until(end) * subject.weight / weight_left);
-      weight_left -= subject.weight;
-      if (const Stop stop = (this->*part)(subject))
-        findings_.add_problem(subject.index, fmt::format("{} stopped: {}", name, *stop), true);
+    for (const Card& card : cards_) weight_left += card.weight;
+    for (Card& card : cards_) {
+      const double now = detail::seconds_now();
+      card.bench.deadline = now + (end - now) * card.weight / weight_left;
+      weight_left -= card.weight;
+      if (const Stop stop = (this->*part)(card))
+        findings_.add_problem(card.index, fmt::format("{} stopped: {}", name, *stop), true);
     }
   }
 
@@ -167,37 +164,37 @@ class GpuCheck {
     return rows;
   }
 
-  Stop time_rows(Subject& subject) {
-    const std::vector<Row> rows = chosen(benchmark_rows(subject.bench.reduced));
-    findings_.begin_rows(subject.index, rows);
-    return measure_rows(subject.bench, rows, subject.supervisor, [&](const Json& result) {
-      findings_.add_to_rows(subject.index, result);
+  Stop time_rows(Card& card) {
+    const std::vector<Row> rows = chosen(benchmark_rows(card.bench.reduced));
+    findings_.begin_rows(card.index, rows);
+    return measure_rows(card.bench, rows, card.supervisor, [&](const Json& result) {
+      findings_.add_to_rows(card.index, result);
       if (result.contains("row"))
-        progress_.show(fmt::format("{} on {}", rows[result["row"]].name, subject.bench.id));
+        progress_.show(fmt::format("{} on {}", rows[result["row"]].name, card.bench.id));
     });
   }
 
-  Stop prove(Subject& subject) {
-    return measure_conformance(subject.bench, subject.supervisor, [&](const Json& counts) {
-      findings_.set_conformance(subject.index, counts);
-      progress_.show(fmt::format("conformance on {}: {} passed, {} failed", subject.bench.id,
+  Stop prove(Card& card) {
+    return measure_conformance(card.bench, card.supervisor, [&](const Json& counts) {
+      findings_.set_conformance(card.index, counts);
+      progress_.show(fmt::format("conformance on {}: {} passed, {} failed", card.bench.id,
                                  counts["passed"].dump(), counts["failures"].dump()));
     });
   }
 
-  Stop sweep(Subject& subject) {
-    const std::vector<Row> rows = chosen(sweep_rows(subject.bench.reduced));
-    findings_.begin_sweep(subject.index, rows.size());
-    if (rows.empty() || subject.bench.is_out_of_time()) return {};
-    return measure_sweep(subject.bench, rows, subject.supervisor, [&](const Json& result) {
+  Stop sweep(Card& card) {
+    const std::vector<Row> rows = chosen(sweep_rows(card.bench.reduced));
+    findings_.begin_sweep(card.index, rows.size());
+    if (rows.empty() || card.bench.is_out_of_time()) return {};
+    return measure_sweep(card.bench, rows, card.supervisor, [&](const Json& result) {
       const Row& row = rows[result["row"]];
-      findings_.add_to_sweep(subject.index, row, result);
-      progress_.show(fmt::format("sweeping {} on {}", row.name, subject.bench.id));
+      findings_.add_to_sweep(card.index, row, result);
+      progress_.show(fmt::format("sweeping {} on {}", row.name, card.bench.id));
     });
   }
 
   std::pair<std::string, int> judge() const {
-    if (subjects_.empty()) return {"No card: nothing was checked", kDeviceOrToolchain};
+    if (cards_.empty()) return {"No card: nothing was checked", kDeviceOrToolchain};
     if (findings_.has_failure()) return {"FAILED", kCheckFailed};
     if (!findings_.has_pass()) return {"Nothing was checked", kInconclusive};
     if (is_rehearsal_) return {"No card: only rehearsed", kDeviceOrToolchain};
@@ -209,7 +206,7 @@ class GpuCheck {
   std::string path_;
   Findings findings_;
   Progress progress_;
-  std::list<Subject> subjects_;
+  std::list<Card> cards_;
   bool has_cuda_ = false;
   bool is_rehearsal_ = false;
 };

@@ -14,11 +14,11 @@ struct Bench {
   std::string ops;  ///< A glob.
   bool reduced = false;
   uint32_t jobs = 1;
-  Clock::time_point deadline;
+  double deadline = 0;  ///< By `seconds_now`.
 
   /// Only a child may.
   Device open() const { return Device::open(id, {.tuning_file = ""}); }
-  bool is_out_of_time() const { return Clock::now() > deadline; }
+  bool is_out_of_time() const { return detail::seconds_now() > deadline; }
 };
 
 inline constexpr const char* kOutOfTime = "the time was used up";

@@ -2,21 +2,21 @@
 #include <algorithm>
 #include <random>
 
-#include "fixture.hpp"
-#include "heddle/conformance/detail/neighbours.hpp"
 #include "heddle/ops/ops.hpp"
 #include "heddle/runtime/detail/cuda_stream.hpp"
 #include "heddle/support/parallel.hpp"
+#include "heddle/tuning/detail/neighbours.hpp"
 #include "measure.hpp"
 #include "rivals.hpp"
+#include "workload.hpp"
 
 namespace heddle::tools {
 namespace {
 
-constexpr Effort kSweepEffort{.rounds = 3, .round_ms = 5};
+constexpr Effort kSweepEffort{.samples = 3, .sample_ms = 5};
 
 Effort row_effort(const Bench& bench) {
-  return {.rounds = 5, .round_ms = bench.reduced ? 2.0 : 40.0, .checks_again = true};
+  return {.samples = 5, .sample_ms = bench.reduced ? 2.0 : 40.0, .checks_again = true};
 }
 
 /// Four times the largest cache of any card.
@@ -25,7 +25,8 @@ uint64_t uncached_bytes(const Bench& bench) { return bench.reduced ? 64 << 10 : 
 /// A row, and the schedules to time it on, the rule's choice first.
 struct Heat {
   size_t index;
-  RowCall planned;
+  const OpEntry& op;
+  OpCall call;
   std::vector<Schedule> schedules;
 };
 
@@ -78,14 +79,14 @@ class Timer {
   }
 
   Heat offered(size_t index) const {
-    const RowCall planned(registry_, rows_[index], device_.target());
-    std::vector<Schedule> schedules =
-        candidate_schedules(planned.op, planned.call, device_.target());
+    const OpEntry& op = registry_.find(rows_[index].op);
+    const OpCall call = repacked_call(op, rows_[index], device_.target());
+    std::vector<Schedule> schedules = candidate_schedules(op, call, device_.target());
     // A CPU's driver can take a minute to compile a kind that is meant for a GPU.
     if (device_.target().cpu_class)
       std::erase_if(schedules,
                     [kind = schedules[0].kind](const Schedule& it) { return it.kind != kind; });
-    return {index, planned, schedules};
+    return {index, op, call, schedules};
   }
 
   /// Keeps a schedule of each kind, and draws more from the others and from the neighbours of all.
@@ -107,7 +108,7 @@ class Timer {
 
   /// None if the op refuses the schedule.
   std::vector<Program> programs_of(const Heat& heat, const Schedule& schedule) const try {
-    return build_programs(heat.planned.op, heat.planned.call, device_.target(), schedule);
+    return build_programs(heat.op, heat.call, device_.target(), schedule);
   } catch (const Error&) {
     return {};
   }
@@ -137,16 +138,16 @@ class Timer {
   void run_heats(const std::vector<Heat>& heats, const Effort& effort) {
     if (!heats.empty()) compile_ahead(heats);
     for (const Heat& heat : heats) {
-      std::optional<Fixture> fixture;
+      std::optional<Workload> workload;
       for (const Schedule& schedule : heat.schedules) {
         const Json label = {{"row", heat.index},
                             {"schedule", to_string(schedule)},
                             {"is_rule", schedule == heat.schedules[0]}};
         take({label, schedule.kind}, [&] {
-          if (!fixture)
-            fixture.emplace(device_, rows_[heat.index], heat.planned, uncached_bytes(bench_));
+          if (!workload)
+            workload.emplace(device_, heat.op, rows_[heat.index], uncached_bytes(bench_));
           supervisor_.show_life();
-          return fixture->measure(schedule, effort);
+          return workload->measure(schedule, effort);
         });
       }
     }
@@ -168,7 +169,7 @@ class Timer {
     if (!rows_[index].is_product) return;
     const Row plain = for_cublas(rows_[index]);
     take_rival(index, "cuBLAS " + to_string(plain.operands[1].type.element), [&] {
-      const Workload workload(device_, plain, uncached_bytes(bench_));
+      const Workload workload(device_, registry_.find(plain.op), plain, uncached_bytes(bench_));
       const Contender cublas = cublas_contender(device_, workload);
       workload.check(cublas.enqueue);
       return to_json(time_calls(device_, cublas, row_effort(bench_)));
@@ -178,7 +179,7 @@ class Timer {
   void run_pytorch(size_t index) {
     if (!rows_[index].attention) return;
     take_rival(index, "PyTorch", [&] {
-      const double seconds = std::min(seconds_until(bench_.deadline), kRivalSeconds);
+      const double seconds = std::min(bench_.deadline - detail::seconds_now(), kRivalSeconds);
       return Json{{"back_ends", time_pytorch(device_, *rows_[index].attention, seconds)}};
     });
   }

@@ -1,8 +1,7 @@
-#include <sys/wait.h>
 
 #include <algorithm>
-#include <cstdio>
 
+#include "../child.hpp"
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/support/strings.hpp"
 #include "rivals.hpp"
@@ -15,26 +14,25 @@ using detail::fail;
 constexpr std::string_view kScript =
 #include "torch_attention.py.inc"
     ;
-static_assert(kScript.find('\'') == std::string_view::npos, "the shell gets it in single quotes");
 
 }  // namespace
 
 Json time_pytorch(const Device& device, const AttentionSizes& sizes, double seconds) {
-  const std::string command =
-      fmt::format("timeout {:.0f} python3 -c '{}' {} {} {} {} {} {} {} {:d} 2>&1",
-                  std::max(seconds, 1.0), kScript, device.info().id, sizes.batch, sizes.heads,
-                  sizes.kv_heads, sizes.queries, sizes.keys, sizes.width, sizes.causal);
-  // NOLINTNEXTLINE(bugprone-command-processor): none of the command is a user's text.
-  FILE* pipe = popen(command.c_str(), "r");
-  if (pipe == nullptr) fail(ErrorKind::toolchain, "no shell could be started");
-  std::string output;
-  for (int character = 0; (character = std::fgetc(pipe)) != EOF;) output += char(character);
-  const int status = pclose(pipe);
+  std::vector<std::string> arguments = {"timeout",
+                                        fmt::format("{:.0f}", std::max(seconds, 1.0)),
+                                        "python3",
+                                        "-c",
+                                        std::string(kScript),
+                                        device.info().id};
+  for (const int64_t number : {sizes.batch, sizes.heads, sizes.kv_heads, sizes.queries, sizes.keys,
+                               sizes.width, int64_t{sizes.causal}})
+    arguments.push_back(std::to_string(number));
+  const Finished python = run_program(arguments);
   constexpr int kTimedOut = 124;
-  if (WIFEXITED(status) && WEXITSTATUS(status) == kTimedOut)
-    fail(ErrorKind::toolchain, "it ran out of time");
+  if (python.status == kTimedOut) fail(ErrorKind::toolchain, "it ran out of time");
 
   // Warnings may stand around the result. Without a result, the last line is the error.
+  const std::string output = python.output + "\n" + python.errors;
   std::string last = "Python gave no result";
   for (const std::string_view line : detail::split(output, '\n')) {
     if (line.starts_with("[{\"name\"") && Json::accept(line)) return Json::parse(line);

@@ -9,7 +9,7 @@ namespace heddle::tools {
 namespace {
 
 constexpr std::string_view kMethod =
-    "Each result was checked before it was timed. A time is the median of five rounds, and "
+    "Each result was checked before it was timed. A time is the median of five samples, and "
     "the spread is their range. GB/s counts each operand once. A ratio above 1× means that heddle "
     "is the faster.\n";
 

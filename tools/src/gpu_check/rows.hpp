@@ -10,7 +10,8 @@ namespace heddle::tools {
 struct RowOperand {
   std::string name;
   TensorType type;
-  /// It is the same from call to call, so calls go round copies of it that the cache cannot hold.
+  /// It is the same from call to call, so calls cycle through copies of it that the cache cannot
+  /// hold.
   bool is_weight = false;
   double largest = 1;  ///< Its values are uniform up to this size.
   CaseData data = {};  ///< Instead, for indices.

@@ -4,7 +4,7 @@
 
 #include <cstdlib>
 
-#include "child.hpp"
+#include "../child.hpp"
 #include "heddle/ir/error.hpp"
 #include "heddle/support/pending_file.hpp"
 

@@ -26,22 +26,22 @@ void wait_for(const Device& device) { device.submit(Commands()).wait(); }
 double time_batches(const Device& device, const Contender& contender, size_t batches) {
   const Recording nothing = device.record({});
   device.submit(nothing).wait();
-  const Clock::time_point start = Clock::now();
-  for (size_t i = 0; i < batches; ++i) contender.enqueue();
-  device.submit(nothing).wait();
-  return -1000 * seconds_until(start);
+  return detail::elapsed_ms([&] {
+    for (size_t i = 0; i < batches; ++i) contender.enqueue();
+    device.submit(nothing).wait();
+  });
 }
 
-Times time_calls(const Device& device, const Contender& contender, const Effort& effort) {
+detail::Measurements time_calls(const Device& device, const Contender& contender,
+                                const Effort& effort) {
   // CUDA makes its graph on the second submit.
   time_batches(device, contender, 2);
   const double ms = time_batches(device, contender, 1);
-  const auto batches = size_t(std::clamp(std::ceil(effort.round_ms / ms), 1.0, 1000.0));
-  std::vector<double> rounds(effort.rounds);
-  for (double& round : rounds)
-    round = time_batches(device, contender, batches) / double(batches * contender.calls);
-  std::ranges::sort(rounds);
-  return {rounds[rounds.size() / 2], rounds.front(), rounds.back()};
+  const auto batches = size_t(std::clamp(std::ceil(effort.sample_ms / ms), 1.0, 1000.0));
+  const auto sample = [&] {
+    return time_batches(device, contender, batches) / double(batches * contender.calls);
+  };
+  return detail::repeat(sample, effort.samples);
 }
 
 double copy_bandwidth(const Device& device, uint64_t bytes, const Effort& effort) {

@@ -1,88 +1,132 @@
 #include "workload.hpp"
 
-#include <cstring>
+#include <algorithm>
 
-#include "heddle/conformance/detail/problems.hpp"
+#include "../quantize/convert.hpp"
+#include "heddle/conformance/detail/poison.hpp"
+#include "heddle/ir/detail/evaluate.hpp"
 #include "heddle/ir/detail/fail.hpp"
-#include "heddle/ops/ops.hpp"
 
 namespace heddle::tools {
 namespace {
 
-using detail::fail;
-
-/// Filled with this, an f16 is NaN, and an i32 or an f32 is far beyond any row's results.
-constexpr std::byte kPoison{0x7f};
-
 /// A card waits for the host's reference, on each of hundreds of rows.
 constexpr double kEffort = 1.0 / 16;
+/// A call that takes so long is timed once.
+constexpr double kSlowCallMs = 250;
+/// For one call on each copy of the weights.
+constexpr double kLongestBatchMs = 100;
 
 HostTensor data_of(const RowOperand& operand, uint64_t seed) {
   return operand.data ? operand.data(operand.type, seed)
                       : HostTensor::random(operand.type, seed, -operand.largest, operand.largest);
 }
 
-uint64_t bytes_of(const HostTensor& tensor) {
-  uint64_t total = 0;
-  for (const Bytes& plane : tensor.planes()) total += plane.size();
-  return total;
-}
-
-TensorType output_type(const OpEntry& op, const Row& row) {
-  Named<TensorType> types;
-  for (const RowOperand& operand : row.operands) types.emplace(operand.name, operand.type);
-  return op.resolve(types, row.attributes).outputs[0];
+Json kernels_of(const Commands& commands) {
+  Json kernels = Json::array();
+  for (size_t i = 0; i < commands.size(); ++i) {
+    const Program& program = commands.kernel(i).program();
+    // A row's sizes are constants, so no grid depends on a parameter.
+    const detail::LaunchValues values(program, std::vector<uint32_t>(program.params.size()));
+    const auto [x, y, z] = program.grid;
+    kernels.push_back({{"name", program.name},
+                       {"grid", {values[x], values[y], values[z]}},
+                       {"invocations", program.workgroup.size()}});
+  }
+  return kernels;
 }
 
 }  // namespace
 
-Workload::Workload(Device device, Row row, uint64_t rotated_bytes)
-    : device_(std::move(device)),
-      row_(std::move(row)),
-      op_(builtin_ops().find(row_.op)),
-      turns_(1),
-      output_(Tensor::allocate(device_, output_type(op_, row_))) {
-  uint64_t weight_bytes = 0;
-  for (const RowOperand& operand : row_.operands) {
-    const HostTensor host = data_of(operand, inputs_.size());
-    inputs_.emplace(operand.name, host);
-    turns_[0].emplace(operand.name, Tensor::upload(device_, host));
-    if (operand.is_weight) weight_bytes += bytes_of(host);
+OpCall repacked_call(const OpEntry& op, const Row& row, const Target& target) {
+  Named<TensorType> types;
+  for (const RowOperand& operand : row.operands) {
+    Element& element = types.emplace(operand.name, operand.type).first->second.element;
+    if (operand.is_weight) element = repacked_element(element, target);
   }
-  expected_ = detail::expectations(op_, {.attributes = row_.attributes}, inputs_, kEffort)[0];
-  while (weight_bytes > 0 && turns_.size() * weight_bytes < rotated_bytes) {
-    Named<Tensor> turn = turns_[0];
-    for (const RowOperand& operand : row_.operands) {
-      if (operand.is_weight)
-        turn.at(operand.name) = Tensor::upload(device_, inputs_.at(operand.name));
-    }
-    turns_.push_back(std::move(turn));
-  }
+  return op.resolve(types, row.attributes);
 }
 
-uint64_t Workload::bytes() const {
-  uint64_t total = output_.planes()[0].buffer.size();
-  for (const auto& input : inputs_) total += bytes_of(input.second);
-  return total;
+Workload::Workload(Device device, const OpEntry& op, Row row, uint64_t rotated_bytes)
+    : device_(std::move(device)),
+      op_(op),
+      row_(std::move(row)),
+      call_(repacked_call(op, row_, device_.target())),
+      output_(Tensor::allocate(device_, call_.outputs[0])),
+      bytes_(bytes_of(output_.type())) {
+  Named<HostTensor> inputs;
+  Named<Tensor> turn;
+  uint64_t weight_bytes = 0;
+  for (const RowOperand& operand : row_.operands) {
+    const HostTensor host = data_of(operand, inputs.size());
+    inputs.emplace(operand.name, host);
+    if (!operand.is_weight) turn.emplace(operand.name, Tensor::upload(device_, host));
+    (operand.is_weight ? weight_bytes : bytes_) += bytes_of(operand.type);
+  }
+  bytes_ += weight_bytes;
+  expected_ = detail::expectations(op, {.attributes = row_.attributes}, inputs, kEffort);
+  do {
+    for (const RowOperand& operand : row_.operands) {
+      if (!operand.is_weight) continue;
+      const Tensor stored = Tensor::upload(device_, inputs.at(operand.name));
+      turn.insert_or_assign(operand.name, repack(device_, stored));
+    }
+    turns_.push_back(turn);
+  } while (weight_bytes > 0 && turns_.size() * weight_bytes < rotated_bytes);
+  wait_for(device_);
 }
 
 void Workload::check(const std::function<void()>& compute) const {
-  const Buffer& buffer = output_.planes()[0].buffer;
-  const std::vector<std::byte> poison(buffer.size(), kPoison);
-  device_.write(buffer, poison);
-  compute();
-  const HostTensor actual = output_.download(device_);
-  const Bytes& computed = actual.planes()[0];
-  const size_t size = size_of(output_.type().element.scalar());
-  for (size_t at = 0; at < computed.size(); at += size) {
-    if (computed.span()[at] == kPoison && std::memcmp(&computed.span()[at], &poison[at], size) == 0)
-      fail(ErrorKind::check, "value {} of the output was not written", at / size);
+  const std::string failure =
+      detail::run_into_poisons(device_, compute, {{op_.outputs[0], output_}}, {}, expected_)
+          .failure;
+  if (!failure.empty()) throw Error(ErrorKind::check, failure);
+  if (const std::string why = detail::why_inconclusive(expected_); !why.empty())
+    detail::fail(ErrorKind::check, "the error bound is so wide that {}", why);
+}
+
+Json Workload::measure(const Schedule& schedule, const Effort& effort) const {
+  const CompiledOp compiled(device_, op_, call_, {.schedule = schedule});
+  const auto calls = [&](size_t count) {
+    Commands batch;
+    for (size_t i = 0; i < count; ++i) batch.append(compiled.bind(turns_[i], {output_}).commands);
+    return batch;
+  };
+  const auto replaying = [&](size_t count) {
+    return Contender{
+        [this, recording = device_.record(calls(count))] { device_.submit(recording); }, count};
+  };
+
+  const Contender once = replaying(1);
+  // A driver may put off compiling or loading a kernel until its first call, which is not timed.
+  check(once.enqueue);
+  const double ms = time_batches(device_, once, 1);
+  detail::Measurements times{ms, ms, ms};
+  size_t copies = 1;
+  if (ms < kSlowCallMs) {
+    // No cache helps a call that is so long that its copies would outlast a batch.
+    copies = size_t(std::clamp(kLongestBatchMs / ms, 1.0, double(turns_.size())));
+    const Contender batch = replaying(copies);
+    times = time_calls(device_, batch, effort);
+    // The timed calls may have gone another way than the first: CUDA replays them as a graph.
+    if (effort.checks_again) check(batch.enqueue);
   }
-  const Comparison result = expected_.compare(actual);
-  if (!result.passed())
-    fail(ErrorKind::check, "the output {}", detail::describe_mismatch(result, "host reference"));
-  if (const std::string why = expected_.why_inconclusive(); !why.empty())
-    fail(ErrorKind::check, "the error bound is so wide that {}", why);
+
+  Json inputs = Json::object();
+  for (const auto& [name, type] : call_.inputs) inputs[name] = to_string(type);
+  Json result = {{"op", op_.id},
+                 {"inputs", inputs},
+                 {"attributes", call_.attributes.all()},
+                 {"operations", row_.operations},
+                 {"bytes", bytes_},
+                 {"weight_copies", copies},
+                 {"kernels", kernels_of(calls(1))}};
+  result.update(to_json(times));
+  return result;
+}
+
+Json to_json(const detail::Measurements& ms) {
+  return {{"ms", ms.median}, {"fastest_ms", ms.least}, {"slowest_ms", ms.most}};
 }
 
 }  // namespace heddle::tools

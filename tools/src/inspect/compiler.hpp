@@ -5,8 +5,8 @@
 #include <utility>
 
 #include "heddle/codegen/codegen.hpp"
+#include "heddle/ir/occupancy.hpp"
 #include "listing.hpp"
-#include "occupancy.hpp"
 
 namespace heddle::tools {
 

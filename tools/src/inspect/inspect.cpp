@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "../kernels.hpp"
-#include "../op_subject.hpp"
+#include "../options.hpp"
 #include "heddle/ir/detail/fail.hpp"
 #include "report.hpp"
 
@@ -18,9 +18,10 @@ Compiler choose_compiler(const std::string& name, Notes& notes) {
   return vulkan_compiler(target, name.starts_with("vulkan") ? device->info().id : "", notes);
 }
 
-/// How many weights an invocation takes in a round of a product's main loop. 0 if they are staged,
-/// and so shared.
-uint32_t weights_a_round(const std::string& op, const Schedule& schedule, uint32_t invocations) {
+/// How many weights an invocation takes in an iteration of a product's main loop. 0 if they are
+/// staged, and so shared.
+uint32_t weights_an_iteration(const std::string& op, const Schedule& schedule,
+                              uint32_t invocations) {
   if (op != "nn.linear" && op != "linalg.matmul") return 0;
   if (schedule.kind == "rows" || schedule.kind == "diagonal")
     return schedule["n"] * schedule["step"];
@@ -45,9 +46,9 @@ int inspect_command(const Options& options) {
   for (const Kernels::Entry& entry : built.entries) {
     const LegalProgram legal = legalise(entry.program, compiler.target);
     // A later kernel only adds up the splits.
-    const uint32_t weights =
-        kernels.empty() ? weights_a_round(built.id, entry.schedule, legal.program.workgroup.size())
-                        : 0;
+    const uint32_t weights = kernels.empty() ? weights_an_iteration(built.id, entry.schedule,
+                                                                    legal.program.workgroup.size())
+                                             : 0;
     kernels.push_back(describe_kernel(legal, compiler.examine(legal, notes), weights));
     if (built.is_graph)
       kernels.back().update({{"values", entry.values}, {"schedule", to_string(entry.schedule)}});

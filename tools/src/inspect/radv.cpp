@@ -2,12 +2,12 @@
 
 #include <dlfcn.h>
 #include <fcntl.h>
-#include <sys/resource.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <cstdlib>
 #include <filesystem>
+
+#include "../child.hpp"
 
 namespace heddle::tools {
 namespace {
@@ -39,19 +39,12 @@ std::optional<detail::DriverCompiler> open_family(const std::string& family) {
 
 /// RADV aborts on a family that it does not know, so a child process tries first.
 bool has_family(const std::string& family) {
-  const pid_t child = fork();
-  if (child == 0) {
-    const rlimit no_core_file{};
-    setrlimit(RLIMIT_CORE, &no_core_file);
+  Child child([&](int to_parent) {
     dup2(open("/dev/null", O_WRONLY), STDERR_FILENO);
-    try {
-      _exit(open_family(family) ? 0 : 1);
-    } catch (const std::exception&) {
-      _exit(1);
-    }
-  }
-  int status = 0;
-  return child > 0 && waitpid(child, &status, 0) == child && status == 0;
+    if (open_family(family)) detail::write_all(to_parent, "found\n");
+  });
+  constexpr double kPatience = 600;
+  return child.read_line(kPatience).has_value();
 }
 
 }  // namespace

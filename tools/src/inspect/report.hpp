@@ -7,7 +7,7 @@
 
 namespace heddle::tools {
 
-/// `weights` are those that an invocation takes in a round of the main loop, or 0.
+/// `weights` are those that an invocation takes in an iteration of the main loop, or 0.
 Json describe_kernel(const LegalProgram& legal, const KernelFacts& facts, uint32_t weights = 0);
 /// Runs the subject once on the simulator of a CUDA target, and gives its counts.
 Json simulate(Options options, const Target& target);

@@ -20,7 +20,7 @@ Json simulate(Options options, const Target& target) {
   detail::take_simulator_counts(execution->device);
   Progress progress;
   progress.show("simulating");
-  execution->device.submit(execution->commands).wait();
+  execution->run();
   const HeddleSimCounters counts = detail::take_simulator_counts(execution->device);
   return {{"device", execution->device.info().id},
           {"instructions", counts.instructions},

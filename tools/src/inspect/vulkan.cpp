@@ -44,9 +44,8 @@ void take_radv_figures(const PipelineFacts& pipeline, const LegalProgram& legal,
     facts.local_bytes = *scratch / lanes;
   // RADV's own figure counts a subgroup of 64 twice, and can pass the 16 that a SIMD holds.
   if (facts.registers) {
-    facts.occupancy =
-        occupancy_on(legal.target.name,
-                     {legal.program.workgroup.size(), *facts.registers, facts.shared_bytes, lanes});
+    facts.occupancy = occupancy_on(legal.target, {legal.program.workgroup.size(), *facts.registers,
+                                                  facts.shared_bytes, lanes});
   }
 }
 

@@ -159,6 +159,12 @@ Converted convert_rows(const HostTensor& tensor, const Element& element, uint32_
 
 }  // namespace
 
+uint64_t bytes_of(const TensorType& type) {
+  uint64_t bytes = 0;
+  for (const View& plane : contiguous_planes(type)) bytes += plane.count() * size_of(plane.type);
+  return bytes;
+}
+
 void Loss::add(const Loss& other) {
   squared_error += other.squared_error;
   squared_values += other.squared_values;

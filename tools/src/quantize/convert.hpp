@@ -7,6 +7,9 @@
 
 namespace heddle::tools {
 
+/// Of all its planes.
+uint64_t bytes_of(const TensorType& type);
+
 /// How far converted values lie from those of the originals that are finite.
 struct Loss {
   double squared_error = 0;

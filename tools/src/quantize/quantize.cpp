@@ -5,8 +5,8 @@
 #include <csignal>
 
 #include "../commands.hpp"
+#include "../options.hpp"
 #include "../output.hpp"
-#include "../registry.hpp"
 #include "convert.hpp"
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/support/file_guard.hpp"
@@ -37,12 +37,6 @@ HostTensor make_tensor(Conversion& step, uint32_t jobs,
   return std::move(converted.tensor);
 } catch (const Error& error) {
   detail::fail(error.kind(), "tensor '{}': {}", printable(step.entry->name), error.what());
-}
-
-uint64_t bytes_of(const TensorType& type) {
-  uint64_t bytes = 0;
-  for (const View& plane : contiguous_planes(type)) bytes += plane.count() * size_of(plane.type);
-  return bytes;
 }
 
 /// Puts off a signal until the half-written file has been removed. A second one acts at once.

@@ -1,6 +1,9 @@
 #pragma once
 
+#include <cstdint>
+#include <optional>
 #include <string>
+#include <string_view>
 
 namespace heddle::detail::inline codegen {
 
@@ -9,5 +12,9 @@ bool glsl_has_matrices();
 
 /// Changes whenever `compile_glsl` could give other words for the same source.
 std::string glsl_compiler_identity();
+
+/// The largest number before `words`, such as `registers`, in a `CudaBinary`'s log. The log has one
+/// for each function that was not inlined.
+std::optional<uint32_t> ptxas_figure(std::string_view log, std::string_view words);
 
 }  // namespace heddle::detail::inline codegen

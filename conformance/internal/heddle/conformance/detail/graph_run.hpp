@@ -19,6 +19,9 @@ struct Rewrite {
   std::vector<PassReport> reports;
 };
 
+/// Makes outputs of those of these values that are not yet.
+void add_outputs(Graph& graph, const std::vector<std::string>& values);
+
 Constants constants_of(const Device& device, const Graph& graph, const Named<HostTensor>& inputs);
 /// Uploads the plain and the `state` inputs.
 Named<Tensor> variables_of(const Device& device, const Graph& graph,
@@ -28,6 +31,9 @@ Named<Tensor> variables_of(const Device& device, const Graph& graph,
 struct GraphRun {
   GraphRun(const Device& device, const Registry& registry, const Graph& graph,
            const Named<HostTensor>& inputs);
+
+  /// What an output, a plain input or a `state` input holds now.
+  HostTensor download(const Device& device, const std::string& name) const;
 
   CompiledGraph compiled;
   Named<Tensor> tensors;  ///< The plain and the `state` inputs.
