@@ -6,6 +6,7 @@
 
 #include "heddle/conformance/conformance.hpp"
 #include "heddle/conformance/detail/graph_run.hpp"
+#include "heddle/graph/detail/tuning.hpp"
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/support/strings.hpp"
 #include "host_call.hpp"
@@ -60,6 +61,7 @@ class Walk {
         computed_again_(computed_again(registry, graph, rewritten)) {}
 
   GraphCheck run(const Named<HostTensor>& inputs) && {
+    sizes_ = sizes_of_inputs(graph_, inputs);
     for (const Graph::Input& input : graph_.inputs)
       known_.emplace(input.name, HostValue::exact(inputs.at(input.name)));
     for (size_t i = 0; i < graph_.nodes.size() && agrees(); ++i) follow(i);
@@ -101,10 +103,11 @@ class Walk {
 
   void follow(size_t index) {
     const Graph::Node& node = graph_.nodes[index];
-    const HostCall call = HostCall::of(node, types_.node(index), [&](const std::string& value) {
-      const HostValue& known = known_.at(memory_of(value));
-      return may_skip_decoding_rounding(index, value) ? known.map(as_decoded_term) : known;
-    });
+    const HostCall call =
+        HostCall::of(node, types_.node(index), sizes_, [&](const std::string& value) {
+          const HostValue& known = known_.at(memory_of(value));
+          return may_skip_decoding_rounding(index, value) ? known.map(as_decoded_term) : known;
+        });
     for (const auto& [name, operand] : node.operands) {
       if (!operand.is_number() && types_[operand.value].state.empty() &&
           uses_[operand.value].users.back() == index)
@@ -176,6 +179,7 @@ class Walk {
   Uses uses_;
   const StoredValues& stored_;
   std::unordered_set<std::string> computed_again_;
+  Named<int64_t> sizes_;
   Named<HostValue> known_;
   GraphCheck check_;
 };

@@ -207,6 +207,7 @@ HostCall::HostCall(const OpEntry& op, OpCall call, Named<HostValue> operands, do
 }
 
 HostCall HostCall::of(const Graph::Node& node, const Types::Call& declared,
+                      const Named<int64_t>& sizes,
                       const std::function<HostValue(const std::string&)>& known) {
   Named<HostValue> operands;
   Named<TensorType> types;
@@ -217,7 +218,9 @@ HostCall HostCall::of(const Graph::Node& node, const Types::Call& declared,
                                : known(operand.value));
     types.emplace(name, operands.at(name).type);
   }
-  return {*declared.op, declared.op->resolve(types, node.attributes, declared.call.formats),
+  return {*declared.op,
+          declared.op->resolve(types, declared.op->with_sizes(node.attributes, sizes),
+                               declared.call.formats),
           std::move(operands)};
 }
 
@@ -252,15 +255,14 @@ std::vector<Expectation> expectations(const OpEntry& op, const OpCall& call,
   return all;
 }
 
-std::vector<Expectation> expectations(const Step& step, const Graph& graph, const Types& types,
-                                      const Named<HostTensor>& values) {
+std::vector<Expectation> expectations(const Step& step, const Graph& graph, const Types& types, const Named<int64_t>& sizes, const Named<HostTensor>& values) {
   Named<HostValue> known;
   for (const auto& [operand, value] : step.inputs)
     known.emplace(value, HostValue::exact(values.at(value)));
   std::vector<Expectation> all(step.outputs.size());
   for (size_t index = step.first; index < step.first + step.count; ++index) {
     const Graph::Node& node = graph.nodes[index];
-    const HostCall call = HostCall::of(node, types.node(index),
+    const HostCall call = HostCall::of(node, types.node(index), sizes,
                                        [&](const std::string& value) { return known.at(value); });
     for (size_t i = 0; i < node.results.size(); ++i) {
       known.insert_or_assign(node.results[i], call.result(i));

@@ -30,6 +30,7 @@ class HostCall {
   HostCall(const OpEntry& op, OpCall call, Named<HostValue> operands, double effort = 1);
   /// Of a graph's node, given each value that it reads.
   static HostCall of(const Graph::Node& node, const Types::Call& declared,
+                     const Named<int64_t>& sizes,
                      const std::function<HostValue(const std::string& value)>& known);
 
   Expectation expectation(size_t output, const std::string& name) const;

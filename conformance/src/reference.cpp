@@ -6,6 +6,7 @@
 
 #include "heddle/conformance/detail/expectation.hpp"
 #include "heddle/conformance/detail/results.hpp"
+#include "heddle/graph/detail/tuning.hpp"
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/registry/detail/terms.hpp"
 #include "heddle/registry/detail/trial_rounding.hpp"
@@ -102,7 +103,8 @@ Expected stand_in(const HostTensor& values) {
 OpCall concrete_call(const OpEntry& op, const OpCall& call, const Named<HostTensor>& inputs) {
   Named<TensorType> types;
   for (const auto& [name, host] : inputs) types.emplace(name, host.type());
-  return op.resolve(types, call.attributes, call.formats);
+  return op.resolve(types, op.with_sizes(call.attributes, sizes_of_call(op, call, inputs)),
+                    call.formats);
 }
 
 double largest_magnitude(std::span<const Estimate> values) {

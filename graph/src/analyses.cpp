@@ -156,7 +156,7 @@ Types::State::KnownCall Types::State::resolve(const Graph::Node& node, const OpE
     if (operand.is_number()) numbers[name] = {type_of_number(operand.number, op, given), {}};
   }
   given.merge(numbers);
-  OpCall call = op.resolve(std::move(given), node.attributes, registry->formats);
+  OpCall call = op.resolve(std::move(given), node.attributes, registry->formats, dims);
 
   std::vector<std::string> states(op.outputs.size());
   for (size_t i = 0; i < states.size(); ++i) {

@@ -52,7 +52,8 @@ Layouts with_fixed_strides(Layouts layouts, const Named<int64_t>& values) {
 std::vector<Dim> named_dims(const OpCall& call) {
   std::vector<TensorType> types = call.outputs;
   for (const auto& input : call.inputs) types.push_back(input.second);
-  std::vector<Dim> dims = call.inner_dims;
+  std::vector<Dim> dims;
+  for (const auto& [name, dim] : call.attributes.dims) dims.push_back(dim);
   for (const TensorType& type : types) {
     for (const Dim& dim : type.shape) {
       if (dim.is_named() && std::ranges::count(dims, dim) == 0) dims.push_back(dim);

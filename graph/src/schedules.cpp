@@ -62,7 +62,7 @@ OpCall plan_for(OpCall call, const Named<int64_t>& sizes) {
   };
   for (auto& input : call.inputs) plan(input.second.shape);
   for (TensorType& output : call.outputs) plan(output.shape);
-  plan(call.inner_dims);
+  for (auto& [name, dim] : call.attributes.dims) dim.size = detail::size_class(dim, sizes);
   return call;
 }
 

@@ -4,7 +4,6 @@
 
 #include "heddle/codegen/codegen.hpp"
 #include "heddle/ir/detail/fail.hpp"
-#include "heddle/registry/detail/revision.hpp"
 #include "heddle/runtime/detail/tuning_table.hpp"
 #include "heddle/support/strings.hpp"
 #include "op_kernels.hpp"
@@ -33,9 +32,9 @@ std::string tuning_key(const OpEntry& op, const OpCall& planned) {
       arguments.push_back(fmt::format("{}={}", name, value));
   }
   for (const TensorType& type : planned.outputs) results.push_back(with_classes(type));
-  const std::string revision = revision_of(op);
+
   return fmt::format("{}({}) -> {}{}", op.id, join(arguments), join(results),
-                     revision.empty() ? "" : ", library " + revision);
+                     op.revision.empty() ? "" : ", library " + op.revision);
 }
 
 std::string why_not_tuned(const OpEntry& op, const OpCall& call) {
@@ -67,7 +66,8 @@ Named<int64_t> sizes_of_call(const OpEntry& op, const OpCall& call,
     match(name, type, types[name] = inputs.at(name).type(), sizes);
   }
   if (inputs.size() != types.size()) reject("{}: more is given than the call takes", op.id);
-  const std::vector<TensorType> outputs = op.resolve(types, call.attributes, call.formats).outputs;
+  const std::vector<TensorType> outputs =
+      op.resolve(types, op.with_sizes(call.attributes, sizes), call.formats).outputs;
   for (size_t i = 0; i < outputs.size(); ++i)
     match(op.outputs[i], call.outputs[i], outputs[i], sizes);
   return sizes;

@@ -4,7 +4,6 @@
 
 #include "heddle/ops/ops.hpp"
 #include "second_cases.hpp"
-#include "tensor/derived_dims.hpp"
 
 namespace heddle {
 
@@ -30,13 +29,20 @@ Registry builtin_ops() {
 namespace detail::inline ops {
 
 void require(bool holds, const OpCall& call, std::string_view operand, std::string_view would_fit) {
-  if (!holds)
-    reject("'{}' is {}, and must be {}", operand, to_string(call.input(operand)), would_fit);
+  Constraints{call}.require(holds, operand, would_fit);
 }
 
 void require_floats(const OpCall& call, std::string_view operand) {
   require(is_float(call.input(operand).element.scalar()), call, operand,
           "f32, f16, bf16 or a quantised format");
+}
+
+void require_vector(Constraints& needs, std::string_view operand, Scalar type, const Dim& size,
+                    std::string_view meaning) {
+  if (!needs.call.has(operand)) return;
+  const std::string would_fit = fmt::format("{}[{}], {}", type, to_string(size), meaning);
+  needs.require(needs.call.input(operand).element == type, operand, would_fit);
+  needs.require_shape(operand, {size}, would_fit);
 }
 
 size_t axis_of(const Attributes& attributes, size_t rank) {
@@ -46,30 +52,6 @@ size_t axis_of(const Attributes& attributes, size_t rank) {
   if (axis < -axes || axis >= axes)
     reject("axis is {}, and for {} axes must be from {} to {}", axis, axes, -axes, axes - 1);
   return size_t(axis < 0 ? axis + axes : axis);
-}
-
-std::optional<Shape> broadcast_shapes(const Shape& a, const Shape& b) {
-  Shape wide = a.size() >= b.size() ? a : b;
-  const Shape& narrow = a.size() >= b.size() ? b : a;
-  for (size_t i = 0; i < narrow.size(); ++i) {
-    Dim& dim = wide[wide.size() - narrow.size() + i];
-    if (narrow[i].is(1)) continue;
-    if (!dim.is(1) && !dim.may_equal(narrow[i])) return std::nullopt;
-    if (dim.is(1) || !narrow[i].is_named()) dim = narrow[i];
-    // Either name may turn out to be 1, so the result needs a name of its own.
-    if (dim.is_named() && dim != narrow[i]) {
-      const auto [first, second] = std::minmax(dim.name, narrow[i].name);
-      dim = derived_dim(fmt::format("either({},{})", first, second),
-                        double(std::max(dim.bound, narrow[i].bound)));
-    }
-  }
-  return wide;
-}
-
-bool broadcasts_to(const Shape& from, const Shape& to) {
-  return from.size() <= to.size() &&
-         std::equal(from.rbegin(), from.rend(), to.rbegin(),
-                    [](const Dim& a, const Dim& b) { return a.is(1) || a.may_equal(b); });
 }
 
 int64_t planned_count(std::span<const Dim> dims) {

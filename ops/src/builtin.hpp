@@ -48,13 +48,12 @@ inline constexpr double kInfinity = HUGE_VAL;
 void require(bool holds, const OpCall& call, std::string_view operand, std::string_view would_fit);
 /// Requires floats, plain or in a format.
 void require_floats(const OpCall& call, std::string_view operand);
+/// Of an operand that may be absent.
+void require_vector(Constraints& needs, std::string_view operand, Scalar type, const Dim& size,
+                    std::string_view meaning);
 /// The attribute `axis`, counted from the first.
 size_t axis_of(const Attributes& attributes, size_t rank);
 
-/// As in NumPy. Nothing if the shapes cannot be broadcast.
-std::optional<Shape> broadcast_shapes(const Shape& a, const Shape& b);
-/// Whether `from` broadcasts to `to` without changing it.
-bool broadcasts_to(const Shape& from, const Shape& to);
 inline bool is_fast(const OpCall& call) { return call.precision() == Precision::fast; }
 /// The product of the sizes that schedules plan for.
 int64_t planned_count(std::span<const Dim> dims);

@@ -2,6 +2,7 @@
 // and what they promise to the kernels that they are fused into.
 #include "heddle/conformance/conformance.hpp"
 #include "heddle/graph/compiled_op.hpp"
+#include "heddle/graph/detail/steps.hpp"
 #include "heddle/ops/ops.hpp"
 #include "testing/support.hpp"
 
@@ -35,7 +36,7 @@ TensorType reshaped(const TensorType& x, const std::string& shape) {
 
 std::optional<View> view_of(std::string_view id, const View& x, const Attributes& attributes) {
   const TensorType type{x.type, {x.shape.begin(), x.shape.end()}};
-  return op_of(id).view(call_of(id, {type}, attributes), x);
+  return detail::view_through(op_of(id), call_of(id, {type}, attributes), x);
 }
 
 Source stored(Builder& builder, const std::string& name, std::string_view text) {
@@ -70,9 +71,9 @@ TEST_CASE("math and tensor ops name what does not fit") {
   check_refused("math.exp", {"i32[2]"}, {}, {"'x' is i32[2]", "f32"});
   check_refused("tensor.reshape", {"f32[2,3]"}, {{"shape", "4x-1"}}, {"f32[2,3]", "4x-1"});
   check_refused("tensor.reshape", {"f32[2,3]"}, {{"shape", "-1x-1"}}, {"only one"});
-  check_refused("tensor.reshape", {"f32[0,3]"}, {{"shape", "0x-1"}}, {"any size"});
+  check_refused("tensor.reshape", {"f32[3,0]"}, {{"shape", "0x-1"}}, {"any size"});
   check_refused("tensor.reshape", {"f32[2,3]"}, {{"shape", "2,3"}}, {"4x-1x32"});
-  check_refused("tensor.reshape", {"f32[b,s,4]"}, {{"shape", "sxbx4"}}, {"no axis 's'"});
+  check_refused("tensor.reshape", {"f32[b,s,4]"}, {{"shape", "bxtx4"}}, {"no dimension 't'"});
   check_refused("tensor.transpose", {"f32[2,3]"}, {{"order", "0x0"}}, {"each of the 2 axes"});
   check_refused("tensor.slice", {"f32[2,3]"}, {{"step", "0"}}, {"step cannot be 0"});
   check_refused("tensor.slice", {"f32[]"}, {}, {"at least one axis"});
@@ -92,6 +93,9 @@ TEST_CASE("a derived dimension has one name for one size, and a bound") {
   CHECK(reshaped(parse_type("f32[s,b,8]"), "-1x8") == reshaped(parse_type("f32[b,8,s]"), "-1x8"));
   CHECK(to_string(reshaped(parse_type("f32[max_n,s,6]"), "_xsx2x3")) == "f32[max_n,s,2,3]");
   CHECK(to_string(reshaped(parse_type("f32[m<=10,2]"), "-1x8")) == "f32[m/4<=2,8]");
+  const TensorType tokens = parse_type("f32[b,s,8]");
+  CHECK(reshaped(reshaped(tokens, "-1x8"), "bxsx8") == tokens);
+  CHECK(reshaped(reshaped(tokens, "-1x8"), "bx-1x8") == tokens);
   CHECK(reshaped(parse_type("f32[m,24]"), "-1").dim(0).multiple_of == 8);
 
   const auto joined = [](const TensorType& a, const TensorType& b) {
@@ -101,7 +105,8 @@ TEST_CASE("a derived dimension has one name for one size, and a bound") {
   const TensorType sum = joined(joined(parse_type("f32[n<=4]"), parse_type("f32[3]")), m);
   CHECK(to_string(sum) == "f32[(m+n+3)<=15]");
   CHECK(reshaped(joined(m, m), "-1x2").dim(0) == m.dim(0));
-  CHECK(to_string(call_of("tensor.slice", {m}, {{"start", "-1"}}).outputs[0]) == "f32[m[-1:]<=1]");
+  CHECK(to_string(call_of("tensor.slice", {m}, {{"start", "-1"}}).outputs[0]) ==
+        "f32[min(m,1)<=1]");
   CHECK(call_of("tensor.slice", {m}, {{"start", "0"}}).outputs[0] == m);
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "heddle/ir/detail/fail.hpp"
+#include "heddle/support/strings.hpp"
 
 namespace heddle {
 namespace {
@@ -67,6 +68,45 @@ void unify_names(Named<TensorType>& inputs) {
   }
 }
 
+/// The sizes in an attribute that takes names. A lone name may hold an x.
+template <class Value>
+std::vector<std::string_view> sizes_in(const std::string& text, const Named<Value>& names) {
+  return names.contains(text) ? std::vector<std::string_view>{text} : detail::split(text, 'x');
+}
+
+void look_up_names(const OpEntry& op, OpCall& call, const Named<Dim>& others) {
+  call.attributes.dims.clear();
+  for (const AttributeSpec& spec : op.attributes) {
+    if (!spec.takes_names || !call.attributes.has(spec.name)) continue;
+    Named<Dim> known;
+    for (const auto& [operand, type] : call.inputs) {
+      for (const Dim& dim : type.shape) dim.add_names(known);
+    }
+    known.insert(others.begin(), others.end());
+    for (const std::string_view size : sizes_in(call.attributes.text(spec.name), known)) {
+      if (const auto found = known.find(size); found != known.end())
+        call.attributes.dims.insert(*found);
+    }
+  }
+}
+
+/// What `validate` can only check of numbers.
+void require_valid(Constraints& constraints, const std::string& name, const TensorType& type) {
+  validate(type);
+  if (!type.has_names()) return;
+  const std::string subject = fmt::format("'{}' is {}, and ", name, to_string(type));
+  for (const Dim& dim : type.shape) {
+    if (dim.expression)
+      constraints.require(at_most(dim, kMaxDim),
+                          fmt::format("{}has an axis past {}", subject, kMaxDim));
+  }
+  if (const Format* format = type.element.format()) {
+    constraints.require(divides(format->block_length(), type.dim(-1)),
+                        fmt::format("{}needs a last axis that is a multiple of {}", subject,
+                                    format->block_length()));
+  }
+}
+
 }  // namespace
 
 const TensorType& OpCall::input(std::string_view operand) const {
@@ -79,13 +119,15 @@ Precision OpCall::precision() const {
   return attributes.text("precision") == "fast" ? Precision::fast : Precision::exact;
 }
 
-OpCall OpEntry::resolve(Named<TensorType> operands, const Attributes& given,
-                        const Formats& formats) const try {
+OpCall OpEntry::resolve(Named<TensorType> operands, const Attributes& given, const Formats& formats,
+                        const Named<Dim>& dims) const try {
   check_operands(*this, operands);
-  for (const auto& operand : operands) validate(operand.second);
-  unify_names(operands);
   OpCall call{std::move(operands), with_defaults(*this, given), {}, formats};
-  call.outputs = infer(call);
+  Constraints constraints{call};
+  for (const auto& [name, type] : call.inputs) require_valid(constraints, name, type);
+  unify_names(call.inputs);
+  look_up_names(*this, call, dims);
+  call.outputs = infer(call, constraints);
   if (call.outputs.size() != outputs.size())
     reject("inference gave {} outputs, and the op declares {}", call.outputs.size(),
            outputs.size());
@@ -94,10 +136,26 @@ OpCall OpEntry::resolve(Named<TensorType> operands, const Attributes& given,
       reject("dtype cannot change '{}', which is {}", outputs[0], to_string(call.outputs[0]));
     call.outputs[0].element = parse_element(call.attributes.text("dtype"));
   }
-  for (const TensorType& type : call.outputs) validate(type);
+  for (size_t i = 0; i < outputs.size(); ++i)
+    require_valid(constraints, outputs[i], call.outputs[i]);
+  call.constraints = std::move(constraints.kept);
   return call;
 } catch (const Error& error) {
   detail::fail(error.kind(), "{}: {}", id, error.what());
+}
+
+Attributes OpEntry::with_sizes(const Attributes& given, const Named<int64_t>& sizes) const {
+  Attributes sized = given;
+  for (const AttributeSpec& spec : attributes) {
+    if (!spec.takes_names || !given.has(spec.name)) continue;
+    std::vector<std::string> parts;
+    for (const std::string_view size : sizes_in(given.text(spec.name), sizes)) {
+      const auto found = sizes.find(size);
+      parts.push_back(found == sizes.end() ? std::string(size) : std::to_string(found->second));
+    }
+    sized.set(spec.name, detail::join(parts, "x"));
+  }
+  return sized;
 }
 
 std::vector<Program> OpEntry::programs(const BuildContext& context) const {

@@ -8,7 +8,6 @@
 #include <mutex>
 
 #include "heddle/ir/detail/fail.hpp"
-#include "heddle/registry/detail/revision.hpp"
 #include "heddle/support/files.hpp"
 #include "heddle/support/strings.hpp"
 
@@ -90,7 +89,7 @@ void take_additions(Registry& registry, const Registry& larger, const std::strin
   for (const auto& [id, op] : larger.ops()) {
     if (registry.ops().contains(id)) continue;
     OpEntry added = op;
-    detail::set_revision(added, digest.substr(0, 12));
+    added.revision = digest.substr(0, 12);
     registry.add(std::move(added));
   }
 }

@@ -61,16 +61,11 @@ Dim parse_dim(std::string_view text, std::string_view whole) {
 
 }  // namespace
 
-Dim Dim::named(std::string_view name, int64_t bound) {
-  if (!detail::is_identifier(name))
-    reject("'{}' cannot name a dimension: use letters, digits and underscores", name);
-  Dim dim(1);
-  dim.name = name;
-  dim.bound = bound;
-  return dim;
+bool operator==(const Element& a, const Element& b) {
+  if (a.format() == nullptr || b.format() == nullptr)
+    return a.format() == b.format() && a.scalar() == b.scalar();
+  return a.format() == b.format() || a.format()->name() == b.format()->name();
 }
-
-bool operator==(const Element& a, const Element& b) { return to_string(a) == to_string(b); }
 
 bool TensorType::has_names() const { return std::ranges::any_of(shape, &Dim::is_named); }
 
@@ -155,17 +150,6 @@ void validate(const TensorType& type) {
         "cache are heads and tokens. A scheme such as q4s/b32 or q8s/row takes any length",
         to_string(type), format->block_length());
   }
-}
-
-std::string to_string(const Dim& dim) {
-  if (!dim.is_named()) return std::to_string(dim.size);
-  return dim.bound == kMaxDim ? dim.name : fmt::format("{}<={}", dim.name, dim.bound);
-}
-
-std::string to_string(const Shape& shape) {
-  std::vector<std::string> dims;
-  for (const Dim& dim : shape) dims.push_back(to_string(dim));
-  return "[" + detail::join(dims, ",") + "]";
 }
 
 std::string to_string(const Element& element) {

@@ -57,4 +57,37 @@ View View::permute(const std::vector<size_t>& order) const {
   return moved;
 }
 
+DimView::DimView(Scalar element, Shape dims)
+    : type(element), shape(std::move(dims)), strides(shape.size(), 1) {
+  for (size_t axis = shape.size(); axis-- > 1;) strides[axis - 1] = strides[axis] * shape[axis];
+}
+
+DimView::DimView(const View& view)
+    : type(view.type),
+      shape(view.shape.begin(), view.shape.end()),
+      strides(view.strides.begin(), view.strides.end()),
+      offset(view.offset) {}
+
+View DimView::at(const Named<int64_t>& sizes) const {
+  View view{.type = type, .offset = offset.at(sizes)};
+  for (const Dim& size : shape) view.shape.push_back(size.at(sizes));
+  for (const Dim& stride : strides) view.strides.push_back(stride.at(sizes));
+  return view;
+}
+
+Dim DimView::extent() const {
+  if (is_contiguous()) return count();
+  Dim end = 1;
+  for (size_t axis = 0; axis < shape.size(); ++axis) end = end + (shape[axis] - 1) * strides[axis];
+  return min(count(), 1) * end;
+}
+
+bool DimView::is_contiguous() const {
+  const DimView dense(type, shape);
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    if (shape[axis].most() > 1 && strides[axis] != dense.strides[axis]) return count().is(0);
+  }
+  return true;
+}
+
 }  // namespace heddle

@@ -77,7 +77,7 @@ GraphSubject::GraphSubject(const Options& options)
     input.type.element = element;
   }
   for (const Graph::Input& input : graph.inputs) check_bounds(input.type.shape);
-  graph = detail::with_sizes(graph, sizes_of_constants(graph, sizes));
+  graph = detail::with_sizes(graph, registry, sizes_of_constants(graph, sizes));
   declare(graph.name, graph.inputs);
   try {
     if (!converted.empty()) verify(graph, registry);

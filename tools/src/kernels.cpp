@@ -32,7 +32,7 @@ Kernels graph_kernels(const Options& options, const Target& target) {
   // Without every size, a dimension that an op derives is planned for its bound.
   Named<int64_t> sizes = subject.sizes;
   const auto has_names = [](const Graph::Input& input) { return input.type.has_names(); };
-  if (std::ranges::none_of(detail::with_sizes(graph, sizes).inputs, has_names))
+  if (std::ranges::none_of(detail::with_sizes(graph, subject.registry, sizes).inputs, has_names))
     sizes = detail::all_sizes(graph, subject.registry, sizes);
   Kernels kernels{.id = subject.id, .signature = subject.signature, .is_graph = true};
   for (const detail::Step& step : detail::launched_steps(graph, subject.registry, subject.sizes)) {

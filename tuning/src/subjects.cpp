@@ -50,7 +50,7 @@ std::vector<TuneResult> tune(const Device& device, const Registry& registry, Gra
                              const std::vector<std::string>& passes, const TuneOptions& options) {
   check_can_tune(device, options);
   // As a compiled graph does, so that the calls are the same.
-  graph = with_sizes(graph, sizes_of_inputs(graph, inputs, true));
+  graph = with_sizes(graph, registry, sizes_of_inputs(graph, inputs, true));
   PassManager(registry, device.target()).run(graph, passes);
   const Named<int64_t> given = sizes_of_inputs(graph, inputs);
   const Named<int64_t> sizes = all_sizes(graph, registry, given);
@@ -82,7 +82,7 @@ std::vector<TuneResult> tune(const Device& device, const Registry& registry, Gra
     TuningProblem& problem = tasks[i].problem;
     for (const auto& [operand, value] : steps[i].inputs)
       problem.inputs.emplace(operand, values.at(value));
-    problem.outputs = expectations(steps[i], graph, types, values);
+    problem.outputs = expectations(steps[i], graph, types, sizes, values);
   }
   return tune_all(device, std::move(tasks), options);
 }

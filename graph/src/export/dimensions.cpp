@@ -10,107 +10,6 @@
 
 namespace heddle::detail::inline graph {
 
-/// Reads the name of a derived dimension, which tells how it is made: `m*9/2`, `(m+n+3)`,
-/// `m[1:-1:2]`, `((n-1)//2+1)`.
-class Dimensions::Reader {
- public:
-  Reader(Dimensions& dimensions, const std::string& name)
-      : dimensions_(dimensions), name_(name), rest_(name) {}
-
-  Formula read() {
-    const Formula value = sum();
-    if (!rest_.empty()) refuse();
-    return value;
-  }
-
- private:
-  [[noreturn]] void refuse() const {
-    fail(
-        ErrorKind::unsupported,
-        "an export cannot compute the dimension '{}'. Give a value to the names that it comes from",
-        name_);
-  }
-
-  bool take(std::string_view sign) {
-    if (!rest_.starts_with(sign)) return false;
-    rest_.remove_prefix(sign.size());
-    return true;
-  }
-
-  std::string_view word() {
-    const size_t length = std::ranges::find_if_not(rest_, is_identifier_character) - rest_.begin();
-    return std::exchange(rest_, rest_.substr(length)).substr(0, length);
-  }
-
-  int64_t integer() {
-    const bool is_negative = take("-");
-    const std::optional<int64_t> number = parse_integer(word());
-    if (!number) refuse();
-    return is_negative ? -*number : *number;
-  }
-
-  Formula sum() {
-    Formula value = term();
-    while (rest_.starts_with('+') || rest_.starts_with('-')) {
-      const bool adds = take("+") || !take("-");
-      value = adds ? value + term() : value - term();
-    }
-    return value;
-  }
-
-  Formula term() {
-    Formula value = factor();
-    while (true) {
-      if (take("*")) {
-        value = dimensions_.product(value, factor(), fmt::format("'{}' is too large", name_));
-      } else if (take("//")) {
-        value = value / integer();
-      } else if (take("/")) {
-        value = dimensions_.quotient(value, integer(), fmt::format("'{}' is not whole", name_));
-      } else {
-        return value;
-      }
-    }
-  }
-
-  Formula factor() {
-    Formula value = atom();
-    while (take("[")) {
-      const auto place = [&](int64_t end) { return end < 0 ? value - -end : smaller(value, end); };
-      const Formula start = place(integer());
-      if (!take(":")) refuse();
-      const Formula stop =
-          rest_.starts_with(':') || rest_.starts_with(']') ? value : place(integer());
-      const int64_t step = take(":") ? integer() : 1;
-      if (!take("]")) refuse();
-      value = (stop - start + (step - 1)) / step;
-    }
-    return value;
-  }
-
-  Formula atom() {
-    if (take("(")) {
-      constexpr int kDeepest = 256;
-      if (++depth_ > kDeepest) refuse();
-      const Formula value = sum();
-      if (!take(")")) refuse();
-      --depth_;
-      return value;
-    }
-    const std::string_view text = word();
-    if (const std::optional<int64_t> number = parse_integer(text))
-      return dimensions_.formulas_.number(*number);
-    const auto known = dimensions_.named_.find(text);
-    if (known == dimensions_.named_.end()) refuse();
-    return known->second;
-  }
-
-  Dimensions& dimensions_;
-  const std::string& name_;
-  std::string_view rest_;
-  int depth_ = 0;
-};
-
 Dimensions::Dimensions(ExportPlan& plan, const Graph& graph, const Types& types)
     : plan_(plan), formulas_(*plan.formulas) {
   for (const Graph::Input& input : graph.inputs) {
@@ -136,7 +35,7 @@ Dimensions::Dimensions(ExportPlan& plan, const Graph& graph, const Types& types)
 
 Formula Dimensions::of(const Dim& dim) {
   if (!dim.is_named()) return formulas_.number(dim.size);
-  if (!named_.contains(dim.name)) named_.emplace(dim.name, Reader(*this, dim.name).read());
+  if (!named_.contains(dim.name)) named_.emplace(dim.name, lowered(dim));
   const Formula value = named_.at(dim.name);
   formulas_.require_at_most(value, dim.bound, fmt::format("'{}' is past {}", dim.name, dim.bound));
   const auto size = std::ranges::find(plan_.sizes, dim.name, &ExportPlan::Size::name);
@@ -147,6 +46,31 @@ Formula Dimensions::of(const Dim& dim) {
              fmt::format("'{}' is not a multiple of {}", dim.name, dim.multiple_of));
   }
   return value;
+}
+
+Formula Dimensions::lowered(const Dim& dim) {
+  if (!dim.expression) {
+    fail(
+        ErrorKind::unsupported,
+        "an export cannot compute the dimension '{}'. Give a value to the names that it comes from",
+        dim.name);
+  }
+  Formula a = of(dim.operands()[0]);
+  for (const Dim& operand : dim.operands().subspan(1)) {
+    const Formula b = of(operand);
+    switch (dim.op()) {
+      case Dim::Op::sum: a = a + b; break;
+      case Dim::Op::product: a = product(a, b, fmt::format("'{}' is too large", dim.name)); break;
+      case Dim::Op::difference: a = a - b; break;
+      case Dim::Op::exact_quotient:
+        a = quotient(a, operand.size, fmt::format("'{}' is not whole", dim.name));
+        break;
+      case Dim::Op::quotient: a = a / b; break;
+      case Dim::Op::min: a = smaller(a, b); break;
+      default: a = choose(equals(a, 1), b, a);
+    }
+  }
+  return a;
 }
 
 Formula Dimensions::product(Formula a, Formula b, const std::string& otherwise) {

@@ -25,7 +25,7 @@ class Dimensions {
   int64_t granule() const { return granule_; }
 
  private:
-  class Reader;
+  Formula lowered(const Dim& dim);
 
   Formula of(const Dim& dim);
   /// These two add the requirement that the result is exact.

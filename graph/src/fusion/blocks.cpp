@@ -30,6 +30,17 @@ bool differ_by_leading_ones(Shape shorter, const Shape& longer) {
 
 }  // namespace
 
+std::optional<DimView> view_through(const OpEntry& op, const OpCall& call, const DimView& x) try {
+  if (call.outputs[0].element != Element(x.type)) return std::nullopt;
+  std::optional<DimView> y = op.view(call, x);
+  if (y && y->count().is(0)) return DimView(y->type, y->shape);
+  if (!y || y->shape.empty()) return y;
+  if (y->shape.back().most() <= 1) y->strides.back() = 1;
+  return y->strides.back().is(1) ? y : std::nullopt;
+} catch (const Error&) {
+  return std::nullopt;  // Such as a function that takes a `View`, and is given named sizes.
+}
+
 std::string call_key(const OpEntry& op, const OpCall& call) {
   std::string key = quoted(op.id);
   for (const auto& [name, type] : call.inputs) {
@@ -80,18 +91,8 @@ const Named<BlockRules::Reading>& BlockRules::readings(size_t node) {
 bool BlockRules::is_view(size_t node) const {
   const auto& [op, call] = types_.node(node);
   if (!op->view) return false;
-  // Names stand for a size that most splits of an axis divide.
-  constexpr int64_t kSample = 480;
-  auto [name, type] = std::pair<std::string, TensorType>(*call.inputs.begin());
-  type.element = type.element.scalar();
-  for (Dim& dim : type.shape) dim = dim.is_named() ? kSample * dim.multiple_of : dim.size;
-  try {
-    const OpCall sample = op->resolve({{name, type}}, call.attributes, call.formats);
-    return sample.outputs[0].element == type.element &&
-           op->view(sample, contiguous_planes(type)[0]);
-  } catch (const Error&) {
-    return false;
-  }
+  const TensorType& x = call.inputs.begin()->second;
+  return view_through(*op, call, DimView(x.element.scalar(), x.shape)).has_value();
 }
 
 std::string BlockRules::find_anchor(Block& block) const {

@@ -6,7 +6,7 @@
 #include <unordered_set>
 #include <vector>
 
-#include "heddle/graph/passes.hpp"
+#include "heddle/graph/detail/steps.hpp"
 
 namespace heddle::detail::inline graph {
 

@@ -4,7 +4,6 @@
 
 #include "fusion/composer.hpp"
 #include "heddle/ir/detail/fail.hpp"
-#include "heddle/registry/detail/revision.hpp"
 #include "heddle/support/strings.hpp"
 
 namespace heddle::detail::inline graph {
@@ -17,13 +16,14 @@ void for_each_dim(Fused& fused, const Action& action) {
   for (Fused::Node& node : fused.nodes) {
     for (auto& [name, type] : node.call.inputs) visit(type);
     std::ranges::for_each(node.call.outputs, visit);
+    for (auto& [name, dim] : node.call.attributes.dims) action(dim);
   }
 }
 
 /// With each named dimension as the call plans it.
 Fused planned(Fused fused, const OpCall& call) {
   for_each_dim(fused, [&](Dim& dim) {
-    if (dim.is_named()) dim = *std::ranges::find(call.inner_dims, dim);
+    if (dim.is_named()) dim = call.attributes.dims.at(dim.name);
   });
   return fused;
 }
@@ -228,7 +228,7 @@ OpEntry fused_op(const std::shared_ptr<const Fused>& fused) {
   op.schedules = [fused](const OpCall& call, const Target& target) {
     return fused->nodes[fused->anchor].op->schedules(anchor_call(planned(*fused, call)), target);
   };
-  set_revision(op, revision_of(*fused->nodes[fused->anchor].op));
+  op.revision = fused->nodes[fused->anchor].op->revision;
   return op;
 }
 
@@ -236,11 +236,10 @@ OpCall fused_call(Fused fused) {
   OpCall call{.formats = fused.nodes[0].call.formats};
   if (fused.anchor != Uses::kNoNode) call.attributes = fused.nodes[fused.anchor].call.attributes;
   // A kernel declares a name once, so all uses get all that any of them knows of it.
-  Shape& dims = call.inner_dims;
+
   for_each_dim(fused, [&](const Dim& dim) {
     if (!dim.is_named()) return;
-    const auto found = std::ranges::find(dims, dim);
-    Dim& all = found == dims.end() ? dims.emplace_back(dim) : *found;
+    Dim& all = call.attributes.dims.try_emplace(dim.name, dim).first->second;
     all.bound = std::min(all.bound, dim.bound);
     all.multiple_of = std::max(all.multiple_of, dim.multiple_of);
   });

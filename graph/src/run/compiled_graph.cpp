@@ -274,7 +274,7 @@ CompiledGraph::CompiledGraph(const Constants& constants, const Registry& registr
     if (input.kind == Graph::Kind::constant)
       match(input.name, input.type, store.type_of(input.name), sizes);
   }
-  graph = with_sizes(std::move(graph), sizes);
+  graph = with_sizes(std::move(graph), registry, sizes);
   PassManager(registry, store.device.target()).run(graph, options.passes);
   state_ = std::make_shared<State>(store.device, registry, std::move(graph), options.scratch);
 

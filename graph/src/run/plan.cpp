@@ -133,7 +133,8 @@ Sized::Sized(const Graph& graph, const Registry& registry, const Types& named, N
     }
     types.add(Graph::Input{input.name, type, input.kind});
   }
-  for (const Graph::Node& node : graph.nodes) {
+  for (Graph::Node node : graph.nodes) {
+    node.attributes = registry.find(node.op).with_sizes(node.attributes, sizes);
     types.add(node);
     for (const std::string& result : node.results)
       match(result, named[result].type, types[result].type, sizes);
@@ -184,7 +185,7 @@ std::optional<std::vector<View>> views_of(const Step& step, const OpCall& call,
   if (step.op->joins_inputs) return operands;
   if (!step.op->view || call.inputs.begin()->second.element != call.outputs[0].element)
     return std::nullopt;
-  const std::optional<View> view = step.op->view(call, operands[0]);
+  const std::optional<View> view = view_through(*step.op, call, operands[0]);
   return view ? std::optional(std::vector{*view}) : std::nullopt;
 }
 
@@ -205,7 +206,9 @@ Named<int64_t> sizes_or_bounds(const Graph& graph, const Types& types, Named<int
   return sizes;
 }
 
-Graph with_sizes(Graph graph, const Named<int64_t>& sizes) {
+Graph with_sizes(Graph graph, const Registry& registry, const Named<int64_t>& sizes) {
+  for (Graph::Node& node : graph.nodes)
+    node.attributes = registry.find(node.op).with_sizes(node.attributes, sizes);
   for (Graph::Input& input : graph.inputs) input.type = with_sizes(input.type, sizes);
   return graph;
 }

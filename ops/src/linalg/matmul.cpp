@@ -11,7 +11,7 @@ namespace {
 Shape batch_of(const TensorType& type) { return {type.shape.begin(), type.shape.end() - 2}; }
 bool is_byte(const TensorType& type) { return type.element == i8 || type.element == u8; }
 
-std::vector<TensorType> infer(const OpCall& call) {
+std::vector<TensorType> infer(const OpCall& call, Constraints& needs) {
   const TensorType& a = call.input("a");
   const TensorType& b = call.input("b");
   const bool transposed = call.attributes.flag("transpose_b");
@@ -21,16 +21,17 @@ std::vector<TensorType> infer(const OpCall& call) {
           is_byte(a) ? "i8 or u8, as 'a' is" : "floats or a quantised format, as 'a' is");
   require(a.rank() >= 2, call, "a", "[...,M,K]");
   const std::string depth = to_string(a.dim(-1));
-  require(b.rank() >= 2 && b.dim(transposed ? -1 : -2).may_equal(a.dim(-1)), call, "b",
-          transposed
-              ? fmt::format("[...,N,{}] to fit 'a' with transpose_b=true", depth)
-              : fmt::format("[...,{0},N] to fit 'a', or [...,N,{0}] with transpose_b=true", depth));
-  std::optional<Shape> shape = broadcast_shapes(batch_of(a), batch_of(b));
-  if (!shape)
-    reject("'b' is {}, and its batch axes must broadcast with the {} of 'a'", to_string(b),
-           to_string(batch_of(a)));
-  shape->insert(shape->end(), {a.dim(-2), b.dim(transposed ? -2 : -1)});
-  return {{is_byte(a) ? i32 : a.element.scalar(), *shape}};
+  needs.require(
+      b.rank() >= 2 ? equal(b.dim(transposed ? -1 : -2), a.dim(-1)) : false, "b",
+      transposed
+          ? fmt::format("[...,N,{}] to fit 'a' with transpose_b=true", depth)
+          : fmt::format("[...,{0},N] to fit 'a', or [...,N,{0}] with transpose_b=true", depth));
+  Shape shape = broadcast_shapes(batch_of(a), batch_of(b));
+  needs.require(broadcasts_to(batch_of(a), shape) && broadcasts_to(batch_of(b), shape),
+                fmt::format("'b' is {}, and its batch axes must broadcast with the {} of 'a'",
+                            to_string(b), to_string(batch_of(a))));
+  shape.insert(shape.end(), {a.dim(-2), b.dim(transposed ? -2 : -1)});
+  return {{is_byte(a) ? i32 : a.element.scalar(), shape}};
 }
 
 CodeProduct code_product(const OpCall& call) {

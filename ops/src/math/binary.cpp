@@ -18,7 +18,7 @@ struct Binary {
   Case generated;
 };
 
-std::vector<TensorType> infer(const OpCall& call) {
+std::vector<TensorType> infer(const OpCall& call, Constraints& needs) {
   const Scalar a = call.input("a").element.scalar();
   const Scalar b = call.input("b").element.scalar();
   require(computed_in(a, b) != u32 || !(is_signed(a) || is_signed(b)), call, "b",
@@ -28,9 +28,10 @@ std::vector<TensorType> infer(const OpCall& call) {
     reject("'a' is {} and 'b' holds floats, so dtype must give the output's type", a);
   Shape shape;
   for (const auto& [name, type] : call.inputs) {
-    const std::optional<Shape> wider = broadcast_shapes(shape, type.shape);
-    require(wider.has_value(), call, name, "able to broadcast with " + to_string(shape));
-    shape = wider.value_or(shape);
+    const Shape wider = broadcast_shapes(shape, type.shape);
+    needs.require(broadcasts_to(shape, wider) && broadcasts_to(type.shape, wider), name,
+                  "able to broadcast with " + to_string(shape));
+    shape = wider;
   }
   return {{a, shape}};
 }
@@ -173,10 +174,10 @@ OpEntry binary_op(const Binary& op) {
       .summary = op.summary,
       .inputs = {{"a", "floats or integers"}, {"b", "the same; the two broadcast"}},
       .infer =
-          [](const OpCall& call) {
+          [](const OpCall& call, Constraints& needs) {
             require(call.attributes.has("dtype") || call.input("a").element != boolean, call, "a",
                     "floats or integers, unless dtype gives the output's type");
-            return infer(call);
+            return infer(call, needs);
           },
       .value = [op](const Named<Source>& inputs, const Attributes&) { return combine(op, inputs); },
       .reference = SampledReference{[op](const OpCall& call, const Named<HostTensor>& inputs) {
@@ -211,10 +212,10 @@ OpEntry where_op() {
       .summary = "a where cond is true, and b elsewhere",
       .inputs = {{"cond", "bool"}, {"a", "any tensor"}, {"b", "the same; the three broadcast"}},
       .infer =
-          [](const OpCall& call) {
+          [](const OpCall& call, Constraints& needs) {
             require(call.input("cond").element == boolean, call, "cond",
                     "bool. Convert it with math.cast");
-            return infer(call);
+            return infer(call, needs);
           },
       .value = choose,
       .reference =

@@ -118,7 +118,7 @@ OpEntry reduction_op(const std::string& name, const std::string& summary) {
                   false, Reads::few_times}},
       .attributes = {{"axis", "negative counts from the last", "-1"}},
       .infer =
-          [name](const OpCall& call) {
+          [name](const OpCall& call, Constraints&) {
             TensorType y{call.input("x").element.scalar(), call.input("x").shape};
             if (name != "sum") require_floats(call, "x");
             if (!is_float(y.element.scalar())) y.element = computed_in(y.element.scalar());

@@ -11,12 +11,13 @@ namespace of_top_k {
 
 constexpr uint32_t kNone = UINT32_MAX;
 
-std::vector<TensorType> infer_top_k(const OpCall& call) {
+std::vector<TensorType> infer_top_k(const OpCall& call, Constraints& needs) {
   const TensorType& x = call.input("x");
   require(x.rank() >= 1 && x.element != boolean, call, "x", "floats or integers, with an axis");
   const int64_t k = call.attributes.integer("k");
-  if (k < 0 || k > (x.dim(-1).is_named() ? x.dim(-1).bound : x.dim(-1).size))
-    reject("k is {}, and must be from 0 to the length of the last axis of {}", k, to_string(x));
+  needs.require(k >= 0 && k <= kMaxDim ? at_most(k, x.dim(-1)) : false,
+                fmt::format("k is {}, and must be from 0 to the length of the last axis of {}", k,
+                            to_string(x)));
   Shape shape = x.shape;
   shape.back() = k;
   return {{x.element.scalar(), shape}, {i32, shape}};

@@ -63,7 +63,7 @@ OpEntry unary_op(const Unary& op) {
       .summary = op.summary,
       .inputs = {{"x", name == "relu" ? "floats or integers" : "floats"}},
       .infer =
-          [name](const OpCall& call) {
+          [name](const OpCall& call, Constraints&) {
             if (name != "relu" || call.input("x").element == boolean) require_floats(call, "x");
             return like_x(call);
           },
@@ -127,7 +127,7 @@ OpEntry cast_op() {
                       "the output's type",
                       "",
                       {"f32", "f16", "bf16", "i32", "u32", "i8", "u8", "bool"}}},
-      .infer = like_x,
+      .infer = [](const OpCall& call, Constraints&) { return like_x(call); },
       .value = convert,
       .reference = SampledReference{[](const OpCall& call, const Named<HostTensor>& inputs) {
                                       const Scalar to = call.outputs[0].element.scalar();

@@ -9,28 +9,27 @@
 namespace heddle::detail::inline ops {
 namespace of_attention {
 
-std::vector<TensorType> infer(const OpCall& call) {
+std::vector<TensorType> infer(const OpCall& call, Constraints& needs) {
   for (const char* operand : {"q", "k", "v"}) require_floats(call, operand);
   require(call.input("q").rank() == 4, call, "q", "[B,H,S,D]");
   const Shape& q = call.input("q").shape;
   const Shape& k = call.input("k").shape;
   const Shape& v = call.input("v").shape;
-  require(k.size() == 4 && k[0].may_equal(q[0]) && k[3].may_equal(q[3]), call, "k",
-          fmt::format("[{},G,T,{}] to fit 'q'", to_string(q[0]), to_string(q[3])));
-  require(
-      v.size() == 4 && v[0].may_equal(k[0]) && v[1].may_equal(k[1]) && v[2].may_equal(k[2]), call,
-      "v",
+  needs.require_shape("k", {q[0], {}, {}, q[3]},
+                      fmt::format("[{},G,T,{}] to fit 'q'", to_string(q[0]), to_string(q[3])));
+  needs.require_shape(
+      "v", {k[0], k[1], k[2], {}},
       fmt::format("[{},{},{},E] to fit 'k'", to_string(k[0]), to_string(k[1]), to_string(k[2])));
-  require_groups(call, k[1], "[B,G,T,D]");
+  require_groups(needs, k[1], "[B,G,T,D]");
   if (call.has("mask")) {
     const TensorType& mask = call.input("mask");
     const Shape scores = {q[0], q[1], q[2], k[2]};
-    require((mask.element == boolean || is_float(mask.element.scalar())) &&
-                broadcasts_to(mask.shape, scores),
-            call, "mask", "bool or floats that broadcast to " + to_string(scores));
+    needs.require((mask.element == boolean || is_float(mask.element.scalar())) &&
+                      broadcasts_to(mask.shape, scores),
+                  "mask", "bool or floats that broadcast to " + to_string(scores));
   }
-  require_vector(call, "kv_len", i32, q[0], "a length for each sequence");
-  require_vector(call, "sinks", f32, q[1], "a logit for each head");
+  require_vector(needs, "kv_len", i32, q[0], "a length for each sequence");
+  require_vector(needs, "sinks", f32, q[1], "a logit for each head");
   static_cast<void>(AttentionOptions(call));
   return {{call.input("q").element.scalar(), {q[0], q[1], q[2], v[3]}}};
 }
@@ -164,23 +163,11 @@ class ThreeSteps {
 
 }  // namespace of_attention
 
-void require_vector(const OpCall& call, std::string_view operand, Scalar type, const Dim& size,
-                    std::string_view meaning) {
-  using namespace of_attention;
-  if (!call.has(operand)) return;
-  const TensorType& given = call.input(operand);
-  require(given.element == type && given.rank() == 1 && given.dim(0).may_equal(size), call, operand,
-          fmt::format("{}[{}], {}", type, to_string(size), meaning));
-}
-
-void require_groups(const OpCall& call, const Dim& groups, std::string_view layout) {
-  using namespace of_attention;
-  const Dim& heads = call.input("q").dim(1);
-  require(heads.is_named() || groups.is_named() ||
-              (groups.size == 0 ? heads.size == 0 : heads.size % groups.size == 0),
-          call, "k",
-          fmt::format("{} with a number of kv heads G that divides the {} heads of 'q'", layout,
-                      heads.size));
+void require_groups(Constraints& needs, const Dim& groups, std::string_view layout) {
+  const Dim& heads = needs.call.input("q").dim(1);
+  needs.require(divides(groups, heads), "k",
+                fmt::format("{} with a number of kv heads G that divides the {} heads of 'q'",
+                            layout, to_string(heads)));
 }
 
 OpEntry attention_op() {

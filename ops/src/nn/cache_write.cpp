@@ -14,10 +14,10 @@ bool spans_tokens(const Plane& plane) {
                                      plane.block.end(), [](uint32_t size) { return size != 1; });
 }
 
-std::vector<TensorType> infer(const OpCall& call) {
+std::vector<TensorType> infer(const OpCall& call, Constraints& needs) {
   const TensorType& cache = call.input("cache");
   const TensorType& x = call.input("x");
-  const TensorType& slots = call.input("slots");
+
   for (const char* operand : {"cache", "x"}) require_floats(call, operand);
   require(cache.rank() == 4, call, "cache", "[pages,page,G,D]");
   const std::vector<Plane> planes = planes_of(cache.element);
@@ -31,12 +31,10 @@ std::vector<TensorType> infer(const OpCall& call) {
   require(planes.size() == 1 || format->scheme() == nullptr ||
               !(cache.dim(2).is_named() || cache.dim(3).is_named()),
           call, "cache", "[pages,page,G,D] with a constant G and D, in a scheme with scales");
-  require(
-      x.rank() == 3 && x.dim(1).may_equal(cache.dim(2)) && x.dim(2).may_equal(cache.dim(3)), call,
-      "x",
+  needs.require_shape(
+      "x", {{}, cache.dim(2), cache.dim(3)},
       fmt::format("[n,{},{}] to fit 'cache'", to_string(cache.dim(2)), to_string(cache.dim(3))));
-  require(slots.element == i32 && slots.rank() == 1 && slots.dim(0).may_equal(x.dim(0)), call,
-          "slots", fmt::format("i32[{}], a slot for each row of 'x'", to_string(x.dim(0))));
+  require_vector(needs, "slots", i32, x.dim(0), "a slot for each row of 'x'");
   return {cache};
 }
 

@@ -36,24 +36,16 @@ int64_t taps_of(const ConvolutionOptions& options) {
                          std::multiplies());
 }
 
-Dim output_size(const OpCall& call, const ConvolutionOptions& options, size_t axis) {
-  const Dim& input = call.input("x").shape[2 + axis];
+Dim output_size(Constraints& needs, const ConvolutionOptions& options, size_t axis) {
+  const Dim& input = needs.call.input("x").shape[2 + axis];
   const int64_t reach = (options.kernel[axis] - 1) * options.dilation[axis] + 1;
-  const int64_t padded = (input.is_named() ? input.bound : input.size) + 2 * options.pad[axis];
-  require(padded >= reach && !input.is(0), call, "x",
-          fmt::format("at least {} long on axis {}, to hold the kernel",
-                      std::max<int64_t>(reach - 2 * options.pad[axis], 1), 2 + axis));
-  const int64_t size = (padded - reach) / options.stride[axis] + 1;
-  if (!input.is_named()) return size;
-  // In a graph a name stands for one size, so this one tells how it is made.
-  Dim made = Dim::named("out", input.bound == kMaxDim ? kMaxDim : std::min(size, kMaxDim));
-  made.name = fmt::format("(({}{:+})//{}+1)", input.name, 2 * options.pad[axis] - reach,
-                          options.stride[axis]);
-  if (options.stride[axis] == 1 && 2 * options.pad[axis] + 1 == reach) return input;
-  return made;
+  const int64_t least = std::max<int64_t>(reach - 2 * options.pad[axis], 1);
+  needs.require(at_most(least, input), "x",
+                fmt::format("at least {} long on axis {}, to hold the kernel", least, 2 + axis));
+  return (input + (2 * options.pad[axis] + options.stride[axis]) - reach) / options.stride[axis];
 }
 
-std::vector<TensorType> infer(const OpCall& call, size_t axes) {
+std::vector<TensorType> infer(const OpCall& call, Constraints& needs, size_t axes) {
   for (const auto& input : call.inputs) require_floats(call, input.first);
   const TensorType& x = call.input("x");
   const TensorType& w = call.input("w");
@@ -65,15 +57,15 @@ std::vector<TensorType> infer(const OpCall& call, size_t axes) {
   const int64_t each = w.rank() == 2 ? taps_of(options) : 1;
   require(w.dim(1).size % each == 0, call, "w",
           fmt::format("[O,C/groups*{}] for this kernel", each));
-  require(x.dim(1).may_equal(w.dim(1).size / each * groups), call, "x",
-          fmt::format("[B,{},...] to fit 'w', which is {}, with groups={}",
-                      w.dim(1).size / each * groups, to_string(w), groups));
+  needs.require(equal(x.dim(1), w.dim(1).size / each * groups), "x",
+                fmt::format("[B,{},...] to fit 'w', which is {}, with groups={}",
+                            w.dim(1).size / each * groups, to_string(w), groups));
   if (call.has("bias")) {
-    require(call.input("bias").rank() == 1 && call.input("bias").dim(0).may_equal(w.dim(0)), call,
-            "bias", fmt::format("[{}], a value for each output channel", w.dim(0).size));
+    needs.require_shape("bias", {w.dim(0)},
+                        fmt::format("[{}], a value for each output channel", w.dim(0).size));
   }
   TensorType y{x.element.scalar(), {x.dim(0), w.dim(0)}};
-  for (size_t axis = 0; axis < axes; ++axis) y.shape.push_back(output_size(call, options, axis));
+  for (size_t axis = 0; axis < axes; ++axis) y.shape.push_back(output_size(needs, options, axis));
   return {y};
 }
 
@@ -211,7 +203,7 @@ OpEntry convolution_op(size_t axes) {
                      {"dilation", "the step between a kernel's taps", "1"},
                      {"groups", "channels are convolved in this many separate sets", "1"},
                      {"kernel", "the kernel's size, if w is given as a matrix"}},
-      .infer = [axes](const OpCall& call) { return infer(call, axes); },
+      .infer = [axes](const OpCall& call, Constraints& needs) { return infer(call, needs, axes); },
       .build =
           [id](const BuildContext& context) {
             return multiply(

@@ -7,7 +7,7 @@
 namespace heddle::detail::inline ops {
 namespace of_embedding {
 
-std::vector<TensorType> infer(const OpCall& call) {
+std::vector<TensorType> infer(const OpCall& call, Constraints&) {
   const TensorType& table = call.input("table");
   require_floats(call, "table");
   require(table.rank() == 2, call, "table", "[V,K]");

@@ -12,27 +12,26 @@
 namespace heddle::detail::inline ops {
 namespace of_expert_linear {
 
-std::vector<TensorType> infer(const OpCall& call) {
+std::vector<TensorType> infer(const OpCall& call, Constraints& needs) {
   const TensorType& x = call.input("x");
   const TensorType& w = call.input("w");
   const TensorType& ids = call.input("ids");
   require_floats(call, "x");
   require_floats(call, "w");
   require(ids.element == i32 && ids.rank() == 2, call, "ids", "i32[n,k]");
-  require((x.rank() == 2 || (x.rank() == 3 && x.dim(1).may_equal(ids.dim(1)))) &&
-              x.dim(0).may_equal(ids.dim(0)),
-          call, "x",
-          fmt::format("[{0},K] or [{0},{1},K] to fit 'ids'", to_string(ids.dim(0)),
-                      to_string(ids.dim(1))));
-  require(w.rank() == 3 && w.dim(2).may_equal(x.dim(-1)), call, "w",
-          fmt::format("[E,N,{}] to fit 'x', which is {}", to_string(x.dim(-1)), to_string(x)));
+  std::vector<std::optional<Dim>> rows = {ids.dim(0), ids.dim(1), {}};
+  if (x.rank() == 2) rows = {ids.dim(0), {}};
+  needs.require_shape("x", rows,
+                      fmt::format("[{0},K] or [{0},{1},K] to fit 'ids'", to_string(ids.dim(0)),
+                                  to_string(ids.dim(1))));
+  needs.require_shape(
+      "w", {{}, {}, x.dim(-1)},
+      fmt::format("[E,N,{}] to fit 'x', which is {}", to_string(x.dim(-1)), to_string(x)));
   if (call.has("bias")) {
-    const TensorType& bias = call.input("bias");
     require_floats(call, "bias");
-    require(bias.rank() == 2 && bias.dim(0).may_equal(w.dim(0)) && bias.dim(1).may_equal(w.dim(1)),
-            call, "bias",
-            fmt::format("[{},{}], a value for each row of 'w'", to_string(w.dim(0)),
-                        to_string(w.dim(1))));
+    needs.require_shape("bias", {w.dim(0), w.dim(1)},
+                        fmt::format("[{},{}], a value for each row of 'w'", to_string(w.dim(0)),
+                                    to_string(w.dim(1))));
   }
   return {{x.element.scalar(), {ids.dim(0), ids.dim(1), w.dim(1)}}};
 }

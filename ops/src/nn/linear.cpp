@@ -7,21 +7,22 @@
 namespace heddle::detail::inline ops {
 namespace of_linear {
 
-std::vector<TensorType> infer(const OpCall& call) {
+std::vector<TensorType> infer(const OpCall& call, Constraints& needs) {
   for (const auto& input : call.inputs) require_floats(call, input.first);
   const TensorType& x = call.input("x");
   const TensorType& w = call.input("w");
   require(x.rank() >= 1, call, "x", "[...,K]");
-  require(w.rank() == 2 && w.dim(1).may_equal(x.dim(-1)), call, "w",
-          fmt::format("[N,{}] to fit 'x', which is {}", to_string(x.dim(-1)), to_string(x)));
+  needs.require_shape(
+      "w", {{}, x.dim(-1)},
+      fmt::format("[N,{}] to fit 'x', which is {}", to_string(x.dim(-1)), to_string(x)));
   TensorType y{x.element.scalar(), x.shape};
   y.shape.back() = w.dim(0);
   if (call.has("bias"))
-    require(call.input("bias").rank() == 1 && call.input("bias").dim(0).may_equal(w.dim(0)), call,
-            "bias", fmt::format("[{}], a value for each row of 'w'", to_string(w.dim(0))));
+    needs.require_shape("bias", {w.dim(0)},
+                        fmt::format("[{}], a value for each row of 'w'", to_string(w.dim(0))));
   if (call.has("residual"))
-    require(broadcasts_to(call.input("residual").shape, y.shape), call, "residual",
-            to_string(y.shape) + ", as the output is, or broadcast to that");
+    needs.require(broadcasts_to(call.input("residual").shape, y.shape), "residual",
+                  to_string(y.shape) + ", as the output is, or broadcast to that");
   return {y};
 }
 

@@ -156,10 +156,12 @@ OpEntry multi_head_attention_op() {
   op.inputs[2].help = "[B,T,G*E], in any format";
   op.attributes.insert(op.attributes.begin(),
                        {{"heads", "H, which is needed"}, {"kv_heads", "G; by default H"}});
-  op.infer = [infer = attention.infer](const OpCall& call) {
+  op.infer = [infer = attention.infer](const OpCall& call, Constraints& needs) {
     const OpCall inner = by_heads(call);
     try {
-      const TensorType y = infer(inner)[0];
+      Constraints inner_needs{inner};
+      const TensorType y = infer(inner, inner_needs)[0];
+      needs.kept.insert(needs.kept.end(), inner_needs.kept.begin(), inner_needs.kept.end());
       return std::vector{
           TensorType{y.element, {y.dim(0), y.dim(2), y.dim(1).size * y.dim(3).size}}};
     } catch (const Error& error) {

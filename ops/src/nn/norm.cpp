@@ -6,13 +6,14 @@
 namespace heddle::detail::inline ops {
 namespace of_norm {
 
-std::vector<TensorType> infer(const OpCall& call) {
+std::vector<TensorType> infer(const OpCall& call, Constraints& needs) {
   const TensorType& x = call.input("x");
   require(x.rank() >= 1, call, "x", "[...,K]");
   for (const auto& [name, type] : call.inputs) {
     require_floats(call, name);
-    require(name == "x" || (type.rank() == 1 && type.dim(0).may_equal(x.dim(-1))), call, name,
-            fmt::format("[{}], a value for each column of 'x'", to_string(x.dim(-1))));
+    if (name == "x") continue;
+    needs.require_shape(name, {x.dim(-1)},
+                        fmt::format("[{}], a value for each column of 'x'", to_string(x.dim(-1))));
   }
   if (call.attributes.real("eps") < 0)
     reject("eps is {}, and cannot be negative", call.attributes.text("eps"));

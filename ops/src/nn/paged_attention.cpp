@@ -9,31 +9,30 @@
 namespace heddle::detail::inline ops {
 namespace of_paged_attention {
 
-std::vector<TensorType> infer(const OpCall& call) {
+std::vector<TensorType> infer(const OpCall& call, Constraints& needs) {
   for (const char* operand : {"q", "k", "v"}) require_floats(call, operand);
   require(call.input("q").rank() == 3, call, "q", "[n,H,D]");
   const Shape& q = call.input("q").shape;
   const Shape& k = call.input("k").shape;
   const Shape& v = call.input("v").shape;
-  require(k.size() == 4 && k[3].may_equal(q[2]), call, "k",
-          fmt::format("[pages,page,G,{}] to fit 'q'", to_string(q[2])));
-  require(
-      v.size() == 4 && v[0].may_equal(k[0]) && v[1].may_equal(k[1]) && v[2].may_equal(k[2]), call,
-      "v",
+  needs.require_shape("k", {{}, {}, {}, q[2]},
+                      fmt::format("[pages,page,G,{}] to fit 'q'", to_string(q[2])));
+  needs.require_shape(
+      "v", {k[0], k[1], k[2], {}},
       fmt::format("[{},{},{},E] to fit 'k'", to_string(k[0]), to_string(k[1]), to_string(k[2])));
-  require_groups(call, k[2], "[pages,page,G,D]");
+  require_groups(needs, k[2], "[pages,page,G,D]");
   const TensorType& table = call.input("page_table");
   require(table.element == i32 && table.rank() == 2, call, "page_table", "i32[B,P]");
   const Dim& batch = table.dim(0);
-  require_vector(call, "kv_len", i32, batch, "a length for each sequence");
+  require_vector(needs, "kv_len", i32, batch, "a length for each sequence");
   const TensorType& starts = call.input("q_start");
-  require(starts.element == i32 && starts.rank() == 1 &&
-              (batch.is_named() ? starts.dim(0) != batch : starts.dim(0).may_equal(batch.size + 1)),
-          call, "q_start",
-          fmt::format("i32[{}+1], where each sequence's rows start and the last one's end{}",
-                      to_string(batch),
-                      batch.is_named() ? ". That length needs a name of its own" : ""));
-  require_vector(call, "sinks", f32, q[1], "a logit for each head");
+  needs.require(
+      starts.element == i32 && starts.rank() == 1 ? equal(starts.dim(0), batch + 1) : false,
+      "q_start",
+      fmt::format("i32[{}+1], where each sequence's rows start and the last one's end{}",
+                  to_string(batch),
+                  batch.is_named() ? ". That length needs a name of its own" : ""));
+  require_vector(needs, "sinks", f32, q[1], "a logit for each head");
   static_cast<void>(AttentionOptions(call));
   return {{call.input("q").element.scalar(), {q[0], q[1], v[3]}}};
 }

@@ -138,20 +138,21 @@ class Rope {
   std::optional<Memory> table_;  ///< Without `freqs`, the `Turns` of one step for each pair.
 };
 
-std::vector<TensorType> infer(const OpCall& call) {
+std::vector<TensorType> infer(const OpCall& call, Constraints& needs) {
   const TensorType& x = call.input("x");
   require_floats(call, "x");
   require(x.rank() >= 2, call, "x", "[...,H,D]");
   const Shape tokens(x.shape.begin(), x.shape.end() - 2);
   const TensorType& positions = call.input("positions");
-  require(positions.element == i32 && broadcasts_to(positions.shape, tokens), call, "positions",
-          "i32" + to_string(tokens) + ", a position for each token of 'x'");
+  needs.require(positions.element == i32 && broadcasts_to(positions.shape, tokens), "positions",
+                "i32" + to_string(tokens) + ", a position for each token of 'x'");
   const Dim& head = x.dim(-1);
   if (call.has("freqs")) {
     const TensorType& freqs = call.input("freqs");
-    require(freqs.element == f32 && freqs.rank() == 1 && !freqs.dim(0).is(0) &&
-                (head.is_named() || freqs.dim(0).is_named() || 2 * freqs.dim(0).size <= head.size),
-            call, "freqs", fmt::format("f32[R/2], with R from 2 to {}", to_string(head)));
+    needs.require(freqs.element == f32 && freqs.rank() == 1
+                      ? at_most(1, freqs.dim(0)) && at_most(freqs.dim(0) * 2, head)
+                      : false,
+                  "freqs", fmt::format("f32[R/2], with R from 2 to {}", to_string(head)));
   } else {
     require(!head.is_named() && head.size % 2 == 0 && head.size <= 4096, call, "x",
             "[...,H,D] with a constant, even D of at most 4096, unless 'freqs' is given");

@@ -19,7 +19,7 @@ constexpr std::array kSiblings = {Layer{"w", "bias", "y"}, Layer{"w2", "bias2", 
                                   Layer{"w3", "bias3", "y3"}};
 constexpr std::array kGated = {Layer{"gate", "gate_bias", "y"}, Layer{"up", "up_bias", "y"}};
 
-std::vector<TensorType> infer_layers(const OpCall& call, Layers layers) {
+std::vector<TensorType> infer_layers(const OpCall& call, Constraints& needs, Layers layers) {
   for (const auto& input : call.inputs) require_floats(call, input.first);
   const TensorType& x = call.input("x");
   require(x.rank() >= 1, call, "x", "[...,K]");
@@ -29,22 +29,23 @@ std::vector<TensorType> infer_layers(const OpCall& call, Layers layers) {
   std::vector<TensorType> outputs;
   for (const Layer& layer : layers) {
     const TensorType& w = call.input(layer.weight);
-    require(w.rank() == 2 && w.dim(1).may_equal(x.dim(-1)), call, layer.weight,
-            fmt::format("[N,{}] to fit 'x', which is {}", to_string(x.dim(-1)), to_string(x)));
+    needs.require_shape(
+        layer.weight, {{}, x.dim(-1)},
+        fmt::format("[N,{}] to fit 'x', which is {}", to_string(x.dim(-1)), to_string(x)));
     outputs.push_back({element, x.shape});
     outputs.back().shape.back() = w.dim(0);
     if (!call.has(layer.bias)) continue;
-    const TensorType& bias = call.input(layer.bias);
-    require(bias.rank() == 1 && bias.dim(0).may_equal(w.dim(0)), call, layer.bias,
-            fmt::format("[{}], a value for each row of '{}'", to_string(w.dim(0)), layer.weight));
+    needs.require_shape(
+        layer.bias, {w.dim(0)},
+        fmt::format("[{}], a value for each row of '{}'", to_string(w.dim(0)), layer.weight));
   }
   return outputs;
 }
 
-std::vector<TensorType> infer_gated(const OpCall& call) {
-  const std::vector<TensorType> both = infer_layers(call, kGated);
-  require(both[1].dim(-1).may_equal(both[0].dim(-1)), call, "up",
-          to_string(call.input("gate").shape) + ", as 'gate' is");
+std::vector<TensorType> infer_gated(const OpCall& call, Constraints& needs) {
+  const std::vector<TensorType> both = infer_layers(call, needs, kGated);
+  needs.require(equal(both[1].dim(-1), both[0].dim(-1)), "up",
+                to_string(call.input("gate").shape) + ", as 'gate' is");
   return {both[0]};
 }
 
@@ -211,7 +212,9 @@ OpEntry siblings_op(std::string id, Layers layers, std::vector<Case> (*cases)())
       layers);
   op.outputs.clear();
   for (const Layer& layer : layers) op.outputs.emplace_back(layer.output);
-  op.infer = [layers](const OpCall& call) { return infer_layers(call, layers); };
+  op.infer = [layers](const OpCall& call, Constraints& needs) {
+    return infer_layers(call, needs, layers);
+  };
   op.build = [layers, name = op.id](const BuildContext& context) {
     return std::vector{side_by_side(name, context, layers)};
   };

@@ -79,7 +79,7 @@ OpEntry softmax_op() {
       .inputs = {{"x", "floats", false, Reads::few_times}},
       .attributes = {{"axis", "negative counts from the last", "-1"}},
       .infer =
-          [](const OpCall& call) {
+          [](const OpCall& call, Constraints&) {
             require_floats(call, "x");
             axis_of_x(call);
             return std::vector{TensorType{call.input("x").element.scalar(), call.input("x").shape}};

@@ -39,7 +39,7 @@ void check_part(const OpCall& call, const Format& format, size_t part) {
 
 /// The longest that an axis can be, for all the parts to hold it.
 Dim longest_axis(const OpCall& call, const std::vector<Plane>& planes, size_t from_last) {
-  int64_t longest = INT64_MAX;
+  Dim longest = kMaxDim;
   for (size_t part = 0; part < planes.size(); ++part) {
     const Plane& plane = planes[part];
     const int64_t block = from_last < plane.block.size() ? plane.block[from_last] : 1;
@@ -47,13 +47,12 @@ Dim longest_axis(const OpCall& call, const std::vector<Plane>& planes, size_t fr
     const Dim& dim = call.input(kParts.at(part)).dim(-1 - int(from_last));
     const int64_t elements = from_last == 0 ? plane.elements_per_block : 1;
     if (dim.is_named() && block == elements) return dim;
-    if (dim.is_named())
-      return Dim::named(dim.name + "_unpacked", std::min(dim.bound / elements * block, kMaxDim));
+    const Dim held = dim / elements * block;
     // Scales that are too few for any length are reported as such, against the codes.
-    const int64_t held = dim.size / elements * block;
     const int64_t step = from_last < planes[0].block.size() ? planes[0].block[from_last] : 1;
-    if (part == 0 || held > call.input("codes").dim(-1 - int(from_last)).size * step - step)
-      longest = std::min(longest, held);
+    const Dim& codes = call.input("codes").dim(-1 - int(from_last));
+    if (part == 0) longest = held;
+    if (!at_most(held, (codes - 1) * step).always()) longest = min(longest, held);
   }
   return longest;
 }
@@ -76,7 +75,7 @@ Shape unpacked_shape(const OpCall& call, const Format& format) {
   return shape;
 }
 
-std::vector<TensorType> infer(const OpCall& call) {
+std::vector<TensorType> infer(const OpCall& call, Constraints& needs) {
   const Element element = parse_element(call.attributes.text("format"), call.formats);
   const Format* format = element.format();
   if (format == nullptr || format->planes().size() > kParts.size())
@@ -88,13 +87,15 @@ std::vector<TensorType> infer(const OpCall& call) {
   for (size_t part = 0; part < kParts.size(); ++part) check_part(call, *format, part);
   const TensorType output{element, unpacked_shape(call, *format)};
   validate(output);
-  if (output.has_names()) return {output};
-  const std::vector<View> views = contiguous_planes(output);
-  for (size_t part = 0; part < views.size(); ++part) {
+  const std::vector<Plane> planes = format->planes();
+  for (size_t part = 0; part < planes.size(); ++part) {
     const TensorType& given = call.input(kParts.at(part));
-    const TensorType wanted{views[part].type, {views[part].shape.begin(), views[part].shape.end()}};
-    require(given.has_names() || contiguous_planes(given)[0].shape == views[part].shape, call,
-            kParts.at(part), fmt::format("{} for {}", to_string(wanted), to_string(output)));
+    const Shape held = plane_shape(planes_of(given.element)[0], given.shape);
+    const TensorType wanted{planes[part].type, plane_shape(planes[part], output.shape)};
+    for (size_t axis = 0; axis < held.size(); ++axis) {
+      needs.require(equal(held[axis], wanted.shape.at(axis)), kParts.at(part),
+                    fmt::format("{} for {}", to_string(wanted), to_string(output)));
+    }
   }
   return {output};
 }

@@ -24,7 +24,8 @@ OpEntry int8_pack_op() {
       .summary = "Keeps the low 8 bits of each value",
       .inputs = {{"input", "u32[n]"}},
       .outputs = {"output"},
-      .infer = [](const OpCall& call) { return std::vector{vector_of(call, "input", u32)}; },
+      .infer = [](const OpCall& call,
+                  Constraints&) { return std::vector{vector_of(call, "input", u32)}; },
       .value =
           [](const Named<Source>& inputs, const Attributes&) {
             return inputs.at("input").map(u32,
@@ -64,13 +65,14 @@ OpEntry int8_unpack_op() {
       .outputs = {"output"},
       .attributes = {{"cols", "how many values share a scale"}},
       .infer =
-          [](const OpCall& call) {
+          [](const OpCall& call, Constraints& needs) {
             const Dim& count = vector_of(call, "packed", u32).dim(0);
             const int64_t cols = columns(call.attributes);
             const Dim& scales = vector_of(call, "scales", f32).dim(0);
-            const int64_t needed = (count.size + cols - 1) / cols;
-            require(count.is_named() || scales.may_equal(needed), call, "scales",
-                    fmt::format("f32[{}] for {} values with cols={}", needed, count.size, cols));
+            const Dim needed = ceil_div(count, cols);
+            needs.require(equal(scales, needed), "scales",
+                          fmt::format("f32[{}] for {} values with cols={}", to_string(needed),
+                                      to_string(count), cols));
             return std::vector{TensorType{f32, {count}}};
           },
       .value =

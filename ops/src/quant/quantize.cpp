@@ -28,8 +28,9 @@ std::string awkward_shape(std::string_view format) {
   return format.ends_with("_0") ? "[3,5,96]" : "[3,5,77]";
 }
 
-void check_given(const OpCall& call, const TensorType& output, const std::string& operand,
+void check_given(Constraints& needs, const TensorType& output, const std::string& operand,
                  Scalar type) {
+  const OpCall& call = needs.call;
   if (!call.has(operand)) return;
   const Format& format = *output.element.format();
   if (format.scheme() == nullptr)
@@ -42,13 +43,11 @@ void check_given(const OpCall& call, const TensorType& output, const std::string
   if (given == TensorType{type, {}}) return;
   require(given.element == type && given.rank() == (plane->single ? 1 : output.rank()), call,
           operand, fmt::format("{}, in the shape of the format's scales", type));
-  if (output.has_names() || given.has_names()) return;
-  const std::vector<int64_t> sizes = contiguous_planes(output)[1].shape;
-  const TensorType wanted{type, {sizes.begin(), sizes.end()}};
-  require(given == wanted, call, operand, to_string(wanted));
+  const Shape wanted = plane_shape(planes[1], output.shape);
+  needs.require_shape(operand, {wanted.begin(), wanted.end()}, to_string(TensorType{type, wanted}));
 }
 
-std::vector<TensorType> infer_quantize(const OpCall& call) {
+std::vector<TensorType> infer_quantize(const OpCall& call, Constraints& needs) {
   require_floats(call, "x");
   const TensorType output{parse_element(call.attributes.text("format"), call.formats),
                           call.input("x").shape};
@@ -62,8 +61,8 @@ std::vector<TensorType> infer_quantize(const OpCall& call) {
     reject("keep_nan needs a scheme with scales or with a code for NaN, which {} is not",
            format->name());
   }
-  check_given(call, output, "scales", f32);
-  check_given(call, output, "zeros", u8);
+  check_given(needs, output, "scales", f32);
+  check_given(needs, output, "zeros", u8);
   return {output};
 }
 
@@ -282,7 +281,7 @@ OpEntry dequantize_op() {
       .summary = "Decodes a quantised tensor",
       .inputs = {{"x", "a quantised tensor"}},
       .infer =
-          [](const OpCall& call) {
+          [](const OpCall& call, Constraints&) {
             require(call.input("x").element.format() != nullptr, call, "x",
                     "in a quantised format, such as q4_0 or q8s/row");
             return std::vector{TensorType{f32, call.input("x").shape}};

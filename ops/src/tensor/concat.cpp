@@ -2,13 +2,12 @@
 #include <numeric>
 
 #include "heddle/registry/excerpt.hpp"
-#include "tensor/derived_dims.hpp"
 #include "tensor/views.hpp"
 
 namespace heddle::detail::inline ops {
 namespace of_concat {
 
-std::vector<TensorType> infer(const OpCall& call) {
+std::vector<TensorType> infer(const OpCall& call, Constraints& needs) {
   const TensorType& a = call.input("a");
   const TensorType& b = call.input("b");
   TensorType y{a.element.scalar(), a.shape};
@@ -22,10 +21,10 @@ std::vector<TensorType> infer(const OpCall& call) {
       fmt::format("{}, as 'a' is, on every axis but {}", to_string(a.shape), joined);
   require(a.rank() == b.rank(), call, "b", would_fit);
   for (size_t axis = 0; axis < a.rank(); ++axis) {
-    require(axis == joined || a.shape[axis].may_equal(b.shape[axis]), call, "b", would_fit);
+    if (axis != joined) needs.require(equal(a.shape[axis], b.shape[axis]), "b", would_fit);
     if (!b.shape[axis].is_named()) y.shape[axis] = b.shape[axis];
   }
-  y.shape[joined] = sum_dim(a.shape[joined], b.shape[joined]);
+  y.shape[joined] = a.shape[joined] + b.shape[joined];
   return {y};
 }
 

@@ -3,113 +3,136 @@
 
 #include "excerpts.hpp"
 #include "heddle/support/strings.hpp"
-#include "tensor/derived_dims.hpp"
 #include "tensor/views.hpp"
 
 namespace heddle::detail::inline ops {
 namespace of_reshape {
 
-/// The attribute `shape`, read against x. At launch and in kernels x has no names, so what a name
-/// stands for follows from its place alone, and inference checks that it is the right one.
-struct Plan {
-  struct Axis {
-    std::string text;
-    std::optional<int64_t> number;  ///< -1 takes the rest.
-    std::optional<size_t> kept;     ///< The axis of x that it is.
-  };
-
-  /// `sizes` has -1 for those that are given at launch.
-  Plan(const std::string& shape, const std::vector<int64_t>& sizes) {
-    read(shape);
-    std::vector<bool> is_kept(sizes.size());
-    bool leading = true;
-    for (size_t i = 0; i < axes.size(); ++i) {
-      leading = leading && !axes[i].number;
-      if (axes[i].number) continue;
-      const size_t axis = leading ? i : sizes.size() - axes.size() + i;
-      if (axis >= sizes.size() || is_kept[axis]) refuse_name(shape, axes[i].text);
-      is_kept[axis] = true;
-      axes[i].kept = axis;
-    }
-    for (size_t axis = 0; axis < sizes.size(); ++axis) {
-      if (!is_kept[axis] && sizes[axis] < 0) named_rest.push_back(axis);
-      if (!is_kept[axis] && sizes[axis] >= 0) times *= sizes[axis];
-    }
-  }
-
-  [[noreturn]] static void refuse_name(const std::string& shape, const std::string& name) {
-    reject(
-        "shape is '{}', and 'x' has no axis '{}' in that place. Names that lead the shape count "
-        "from the first axis, and others from the last. Write _ for one that holds an x",
-        shape, name);
-  }
-
-  size_t unknowns() const { return std::ranges::count(axes, -1, &Axis::number); }
-
-  std::vector<Axis> axes;
-  // The rest is the product of these axes of x and `times`, divided by `over`.
-  std::vector<size_t> named_rest;
-  int64_t times = 1, over = 1;
-
- private:
-  void read(const std::string& shape) {
-    if (shape.empty()) return;
-    for (const std::string_view text : split(shape, 'x')) {
-      const std::optional<int64_t> number = parse_integer(text);
-      if (number ? *number < -1 || *number > kMaxDim : !is_identifier(text))
-        reject("shape is '{}', and must be sizes, names or -1 with x between: 4x-1x32", shape);
-      axes.push_back({std::string(text), number});
-      if (number.value_or(-1) < 0) continue;
-      if (double(over) * double(*number) > 0x1p48)
-        reject("shape is '{}', which is more than 2^48 values", shape);
-      over *= *number;
-    }
-    if (unknowns() > 1) reject("shape is '{}', and only one size may be -1", shape);
-    if (unknowns() == 1 && over == 0) reject("shape is '{}', so its -1 could be any size", shape);
-    // A lone name is whatever is left, so it may stand anywhere.
-    const auto name = std::ranges::find_if(axes, [](const Axis& axis) { return !axis.number; });
-    const auto is_given = [](const Axis& axis) { return axis.number >= 0; };
-    if (name != axes.end() && name->text != "_" && over != 0 &&
-        size_t(std::ranges::count_if(axes, is_given)) + 1 == axes.size())
-      name->number = -1;
-  }
+/// One size of the attribute `shape`. With neither a size nor an axis it takes what is left.
+struct Axis {
+  std::optional<Dim> size;
+  std::optional<size_t> kept;  ///< The axis of x that it is.
+  std::string text;
 };
 
-std::vector<TensorType> infer(const OpCall& call) {
+std::vector<Axis> parse_axes(const Attributes& attributes) {
+  const std::string& shape = attributes.text("shape");
+  if (attributes.dims.contains(shape)) return {{attributes.dims.at(shape), {}, shape}};
+  std::vector<Axis> axes;
+  double count = 1;
+  for (const std::string_view text :
+       shape.empty() ? std::vector<std::string_view>() : split(shape, 'x')) {
+    const std::optional<int64_t> number = parse_integer(text);
+    if (number ? *number < -1 || *number > kMaxDim : !is_identifier(text))
+      reject("shape is '{}', and must be sizes, names or -1 with x between: 4x-1x32", shape);
+    Axis& axis = axes.emplace_back(Axis{.text = number == -1 ? "-1" : std::string(text)});
+    if (const auto named = attributes.dims.find(text); named != attributes.dims.end())
+      axis.size = named->second;
+    if (number >= 0) axis.size = *number;
+    count *= double(std::max<int64_t>(number.value_or(1), 1));
+  }
+  if (count > 0x1p48) reject("shape is '{}', which is more than 2^48 values", shape);
+  if (std::ranges::count(axes, "-1", &Axis::text) > 1)
+    reject("shape is '{}', and only one size may be -1", shape);
+  return axes;
+}
+
+[[noreturn]] void refuse_name(const Attributes& attributes, const std::string& name) {
+  reject(
+      "shape is '{}', and there is no dimension '{}'. Write _ for one that holds an x: it keeps an "
+      "axis of 'x', counted from the first if it leads the shape, and otherwise from the last",
+      attributes.text("shape"), name);
+}
+
+/// The attribute `shape`, for an x that has these sizes, or -1 where they are named.
+std::vector<Axis> axes_of(const Attributes& attributes, const std::vector<int64_t>& x) {
+  std::vector<Axis> axes = parse_axes(attributes);
+  const auto is_open = [](const Axis& axis) { return !axis.size; };
+  const auto is_zero = [](const Axis& axis) { return axis.size && axis.size->is(0); };
+  // A lone name that no dimension has is whatever is left, so it may stand anywhere.
+  const bool has_lone_name =
+      std::ranges::count_if(axes, is_open) == 1 && std::ranges::none_of(axes, is_zero);
+  std::vector<bool> is_kept(x.size());
+  bool leading = true;
+  for (size_t i = 0; i < axes.size(); ++i) {
+    Axis& axis = axes[i];
+    const bool is_name = is_identifier(axis.text);
+    leading = leading && (is_name || is_zero(axis));
+    const size_t place = leading ? i : x.size() - axes.size() + i;
+    const bool is_free = place < x.size() && !is_kept[place];
+    const bool by_place = is_name && !axis.size && (axis.text == "_" || !has_lone_name);
+    if (by_place && !is_free) refuse_name(attributes, axis.text);
+    if (!by_place && !(is_zero(axis) && is_free && x[place] == 0)) continue;
+    is_kept[place] = true;
+    axis = {{}, place, axis.text};
+  }
+  return axes;
+}
+
+std::vector<TensorType> infer(const OpCall& call, Constraints& needs) {
   const TensorType& x = call.input("x");
   const std::string& shape = call.attributes.text("shape");
   std::vector<int64_t> sizes;
   for (const Dim& dim : x.shape) sizes.push_back(dim.is_named() ? -1 : dim.size);
-  const Plan plan(shape, sizes);
-  Shape named;
-  for (const size_t axis : plan.named_rest) named.push_back(x.shape[axis]);
-  require(!named.empty() ||
-              (plan.unknowns() == 0 ? plan.times == plan.over : plan.times % plan.over == 0),
-          call, "x", fmt::format("as many values as the shape {} holds", shape));
-  TensorType y{x.element.scalar()};
-  for (const Plan::Axis& axis : plan.axes) {
-    const Dim& dim =
-        y.shape.emplace_back(axis.kept           ? x.shape[*axis.kept]
-                             : axis.number == -1 ? product_dim(named, plan.times, plan.over)
-                                                 : Dim(axis.number.value_or(0)));
-    if (is_identifier(axis.text) && axis.text != "_" && dim.is_named() && dim.name != axis.text)
-      Plan::refuse_name(shape, axis.text);
+  const std::vector<Axis> axes = axes_of(call.attributes, sizes);
+  Shape unkept = x.shape;
+  Dim given = 1;
+  for (const Axis& axis : axes) {
+    if (axis.kept) unkept[*axis.kept] = 1;
+    given = given * axis.size.value_or(1);
   }
+  const Dim left = product(unkept);
+  const bool has_rest =
+      std::ranges::any_of(axes, [](const Axis& axis) { return !axis.size && !axis.kept; });
+  if (has_rest && given.is(0)) reject("shape is '{}', so its -1 could be any size", shape);
+  TensorType y{x.element.scalar()};
+  for (const Axis& axis : axes) {
+    const Dim& dim = y.shape.emplace_back(axis.kept   ? x.shape[*axis.kept]
+                                          : axis.size ? *axis.size
+                                                      : exact_div(left, given));
+    if (!axis.size && is_identifier(axis.text) && axis.text != "_" && dim.is_named())
+      refuse_name(call.attributes, axis.text);
+  }
+  needs.require(has_rest ? divides(given, left) : equal(product(x.shape), product(y.shape)), "x",
+                fmt::format("as many values as the shape {} holds", shape));
   return {y};
 }
 
-Extent rest_of(const Source& x, const Plan& plan) {
+/// The size of the axis that takes what `others` leave of x.
+Extent rest_of(const Source& x, const std::vector<Axis>& axes, const Extents& others) {
   Builder& builder = x.builder();
-  if (plan.named_rest.empty() || plan.times == 0)
-    return Extent::of(builder, plan.times / plan.over);
-  const int64_t common = std::gcd(plan.times, plan.over);
-  Extents factors;
-  for (const size_t axis : plan.named_rest) factors.push_back(x.shape()[axis]);
-  if (plan.times != common) factors.push_back(Extent::of(builder, plan.times / common));
-  const Extent all = product(builder, factors);
-  const int64_t over = plan.over / common;
-  return over == 1 ? all
-                   : Extent{all.value / over, all.multiple_of / std::gcd(all.multiple_of, over)};
+  Extents all = x.shape();
+  Extents factors, divisors;
+  int64_t times = 1, over = 1;
+  for (size_t i = 0; i < others.size(); ++i) {
+    if (axes[i].kept) all[*axes[i].kept] = Extent::of(builder, 1);
+  }
+  for (const Extent& extent : all) {
+    if (extent.constant >= 0) times *= extent.constant;
+    if (extent.constant < 0) factors.push_back(extent);
+  }
+  for (size_t i = 0; i < others.size(); ++i) {
+    if (axes[i].kept) continue;
+    const auto same = std::ranges::find_if(
+        factors, [&](const Extent& factor) { return is_same(factor, others[i]); });
+    if (others[i].constant >= 0) {
+      over *= others[i].constant;
+    } else if (same != factors.end()) {
+      factors.erase(same);
+    } else {
+      divisors.push_back(others[i]);
+    }
+  }
+  if (times == 0 || (factors.empty() && divisors.empty())) return Extent::of(builder, times / over);
+  const int64_t common = std::gcd(times, over);
+  if (times != common) factors.push_back(Extent::of(builder, times / common));
+  if (over != common) divisors.push_back(Extent::of(builder, over / common));
+  const Extent whole = product(builder, factors);
+  if (divisors.empty()) return whole;
+  const Extent divisor = product(builder, divisors);
+  return {
+      whole.value / divisor.value,
+      divisor.constant < 0 ? 1 : whole.multiple_of / std::gcd(whole.multiple_of, divisor.constant)};
 }
 
 /// Whether two lists of axes certainly hold equally many values.
@@ -161,12 +184,13 @@ Source reshape(const Named<Source>& inputs, const Attributes& attributes) {
   const Source& x = inputs.at("x");
   std::vector<int64_t> sizes;
   for (const Extent& extent : x.shape()) sizes.push_back(extent.constant);
-  const Plan plan(attributes.text("shape"), sizes);
+  const std::vector<Axis> axes = axes_of(attributes, sizes);
   Extents shape;
-  for (const Plan::Axis& axis : plan.axes) {
-    shape.push_back(axis.kept           ? x.shape()[*axis.kept]
-                    : axis.number == -1 ? rest_of(x, plan)
-                                        : Extent::of(x.builder(), axis.number.value_or(0)));
+  for (const Axis& axis : axes)
+    shape.push_back(axis.kept ? x.shape()[*axis.kept]
+                              : Extent::of(x.builder(), axis.size.value_or(1)));
+  for (size_t i = 0; i < axes.size(); ++i) {
+    if (!axes[i].size && !axes[i].kept) shape[i] = rest_of(x, axes, shape);
   }
   return viewed(x, shape, reshaping(x.builder(), shape, x.shape()),
                 shared_run(shape, x.shape(), x.longest_run()));
@@ -184,26 +208,27 @@ Sink scatter(const Sink& y, const Extents& x, const Attributes&) {
       }};
 }
 
-std::optional<View> view(const OpCall& call, const View& x) {
-  View y = View::contiguous(x.type, sizes_of(call.outputs[0].shape));
+std::optional<DimView> view(const OpCall& call, const DimView& x) {
+  DimView y(x.type, call.outputs[0].shape);
   y.offset = x.offset;
-  if (x.is_contiguous()) return if_usable(call, y);
+  if (x.is_contiguous()) return y;
   // Each axis of y, from the last, takes its values from a stretch of x that has one stride.
   size_t unread = x.shape.size();
-  int64_t left = 1;
-  int64_t stride = 1;
+  Dim left = 1;
+  Dim stride = 1;
   for (size_t axis = y.shape.size(); axis-- > 0;) {
-    while (left % y.shape[axis] != 0) {
-      if (x.shape[--unread] == 1) continue;
-      if (left == 1) stride = x.strides[unread];
+    while (!divides(y.shape[axis], left).always()) {
+      if (unread == 0) return std::nullopt;
+      if (x.shape[--unread].is(1)) continue;
+      if (left.is(1)) stride = x.strides[unread];
       if (x.strides[unread] != stride * left) return std::nullopt;
-      left *= x.shape[unread];
+      left = left * x.shape[unread];
     }
     y.strides[axis] = stride;
-    stride *= y.shape[axis];
-    left /= y.shape[axis];
+    stride = stride * y.shape[axis];
+    left = exact_div(left, y.shape[axis]);
   }
-  return if_usable(call, y);
+  return y;
 }
 
 /// The axes fall into runs that hold as many values in `x` as in the result. Picks carry over a run
@@ -267,7 +292,10 @@ OpEntry reshape_op() {
       .category = "tensor",
       .summary = "The same values in row-major order, in another shape",
       .inputs = {{"x", "any tensor"}},
-      .attributes = {{"shape", "such as 4x-1x32. A name, or _, keeps that axis of x"}},
+      .attributes = {{.name = "shape",
+                      .help =
+                          "such as bx-1x32, with numbers and named sizes. _ keeps that axis of x",
+                      .takes_names = true}},
       .infer = infer,
       .value = reshape,
       .reference = SampledReference{[](const OpCall&, const Named<HostTensor>& inputs) {

@@ -2,11 +2,26 @@
 #include <numeric>
 
 #include "heddle/registry/excerpt.hpp"
-#include "tensor/derived_dims.hpp"
+#include "heddle/support/strings.hpp"
 #include "tensor/views.hpp"
 
 namespace heddle::detail::inline ops {
 namespace of_slice {
+
+/// A place on an axis, counted from its start or back from its end.
+struct Place {
+  Dim distance;
+  bool is_from_end = false;
+
+  Dim on(const Dim& size) const { return is_from_end ? size - distance : min(size, distance); }
+  Expr on(Expr size) const {
+    const Expr far = Extent::of(size.builder(), distance).value;
+    return is_from_end ? max(size, far) - far : min(size, far);
+  }
+  int64_t multiple_of(const Extent& size) const {
+    return std::gcd(distance.divisor(), is_from_end ? size.multiple_of : 0);
+  }
+};
 
 /// A slice with a positive step. One with a negative step is such a slice of the reversed axis.
 struct Slice {
@@ -14,56 +29,44 @@ struct Slice {
       : reversed(attributes.integer("step") < 0),
         step(std::abs(std::clamp(attributes.integer("step"), -kMaxDim, kMaxDim))) {
     if (step == 0) reject("step cannot be 0");
-    const auto end = [&](std::string_view name, int64_t otherwise) {
-      if (!attributes.has(name)) return otherwise;
-      const int64_t given = attributes.integer(name);
-      return std::clamp(reversed ? -1 - given : given, -kMaxDim, kMaxDim);
-    };
-    start = end("start", 0);
-    stop = end("stop", kMaxDim);
+    if (attributes.has("start")) start = place_of(attributes, "start");
+    if (attributes.has("stop")) stop = place_of(attributes, "stop");
   }
 
-  static int64_t place(int64_t end, int64_t size) {
-    return std::clamp<int64_t>(end < 0 ? size + end : end, 0, size);
-  }
-  static Expr place(int64_t end, Expr size) {
-    return end < 0 ? max(size, -end) - -end : min(size, end);
+  Place place_of(const Attributes& attributes, std::string_view end) const {
+    const std::string& text = attributes.text(end);
+    if (attributes.dims.contains(text)) {
+      if (reversed) reject("{} is the name '{}', so step must be positive", end, text);
+      return {attributes.dims.at(text)};
+    }
+    if (is_identifier(text))
+      reject("{} is '{}', and must be a number or the name of a dimension", end, text);
+    const int64_t given = attributes.integer(end);
+    const int64_t place = std::clamp(reversed ? -1 - given : given, -kMaxDim, kMaxDim);
+    return place == kMaxDim ? Place{0, true} : Place{std::abs(place), place < 0};
   }
 
-  int64_t count(int64_t span) const { return span <= 0 ? 0 : (span - 1) / step + 1; }
-  int64_t length(int64_t size) const { return count(place(stop, size) - place(start, size)); }
-  bool is_whole() const { return start == 0 && stop == kMaxDim && step == 1; }
-  /// A divisor of the length, given one of the size.
-  int64_t multiple_of(int64_t of_size) const {
-    return step > 1 ? 1 : std::gcd(std::gcd(of_size, start), stop == kMaxDim ? 0 : stop);
+  Dim length(const Dim& size) const {
+    if (start.is_from_end && stop.is_from_end)
+      return ceil_div(min(size, start.distance) - stop.distance, step);
+    return ceil_div(stop.on(size) - (start.is_from_end ? start.on(size) : start.distance), step);
+  }
+
+  Extent length(const Extent& size) const {
+    if (size.constant >= 0 && !start.distance.is_named() && !stop.distance.is_named())
+      return Extent::of(size.value.builder(), length(size.constant));
+    const bool is_from_0 = start.distance.is(0) && !start.is_from_end;
+    if (is_from_0 && stop.distance.is(0) && stop.is_from_end && step == 1) return size;
+    const Expr first = start.on(size.value);
+    const int64_t ends = std::gcd(start.distance.divisor(), stop.distance.divisor());
+    return {ceil_div(max(stop.on(size.value), first) - first, step),
+            step > 1 ? 1 : std::max<int64_t>(std::gcd(size.multiple_of, ends), 1)};
   }
 
   bool reversed;
-  int64_t start = 0, stop = 0, step;
+  int64_t step;
+  Place start = {0}, stop = {0, true};
 };
-
-Dim sliced(const Dim& dim, const Slice& slice) {
-  if (!dim.is_named()) return slice.length(dim.size);
-  if (slice.is_whole()) return dim;
-  // The length grows with the size, but where a start from the end passes a stop from the front.
-  const int64_t most = slice.start < 0 && slice.stop >= 0
-                           ? slice.count(std::min({dim.bound, -slice.start, slice.stop}))
-                           : slice.length(dim.bound);
-  const bool unbounded =
-      dim.bound == kMaxDim && slice.start >= 0 && (slice.stop < 0 || slice.stop == kMaxDim);
-  return derived_dim(fmt::format("{}[{}:{}{}]", as_one_term(dim), slice.start,
-                                 slice.stop == kMaxDim ? "" : std::to_string(slice.stop),
-                                 slice.step == 1 ? "" : fmt::format(":{}", slice.step)),
-                     double(unbounded ? kMaxDim : most), slice.multiple_of(dim.multiple_of));
-}
-
-Extent sliced(Builder& builder, const Extent& extent, const Slice& slice) {
-  if (extent.constant >= 0) return Extent::of(builder, slice.length(extent.constant));
-  if (slice.is_whole()) return extent;
-  const Expr first = Slice::place(slice.start, extent.value);
-  return {ceil_div(max(Slice::place(slice.stop, extent.value), first) - first, slice.step),
-          slice.multiple_of(extent.multiple_of)};
-}
 
 Source slice(const Named<Source>& inputs, const Attributes& attributes) {
   const Source& x = inputs.at("x");
@@ -71,32 +74,31 @@ Source slice(const Named<Source>& inputs, const Attributes& attributes) {
   const Slice slice(attributes);
   const Extent whole = x.shape()[axis];
   Extents shape = x.shape();
-  shape[axis] = sliced(x.builder(), whole, slice);
+  shape[axis] = slice.length(whole);
   if (is_same(shape[axis], whole) && !slice.reversed) return x;
+  const uint32_t run = axis + 1 < shape.size() ? x.longest_run()
+                       : slice.step > 1 || slice.reversed
+                           ? 1
+                           : std::gcd(slice.start.multiple_of(whole), x.longest_run());
   // A start past the end leaves nothing to read.
-  const int64_t aligned_to =
-      slice.start >= 0 ? slice.start : std::gcd(slice.start, whole.multiple_of);
-  const uint32_t run = axis + 1 < shape.size()            ? x.longest_run()
-                       : slice.step > 1 || slice.reversed ? 1
-                                                          : std::gcd(aligned_to, x.longest_run());
-  const IndexMap map = [slice, axis, size = whole.value](Coords at) {
-    at[axis] =
-        at[axis] * slice.step + (slice.start >= 0 ? slice.start : Slice::place(slice.start, size));
+  const Expr first = slice.start.is_from_end ? slice.start.on(whole.value)
+                                             : Extent::of(x.builder(), slice.start.distance).value;
+  const IndexMap map = [slice, axis, first, size = whole.value](Coords at) {
+    at[axis] = at[axis] * slice.step + first;
     if (slice.reversed) at[axis] = size - 1 - at[axis];
     return at;
   };
   return viewed(x, shape, map, run);
 }
 
-std::optional<View> view(const OpCall& call, const View& x) {
+std::optional<DimView> view(const OpCall& call, DimView x) {
   const size_t axis = axis_of(call.attributes, x.shape.size());
   const Slice slice(call.attributes);
   if (slice.reversed) return std::nullopt;
-  View y = x;
-  y.shape[axis] = slice.length(x.shape[axis]);
-  y.offset += Slice::place(slice.start, x.shape[axis]) * x.strides[axis];
-  if (y.shape[axis] > 1) y.strides[axis] *= slice.step;
-  return if_usable(call, y);
+  x.offset = x.offset + slice.start.on(x.shape[axis]) * x.strides[axis];
+  x.shape = call.outputs[0].shape;
+  if (x.shape[axis].most() > 1) x.strides[axis] = x.strides[axis] * slice.step;
+  return x;
 }
 
 /// Where the result lies in a contiguous `x`.
@@ -156,6 +158,16 @@ std::vector<Case> cases() {
        {{"n", 11}},
        true},
       {"named, backwards", {{"x", "u8[n,3]"}}, {{"start", "-2"}, {"step", "-2"}}, {}, {{"n", 6}}},
+      {"to a named size",
+       {{"x", "f32[n,m]"}},
+       {{"axis", "1"}, {"stop", "n"}},
+       {},
+       {{"n", 3}, {"m", 7}}},
+      {"from a named size",
+       {{"x", "q8_0[n<=40,64]"}},
+       {{"axis", "1"}, {"start", "n"}},
+       {},
+       {{"n", 5}}},
       {"nothing", {{"x", "f32[4,3]"}}, {{"start", "3"}, {"stop", "1"}}},
   };
 }
@@ -170,14 +182,18 @@ OpEntry slice_op() {
       .summary = "x[start:stop:step] along an axis, as in Python",
       .inputs = {{"x", "any tensor"}},
       .attributes = {{"axis", "negative counts from the last", "0"},
-                     {"start", "the first place; negative counts from the end"},
-                     {"stop", "the place that it ends before"},
+                     {.name = "start",
+                      .help = "the first place, or a named size; negative counts from the end",
+                      .takes_names = true},
+                     {.name = "stop",
+                      .help = "the place that it ends before, given in the same way",
+                      .takes_names = true},
                      {"step", "negative goes backwards", "1"}},
       .infer =
-          [](const OpCall& call) {
+          [](const OpCall& call, Constraints&) {
             TensorType y{call.input("x").element.scalar(), call.input("x").shape};
             Dim& dim = y.shape[axis_of(call.attributes, y.rank())];
-            dim = sliced(dim, Slice(call.attributes));
+            dim = Slice(call.attributes).length(dim);
             return std::vector{y};
           },
       .value = slice,

@@ -48,8 +48,11 @@ Sink scatter(const Sink& y, const Extents& x, const Attributes& attributes) {
   return y.view(x, [order](const Coords& at) { return permuted(at, order); }, keeps_last(order));
 }
 
-View moved(const OpCall& call, const View& x) {
-  return x.permute(order_of(call.attributes, x.shape.size()));
+DimView moved(const OpCall& call, DimView x) {
+  const std::vector<size_t> order = order_of(call.attributes, x.shape.size());
+  x.shape = permuted(x.shape, order);
+  x.strides = permuted(x.strides, order);
+  return x;
 }
 
 Excerpt excerpt(const ExcerptRequest& request) {
@@ -82,7 +85,7 @@ OpEntry transpose_op() {
       .inputs = {{"x", "any tensor"}},
       .attributes = {{"order", "the axis of x that each comes from: 0x2x1. By default, reversed"}},
       .infer =
-          [](const OpCall& call) {
+          [](const OpCall& call, Constraints&) {
             const TensorType& x = call.input("x");
             return std::vector{TensorType{x.element.scalar(),
                                           permuted(x.shape, order_of(call.attributes, x.rank()))}};
@@ -91,12 +94,11 @@ OpEntry transpose_op() {
       .reference = SampledReference{[](const OpCall& call, const Named<HostTensor>& inputs) {
                                       return gathered(
                                           inputs.at("x"),
-                                          moved(call, View::contiguous(
-                                                          f32, sizes_of(call.input("x").shape))));
+                                          moved(call, DimView(f32, call.input("x").shape)));
                                     },
                                     excerpt},
       .cases = cases,
-      .view = [](const OpCall& call, const View& x) { return if_usable(call, moved(call, x)); },
+      .view = moved,
       .scatter = scatter,
   };
 }

@@ -16,15 +16,6 @@ inline Source viewed(const Source& x, Extents shape, IndexMap map, uint32_t run)
 
 inline bool is_same(const Extent& a, const Extent& b) { return a.value.id() == b.value.id(); }
 
-/// The view, if it can stand for the call's output: `dtype` changes nothing, and rows have no gaps.
-inline std::optional<View> if_usable(const OpCall& call, View view) {
-  if (call.outputs[0].element != Element(view.type)) return std::nullopt;
-  if (view.count() == 0) return View::contiguous(view.type, view.shape);
-  if (view.shape.empty()) return view;
-  if (view.shape.back() == 1) view.strides.back() = 1;
-  return view.strides.back() == 1 ? std::optional(view) : std::nullopt;
-}
-
 inline std::vector<int64_t> sizes_of(const Shape& shape) {
   std::vector<int64_t> sizes;
   for (const Dim& dim : shape) sizes.push_back(dim.size);

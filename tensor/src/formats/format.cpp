@@ -9,22 +9,24 @@ std::vector<Plane> planes_of(const Element& element) {
                                      : std::vector{Plane{"", element.scalar()}};
 }
 
+Shape plane_shape(const Plane& plane, Shape shape) {
+  if (plane.single) return {1};
+  for (size_t i = 0; i < plane.block.size() && i < shape.size(); ++i) {
+    Dim& size = shape[shape.size() - 1 - i];
+    size = plane.block[i] == Plane::kWhole ? 1 : ceil_div(size, plane.block[i]);
+  }
+  if (plane.transposed) std::swap(shape.back(), shape[shape.size() - 2]);
+  if (!shape.empty()) shape.back() = shape.back() * plane.elements_per_block;
+  return shape;
+}
+
 std::vector<View> contiguous_planes(const TensorType& type) {
   validate(type);
   if (type.has_names())
     detail::reject("{} has a named dimension, so its size is not known", to_string(type));
   std::vector<View> views;
-  for (const Plane& plane : planes_of(type.element)) {
-    std::vector<int64_t> shape;
-    for (const Dim& dim : type.shape) shape.push_back(dim.size);
-    for (size_t i = 0; i < plane.block.size() && i < shape.size(); ++i) {
-      int64_t& size = shape[shape.size() - 1 - i];
-      size = plane.block[i] == Plane::kWhole ? 1 : (size + plane.block[i] - 1) / plane.block[i];
-    }
-    if (plane.transposed) std::swap(shape.back(), shape[shape.size() - 2]);
-    if (!shape.empty()) shape.back() *= plane.elements_per_block;
-    views.push_back(View::contiguous(plane.type, plane.single ? std::vector<int64_t>{1} : shape));
-  }
+  for (const Plane& plane : planes_of(type.element))
+    views.push_back(DimView(plane.type, plane_shape(plane, type.shape)));
   return views;
 }
 

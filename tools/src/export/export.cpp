@@ -56,7 +56,7 @@ Graph graph_of(const OpSubject& subject, Registry& registry, const Target& targe
     node.results.push_back(subject.call.has(output) ? output + "_updated" : output);
   graph.outputs = node.results;
   graph.nodes.push_back(node);
-  return detail::with_sizes(graph, subject.sizes);
+  return detail::with_sizes(graph, registry, subject.sizes);
 }
 
 Target target_for(const std::string& name) {
@@ -77,7 +77,7 @@ Target target_for(const std::string& name) {
 Planned plan(const Options& options, const Target& target) {
   if (is_graph_file(options.subject)) {
     const GraphSubject subject(options);
-    Graph graph = detail::with_sizes(subject.graph, subject.sizes);
+    Graph graph = detail::with_sizes(subject.graph, subject.registry, subject.sizes);
     PassManager(subject.registry, target).run(graph, passes_of(options));
     return {graph.name, detail::plan_export(graph, subject.registry, target)};
   }

@@ -12,13 +12,10 @@
 
 #include "heddle/ir/target.hpp"
 #include "heddle/registry/estimate.hpp"
+#include "heddle/registry/inference.hpp"
 #include "heddle/registry/source.hpp"
 
 namespace heddle {
-
-/// Values by name. An operand that was not given has no entry.
-template <class Value>
-using Named = std::map<std::string, Value, std::less<>>;
 
 /// An op's settings, held as text.
 class Attributes {
@@ -37,6 +34,9 @@ class Attributes {
   double real(std::string_view name) const;
   bool flag(std::string_view name) const;
 
+  /// The named sizes that they refer to, which `OpEntry::resolve` looks up.
+  Named<Dim> dims;
+
  private:
   Named<std::string> values_;
 };
@@ -46,6 +46,8 @@ struct AttributeSpec {
   std::string help;
   std::string default_value;         ///< Empty: it may be absent.
   std::vector<std::string> choices;  ///< Empty: the op checks the value.
+  /// It is a size, or several with x between, and a name there is that of a dimension.
+  bool takes_names = false;
 };
 
 /// How often an op's kernels read each value of an operand, which decides what is fused into it.
@@ -56,8 +58,6 @@ enum class Reads : uint8_t {
   /// computed here too, and stored on the way.
   once,
 };
-
-struct OpCall;
 
 struct OperandSpec {
   std::string name;
@@ -82,11 +82,11 @@ Schedule parse_schedule(std::string_view text);
 
 /// One use of an op: its operands' types and its attributes, with defaults filled in.
 struct OpCall {
-  Named<TensorType> inputs;
+  Named<TensorType> inputs;  ///< An operand that was not given has no entry.
   Attributes attributes;
   std::vector<TensorType> outputs;  ///< Empty during inference.
   Formats formats;
-  Shape inner_dims = {};  ///< Of fused ops: the named dimensions of the values between them.
+  std::vector<Constraint> constraints = {};
 
   bool has(std::string_view operand) const { return inputs.contains(operand); }
   const TensorType& input(std::string_view operand) const;
@@ -153,9 +153,8 @@ struct OpEntry {
   /// Registering adds `dtype`, `precision` and `batch_invariant`.
   std::vector<AttributeSpec> attributes = {};
 
-  /// Checks the operands and gives the outputs' types, before `dtype`. It runs again at launch,
-  /// when named dimensions have values.
-  std::function<std::vector<TensorType>(const OpCall&)> infer;
+  /// Checks the operands and gives the outputs' types, before `dtype`.
+  Inference infer;
 
   /// An elementwise or view op gives only this. Its kernel is derived, and it fuses into others.
   std::function<Source(const Named<Source>& inputs, const Attributes&)> value;
@@ -173,15 +172,21 @@ struct OpEntry {
   bool joins_inputs = false;
 
   // An op with `value` that only moves the values of its one operand may give these too.
-  /// Where its result lies, given where the operand does, if that needs no copy. The call has no
-  /// named dimension, and the operand is plain.
-  std::function<std::optional<View>(const OpCall&, const View& x)> view = {};
+  /// Where its result lies, given where the plain operand does, if that needs no copy at any size.
+  /// A function that takes a `View` serves constant sizes only.
+  std::function<std::optional<DimView>(const OpCall&, const DimView& x)> view = {};
   /// The way to write its operand so that its result lands in `y`. Each value must land once.
   std::function<Sink(const Sink& y, const Extents& x, const Attributes&)> scatter = {};
 
-  /// Checks operands and attributes, fills in defaults and infers the outputs.
-  OpCall resolve(Named<TensorType> operands, const Attributes& given,
-                 const Formats& formats = {}) const;
+  /// Tells apart builds of the op, so that what was tuned for one is not used for another.
+  std::string revision = {};
+
+  /// Checks operands and attributes, fills in defaults and infers the outputs. An attribute may
+  /// name a dimension of an operand, or one of `dims`.
+  OpCall resolve(Named<TensorType> operands, const Attributes& given, const Formats& formats = {},
+                 const Named<Dim>& dims = {}) const;
+  /// The attributes, with these values in place of their names.
+  Attributes with_sizes(const Attributes& given, const Named<int64_t>& sizes) const;
   /// What `build` gives, or the kernel that is derived from `value`.
   std::vector<Program> programs(const BuildContext& context) const;
   /// This op as part of another's kernel. It needs `value`.

@@ -31,6 +31,8 @@ struct Plane {
 
 /// A plain element has one plane.
 std::vector<Plane> planes_of(const Element& element);
+/// The shape of that plane of a tensor.
+Shape plane_shape(const Plane& plane, Shape shape);
 /// Each plane as a contiguous array. The type must have no named dimension.
 std::vector<View> contiguous_planes(const TensorType& type);
 

@@ -9,36 +9,13 @@
 
 #include "heddle/ir/error.hpp"
 #include "heddle/ir/type.hpp"
+#include "heddle/tensor/dim.hpp"
 
 namespace heddle {
 
 class Format;
 
 inline constexpr size_t kMaxRank = 8;
-inline constexpr int64_t kMaxDim = 0x7fffffff;
-
-/// The size of one axis: a number, or a name whose value is given at launch.
-struct Dim {
-  int64_t size = 0;  ///< For a name, the size that schedules plan for.
-  std::string name;
-  int64_t bound = kMaxDim;   ///< The most that a name may stand for.
-  uint32_t multiple_of = 1;  ///< What a name's value is known to be a multiple of.
-
-  Dim(int64_t constant = 0) : size(constant) {}
-  static Dim named(std::string_view name, int64_t bound = kMaxDim);
-
-  bool is_named() const { return !name.empty(); }
-  bool is(int64_t constant) const { return !is_named() && size == constant; }
-  /// False only if the two certainly differ. A name is checked again when it has a value.
-  bool may_equal(const Dim& other) const {
-    return is_named() || other.is_named() || size == other.size;
-  }
-  friend bool operator==(const Dim& a, const Dim& b) {
-    return a.name == b.name && (a.is_named() || a.size == b.size);
-  }
-};
-
-using Shape = std::vector<Dim>;
 
 /// What a tensor holds: a plain scalar type, or a quantised format.
 class Element {
@@ -89,8 +66,6 @@ TensorType parse_type(std::string_view text, const Formats& formats = {});
 /// Fails if the shape is past a limit, or does not suit the element's blocks.
 void validate(const TensorType& type);
 
-std::string to_string(const Dim& dim);
-std::string to_string(const Shape& shape);
 std::string to_string(const Element& element);
 std::string to_string(const TensorType& type);
 

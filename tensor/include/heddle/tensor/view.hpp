@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "heddle/ir/type.hpp"
+#include "heddle/tensor/dim.hpp"
 
 namespace heddle {
 
@@ -29,6 +30,25 @@ struct View {
   View permute(const std::vector<size_t>& order) const;
 
   friend bool operator==(const View&, const View&) = default;
+};
+
+/// A `View` whose sizes may be named.
+struct DimView {
+  /// Contiguous.
+  DimView(Scalar element, Shape dims);
+  DimView(const View& view);
+  /// Fails if a size is named.
+  operator View() const { return at({}); }
+  View at(const Named<int64_t>& sizes) const;
+
+  Dim count() const { return product(shape); }
+  Dim extent() const;
+  /// Whether it is so at all sizes.
+  bool is_contiguous() const;
+
+  Scalar type;
+  Shape shape, strides;
+  Dim offset;
 };
 
 }  // namespace heddle

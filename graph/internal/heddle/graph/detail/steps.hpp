@@ -21,8 +21,12 @@ struct Step {
 
 std::vector<Step> steps_of(const Graph& graph, const Registry& registry);
 
-/// Gives these names their values in the inputs' types.
-Graph with_sizes(Graph graph, const Named<int64_t>& sizes);
+/// What the op's `view` gives, if that can stand for its output: `dtype` changes nothing, and rows
+/// have no gaps.
+std::optional<DimView> view_through(const OpEntry& op, const OpCall& call, const DimView& x);
+
+/// Gives these names their values, in the inputs' types and in attributes.
+Graph with_sizes(Graph graph, const Registry& registry, const Named<int64_t>& sizes);
 /// The value of every named dimension, those that ops derive too, from those of the inputs' names.
 Named<int64_t> all_sizes(const Graph& graph, const Registry& registry, Named<int64_t> sizes);
 /// The steps that a call launches on contiguous inputs: neither `const` ones nor views. Those whose
