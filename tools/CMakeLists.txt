@@ -12,7 +12,7 @@ target_link_libraries(heddle_analysis PRIVATE heddle::ir nlohmann_json::nlohmann
 
 heddle_executable(heddle_command ${sources})
 add_executable(heddle::command ALIAS heddle_command)
-target_link_libraries(heddle_command PRIVATE heddle_analysis)
+target_link_libraries(heddle_command PRIVATE heddle_analysis heddle_exporter)
 # The build folder and a bundle keep their libraries in ../lib, and so do most installations.
 set(search_path $ORIGIN/../lib)
 if(HEDDLE_INSTALL)
@@ -28,14 +28,14 @@ target_compile_definitions(heddle_command PRIVATE HEDDLE_VERSION="${PROJECT_VERS
 heddle_install(heddle_command)
 
 # The command holds these files as strings.
-file(GLOB embedded src/gpu_check/torch_attention.py export/*.h)
+file(GLOB embedded src/gpu_check/torch_attention.py ${PROJECT_SOURCE_DIR}/export/c/*.h)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${embedded})
 foreach(path IN LISTS embedded)
   cmake_path(GET path FILENAME name)
   file(READ ${path} text)
   file(CONFIGURE OUTPUT embedded/${name}.inc CONTENT "R\"file(@text@)file\"" @ONLY)
 endforeach()
-set_source_files_properties(src/gpu_check/pytorch.cpp src/export/export.cpp PROPERTIES
+set_source_files_properties(src/gpu_check/pytorch.cpp src/export.cpp PROPERTIES
   INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR}/embedded)
 
 heddle_tests(tools)

@@ -46,7 +46,7 @@ StoredValues::StoredValues(const Device& device, const Registry& registry, const
   };
   as_planned = run(graph);
 
-  const std::vector<Step> steps = launched_steps(graph, registry, sizes_of_inputs(graph, inputs));
+  const std::vector<Step> steps = launched_steps(graph, registry);
   std::vector<std::string> stored;
   std::vector<std::string> written;
   for (const Graph::Node& node : graph.nodes) {

@@ -1,4 +1,4 @@
-#include "operands.hpp"
+#include "heddle/graph/detail/operands.hpp"
 
 #include <algorithm>
 #include <numeric>
@@ -9,8 +9,8 @@
 namespace heddle::detail::inline graph {
 namespace {
 
-/// The IR's side of `contiguous_planes`.
-std::vector<Expr> plane_shape(Builder& builder, const Plane& plane, const Shape& shape) {
+/// The IR's side of `plane_shape`.
+std::vector<Expr> plane_extents(Builder& builder, const Plane& plane, const Shape& shape) {
   if (plane.single) return {builder.constant(u32, 1)};
   std::vector<Expr> sizes;
   for (const Extent& extent : extents_of(builder, shape)) sizes.push_back(extent.value);
@@ -52,7 +52,7 @@ class MemoryOperands final : public BuildContext {
     std::vector<PlaneMemory> all;
     for (const Plane& plane : planes_of(type.element)) {
       all.push_back(declare(builder, std::string(operand) + plane.suffix, access, plane.type,
-                            plane_shape(builder, plane, type.shape)));
+                            plane_extents(builder, plane, type.shape)));
     }
     return all;
   }
@@ -81,6 +81,9 @@ class MemoryOperands final : public BuildContext {
       strides[axis] = implied ? count : stride(builder, name, axis, layout);
       count = implied ? count * shape[axis] : count + (shape[axis] - 1) * strides[axis];
     }
+    // A view with gaps may be empty at some sizes, and then it spans nothing.
+    for (size_t axis = 0; layout.stride_multiple != 0 && axis < shape.size(); ++axis)
+      count = count * min(shape[axis], 1);
     // An operand that is updated in place is asked for twice.
     std::vector<BufferDecl>& declared = Draft::of(builder).program.buffers;
     if (const auto found = std::ranges::find(declared, name, &BufferDecl::name);
@@ -100,8 +103,31 @@ class MemoryOperands final : public BuildContext {
 std::string stride_param(std::string_view buffer, size_t axis) {
   return fmt::format("{}.stride{}", buffer, axis);
 }
-int64_t effective_stride(const View& view, size_t axis) {
-  return view.shape[axis] > 1 ? view.strides[axis] : 0;
+
+std::vector<OperandPlane> operand_planes(const OpEntry& op, const OpCall& call) {
+  std::vector<OperandPlane> all;
+  const auto add = [&](const std::string& name, const TensorType& type,
+                       std::optional<size_t> output) {
+    size_t index = 0;
+    for (const Plane& plane : planes_of(type.element))
+      all.push_back({name + plane.suffix, name, index++, output});
+  };
+  for (const auto& [name, type] : call.inputs) add(name, type, std::nullopt);
+  for (size_t i = 0; i < op.outputs.size(); ++i) {
+    if (!call.has(op.outputs[i])) add(op.outputs[i], call.outputs[i], i);
+  }
+  return all;
+}
+
+Shape named_dims(const OpCall& call) {
+  Shape dims;
+  const auto add = [&](const Dim& dim) {
+    if (dim.is_named() && std::ranges::count(dims, dim) == 0) dims.push_back(dim);
+  };
+  for (const auto& [name, dim] : call.attributes.dims) add(dim);
+  for (const auto& [name, type] : call.inputs) std::ranges::for_each(type.shape, add);
+  for (const TensorType& type : call.outputs) std::ranges::for_each(type.shape, add);
+  return dims;
 }
 
 PlaneLayout PlaneLayout::of(const Tensor::PlaneView& plane) {
@@ -111,26 +137,35 @@ PlaneLayout PlaneLayout::of(const Tensor::PlaneView& plane) {
   PlaneLayout layout{uint32_t(std::gcd(plane.buffer.offset() + uint64_t(view.offset) * size, 16))};
   if (view.is_contiguous()) return layout;
   layout.stride_multiple = 16 / size;
-  for (size_t axis = 0; axis + 1 < view.shape.size(); ++axis)
-    layout.stride_multiple =
-        uint32_t(std::gcd(effective_stride(view, axis), layout.stride_multiple));
+  for (size_t axis = 0; axis + 1 < view.shape.size(); ++axis) {
+    if (view.shape[axis] > 1)
+      layout.stride_multiple = uint32_t(std::gcd(view.strides[axis], layout.stride_multiple));
+  }
   return layout;
 }
 
-void check_addressable(const OpEntry& op, const OpCall& call) {
-  const auto check = [&](const std::string& name, const TensorType& type) {
-    if (type.has_names()) return;
-    const auto too_large = [](const View& view) {
-      return view.count() * size_of(view.type) > UINT32_MAX;
-    };
-    if (type.count() <= UINT32_MAX && std::ranges::none_of(contiguous_planes(type), too_large))
-      return;
-    fail(ErrorKind::unsupported,
-         "{}: '{}' is {}, and an operand holds less than 4 GiB and 2^32 values", op.id, name,
-         to_string(type));
+std::vector<Constraint> addressing_limits(const OpEntry& op, const OpCall& call) {
+  std::vector<Constraint> limits;
+  const auto add = [&](const std::string& name, const TensorType& type) {
+    Condition fits = at_most(product(type.shape), UINT32_MAX);
+    for (const Plane& plane : planes_of(type.element)) {
+      const Dim bytes = product(plane_shape(plane, type.shape)) * size_of(plane.type);
+      fits = fits && at_most(bytes, UINT32_MAX);
+    }
+    if (fits.always()) return;
+    limits.push_back(
+        {fits, fmt::format("'{}' is {}, and an operand holds less than 4 GiB and 2^32 values", name,
+                           to_string(type))});
   };
-  for (const auto& [name, type] : call.inputs) check(name, type);
-  for (size_t i = 0; i < op.outputs.size(); ++i) check(op.outputs[i], call.outputs[i]);
+  for (const auto& [name, type] : call.inputs) add(name, type);
+  for (size_t i = 0; i < op.outputs.size(); ++i) add(op.outputs[i], call.outputs[i]);
+  return limits;
+}
+
+void check_addressable(const OpEntry& op, const OpCall& call) {
+  for (const auto& [condition, otherwise] : addressing_limits(op, call)) {
+    if (condition.never()) fail(ErrorKind::unsupported, "{}: {}", op.id, otherwise);
+  }
 }
 
 std::vector<Program> build(const OpEntry& op, const OpCall& call, const Target& target,

@@ -1,6 +1,6 @@
 // Moves a format's codes and scales, unchanged, into the planes of a scheme.
 #include "heddle/graph/compiled_op.hpp"
-#include "heddle/graph/detail/export_plan.hpp"
+#include "heddle/graph/detail/steps.hpp"
 #include "heddle/ir/detail/fail.hpp"
 
 namespace heddle {
@@ -60,7 +60,7 @@ OpEntry detail::repack_op(const Element& element) {
       .id = "repack",
       .inputs = {{"x"}},
       .infer =
-          [element](const OpCall& call) {
+          [element](const OpCall& call, Constraints&) {
             return std::vector<TensorType>{{element, call.input("x").shape}};
           },
       .build = [](const BuildContext& context) { return std::vector{repack_program(context)}; }};

@@ -1,10 +1,8 @@
 #include <algorithm>
-#include <array>
 
+#include "heddle/graph/detail/operands.hpp"
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/support/strings.hpp"
-#include "operands.hpp"
-#include "size_classes.hpp"
 
 namespace heddle {
 
@@ -46,24 +44,6 @@ Schedule detail::choose_schedule(const OpEntry& op, const OpCall& call, const Ta
 std::vector<Program> build_programs(const OpEntry& op, const OpCall& call, const Target& target,
                                     const std::optional<Schedule>& schedule) {
   return detail::build(op, call, target, detail::choose_schedule(op, call, target, schedule), {});
-}
-
-int64_t detail::size_class(const Dim& dim, const Named<int64_t>& sizes) {
-  const int64_t size = sizes.contains(dim.name) ? sizes.at(dim.name) : dim.bound;
-  return *std::find_if(kSizeClasses.begin(), kSizeClasses.end() - 1,
-                       [&](int64_t limit) { return size <= limit; });
-}
-
-OpCall plan_for(OpCall call, const Named<int64_t>& sizes) {
-  const auto plan = [&](Shape& shape) {
-    for (Dim& dim : shape) {
-      if (dim.is_named()) dim.size = detail::size_class(dim, sizes);
-    }
-  };
-  for (auto& input : call.inputs) plan(input.second.shape);
-  for (TensorType& output : call.outputs) plan(output.shape);
-  for (auto& [name, dim] : call.attributes.dims) dim.size = detail::size_class(dim, sizes);
-  return call;
 }
 
 }  // namespace heddle

@@ -6,7 +6,7 @@
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/runtime/detail/tuning_table.hpp"
 #include "heddle/support/strings.hpp"
-#include "op_kernels.hpp"
+#include "run/binder.hpp"
 
 namespace heddle::detail::inline graph {
 namespace {
@@ -87,12 +87,13 @@ Named<int64_t> sizes_of_inputs(const Graph& graph, const Named<HostTensor>& inpu
 Commands launches_of(const Device& device, const OpEntry& op, const OpCall& call,
                      const Schedule& schedule, const Named<Tensor>& operands,
                      const Named<int64_t>& sizes) {
-  Arguments arguments{sizes};
-  for (const auto& [name, type] : call.inputs) arguments.add(name, type, operands.at(name));
-  for (size_t i = 0; i < op.outputs.size(); ++i)
-    arguments.add(op.outputs[i], call.outputs[i], operands.at(op.outputs[i]));
-  return OpKernels(device, std::make_shared<const OpEntry>(op), call, schedule)
-      .launch_alone(arguments);
+  Named<Tensor> inputs, outputs;
+  for (const auto& [name, tensor] : operands)
+    (call.has(name) ? inputs : outputs).emplace(name, tensor);
+  return Binder(device, StepGraph::of(std::make_shared<const OpEntry>(op), call),
+                {.schedule = schedule, .sizes = sizes})
+      .bind(inputs, outputs, {})
+      .graph.commands;
 }
 
 }  // namespace heddle::detail::inline graph

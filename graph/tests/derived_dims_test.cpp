@@ -1,4 +1,5 @@
 #include "graphs.hpp"
+#include "heddle/conformance/check_graph.hpp"
 
 using namespace heddle;
 
@@ -21,4 +22,107 @@ TEST_CASE("sizes derived from a name reach the kernels, fused or not") {
             std::vector<double>{9, -33, 3});
     }
   });
+}
+
+TEST_CASE("[b,s,8] is flattened and restored, and a slice stops at a named size") {
+  const std::string text = R"(graph g(x: f32[b,s<=8,8], table: f32[16,8], all: f32[n]) -> (y, z) {
+    rows = tensor.reshape(x, shape=-1x8)
+    soft = nn.softmax(rows)
+    back = tensor.reshape(soft, shape=bxsx8)
+    first = tensor.slice(table, stop=s)
+    y = math.add(back, first)
+    z = tensor.slice(all, start=b, stop=s)
+  })";
+  const auto index = data::by_index([](int64_t i) { return double(i); });
+  const Named<HostTensor> inputs = {{"x", data::uniform(1, 1)(parse_type("f32[2,3,8]"), 0)},
+                                    {"table", index(parse_type("f32[16,8]"), 0)},
+                                    {"all", index(parse_type("f32[5]"), 0)}};
+  const Graph graph = parse_graph(text, testing::ops());
+  CHECK(to_string(Types(graph, testing::ops())["y"].type) == "f32[b,s<=8,8]");
+  std::vector<double> expected;
+  for (int i = 0; i < 48; ++i) expected.push_back(i % 24 + 0.125);
+  testing::on_each_device([&](const Device& device) {
+    for (const char* passes : {"none", "default"}) {
+      INFO(passes);
+      const testing::GraphRun run(device, text, {passes}, inputs);
+      CHECK(run.outputs.at("y") == expected);
+      CHECK(run.outputs.at("z") == std::vector<double>{2});
+      CHECK(check_graph(device, testing::ops(), graph, inputs, {passes}).failure == "");
+    }
+  });
+}
+
+TEST_CASE("a constant gives its value to a name in an attribute") {
+  const testing::GraphRun run(
+      Device::open("reference"),
+      "graph g(x: f32[6], w: const f32[n]) -> (y) { y = tensor.slice(x, stop=n) }", {"default"},
+      {{"x", data::values({1, 2, 3, 4, 5, 6})(parse_type("f32[6]"), 0)},
+       {"w", HostTensor::random(parse_type("f32[2]"), 1)}});
+  CHECK(run.outputs.at("y") == std::vector<double>{1, 2});
+}
+
+TEST_CASE("a view with gaps may be empty at one size and not at another") {
+  const std::string text = R"(graph g(x: f32[m,4], more: f32[1,2]) -> (y) {
+    right = tensor.slice(x, axis=1, start=2)
+    y = tensor.concat(right, more)
+  })";
+  const auto index = data::by_index([](int64_t i) { return double(i); });
+  testing::on_each_device([&](const Device& device) {
+    const auto joined = [&](const char* type) {
+      return testing::GraphRun(
+                 device, text, {"none"},
+                 {{"x", index(parse_type(type), 0)}, {"more", index(parse_type("f32[1,2]"), 0)}})
+          .outputs.at("y");
+    };
+    CHECK(joined("f32[0,4]") == std::vector<double>{0, 1});
+    CHECK(joined("f32[2,4]") == std::vector<double>{2, 3, 6, 7, 0, 1});
+  });
+}
+
+TEST_CASE("an op that states no constraints is asked again, and may make up a name") {
+  Registry registry = builtin_ops();
+  OpEntry half = registry.find("math.relu");
+  half.id = "my.half";
+  half.infer = [](const OpCall& call) {
+    const Dim& size = call.input("x").dim(0);
+    if (size.is_named()) return std::vector<TensorType>{{f32, {Dim::named("half_" + size.name)}}};
+    if (size.size % 2 != 0) throw Error(ErrorKind::input, "it takes pairs");
+    return std::vector<TensorType>{{f32, {size.size / 2}}};
+  };
+  half.value = {};
+  half.build = [](const BuildContext& context) {
+    Builder builder("my.half");
+    const Sink y = context.sink(builder);
+    copy(context.source(builder, "x")
+             .view(
+                 y.shape(), [](const Coords& at) { return at; }, false),
+         y);
+    return std::vector{builder.finish()};
+  };
+  registry.add(half);
+  const Device device = Device::open("reference");
+  const CompiledGraph graph(device, registry,
+                            parse_graph(R"(graph g(x: f32[n]) -> (y) {
+    h = my.half(x)
+    y = tensor.concat(h, h)
+  })",
+                                        registry));
+  const Tensor x = Tensor::upload(device, data::values({1, 2, 3, 4})(parse_type("f32[4]"), 0));
+  CHECK(graph({{"x", x}}).at("y").download(device).values() == std::vector<double>{1, 2, 1, 2});
+  testing::check_error([&] { graph({{"x", x.slice(0, 0, 3)}}); }, {"at 'h'", "it takes pairs"});
+}
+
+TEST_CASE("one op's output type can be another's input type") {
+  const Device device = Device::open("reference");
+  const OpEntry& concat = testing::ops().find("tensor.concat");
+  const TensorType m = parse_type("f32[m]"), n = parse_type("f32[n]");
+  const TensorType sum = concat.resolve({{"a", m}, {"b", n}}, {}).outputs[0];
+  const Tensor x = Tensor::upload(device, data::values({1, 2, 3})(parse_type("f32[3]"), 0));
+  const CompiledOp more(device, concat, concat.resolve({{"a", sum}, {"b", m}}, {}));
+  CHECK(more({{"a", x}, {"b", x.slice(0, 0, 1)}})[0].download(device).values() ==
+        std::vector<double>{1, 2, 3, 1});
+  const CompiledOp twice(device, concat,
+                         concat.resolve({{"a", {f32, {m.dim(0) * 2}}}, {"b", m}}, {}));
+  CHECK_NOTHROW(twice({{"a", x.slice(0, 0, 2)}, {"b", x.slice(0, 0, 1)}}));
+  testing::check_error([&] { twice({{"a", x}, {"b", x.slice(0, 0, 1)}}); }, {"'m*2'", "is 2"});
 }

@@ -149,6 +149,9 @@ struct Internals {
     return recording.recorded_;
   }
   static Launches of(const Commands& commands) { return commands.launches_; }
+  static void add(Commands& commands, std::shared_ptr<const Launch> launch) {
+    commands.launches_.push_back(std::move(launch));
+  }
   /// Fails unless they all belong to `device`.
   static Launches launches_on(const Device& device, const Commands& commands);
   static Backend& of(const Device& device);

@@ -3,6 +3,7 @@
 #include "backend.hpp"
 #include "heddle/ir/detail/evaluate.hpp"
 #include "heddle/ir/detail/fail.hpp"
+#include "heddle/runtime/detail/dispatch.hpp"
 
 namespace heddle {
 namespace {
@@ -32,16 +33,16 @@ std::vector<uint32_t> check_arguments(const Program& program,
   return values;
 }
 
-Binding bind(const CompiledKernel& kernel, const BufferDecl& declared, uint32_t count,
+Binding bind(const CompiledKernel& kernel, const BufferDecl& declared, uint64_t bytes,
              const Buffer& buffer) {
   const std::string& name = kernel.program.name;
   const std::shared_ptr<Allocation>& allocation = Internals::of(buffer);
   if (!allocation || allocation->owner != kernel.owner)
     reject("'{}': buffer '{}' is not on the kernel's device", name, declared.name);
-  const uint64_t bytes = uint64_t{count} * size_of(declared.type);
+
   if (buffer.size() < bytes)
     reject("'{}': buffer '{}' has {} bytes, and its {}[{}] needs {}", name, declared.name,
-           buffer.size(), declared.type, count, bytes);
+           buffer.size(), declared.type, bytes / size_of(declared.type), bytes);
   if (bytes > 0 && buffer.offset() % declared.alignment != 0) {
     reject("'{}': buffer '{}' starts at byte {}, and must start at a multiple of {}", name,
            declared.name, buffer.offset(), declared.alignment);
@@ -60,35 +61,47 @@ Binding bind(const CompiledKernel& kernel, const BufferDecl& declared, uint32_t 
 
 }  // namespace
 
-void Commands::launch(const Kernel& kernel, const std::vector<Buffer>& buffers,
-                      const std::vector<Argument>& arguments) {
-  const CompiledKernel& compiled = Internals::of(kernel);
-  const Program& program = compiled.program;
-  const auto expected =
-      size_t(std::ranges::count(program.buffers, Space::storage, &BufferDecl::space));
-  if (buffers.size() != expected)
-    reject("'{}' takes {} buffers, not {}", program.name, expected, buffers.size());
-
-  Launch launch{kernel, {}, check_arguments(program, arguments)};
-  const LaunchValues values(program, launch.params);
+Dispatch::Dispatch(Kernel kernel, const std::vector<Argument>& arguments)
+    : kernel_(std::move(kernel)), params_(check_arguments(kernel_.program(), arguments)) {
+  const Program& program = kernel_.program();
+  const LaunchValues values(program, params_);
   for (const BufferDecl& declared : program.buffers) {
     if (declared.space == Space::storage)
-      launch.bindings.push_back(
-          bind(compiled, declared, values[declared.count], buffers[declared.binding]));
+      bytes_.push_back(uint64_t{values[declared.count]} * size_of(declared.type));
   }
-  for (const ImplicitParam& param : compiled.legal.implicit_params) {
-    launch.params.push_back(
-        param.kind == ImplicitParam::Kind::lead ? launch.bindings[param.index].lead : 0);
-  }
-  for (size_t axis = 0; axis < launch.grid.size(); ++axis)
-    launch.grid[axis] = values[program.grid[axis]];
+  params_.resize(params_.size() + Internals::of(kernel_).legal.implicit_params.size());
+  for (size_t axis = 0; axis < grid_.size(); ++axis) grid_[axis] = values[program.grid[axis]];
   // A grid past the target's own limits is run in pieces, and each of those takes memory.
-  if (const auto [x, y, z] = launch.grid; double(x) * y * z > UINT32_MAX) {
+  if (const auto [x, y, z] = grid_; double(x) * y * z > UINT32_MAX) {
     fail(ErrorKind::unsupported, "'{}': a grid of {}x{}x{} is past the limit of {} workgroups",
          program.name, x, y, z, UINT32_MAX);
   }
-  if (std::ranges::min(launch.grid) > 0)
-    launches_.push_back(std::make_shared<Launch>(std::move(launch)));
+}
+
+void Dispatch::launch(Commands& commands, std::span<const Buffer> buffers) const {
+  const CompiledKernel& compiled = Internals::of(kernel_);
+  const Program& program = compiled.program;
+  if (buffers.size() != bytes_.size())
+    reject("'{}' takes {} buffers, not {}", program.name, bytes_.size(), buffers.size());
+  Launch launch{kernel_, {}, params_, grid_};
+  launch.bindings.reserve(buffers.size());
+  for (const BufferDecl& declared : program.buffers) {
+    if (declared.space == Space::storage)
+      launch.bindings.push_back(
+          bind(compiled, declared, bytes_[declared.binding], buffers[declared.binding]));
+  }
+  size_t implicit = program.params.size();
+  for (const ImplicitParam& param : compiled.legal.implicit_params) {
+    launch.params[implicit++] =
+        param.kind == ImplicitParam::Kind::lead ? launch.bindings[param.index].lead : 0;
+  }
+  if (std::ranges::min(grid_) > 0)
+    Internals::add(commands, std::make_shared<Launch>(std::move(launch)));
+}
+
+void Commands::launch(const Kernel& kernel, const std::vector<Buffer>& buffers,
+                      const std::vector<Argument>& arguments) {
+  Dispatch(kernel, arguments).launch(*this, buffers);
 }
 
 void Commands::append(const Commands& more) {

@@ -7,6 +7,7 @@
 #include "heddle/ir/detail/draft.hpp"
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/runtime/detail/compile_once.hpp"
+#include "heddle/runtime/detail/dispatch.hpp"
 #include "heddle/runtime/detail/tuning_table.hpp"
 #include "heddle/support/parallel.hpp"
 
@@ -138,6 +139,12 @@ bool detail::overlap(const Extent& a, const Extent& b) {
   // Differences, because a start that was rounded down may have wrapped.
   const uint64_t gap = (y.start + b.offset) - (x.start + a.offset);
   return gap < a.size || -gap < b.size;
+}
+
+detail::Address detail::address_of(const Buffer& buffer) {
+  const Allocation& memory = *Internals::of(buffer);
+  const void* holder = memory.space == 0 ? static_cast<const void*>(&memory) : memory.owner.get();
+  return {{reinterpret_cast<uintptr_t>(holder), memory.space}, memory.start + buffer.offset()};
 }
 
 bool Buffer::overlaps(const Buffer& other) const {

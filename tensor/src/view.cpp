@@ -17,12 +17,16 @@ int64_t View::count() const {
   return std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies());
 }
 
-int64_t View::extent() const { return count() == 0 ? 0 : place_of(count() - 1) - offset + 1; }
+int64_t View::extent() const {
+  int64_t last = 0;
+  for (size_t axis = 0; axis < shape.size(); ++axis) last += (shape[axis] - 1) * strides[axis];
+  return count() == 0 ? 0 : last + 1;
+}
 
 bool View::is_contiguous() const {
-  const View dense = contiguous(type, shape);
-  for (size_t axis = 0; axis < shape.size(); ++axis) {
-    if (shape[axis] > 1 && strides[axis] != dense.strides[axis]) return count() == 0;
+  int64_t dense = 1;
+  for (size_t axis = shape.size(); axis-- > 0; dense *= shape[axis]) {
+    if (shape[axis] > 1 && strides[axis] != dense) return count() == 0;
   }
   return true;
 }

@@ -35,7 +35,7 @@ Kernels graph_kernels(const Options& options, const Target& target) {
   if (std::ranges::none_of(detail::with_sizes(graph, subject.registry, sizes).inputs, has_names))
     sizes = detail::all_sizes(graph, subject.registry, sizes);
   Kernels kernels{.id = subject.id, .signature = subject.signature, .is_graph = true};
-  for (const detail::Step& step : detail::launched_steps(graph, subject.registry, subject.sizes)) {
+  for (const detail::Step& step : detail::launched_steps(graph, subject.registry)) {
     for (Kernels::Entry& entry : build(*step.op, plan_for(step.call, sizes), target)) {
       entry.values = step.outputs;
       kernels.entries.push_back(std::move(entry));

@@ -58,7 +58,7 @@ std::vector<TuneResult> tune(const Device& device, const Registry& registry, Gra
   std::vector<TuningTask> tasks;
   std::vector<Step> steps;
   std::set<std::string> read;
-  for (Step& step : launched_steps(graph, registry, given)) {
+  for (Step& step : launched_steps(graph, registry)) {
     TuningTask task(step.op, step.call, sizes);
     if (step.is_strided && task.result.skipped.empty())
       task.result.skipped = "its operands are strided, and so it keeps the rule's schedule";

@@ -5,7 +5,7 @@
 #include "fusion/blocks.hpp"
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/support/strings.hpp"
-#include "op_kernels.hpp"
+#include "run/binder.hpp"
 
 namespace heddle {
 namespace {
@@ -40,44 +40,22 @@ Named<std::string> recipes_of(const Graph& graph, const std::vector<Step>& steps
   return recipes;
 }
 
-/// The step's one result, if it is all of its operands seen another way.
-std::optional<Tensor> as_view(const Step& step, const std::vector<Tensor>& operands) {
-  std::vector<Tensor::PlaneView> planes;
-  std::vector<View> views;
-  for (const Tensor& operand : operands) {
-    for (const Tensor::PlaneView& plane : operand.planes())
-      views.push_back(planes.emplace_back(plane).view);
-  }
-  const std::optional<std::vector<View>> moved = views_of(step, step.call, views);
-  for (size_t i = 0; moved && i < planes.size(); ++i) {
-    planes[i].view = (*moved)[i];
-    if (!step.op->joins_inputs &&
-        (!planes[i].view.is_contiguous() || planes[i].view.count() != views[i].count()))
-      return std::nullopt;
-  }
-  return moved ? std::optional(Tensor(step.call.outputs[0], planes)) : std::nullopt;
-}
-
-std::vector<Tensor> run_once(const Device& device, const Step& step,
-                             const Named<Tensor>& operands) try {
-  Arguments arguments;
-  for (const auto& [name, tensor] : operands) arguments.add(name, step.call.input(name), tensor);
-  std::vector<Tensor> results;
-  for (size_t i = 0; i < step.outputs.size(); ++i) {
-    const TensorType& type = step.call.outputs[i];
-    arguments.add(step.op->outputs[i], type, results.emplace_back(Tensor::allocate(device, type)));
-  }
-  if (std::ranges::all_of(results, is_empty)) return results;
+/// A result that is all of an operand, seen another way, shares its memory.
+BoundGraph run_once(const Device& device, const Step& step, const Named<Tensor>& operands) try {
+  StepGraph graph = StepGraph::of(step.op, step.call);
+  for (Graph::Input& input : graph.inputs) input.kind = Graph::Kind::constant;
+  BoundGraph bound = Binder(device, std::move(graph), {operands}).bind({}, {}, {}).graph;
   // Waiting lets each operand go before the next is uploaded.
-  device.submit(OpKernels(device, step.op, step.call).launch_alone(arguments)).wait();
-  return results;
+  if (bound.commands.size() > 0) device.submit(bound.commands).wait();
+  return bound;
 } catch (const Error& error) {
   // Some formats are quantised on the host only.
   const Element& element = step.call.outputs[0].element;
   if (error.kind() != ErrorKind::input || step.op->id != "quant.quantize" ||
       element.format()->scheme() != nullptr)
     throw;
-  return {Tensor::upload(device, operands.at("x").download(device).convert(element))};
+  const HostTensor converted = operands.at("x").download(device).convert(element);
+  return {.outputs = {{step.op->outputs[0], Tensor::upload(device, converted)}}};
 }
 
 }  // namespace
@@ -115,23 +93,23 @@ Constants::State::Held Constants::State::upload(const std::string& name) const {
 void Constants::State::compute(const Step& step, const Named<std::string>& recipes,
                                Named<Held>& values) const {
   Named<Tensor> operands;
-  std::vector<Tensor> in_order;
-  Named<uint64_t> memory;
-  for (const OperandSpec& spec : step.op->inputs) {
-    if (!step.inputs.contains(spec.name)) continue;
-    const std::string& value = step.inputs.at(spec.name);
+  for (const auto& [operand, value] : step.inputs) {
     if (!values.contains(value)) values.emplace(value, upload(value));
-    operands.emplace(spec.name, in_order.emplace_back(values.at(value).tensor));
-    memory.insert(values.at(value).memory.begin(), values.at(value).memory.end());
+    operands.emplace(operand, values.at(value).tensor);
   }
-  if (const std::optional<Tensor> view = as_view(step, in_order)) {
-    values.emplace(step.outputs[0], Held{*view, memory});
-    return;
-  }
-  const std::vector<Tensor> results = run_once(device, step, operands);
-  for (size_t i = 0; i < results.size(); ++i) {
-    const std::string& value = step.outputs[i];
-    values.emplace(value, Held{results[i], {{recipes.at(value), bytes_of(results[i])}}});
+  const BoundGraph bound = run_once(device, step, operands);
+  for (size_t i = 0; i < step.outputs.size(); ++i) {
+    Held result{bound.outputs.at(step.op->outputs[i])};
+    const Buffer& own = result.tensor.planes()[0].buffer;
+    const bool is_view = std::ranges::any_of(operands, [&](const auto& operand) {
+      return operand.second.planes()[0].buffer.overlaps(own);
+    });
+    if (!is_view) result.memory[recipes.at(step.outputs[i])] = bytes_of(result.tensor);
+    for (const auto& [operand, value] : step.inputs) {
+      if (is_view)
+        result.memory.insert(values.at(value).memory.begin(), values.at(value).memory.end());
+    }
+    values.emplace(step.outputs[i], std::move(result));
   }
 }
 

@@ -4,7 +4,7 @@
 #include <variant>
 
 #include "heddle/graph/compiled_graph.hpp"
-#include "run/plan.hpp"
+#include "heddle/graph/detail/steps.hpp"
 
 namespace heddle {
 

@@ -21,6 +21,25 @@ TEST_CASE("an export refuses the sizes that its ops would") {
   CHECK(occurrences(exported.refusal({{"m", 100}, {"k", 1 << 30}}), "less than 4 GiB") == 1);
 }
 
+TEST_CASE("an export checks what ops need of several names, at any sizes") {
+  const Shell shell;
+  shell.write("g.hd", R"(
+    graph g(a: f32[m,k], b: f32[j,4], c: f32[n,4]) -> (y) {
+      p = linalg.matmul(a, b)
+      s = math.add(p, c)
+      y = tensor.reshape(s, shape=-1x4036)
+    })");
+  const Exported exported(shell, "g.hd", "portable");
+  const auto refusal = [&](int64_t m, int64_t j, int64_t n) {
+    return exported.refusal({{"m", m}, {"k", 77}, {"j", j}, {"n", n}});
+  };
+  CHECK(refusal(1009, 77, 1009).empty());
+  CHECK(refusal(1, 77, 2018).empty());
+  CHECK(occurrences(refusal(1009, 78, 1009), "'b' is f32[j,4], and must be [...,k,N]") == 1);
+  CHECK(occurrences(refusal(1009, 77, 2018), "able to broadcast") == 1);
+  CHECK(occurrences(refusal(1008, 77, 1008), "as many values as the shape") == 1);
+}
+
 TEST_CASE("a size that two inputs share lends its bound to no other") {
   const Shell shell;
   shell.write("g.hd", R"(

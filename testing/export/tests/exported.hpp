@@ -1,8 +1,8 @@
 // Exports a subject, compiles its header as strict C, and runs it as a user's program would.
 #pragma once
 
+#include "export/c/heddle_export.h"
 #include "heddle/registry/op.hpp"
-#include "tools/export/heddle_export.h"
 #include "tools/tests/shell.hpp"
 
 namespace heddle::testing {

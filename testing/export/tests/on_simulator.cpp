@@ -1,5 +1,5 @@
+#include "export/c/heddle_export_cuda.h"
 #include "exported.hpp"
-#include "tools/export/heddle_export_cuda.h"
 
 namespace heddle::testing {
 

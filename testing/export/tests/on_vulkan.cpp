@@ -2,8 +2,8 @@
 #include <list>
 
 #include "examples/embed_vulkan/engine.hpp"
+#include "export/c/heddle_export_vulkan.h"
 #include "exported.hpp"
-#include "tools/export/heddle_export_vulkan.h"
 
 namespace heddle::testing {
 namespace {

@@ -147,6 +147,21 @@ TEST_CASE("an exported graph follows views and derived sizes") {
               {{{"m", 1}, {"n", 0}}, {{"m", 6}, {"n", 3}}, {{"m", 300}, {"n", 18}}}, "none");
 }
 
+TEST_CASE("an exported graph slices at named sizes, and restores a flattened batch") {
+  for (const char* pass : {"none", "default"}) {
+    check_graph(R"(
+      graph named(x: f32[b<=3,s<=20,6], table: const f32[64,6]) -> (y) {
+        rows = tensor.reshape(x, shape=-1x6)
+        soft = nn.softmax(rows)
+        back = tensor.reshape(soft, shape=bxsx6)
+        rest = tensor.slice(table, start=b)
+        next = tensor.slice(rest, stop=s)
+        y = math.add(back, next)
+      })",
+                {{{"b", 1}, {"s", 20}}, {{"b", 3}, {"s", 7}}, {{"b", 2}, {"s", 0}}}, pass);
+  }
+}
+
 TEST_CASE("an exported graph updates its state in place") {
   check_graph(R"(
     graph step(cache: state q8_0[32,4,1,32], x: f32[1,1,32], slots: i32[1]) -> (y) {

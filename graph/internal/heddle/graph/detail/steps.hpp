@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "heddle/graph/detail/size_checks.hpp"
 #include "heddle/graph/passes.hpp"
 
 namespace heddle::detail::inline graph {
@@ -19,7 +20,27 @@ struct Step {
   bool is_strided = false;  ///< An operand has gaps or an offset. Only `launched_steps` can tell.
 };
 
+/// What a plan is made from.
+struct StepGraph {
+  /// For a graph whose passes have run. The registry may then go.
+  static StepGraph of(const Graph& graph, const Registry& registry);
+  /// One step, whose values have the names of its operands. It has no checks yet.
+  static StepGraph of(std::shared_ptr<const OpEntry> op, OpCall call);
+
+  /// Takes out the `const` steps, as a graph that gives what the others need of them. Those values
+  /// become constant inputs of this one.
+  StepGraph take_const_steps();
+
+  std::string name;
+  std::vector<Graph::Input> inputs;
+  std::vector<Step> steps;
+  std::vector<std::string> outputs;
+  SizeChecks checks = {};
+};
+
 std::vector<Step> steps_of(const Graph& graph, const Registry& registry);
+/// The steps that a call launches on contiguous inputs: neither `const` ones nor views.
+std::vector<Step> launched_steps(const Graph& graph, const Registry& registry);
 
 /// What the op's `view` gives, if that can stand for its output: `dtype` changes nothing, and rows
 /// have no gaps.
@@ -27,14 +48,13 @@ std::optional<DimView> view_through(const OpEntry& op, const OpCall& call, const
 
 /// Gives these names their values, in the inputs' types and in attributes.
 Graph with_sizes(Graph graph, const Registry& registry, const Named<int64_t>& sizes);
-/// The value of every named dimension, those that ops derive too, from those of the inputs' names.
+/// Checks the values of the inputs' names, and adds those of any names that ops make up.
 Named<int64_t> all_sizes(const Graph& graph, const Registry& registry, Named<int64_t> sizes);
-/// The steps that a call launches on contiguous inputs: neither `const` ones nor views. Those whose
-/// sizes are not all given are judged at their bounds.
-std::vector<Step> launched_steps(const Graph& graph, const Registry& registry,
-                                 const Named<int64_t>& sizes);
 
 /// Whether the text of a `.hd` file holds a graph, and not a program.
 bool is_graph_text(std::string_view text);
+
+/// The op behind `repack`, from `x` to `y` of this element.
+OpEntry repack_op(const Element& element);
 
 }  // namespace heddle::detail::inline graph

@@ -1,0 +1,204 @@
+#include "heddle/graph/detail/variants.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "fusion/blocks.hpp"
+#include "heddle/ir/detail/draft.hpp"
+#include "heddle/ir/detail/evaluate.hpp"
+#include "heddle/ir/detail/fail.hpp"
+
+namespace heddle {
+namespace {
+
+using namespace detail;
+
+/// A class only steers the choice of schedule. Its kernels are right for any size.
+constexpr std::array<int64_t, 5> kSizeClasses = {1, 4, 16, 256, 4096};
+
+int64_t size_class(int64_t size) {
+  return *std::lower_bound(kSizeClasses.begin(), kSizeClasses.end() - 1, size);
+}
+
+/// It leaves room for what legalising adds: a view's offset, and the start of a grid that is split.
+bool parameters_fit(const Program& program, const Target& target) {
+  size_t words = program.params.size() + 3;
+  for (const BufferDecl& buffer : program.buffers) {
+    if (buffer.space != Space::storage) continue;
+    words +=
+        (target.device_addresses ? 2 : 0) + (buffer.alignment < target.binding_alignment ? 1 : 0);
+  }
+  return 4 * words <= target.max_parameter_bytes;
+}
+
+bool takes_strides(const Layouts& layouts) {
+  return std::ranges::any_of(layouts, [](const auto& entry) {
+    return entry.second.stride_multiple != 0 && entry.second.fixed_strides.empty();
+  });
+}
+
+Layouts with_fixed_strides(Layouts layouts, const Named<int64_t>& params) {
+  for (auto& [buffer, layout] : layouts) {
+    layout.fixed_strides.clear();
+    for (size_t axis = 0; params.contains(stride_param(buffer, axis)); ++axis)
+      layout.fixed_strides.push_back(params.at(stride_param(buffer, axis)));
+  }
+  return layouts;
+}
+
+}  // namespace
+
+OpCall plan_for(OpCall call, const Named<int64_t>& sizes) {
+  const auto plan = [&](Dim& dim) {
+    if (!dim.is_named()) return;
+    dim.size = size_class(sizes.contains(dim.name) ? sizes.at(dim.name)
+                          : is_known(dim, sizes)   ? dim.at(sizes)
+                                                   : dim.bound);
+  };
+  for (auto& input : call.inputs) std::ranges::for_each(input.second.shape, plan);
+  for (TensorType& output : call.outputs) std::ranges::for_each(output.shape, plan);
+  for (auto& [name, dim] : call.attributes.dims) plan(dim);
+  return call;
+}
+
+namespace detail::inline graph {
+
+std::vector<int64_t> class_tops(const Dim& dim) {
+  std::vector<int64_t> tops(kSizeClasses.begin(),
+                            std::ranges::find(kSizeClasses, size_class(dim.bound)));
+  tops.push_back(dim.bound);
+  return tops;
+}
+
+std::vector<uint32_t> params_for(const Program& program, const Named<int64_t>& values) {
+  std::vector<uint32_t> params;
+  for (const Param& param : program.params) {
+    const auto found = values.find(param.name);
+    if (found == values.end())
+      reject("parameter '{}' of '{}' is not a named dimension of any operand", param.name,
+             program.name);
+    params.push_back(uint32_t(found->second));
+  }
+  return params;
+}
+
+uint64_t Variants::Choice::span() const {
+  uint64_t end = 0;
+  for (const uint64_t bytes : scratch) end = padded(end) + bytes;
+  return end;
+}
+
+Variants::Variants(VariantCache& cache, const Step& step, Layouts layouts)
+    : cache_(cache),
+      step_(step),
+      layouts_(std::move(layouts)),
+      names_(named_dims(step.call)),
+      planes_(operand_planes(*step.op, step.call)) {}
+
+bool Variants::is_bounded() const {
+  return std::ranges::all_of(names_, [](const Dim& dim) { return dim.bound < kMaxDim; });
+}
+
+Variant Variants::build_variant(const OpCall& planned, const Schedule& schedule) const {
+  Variant made{schedule, build(*step_.op, planned, cache_.target, schedule, layouts_)};
+  for (Program& program : made.programs) {
+    program = canonicalise(program);
+    std::vector<size_t>& bindings = made.bindings.emplace_back();
+    for (const BufferDecl& buffer : program.buffers) {
+      if (buffer.space != Space::storage) continue;
+      size_t index =
+          std::ranges::find(planes_, buffer.name, &OperandPlane::buffer) - planes_.begin();
+      if (index == planes_.size())
+        index += std::ranges::find(made.scratch, buffer.name) - made.scratch.begin();
+      if (index == planes_.size() + made.scratch.size()) made.scratch.push_back(buffer.name);
+      bindings.push_back(index);
+    }
+  }
+  return made;
+}
+
+Variant& Variants::variant_for(const Named<int64_t>& params, bool may_be_tuned) {
+  std::vector<int64_t> classes;
+  for (const Dim& dim : names_) classes.push_back(size_class(params.at(dim.name)));
+  Variant*& known = by_classes_[classes];
+  if (known == nullptr || !may_be_tuned) {
+    const OpCall planned = plan_for(step_.call, params);
+    // A winner has been proved on contiguous operands only.
+    const bool is_tuned = may_be_tuned && cache_.tuned && !cache_.forced && layouts_.empty();
+    const Schedule schedule =
+        choose_schedule(*step_.op, planned, cache_.target,
+                        is_tuned ? cache_.tuned(*step_.op, planned) : cache_.forced);
+    const std::string text = to_string(schedule);
+    if (!by_schedule_.contains(text)) by_schedule_.emplace(text, build_variant(planned, schedule));
+    known = &by_schedule_.at(text);
+  }
+  const auto fits = [&](const Program& program) { return parameters_fit(program, cache_.target); };
+  if (!takes_strides(layouts_) || std::ranges::all_of(known->programs, fits)) return *known;
+  return cache_.of(step_, with_fixed_strides(layouts_, params)).variant_for(params, may_be_tuned);
+}
+
+Variants::Choice Variants::with_scratch(Variant& variant, const Named<int64_t>& params) const {
+  Choice choice{&variant, std::vector<uint64_t>(variant.scratch.size())};
+  for (size_t i = 0; i < variant.programs.size() && !variant.scratch.empty(); ++i) {
+    const Program& program = variant.programs[i];
+    const LaunchValues counts(program, params_for(program, params));
+    for (const BufferDecl& buffer : program.buffers) {
+      if (buffer.space != Space::storage || variant.bindings[i][buffer.binding] < planes_.size())
+        continue;
+      uint64_t& bytes = choice.scratch[variant.bindings[i][buffer.binding] - planes_.size()];
+      bytes = std::max(bytes, uint64_t{counts[buffer.count]} * size_of(buffer.type));
+    }
+  }
+  return choice;
+}
+
+Variants::Choice Variants::choose(const Named<int64_t>& params) {
+  const Target& target = cache_.target;
+  const auto is_too_large = [&](uint64_t bytes) { return bytes > target.max_buffer_bytes; };
+  Choice choice = with_scratch(variant_for(params, true), params);
+  // A winner was tried at one size of its class, and may need too much at another.
+  if (std::ranges::any_of(choice.scratch, is_too_large))
+    choice = with_scratch(variant_for(params, false), params);
+  for (size_t i = 0; i < choice.scratch.size(); ++i) {
+    if (!is_too_large(choice.scratch[i])) continue;
+    fail(ErrorKind::unsupported,
+         "{}: its scratch buffer '{}' would pass the {} bytes that one buffer holds on {}",
+         step_.op->id, choice.variant->scratch[i], target.max_buffer_bytes, target.name);
+  }
+  return choice;
+}
+
+std::vector<Variants::Choice> Variants::choose_all(bool must_fit) {
+  constexpr size_t kMostCombinations = 1 << 18;
+  std::vector<std::vector<int64_t>> tops;
+  size_t combinations = 1;
+  for (const Dim& dim : names_) {
+    combinations *= tops.emplace_back(class_tops(dim)).size();
+    if (combinations <= kMostCombinations) continue;
+    fail(ErrorKind::unsupported,
+         "{}: its {} named dimensions are past the limit of {} combinations of size classes. "
+         "Without one's bound, a device compiles each when it is met",
+         step_.op->id, names_.size(), kMostCombinations);
+  }
+  Named<int64_t> params;
+  for (const auto& [buffer, layout] : layouts_) {
+    // Strides steer neither the schedule nor its scratch.
+    for (size_t axis = 0; axis < kMaxRank; ++axis) params[stride_param(buffer, axis)] = 0;
+  }
+  std::vector<Choice> all;
+  for (size_t combination = 0; combination < combinations; ++combination) {
+    for (size_t i = names_.size(), rest = combination; i-- > 0; rest /= tops[i].size())
+      params[names_[i].name] = tops[i][rest % tops[i].size()];
+    all.push_back(must_fit ? choose(params) : with_scratch(variant_for(params, true), params));
+  }
+  return all;
+}
+
+Variants& VariantCache::of(const Step& step, const Layouts& layouts) {
+  return all_
+      .try_emplace({step.op.get(), call_key(*step.op, step.call), layouts}, *this, step, layouts)
+      .first->second;
+}
+
+}  // namespace detail::inline graph
+}  // namespace heddle
