@@ -255,7 +255,9 @@ std::vector<Expectation> expectations(const OpEntry& op, const OpCall& call,
   return all;
 }
 
-std::vector<Expectation> expectations(const Step& step, const Graph& graph, const Types& types, const Named<int64_t>& sizes, const Named<HostTensor>& values) {
+std::vector<Expectation> expectations(const Step& step, const Graph& graph, const Types& types,
+                                      const Named<int64_t>& sizes,
+                                      const Named<HostTensor>& values) {
   Named<HostValue> known;
   for (const auto& [operand, value] : step.inputs)
     known.emplace(value, HostValue::exact(values.at(value)));

@@ -10,7 +10,7 @@
 #include "disk_cache.hpp"
 #include "dump.hpp"
 #include "heddle/codegen/codegen.hpp"
-#include "heddle/runtime/device.hpp"
+#include "heddle/runtime/detail/dispatch.hpp"
 
 namespace heddle::detail::inline runtime {
 
@@ -53,7 +53,7 @@ struct Extent {
   uint64_t size;
 };
 
-bool overlap(const Extent& a, const Extent& b);
+Address address_of(const Extent& extent);
 
 struct CompiledKernel : Owned {
   Program program;

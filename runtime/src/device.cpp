@@ -131,25 +131,22 @@ Buffer Buffer::view(uint64_t offset, uint64_t size) const {
   return part;
 }
 
-bool detail::overlap(const Extent& a, const Extent& b) {
-  if (a.size == 0 || b.size == 0) return false;
-  const Allocation& x = *a.allocation;
-  const Allocation& y = *b.allocation;
-  if (&x != &y && (x.space == 0 || x.space != y.space || x.owner != y.owner)) return false;
-  // Differences, because a start that was rounded down may have wrapped.
-  const uint64_t gap = (y.start + b.offset) - (x.start + a.offset);
-  return gap < a.size || -gap < b.size;
+detail::Address detail::address_of(const Extent& extent) {
+  const Allocation& memory = *extent.allocation;
+  const void* holder = memory.space == 0 ? static_cast<const void*>(&memory) : memory.owner.get();
+  // A start that was rounded down may have wrapped, and this brings it back.
+  const uint64_t start = memory.start + kAllocationAlignment;
+  return {{reinterpret_cast<uintptr_t>(holder), memory.space}, start + extent.offset};
 }
 
 detail::Address detail::address_of(const Buffer& buffer) {
-  const Allocation& memory = *Internals::of(buffer);
-  const void* holder = memory.space == 0 ? static_cast<const void*>(&memory) : memory.owner.get();
-  return {{reinterpret_cast<uintptr_t>(holder), memory.space}, memory.start + buffer.offset()};
+  return address_of(Extent{Internals::of(buffer).get(), buffer.offset(), buffer.size()});
 }
 
 bool Buffer::overlaps(const Buffer& other) const {
-  return detail::overlap({allocation_.get(), offset_, size_},
-                         {other.allocation_.get(), other.offset_, other.size_});
+  if (size_ == 0 || other.size_ == 0) return false;
+  const detail::Address a = detail::address_of(*this), b = detail::address_of(other);
+  return a.space == b.space && a.start < b.start + other.size_ && b.start < a.start + size_;
 }
 
 const Program& Kernel::program() const { return kernel_->program; }

@@ -2,7 +2,6 @@
 #include <filesystem>
 
 #include "heddle/export/manifest.hpp"
-#include "subject.hpp"
 #include "heddle/graph/detail/steps.hpp"
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/support/file_guard.hpp"
@@ -11,6 +10,7 @@
 #include "heddle/support/strings.hpp"
 #include "op_subject.hpp"
 #include "output.hpp"
+#include "subject.hpp"
 
 namespace heddle::tools {
 namespace {

@@ -75,7 +75,8 @@ void OpSubject::take_setting(std::string_view argument, Attributes& attributes) 
 }
 
 Named<std::vector<double>> OpSubject::valid_indices() const {
-  const OpCall sized = op.resolve(sized_types(), op.with_sizes(call.attributes, sizes), call.formats);
+  const OpCall sized =
+      op.resolve(sized_types(), op.with_sizes(call.attributes, sizes), call.formats);
   return detail::valid_indices(op, sized, seed_);
 }
 

@@ -1,6 +1,7 @@
 #include "vulkan/dispatches.hpp"
 
 #include <algorithm>
+#include <map>
 
 #include "vulkan/allocator.hpp"
 
@@ -23,9 +24,31 @@ Extent extent_of(const Binding& binding) {
           (binding.lead + binding.size + 3) / 4 * 4};
 }
 
-bool depend(const Binding& a, const Binding& b) {
-  return (a.written || b.written) && overlap(extent_of(a), extent_of(b));
-}
+/// Some bytes of the device's memory, as ranges that do not meet.
+class ByteRanges {
+ public:
+  bool meets(const Extent& extent) const {
+    const auto next = ends_.upper_bound(address_of(extent));
+    return next != ends_.end() && next->second < end_of(extent);
+  }
+
+  void add(const Extent& extent) {
+    Address start = address_of(extent), end = end_of(extent);
+    for (auto next = ends_.upper_bound(start); next != ends_.end() && next->second < end;
+         next = ends_.erase(next)) {
+      start = std::min(start, next->second);
+      end = std::max(end, next->first);
+    }
+    ends_.emplace(end, start);
+  }
+
+ private:
+  static Address end_of(const Extent& extent) {
+    return address_of({extent.allocation, extent.offset + extent.size, 0});
+  }
+
+  std::map<Address, Address> ends_;  ///< Each one's end and start.
+};
 
 double work_of(const Launch& launch, const std::array<uint32_t, 3>& groups,
                std::span<const uint32_t> params) {
@@ -52,16 +75,18 @@ Dispatches::Dispatches(std::shared_ptr<Context> context, Launches launches, Timi
     : context_(std::move(context)) {
   if (!context_->capabilities.target.device_addresses) make_descriptor_pool(launches);
   steps_.reserve(launches.size());
-  std::vector<const Binding*> since_barrier;
+  ByteRanges used, written;  // Since the last barrier.
   for (const auto& launch : launches) {
-    const bool waits = std::ranges::any_of(since_barrier, [&](const Binding* earlier) {
-      // Launches that overlap in time have no times of their own.
-      return timing == Timing::each_launch ||
-             std::ranges::any_of(launch->bindings,
-                                 [&](const Binding& binding) { return depend(*earlier, binding); });
-    });
-    if (waits) since_barrier.clear();
-    for (const Binding& binding : launch->bindings) since_barrier.push_back(&binding);
+    // Launches that overlap in time have no times of their own.
+    const bool waits = (timing == Timing::each_launch && !steps_.empty()) ||
+                       std::ranges::any_of(launch->bindings, [&](const Binding& binding) {
+                         return (binding.written ? used : written).meets(extent_of(binding));
+                       });
+    if (waits) used = written = {};
+    for (const Binding& binding : launch->bindings) {
+      used.add(extent_of(binding));
+      if (binding.written) written.add(extent_of(binding));
+    }
     steps_.push_back({launch, waits, make_descriptors(*launch), pieces_of(*launch, cutter)});
   }
 }

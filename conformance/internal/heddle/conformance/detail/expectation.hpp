@@ -47,7 +47,8 @@ std::vector<Expectation> expectations(const OpEntry& op, const OpCall& call,
                                       const Named<HostTensor>& inputs, double effort = 1);
 
 /// For each value that a step of a graph stores, given the values that it reads.
-std::vector<Expectation> expectations(const Step& step, const Graph& graph, const Types& types, const Named<int64_t>& sizes, const Named<HostTensor>& values);
+std::vector<Expectation> expectations(const Step& step, const Graph& graph, const Types& types,
+                                      const Named<int64_t>& sizes, const Named<HostTensor>& values);
 
 /// Of those that are finite.
 double largest_magnitude(std::span<const Estimate> values);
