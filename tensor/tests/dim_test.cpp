@@ -1,4 +1,5 @@
 // Sizes as expressions.
+#include <algorithm>
 #include <random>
 
 #include "heddle/tensor/view.hpp"

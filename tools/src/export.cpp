@@ -8,7 +8,6 @@
 #include "heddle/support/files.hpp"
 #include "heddle/support/lower_case.hpp"
 #include "heddle/support/strings.hpp"
-#include "op_subject.hpp"
 #include "output.hpp"
 #include "subject.hpp"
 
