@@ -1,20 +1,25 @@
 #include <fmt/format.h>
 
 #include "commands.hpp"
+#include "heddle/support/strings.hpp"
 #include "heddle/tensor/format.hpp"
 #include "options.hpp"
 #include "output.hpp"
+#include "quantize/convert.hpp"
 
 namespace heddle::tools {
 namespace {
 
+/// Of the formats that are made from their names.
+constexpr std::string_view kExamples =
+    "awq/b128 gptq4/b128 gptq8/b128 q8f q8s q8a q4f q4s q4a q2f q2s q2a e4m3 e5m2 e2m1 q8s/row "
+    "q4s/b32/f16 q4s/b128/f16 q4a/b64/f16 e4m3/b128x128/native e2m1/b32/ue8m0/packed:0 "
+    "e2m1/b16/ue4m3/packed:0";
+
 double bits_a_weight(const Element& element) {
   const int64_t block = element.format()->block_length();
   const TensorType type{element, {4096, (4096 + block - 1) / block * block}};
-  double bits = 0;
-  for (const View& plane : contiguous_planes(type))
-    bits += 8.0 * double(plane.count() * size_of(plane.type));
-  return bits / double(type.count());
+  return 8 * double(bytes_of(type)) / double(type.count());
 }
 
 std::string describe_codes(const Scheme& scheme) {
@@ -27,28 +32,7 @@ std::string describe_codes(const Scheme& scheme) {
 int formats_command(const Options& options) {
   const Formats formats = registry_of(options).formats;
   std::vector<Element> elements(formats.named().begin(), formats.named().end());
-  for (const char* name : {"awq/b128",
-                           "gptq4/b128",
-                           "gptq8/b128",
-                           "q8f",
-                           "q8s",
-                           "q8a",
-                           "q4f",
-                           "q4s",
-                           "q4a",
-                           "q2f",
-                           "q2s",
-                           "q2a",
-                           "e4m3",
-                           "e5m2",
-                           "e2m1",
-                           "q8s/row",
-                           "q4s/b32/f16",
-                           "q4s/b128/f16",
-                           "q4a/b64/f16",
-                           "e4m3/b128x128/native",
-                           "e2m1/b32/ue8m0/packed:0",
-                           "e2m1/b16/ue4m3/packed:0"})
+  for (const std::string_view name : detail::split(kExamples, ' '))
     elements.push_back(parse_element(name));
 
   Json list = Json::array();

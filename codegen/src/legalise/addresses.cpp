@@ -1,6 +1,7 @@
 // An unrolled loop has many addresses that differ by what the loop does not change. NVRTC leaves
-// products of sums as they are, and so works each out again in every round. Here an offset becomes
-// (what stays) + (what changes) + a constant, which costs one addition for each part that stays.
+// products of sums as they are, and so works each out again in every iteration. Here an offset
+// becomes (what stays) + (what changes) + a constant, which costs one addition for each part that
+// stays.
 #include <algorithm>
 #include <map>
 
@@ -33,7 +34,7 @@ struct Terms {
   }
 };
 
-/// Whether each value may change from one round of a loop to the next.
+/// Whether each value may change from one iteration of a loop to the next.
 std::vector<bool> find_changing(const Program& program) {
   std::vector<bool> changes(program.nodes.size());
   for (Id id = 0; id < changes.size(); ++id) {

@@ -83,7 +83,7 @@ LegalProgram detail::legalise(const Program& program, const Target& target, Simp
     check_limits(legal);
     return legal;
   }
-  run("tables", spread_tables);
+  run("tables", shuffle_tables);
   run("subgroups", lower_subgroups);
   // These two read integer facts, which are sharpest in a simplified program.
   tidy();

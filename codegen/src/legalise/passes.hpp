@@ -12,7 +12,7 @@ namespace heddle::detail::inline codegen {
 /// Fragments become the operands of matrix instructions, or each lane's own scalars and FMAs.
 void lower_fragments(LegalProgram& legal);
 /// Small tables are held by the lanes of a subgroup and read by shuffles, on a CPU.
-void spread_tables(LegalProgram& legal);
+void shuffle_tables(LegalProgram& legal);
 /// Reductions become shuffles, and shuffles wider than the device's go through workgroup memory.
 void lower_subgroups(LegalProgram& legal);
 /// Loads and stores become ones of words and aligned vectors, and copies synchronous if need be.
@@ -21,7 +21,7 @@ void lower_memory(LegalProgram& legal);
 void lower_narrow_types(LegalProgram& legal);
 /// Makes floats of small integers without converting, and f16s two at a time, on CUDA.
 void speed_up_conversions(LegalProgram& legal);
-/// Moves loads a round earlier in the loops that ask for it.
+/// Moves loads an iteration earlier in the loops that ask for it.
 void prefetch_loads(LegalProgram& legal);
 /// In loops, a load whose address depends on the lane becomes a plain one for each lane, on a CPU.
 void replace_gathers(LegalProgram& legal);
@@ -36,7 +36,7 @@ void regroup_addresses(LegalProgram& legal);
 void mend_quirks(LegalProgram& legal);
 /// Moves constants from byte offsets into the accesses, where they cost no instruction.
 void fold_displacements(LegalProgram& legal);
-/// Keeps `Unroll::always` only on loops whose rounds are known and few.
+/// Keeps `Unroll::always` only on loops whose iterations are known and few.
 void limit_unroll_hints(LegalProgram& legal);
 
 /// Declares a new parameter, under another name if the program already uses this one.

@@ -1,5 +1,5 @@
-// In a loop that asks for it, each round takes its loads from variables that the round before
-// filled. The last round loads its own again, since the next may lie outside the buffer.
+// In a loop that asks for it, each iteration takes its loads from variables that the iteration
+// before filled. The last iteration loads its own again, since the next may lie outside the buffer.
 #include <algorithm>
 #include <unordered_map>
 
@@ -32,8 +32,8 @@ class Prefetcher {
   }
 
  private:
-  /// What every round computes from the counter and from values made before the loop: arithmetic,
-  /// and the loads from read-only buffers that need only that.
+  /// What every iteration computes from the counter and from values made before the loop:
+  /// arithmetic, and the loads from read-only buffers that need only that.
   std::vector<Id> foreseeable(Id loop) const {
     std::vector<Id> nodes;
     for (Id id = loop + 1; id < ends_[loop]; ++id) {

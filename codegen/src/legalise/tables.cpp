@@ -34,7 +34,7 @@ struct Lookup {
 
 }  // namespace
 
-void spread_tables(LegalProgram& legal) {
+void shuffle_tables(LegalProgram& legal) {
   const Program& program = legal.program;
   const auto reads_small_table = [&](const Node& node) {
     return node.op == Opcode::load && node.type.is_scalar() &&

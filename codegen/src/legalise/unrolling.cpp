@@ -17,10 +17,10 @@ void limit_unroll_hints(LegalProgram& legal) {
     const Node& start = program.nodes[program.operands_of(id)[0]];
     const Node& end = program.nodes[program.operands_of(id)[1]];
     const uint64_t step = node.immediates[0];
-    const uint64_t rounds = (end.immediates[0] - start.immediates[0] + step - 1) / step;
+    const uint64_t iterations = (end.immediates[0] - start.immediates[0] + step - 1) / step;
     if (start.op == Opcode::constant && end.op == Opcode::constant &&
-        copies.back() * rounds <= kMostCopies) {
-      copies.back() *= rounds;
+        copies.back() * iterations <= kMostCopies) {
+      copies.back() *= iterations;
     } else {
       node.immediates[1] = uint32_t(Unroll::automatic);
     }

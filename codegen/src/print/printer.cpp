@@ -93,7 +93,7 @@ class Printer {
   }
 
   /// GLSL refuses a constant index past an array even where a guard keeps it from running, as in
-  /// the last round of an unrolled loop.
+  /// the last iteration of an unrolled loop.
   bool is_past_its_array(Id id) const {
     const Node& node = program_.nodes[id];
     if (node.op != Opcode::load && node.op != Opcode::store && !is_atomic(node.op)) return false;

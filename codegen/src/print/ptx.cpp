@@ -48,7 +48,7 @@ class Operands {
   }
 
   /// Every element of the array `d`.
-  std::string add_sums(Scalar type, uint32_t count, std::string_view prefix) {
+  std::string add_accumulators(Scalar type, uint32_t count, std::string_view prefix) {
     std::vector<std::string> numbers;
     for (uint32_t i = 0; i < count; ++i) {
       numbers.push_back(fmt::format("%{}", count_++));
@@ -87,7 +87,7 @@ PtxFunction mma(const Node& node, Type a, Type b) {
       fmt::format("m{}n8k{}", 4 * node.type.cols, 16 * b.cols / size_of(element));
   const std::string_view rounding = element == f32 ? "to_tf32" : "";
   Operands operands;
-  const std::string sums = operands.add(node.type, "c", "+");
+  const std::string accumulators = operands.add(node.type, "c", "+");
   const std::string lefts = operands.add(a, "a", "", rounding);
   const std::string rights = operands.add(b, "b", "", rounding);
   PtxFunction made =
@@ -95,8 +95,8 @@ PtxFunction mma(const Node& node, Type a, Type b) {
                fmt::format("{} a, {} b, {} c", c_type(a), c_type(b), c_type(node.type)),
                fmt::format("asm volatile(\"mma.sync.aligned.{0}.row.col.{1}.{2}.{3}.{1} {4}, {5}, "
                            "{6}, {4};\"\n      : {7}\n      : {8});\n  return c;",
-                           shape, sum, left, right, sums, lefts, rights, join(operands.outputs),
-                           join(operands.inputs)));
+                           shape, sum, left, right, accumulators, lefts, rights,
+                           join(operands.outputs), join(operands.inputs)));
   if (element == f32)
     made.definition.insert(0, simple("uint", rounding, "uint a", "cvt.rna.tf32.f32 %0, %1",
                                      "\"f\"(__uint_as_float(a))")
@@ -111,7 +111,7 @@ PtxFunction start_product(ProductForm form, Type a, Scalar sum, uint32_t count) 
   const std::string shape = fmt::format("m64n{}k{}", 2 * count, kWarpgroupDepthBytes / size);
   const bool adds = !form.has(ProductForm::kOverwrites);
   Operands operands;
-  std::vector<std::string> listed = {operands.add_sums(sum, count, adds ? "+" : "="),
+  std::vector<std::string> listed = {operands.add_accumulators(sum, count, adds ? "+" : "="),
                                      holds_a ? operands.add(a, "a") : operands.add_descriptor("a"),
                                      operands.add_descriptor("b"), adds ? "1" : "0"};
   if (sum == f32) listed.emplace_back("1, 1");
@@ -130,10 +130,10 @@ PtxFunction start_product(ProductForm form, Type a, Scalar sum, uint32_t count) 
                   join(operands.outputs), join(operands.inputs)));
 }
 
-/// Naming the sums keeps the compiler from using them any earlier.
+/// Naming the accumulators keeps the compiler from using them any earlier.
 PtxFunction wait_products(Scalar sum, uint32_t count) {
   Operands operands;
-  operands.add_sums(sum, count, "+");
+  operands.add_accumulators(sum, count, "+");
   return function("void", fmt::format("wgmma_wait_{}x{}", sum, count),
                   fmt::format("{}* d", c_type(sum)),
                   fmt::format("asm volatile(\"wgmma.wait_group.sync.aligned 0;\"\n      : {} :: "
@@ -198,10 +198,11 @@ std::optional<PtxFunction> ptx_function(const Program& program, Id id) {
     case Opcode::mma: return mma(node, operand(0), operand(1));
     case Opcode::start_product:
     case Opcode::wait_products: {
-      const BufferDecl& sums = program.buffers[node.immediates[0]];
-      const uint32_t count = program.nodes[sums.count].immediates[0];
-      if (node.op == Opcode::wait_products) return wait_products(sums.type, count);
-      return start_product(ProductForm::from(node.immediates[1]), operand(0), sums.type, count);
+      const BufferDecl& accumulators = program.buffers[node.immediates[0]];
+      const uint32_t count = program.nodes[accumulators.count].immediates[0];
+      if (node.op == Opcode::wait_products) return wait_products(accumulators.type, count);
+      return start_product(ProductForm::from(node.immediates[1]), operand(0), accumulators.type,
+                           count);
     }
     case Opcode::load_matrices: return load_matrices(node);
     case Opcode::copy_bytes_async: return copy_async(node.immediates[2]);

@@ -19,19 +19,19 @@ using Bytes = std::vector<std::byte>;
 /// Of the data's seed, so that the data does not repeat the writer's own draws.
 constexpr uint64_t kDataStream = 0x9e3779b97f4a7c15;
 /// Bytes after each buffer, which must not change either.
-constexpr uint32_t kMargin = 16;
+constexpr uint32_t kEndMargin = 16;
 
 /// A storage buffer, and the bytes around it.
 struct Contents {
   std::string name;
-  uint32_t lead = 0;
+  uint32_t margin = 0;  ///< Bytes before it.
   uint64_t size = 0;
   Bytes bytes;
 };
 
 std::vector<uint32_t> words_of(const Contents& buffer, const Bytes& bytes) {
   std::vector<uint32_t> words(buffer.size / 4);
-  std::memcpy(words.data(), &bytes[buffer.lead], 4 * words.size());
+  std::memcpy(words.data(), &bytes[buffer.margin], 4 * words.size());
   return words;
 }
 
@@ -93,7 +93,7 @@ class ProgramCase final : public FuzzCase {
       reject("buffer '{}' has {} bytes, and a generated program's have at most {}", buffer.name,
              contents.size, kMostBytes);
     }
-    contents.bytes.resize((contents.lead + contents.size + kMargin) / 4 * 4, std::byte{0xa5});
+    contents.bytes.resize((contents.margin + contents.size + kEndMargin) / 4 * 4, std::byte{0xa5});
     for (size_t at = 0; buffer.access != Access::write && at < contents.bytes.size(); at += 4) {
       const uint32_t word = edgy_word(random);
       std::memcpy(&contents.bytes[at], &word, 4);
@@ -111,7 +111,7 @@ class ProgramCase final : public FuzzCase {
     std::vector<Buffer> views;
     for (const Contents& buffer : buffers_)
       views.push_back(
-          wholes.emplace_back(device.upload(buffer.bytes)).view(buffer.lead, buffer.size));
+          wholes.emplace_back(device.upload(buffer.bytes)).view(buffer.margin, buffer.size));
     Commands commands;
     commands.launch(compile_once(device, program, simplifier), views, arguments_);
     device.submit(commands).wait();
@@ -131,14 +131,14 @@ class ProgramCase final : public FuzzCase {
       const auto differs = std::ranges::mismatch(actual[i], expected_[i]).in1;
       if (differs == actual[i].end()) continue;
       const auto at = size_t(differs - actual[i].begin());
-      const size_t from = at - (at >= buffer.lead ? (at - buffer.lead) % 4 : 0);
+      const size_t from = at - (at >= buffer.margin ? (at - buffer.margin) % 4 : 0);
       const auto word = [&](const Bytes& bytes) {
         uint32_t bits = 0;
         std::memcpy(&bits, &bytes[from], std::min<size_t>(4, bytes.size() - from));
         return bits;
       };
       return fmt::format("the word at byte {} of '{}' is {:#010x}, and should be {:#010x}",
-                         int64_t(from) - buffer.lead, buffer.name, word(actual[i]),
+                         int64_t(from) - buffer.margin, buffer.name, word(actual[i]),
                          word(expected_[i]));
     }
     return {};
@@ -154,7 +154,7 @@ class ProgramCase final : public FuzzCase {
               judge_probe(std::span(words).subspan(at).first<kProbeWords>(), target);
           !wrong.empty())
         return wrong;
-      const size_t result = buffer.lead + 4 * (at + kProbeWords - 1);
+      const size_t result = buffer.margin + 4 * (at + kProbeWords - 1);
       std::memcpy(&actual[result], &expected[result], 4);
     }
     return {};

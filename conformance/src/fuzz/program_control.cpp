@@ -12,7 +12,7 @@ Program ProgramWriter::finish() {
   declare_launch();
   declare_memory();
   statements_left_ = random_.between(4, 28);
-  const uint32_t product_at = spread_ == Spread{} ? 0 : random_.between(1, statements_left_);
+  const uint32_t product_at = layout_ == Spread{} ? 0 : random_.between(1, statements_left_);
   for (bool multiplied = product_at == 0; statements_left_ > 0 || !multiplied;) {
     if (!multiplied && statements_left_ <= product_at) {
       fragments();
@@ -28,7 +28,7 @@ Program ProgramWriter::finish() {
 
 void ProgramWriter::declare_launch() {
   if (random_.one_in(8)) {
-    choose_spread();
+    choose_layout();
   } else {
     builder_.set_workgroup(random_.pick<Workgroup>(
         {{1}, {3}, {4}, {8}, {8}, {12}, {16}, {4, 2, 2}, {24}, {32}, {8, 4}, {40}, {64}}));
@@ -95,7 +95,7 @@ void ProgramWriter::block(bool uniform, const std::function<void()>& first) {
   for (uint32_t count = depth_ > kDeepest ? 0 : random_.between(1, 6);
        count > 0 && statements_left_ > 0; --count)
     statement();
-  // A store shows only a loop's last round, and a sum shows them all.
+  // A store shows only a loop's last iteration, and a sum shows them all.
   for (const Var& variable : std::span(variables_).first(variables)) {
     if (variable.get().type() != u32 || random_.one_in(2)) continue;
     const Expr term = pick(u32).expr;
@@ -140,11 +140,11 @@ void ProgramWriter::counted_loop() {
 }
 
 void ProgramWriter::conditional_loop() {
-  const Value rounds = below(5);
+  const Value iterations = below(5);
   std::optional<Var> left;
-  builder_.region(kGuard, [&] { left = builder_.var(rounds.expr); });
+  builder_.region(kGuard, [&] { left = builder_.var(iterations.expr); });
   const size_t values = values_.size();
-  bool uniform = rounds.uniform;
+  bool uniform = iterations.uniform;
   builder_.while_(
       [&] {
         Value goes_on{builder_.constant(boolean, true), true};

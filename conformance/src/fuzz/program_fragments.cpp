@@ -13,9 +13,9 @@ Expr small_entry(Scalar type, Expr salt, Expr row, Expr col) {
 
 }  // namespace
 
-void ProgramWriter::choose_spread() {
+void ProgramWriter::choose_layout() {
   // The last ones are those of the matrix units of the known targets and of lavapipe.
-  spread_ = random_.pick<Spread>({{1, 2, 1},
+  layout_ = random_.pick<Spread>({{1, 2, 1},
                                   {4, 1, 4},
                                   {2, 4, 2},
                                   {4, 2, 1},
@@ -26,8 +26,8 @@ void ProgramWriter::choose_spread() {
                                   {8, 4, 2, 2},
                                   {8, 4, 2, 4},
                                   {8, 4, 4, 4}});
-  builder_.set_workgroup({spread_.team_size() * random_.between(1, 2)});
-  set_spread(builder_, spread_);
+  builder_.set_workgroup({layout_.team_size() * random_.between(1, 2)});
+  set_spread(builder_, layout_);
 }
 
 Expr ProgramWriter::operand_fragment(Type type) {
@@ -57,21 +57,23 @@ void ProgramWriter::fragments() {
   constexpr uint32_t kCols = 16;
   const Scalar a_type = random_.pick({f16, f16, bf16, f32, i8, u8});
   const Scalar b_type = is_float(a_type) ? a_type : random_.pick({i8, u8});
-  const Type sums = Type::fragment(Role::accumulator, is_float(a_type) ? f32 : i32, kRows, kCols);
+  const Type accumulator =
+      Type::fragment(Role::accumulator, is_float(a_type) ? f32 : i32, kRows, kCols);
   const uint32_t depth = is_float(a_type) ? 16 : 32;
   const auto precision = Precision(random_.below(2));
   const Memory products =
-      builder_.output("products", i32, invocations_ / spread_.team_size() * (kRows * kCols));
+      builder_.output("products", i32, invocations_ / layout_.team_size() * (kRows * kCols));
   builder_.region(kGuard, [&] {
     const Expr a = operand_fragment(Type::fragment(Role::a, a_type, kRows, depth));
     const Expr b = operand_fragment(Type::fragment(Role::b, b_type, depth, kCols));
-    const Var total = builder_.var(fill(builder_, sums, cast(sums.scalar, team_index(builder_))));
+    const Var total =
+        builder_.var(fill(builder_, accumulator, cast(accumulator.scalar, team_index(builder_))));
     builder_.loop(0, values_[0].expr % 2 + 1, 1,
                   [&](Expr) { total.set(multiply_add(a, b, total.get(), precision)); });
     Expr result = total.get();
     if (random_.one_in(2)) {
       const Expr rows = random_.one_in(2) ? row_sum(result) : row_max(result);
-      result = generate(builder_, sums, [&](const Site& at) {
+      result = generate(builder_, accumulator, [&](const Site& at) {
         const Expr own = at(result);
         return own * 2 - at(rows);
       });
@@ -82,8 +84,8 @@ void ProgramWriter::fragments() {
       });
       result = multiply_add(narrow, b, result, precision);
     }
-    const Expr first = self_ / spread_.team_size() * (kRows * kCols);
-    visit(builder_, sums, {}, [&](const Site& at) {
+    const Expr first = self_ / layout_.team_size() * (kRows * kCols);
+    visit(builder_, accumulator, {}, [&](const Site& at) {
       const Expr row = at.row();
       const Expr place = first + row * kCols + at.col();
       products.store(place, cast(i32, at(result)));

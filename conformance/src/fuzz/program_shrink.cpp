@@ -14,7 +14,7 @@ bool is_guard(const Program& program, Id id) {
   return program.regions[program.nodes[id].region].name == kGuard;
 }
 
-/// The runs of nodes [first, last) that may be left out.
+/// The ranges of nodes [first, last) that may be left out.
 std::vector<std::pair<Id, Id>> statements(const Program& program) {
   const std::vector<Id> ends = block_ends(program);
   std::vector<std::pair<Id, Id>> found;
@@ -47,9 +47,10 @@ std::optional<Program> edited(
 }
 
 std::optional<Program> without_nodes(const Program& program,
-                                     std::span<const std::pair<Id, Id>> runs) {
+                                     std::span<const std::pair<Id, Id>> ranges) {
   std::vector<bool> gone(program.nodes.size());
-  for (const auto& [first, last] : runs) std::fill(gone.begin() + first, gone.begin() + last, true);
+  for (const auto& [first, last] : ranges)
+    std::fill(gone.begin() + first, gone.begin() + last, true);
   return edited(program, [&](Builder&, Id id, std::span<const Expr>) {
     return gone[id] ? std::optional(Expr()) : std::nullopt;
   });
@@ -77,10 +78,10 @@ void offer_smaller(const Program& program, const std::function<bool(Program smal
   const auto is_taken = [&](std::optional<Program> smaller) {
     return smaller && weight(*smaller) < weight(program) && offer(std::move(*smaller));
   };
-  const std::vector<std::pair<Id, Id>> runs = statements(program);
-  for (size_t count = std::max<size_t>(runs.size() / 2, 1); count > 0; count /= 2) {
-    for (size_t stop = runs.size(); stop >= count; stop -= count) {
-      if (is_taken(without_nodes(program, std::span(runs).subspan(stop - count, count)))) return;
+  const std::vector<std::pair<Id, Id>> ranges = statements(program);
+  for (size_t count = std::max<size_t>(ranges.size() / 2, 1); count > 0; count /= 2) {
+    for (size_t stop = ranges.size(); stop >= count; stop -= count) {
+      if (is_taken(without_nodes(program, std::span(ranges).subspan(stop - count, count)))) return;
     }
   }
   for (auto id = Id(program.nodes.size()); id-- > end_of_launch_values(program);) {

@@ -92,13 +92,13 @@ class ProgramWriter {
   void copy();
 
   // program_fragments.cpp
-  void choose_spread();
+  void choose_layout();
   Expr operand_fragment(Type type);
   void fragments();
 
   Random random_;
   Builder builder_;
-  Spread spread_;
+  Spread layout_;
   uint32_t size_ = 0;  ///< Of the workgroup.
   Expr invocations_, self_, group_first_;
   std::vector<Value> values_;

@@ -31,7 +31,7 @@ class MatrixUnit {
         node_(program.nodes[id]),
         operands_(program.operands_of(id)),
         first_(first),
-        team_(program.spread.team_size()),
+        lanes_(program.spread.team_size()),
         registers_(registers),
         resolve_(resolve) {}
 
@@ -42,7 +42,7 @@ class MatrixUnit {
       case Opcode::matrix_store: return transfer(operands_[1], Touch::write);
       case Opcode::mma: return node_.type.is_fragment() ? multiply_matrices() : multiply_words();
       case Opcode::tile_address:
-        std::fill_n(&held(id_, 0, 0), team_, workgroup_offsets(program_)[node_.immediates[0]]);
+        std::fill_n(&held(id_, 0, 0), lanes_, workgroup_offsets(program_)[node_.immediates[0]]);
         return;
       case Opcode::start_product: return multiply_as_warpgroup();
       // Products are made at once here. It is the simulator that checks their order.
@@ -63,7 +63,7 @@ class MatrixUnit {
     return registers_.at(value, index)[first_ + lane];
   }
   uint32_t& element(Id matrix, uint32_t index) {
-    return held(matrix, index % team_, index / team_);
+    return held(matrix, index % lanes_, index / lanes_);
   }
 
   void load_blocks() {
@@ -89,7 +89,7 @@ class MatrixUnit {
       if (node_.immediates[2] != 0) std::swap(line, along);
       const uint32_t offset = held(operands_[0], 0, 0) + line * node_.immediates[1] + along * size;
       std::byte* bytes =
-          resolve_(first_ + i % team_, {node_.immediates[0], offset, size, size, touch});
+          resolve_(first_ + i % lanes_, {node_.immediates[0], offset, size, size, touch});
       if (touch == Touch::write) {
         std::memcpy(bytes, &element(matrix, i), size);
       } else {
@@ -196,16 +196,16 @@ class MatrixUnit {
     const auto b = lines(1, 2 * count, depth,
                          [&](uint32_t col, uint32_t k) { return described(1, starts, col, k); });
     const bool adds = !form.has(ProductForm::kOverwrites);
-    for (uint32_t lane = 0; lane < team_; ++lane) {
-      std::byte* sums = resolve_(
+    for (uint32_t lane = 0; lane < lanes_; ++lane) {
+      std::byte* accumulator = resolve_(
           first_ + lane, {node_.immediates[0], 0, 4 * count, 4, adds ? Touch::read : Touch::write});
-      for (uint32_t i = 0; i < count; ++i, sums += 4) {
+      for (uint32_t i = 0; i < count; ++i, accumulator += 4) {
         const size_t row = lane / 32 * 16 + lane % 32 / 4 + i / 2 % 2 * 8;
         const size_t col = i / 4 * 8 + lane % 4 * 2 + i % 2;
         uint32_t sum = 0;
-        if (adds) std::memcpy(&sum, sums, 4);
+        if (adds) std::memcpy(&sum, accumulator, 4);
         sum = add_products(sum, &a[row * depth], &b[col * depth], depth);
-        std::memcpy(sums, &sum, 4);
+        std::memcpy(accumulator, &sum, 4);
       }
     }
   }
@@ -214,7 +214,7 @@ class MatrixUnit {
   Id id_;
   const Node& node_;
   std::span<const Id> operands_;
-  uint32_t first_, team_;
+  uint32_t first_, lanes_;
   Registers& registers_;
   const Resolve& resolve_;
 };

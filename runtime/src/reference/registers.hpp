@@ -19,7 +19,7 @@ class Registers {
     words_.resize(total);
   }
 
-  /// How many elements a lane has. A team's lanes have equal shares of a cooperative matrix.
+  /// How many elements a lane has. A subgroup's lanes have equal shares of a cooperative matrix.
   static uint32_t length(const Program& program, Type type) {
     if (type.is_fragment()) return type.rows * type.cols / program.spread.team_size();
     return type == Type{} ? 0 : type.cols;

@@ -6,11 +6,11 @@
 namespace heddle::detail::inline runtime {
 
 ProbeResult probe(const Device& device) {
-  constexpr uint32_t kRounds = 70000;
+  constexpr uint32_t kIterations = 70000;
   constexpr uint32_t kHalves = 0x800;  // All the subnormal f16s, and the first normal ones.
 
   Builder builder("probe");
-  const Expr rounds = builder.param("rounds");
+  const Expr iterations = builder.param("iterations");
   const Memory loop_end = builder.output("loop_end", u32, 1);
   const Memory widened = builder.output("widened", f32, kHalves);
   const Memory narrowed = builder.output("narrowed", u32, kHalves);
@@ -19,7 +19,7 @@ ProbeResult probe(const Device& device) {
     narrowed.store(bits, cast(u32, bitcast(u16, cast(f16, (cast(f32, bits) + 0.5) * 0x1p-24))));
     builder.if_(bits == 0, [&] {
       const Var state = builder.var(1);
-      builder.loop(0, rounds, 1, [&](Expr i) { state.set((state.get() ^ i) * 33); });
+      builder.loop(0, iterations, 1, [&](Expr i) { state.set((state.get() ^ i) * 33); });
       loop_end.store(0, state.get());
     });
   });
@@ -30,12 +30,12 @@ ProbeResult probe(const Device& device) {
   commands.launch(
       compile_privately(device, builder.finish()),
       {buffer.view(0, 4), buffer.view(4, 4 * kHalves), buffer.view(4 + 4 * kHalves, 4 * kHalves)},
-      {kRounds});
+      {kIterations});
   device.submit(commands);
   device.read(buffer, std::as_writable_bytes(std::span(words)));
 
   uint32_t state = 1;
-  for (uint32_t i = 0; i < kRounds; ++i) state = (state ^ i) * 33;
+  for (uint32_t i = 0; i < kIterations; ++i) state = (state ^ i) * 33;
   ProbeResult result{words[0] == state, true};
   for (uint32_t bits = 0; bits < kHalves; ++bits) {
     result.exact_f16 &= from_bits(f32, words[1 + bits]) == bits * 0x1p-24 &&

@@ -11,7 +11,7 @@ namespace heddle::detail::inline runtime {
 namespace {
 
 /// For an end that nothing bounds. A guess as long as its buffers would cut short work to shreds.
-constexpr double kUnknownRounds = 256;
+constexpr double kUnknownIterations = 256;
 
 bool is_loop(Opcode op) { return op == Opcode::for_ || op == Opcode::while_; }
 
@@ -48,10 +48,11 @@ Facts likely_facts(const Program& program, Id id, std::span<const Facts> earlier
   return derive_facts(program, id, earlier);
 }
 
-double rounds_between(const Facts& start, const Facts& end, uint32_t step, uint64_t largest_bytes) {
+double iterations_between(const Facts& start, const Facts& end, uint32_t step,
+                          uint64_t largest_bytes) {
   const uint64_t length = end.high - std::min(end.high, start.low);
   const bool is_bounded = (start.is_constant() && end.is_constant()) || length <= largest_bytes;
-  return is_bounded ? std::ceil(double(length) / step) : kUnknownRounds;
+  return is_bounded ? std::ceil(double(length) / step) : kUnknownIterations;
 }
 
 }  // namespace
@@ -93,9 +94,9 @@ double WorkEstimate::at_group(const Program& program, std::span<const uint32_t> 
   std::vector<Facts> facts(deciding_.empty() ? 0 : deciding_.back() + 1);
   std::vector<double> runs = {1};  // How often the body of each loop runs.
   double total = loops_[0].instructions;
-  const auto enter_loop = [&](double rounds) {
+  const auto enter_loop = [&](double iterations) {
     const Loop& loop = loops_[runs.size()];
-    runs.push_back(runs[loop.outer] * rounds);
+    runs.push_back(runs[loop.outer] * iterations);
     total += runs.back() * loop.instructions;
   };
   for (const Id id : deciding_) {
@@ -109,11 +110,11 @@ double WorkEstimate::at_group(const Program& program, std::span<const uint32_t> 
       case Opcode::for_: {
         const std::span<const Id> bounds = program.operands_of(id);
         const uint32_t step = node.immediates[0];
-        const double rounds =
-            rounds_between(facts[bounds[0]], facts[bounds[1]], step, largest_bytes);
-        enter_loop(rounds);
-        // Its middle round stands for all, where an inner loop's length follows the index.
-        facts[id] = Facts::exactly(facts[bounds[0]].low + uint32_t(rounds / 2) * step);
+        const double iterations =
+            iterations_between(facts[bounds[0]], facts[bounds[1]], step, largest_bytes);
+        enter_loop(iterations);
+        // Its middle iteration stands for all, where an inner loop's length follows the index.
+        facts[id] = Facts::exactly(facts[bounds[0]].low + uint32_t(iterations / 2) * step);
         break;
       }
       default: facts[id] = likely_facts(program, id, facts);

@@ -25,7 +25,7 @@ class WorkEstimate {
   struct Loop {
     Id node = kNoId;
     size_t outer = 0;
-    double instructions = 0;  ///< Of one round, without those of the loops inside it.
+    double instructions = 0;  ///< Of one iteration, without those of the loops inside it.
   };
 
   double at_group(const Program& program, std::span<const uint32_t> params,

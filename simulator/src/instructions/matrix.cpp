@@ -109,9 +109,9 @@ void decode_product(Decoder& in) {
     in.needs(form.a >= Element::e4m3 ? 89 : 80);
   in.out.mode = {.choice = std::bit_cast<uint32_t>(form),
                  .saturate = a.is_integer() && in.take("satfinite")};
-  const size_t sums = form.row_blocks * d.bits / 16;
-  for (const Operand& result : in.take_list(sums)) in.result(result, kB32);
-  for (const size_t count : {size_t{form.row_blocks} * depth, size_t{depth}, sums})
+  const size_t accumulators = form.row_blocks * d.bits / 16;
+  for (const Operand& result : in.take_list(accumulators)) in.result(result, kB32);
+  for (const size_t count : {size_t{form.row_blocks} * depth, size_t{depth}, accumulators})
     for (const Operand& input : in.take_list(count)) in.input(input, kB32);
   in.out.run = a.bits == 8    ? product_handler<4>(depth)
                : a.bits == 16 ? product_handler<2>(depth)

@@ -121,10 +121,10 @@ template <uint32_t count, uint32_t depth>
 void add_floats(Product form, uint32_t architecture, const Strip<depth>& a, const Strip<depth>& b,
                 Lanes* c) {
   const bool in_f16 = form.sum == Sum::f16;
-  Tile sums;
+  Tile accumulators;
   for (uint32_t lane = 0; lane < kLanes; ++lane) {
-    sums[2 * lane] = in_f16 ? widen<kHalf>(c[0][lane]) : get<float>(&c[0], lane);
-    sums[2 * lane + 1] = in_f16 ? widen<kHalf>(c[0][lane] >> 16) : get<float>(&c[1], lane);
+    accumulators[2 * lane] = in_f16 ? widen<kHalf>(c[0][lane]) : get<float>(&c[0], lane);
+    accumulators[2 * lane + 1] = in_f16 ? widen<kHalf>(c[0][lane] >> 16) : get<float>(&c[1], lane);
   }
   // Hopper's mma.sync has no fp8 unit. It widens the low halves of the registers to f16, then the
   // high halves, sums those two blocks from zero, and adds C to nearest.
@@ -132,20 +132,21 @@ void add_floats(Product form, uint32_t architecture, const Strip<depth>& a, cons
   const TensorCore& core = tensor_core(architecture, count == 4 && !widens);
   const uint32_t bytes =
       widens ? depth * kRowBytes / 2 : std::min(core.block_bytes, depth * kRowBytes);
-  const Tile added_last = widens ? std::exchange(sums, {}) : Tile{};
+  const Tile added_last = widens ? std::exchange(accumulators, {}) : Tile{};
   add_products(core, factors_of<count, depth>(a, widens ? Element::f16 : form.a, widens),
                factors_of<count, depth>(b, widens ? Element::f16 : form.b, widens),
-               bytes * count / 4, in_f16, sums);
+               bytes * count / 4, in_f16, accumulators);
   if (widens)
-    for (size_t i = 0; i < sums.size(); ++i) sums[i] += added_last[i];
+    for (size_t i = 0; i < accumulators.size(); ++i) accumulators[i] += added_last[i];
   if (in_f16) {
     for (uint32_t lane = 0; lane < kLanes; ++lane)
-      c[0][lane] = narrow<kHalf>({}, sums[2 * lane]) | narrow<kHalf>({}, sums[2 * lane + 1]) << 16;
+      c[0][lane] = narrow<kHalf>({}, accumulators[2 * lane]) |
+                   narrow<kHalf>({}, accumulators[2 * lane + 1]) << 16;
     return;
   }
   for (uint32_t lane = 0; lane < kLanes; ++lane) {
-    put(&c[0], lane, canonical(sums[2 * lane]));
-    put(&c[1], lane, canonical(sums[2 * lane + 1]));
+    put(&c[0], lane, canonical(accumulators[2 * lane]));
+    put(&c[1], lane, canonical(accumulators[2 * lane + 1]));
   }
 }
 
@@ -154,24 +155,24 @@ void add_floats(Product form, uint32_t architecture, const Strip<depth>& a, cons
 template <uint32_t count, uint32_t depth>
 void multiply_blocks(const Warp& warp, Mode mode, const auto& operand) {
   const auto form = std::bit_cast<Product>(mode.choice);
-  const uint32_t block_sums = form.sum == Sum::f16 ? 1 : 2;
-  const uint32_t first_a = form.row_blocks * block_sums;
+  const uint32_t block_registers = form.sum == Sum::f16 ? 1 : 2;
+  const uint32_t first_a = form.row_blocks * block_registers;
   const uint32_t first_b = first_a + form.row_blocks * depth;
   const uint32_t first_c = first_b + depth;
-  std::array<Lanes, 4> sums;
-  for (uint32_t i = 0; i < first_a; ++i) sums[i] = operand(first_c + i);
+  std::array<Lanes, 4> accumulators;
+  for (uint32_t i = 0; i < first_a; ++i) accumulators[i] = operand(first_c + i);
   Strip<depth> a, b;
   for (uint32_t k = 0; k < depth; ++k) unpack_by_word<count>(form.b, operand(first_b + k), b[k]);
   for (uint32_t block = 0; block < form.row_blocks; ++block) {
     for (uint32_t k = 0; k < depth; ++k)
       unpack_by_word<count>(form.a, operand(first_a + k * form.row_blocks + block), a[k]);
-    Lanes* const c = &sums[block * block_sums];
+    Lanes* const c = &accumulators[block * block_registers];
     if (count == 4 && form.sum == Sum::s32)
       add_integers<count, depth>(mode.saturate, a, b, c);
     else
       add_floats<count, depth>(form, warp.group.kernel.architecture, a, b, c);
   }
-  for (uint32_t i = 0; i < first_a; ++i) operand(i) = sums[i];
+  for (uint32_t i = 0; i < first_a; ++i) operand(i) = accumulators[i];
 }
 
 inline void take_whole_warp(Decoder& in) {

@@ -36,7 +36,7 @@ inline const TensorCore& tensor_core(uint32_t architecture, bool is_for_fp8) {
   });
 }
 
-/// 8 by 8 sums, row after row.
+/// 8 by 8 accumulators, row after row.
 using Tile = std::array<float, 64>;
 
 using Row = float __attribute__((vector_size(32), may_alias));
@@ -107,7 +107,7 @@ struct Block {
   }
 
   /// Gives the same sums in f32, in vectors of floats and integers, unless those lack the range.
-  bool sum_quickly(Tile& sums) const {
+  bool sum_quickly(Tile& accumulators) const {
     constexpr int32_t kReach = 90;
     if (a.reach + b.reach > kReach || c.reach > kReach) return false;
     WholeRow largest[8];
@@ -144,27 +144,26 @@ struct Block {
       const WholeRow has_grown = __builtin_convertvector(nearest, WholeRow) > whole;
       const BitsRow bits = BitsRow(WholeRow(nearest) + has_grown) & ~0U << (23 - kept_bits());
       const Row sum = Row(bits | (total & 1U << 31)) / scales[row];
-      std::memcpy(&sums[8 * row], &sum, sizeof sum);
+      std::memcpy(&accumulators[8 * row], &sum, sizeof sum);
     });
     return std::bit_cast<std::array<uint64_t, 4>>(is_unsafe) == std::array<uint64_t, 4>{};
   }
 };
 
-/// Adds a · b to `sums`, in blocks of `length` products. Sums in f16 round to nearest.
+/// Adds a · b to `accumulators`, in blocks of `length` products. Sums in f16 round to nearest.
 template <size_t size>
 void add_products(const TensorCore& core, const Terms<size>& a, const Terms<size>& b, size_t length,
-                  bool sums_in_f16, Tile& sums) {
+                  bool in_f16, Tile& accumulators) {
   for (size_t first = 0; first < size / 8; first += length) {
     Terms<64> c;
-    c.values = sums;
-    c.find_exponents(sums_in_f16 ? -14 : -126);
+    c.values = accumulators;
+    c.find_exponents(in_f16 ? -14 : -126);
     const Block<size> block{core, a, b, c, first, first + length};
-    if (!sums_in_f16 && block.sum_quickly(sums)) continue;
-    for (size_t i = 0; i < sums.size(); ++i) {
-      const double sum =
-          block.exact_sum(i / 8, i % 8, sums_in_f16 ? core.f16_floor : core.f32_floor);
-      sums[i] =
-          sums_in_f16 ? widen<kHalf>(narrow<kHalf>({}, sum)) : truncated(sum, block.kept_bits());
+    if (!in_f16 && block.sum_quickly(accumulators)) continue;
+    for (size_t i = 0; i < accumulators.size(); ++i) {
+      const double sum = block.exact_sum(i / 8, i % 8, in_f16 ? core.f16_floor : core.f32_floor);
+      accumulators[i] =
+          in_f16 ? widen<kHalf>(narrow<kHalf>({}, sum)) : truncated(sum, block.kept_bits());
     }
   }
 }

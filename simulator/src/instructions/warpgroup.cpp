@@ -74,30 +74,31 @@ void start_product(Warp& warp, const Instruction& instruction) {
   const Mode mode = instruction.mode;
   const bool holds_a = (mode.to_bits & kHoldsA) != 0;
   const std::span<const Slot> slots = instruction.slots;
-  const std::span sums = slots.first(slots.size() - (holds_a ? 6 : 3));
-  const std::span held = slots.subspan(sums.size(), holds_a ? 4 : 0);
+  const std::span accumulators = slots.first(slots.size() - (holds_a ? 6 : 3));
+  const std::span held = slots.subspan(accumulators.size(), holds_a ? 4 : 0);
   std::vector<uint32_t> lent;
   std::array<Lanes, 6> inputs;
   for (uint32_t i = 0; i < 4; ++i) {
-    inputs[i] = holds_a ? warp.slots[held[i]]
-                        : Described(warp, slots[sums.size()], (mode.to_bits & kTransposesA) != 0)
-                              .block(warp.index % kWarpgroupWarps * 2 + i % 2, i / 2, lent);
+    inputs[i] =
+        holds_a ? warp.slots[held[i]]
+                : Described(warp, slots[accumulators.size()], (mode.to_bits & kTransposesA) != 0)
+                      .block(warp.index % kWarpgroupWarps * 2 + i % 2, i / 2, lent);
     constexpr uint32_t kSigns = count == 1 ? 0x80000000 : count == 2 ? 0x80008000 : 0x80808080;
     for (uint32_t& word : inputs[i]) word ^= mode.negates ? kSigns : 0;
   }
   if (const Mask dropped = ~true_lanes(warp.slots[slots.back()]))
-    for (const Slot sum : sums) assign(warp.slots[sum], Lanes{}, dropped);
+    for (const Slot sum : accumulators) assign(warp.slots[sum], Lanes{}, dropped);
 
   const Described b(warp, slots[slots.size() - 2], (mode.to_bits & kTransposesB) != 0);
   const uint32_t each = std::bit_cast<Product>(mode.choice).sum == Sum::f16 ? 2 : 4;
-  for (uint32_t group = 0; group < sums.size() / each; ++group) {
+  for (uint32_t group = 0; group < accumulators.size() / each; ++group) {
     for (uint32_t half = 0; half < 2; ++half) inputs[4 + half] = b.block(group, half, lent);
     multiply_blocks<count, 2>(warp, mode, [&](uint32_t i) -> Lanes& {
       if (i >= each && i < each + inputs.size()) return inputs[i - each];
-      return warp.slots[sums[group * each + i % (each + inputs.size())]];
+      return warp.slots[accumulators[group * each + i % (each + inputs.size())]];
     });
   }
-  warp.products.start(sums, held, std::move(lent), warp.accessor(kAllLanes));
+  warp.products.start(accumulators, held, std::move(lent), warp.accessor(kAllLanes));
   ++warp.group.counters.matrix_instructions;
 }
 

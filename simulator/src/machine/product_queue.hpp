@@ -18,8 +18,8 @@ class ProductQueue {
 
   void fence() { ++fences_; }
   /// `chunks` are the offsets in shared memory that have been lent to it.
-  void start(std::span<const Slot> sums, std::span<const Slot> inputs, std::vector<uint32_t> chunks,
-             Accessor who);
+  void start(std::span<const Slot> accumulators, std::span<const Slot> inputs,
+             std::vector<uint32_t> chunks, Accessor who);
   void commit() { ++committed_; }
   /// Ends all but the latest `pending` groups.
   void wait(uint64_t pending, SharedMemory& shared);
@@ -30,10 +30,10 @@ class ProductQueue {
 
  private:
   struct Register {
-    uint32_t lent_until = 0;  ///< So many groups have ended.
-    uint32_t lent_at = 0;     ///< A line.
-    uint32_t sums = 0;        ///< How many that wgmma has, if this is one of them.
-    uint32_t fences = 0;      ///< That had run when it was last written.
+    uint32_t lent_until = 0;    ///< So many groups have ended.
+    uint32_t lent_at = 0;       ///< A line.
+    uint32_t accumulators = 0;  ///< How many that wgmma has, if this is one of them.
+    uint32_t fences = 0;        ///< That had run when it was last written.
     uint32_t written_at = 0;
   };
 
@@ -44,7 +44,7 @@ class ProductQueue {
   };
 
   Register& state_of(Slot slot);
-  void lend(Slot slot, uint32_t sums, uint32_t line);
+  void lend(Slot slot, uint32_t accumulators, uint32_t line);
 
   std::vector<Register> registers_;
   std::vector<Product> products_;

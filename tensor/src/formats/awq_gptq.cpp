@@ -111,7 +111,7 @@ class LayerFormat final : public Format {
 
     Expr group = column / layer_.group;
     if (layer_.has_g_idx) {
-      // lavapipe makes these loads even in a loop of no rounds, where there is no group.
+      // An index from a file is kept among the groups, of which an empty weight has none.
       group = min(bitcast(u32, max(element(3, column * 0, column), 0)),
                   max(planes[2].shape[coords.size() - 2], 1) - 1);
     }

@@ -1,6 +1,6 @@
 #include "model.hpp"
 
-#include <array>
+#include <map>
 #include <utility>
 
 #include "heddle/ir/detail/fail.hpp"
@@ -12,22 +12,11 @@ namespace {
 using detail::reject;
 
 /// GGUF's `general.file_type` for a model that is mostly in each format.
-constexpr std::array<std::pair<std::string_view, uint32_t>, 16> kFileTypes = {{{"f32", 0},
-                                                                               {"f16", 1},
-                                                                               {"q4_0", 2},
-                                                                               {"q4_1", 3},
-                                                                               {"q8_0", 7},
-                                                                               {"q5_0", 8},
-                                                                               {"q5_1", 9},
-                                                                               {"q2_k", 10},
-                                                                               {"q3_k", 11},
-                                                                               {"q4_k", 14},
-                                                                               {"q5_k", 16},
-                                                                               {"q6_k", 18},
-                                                                               {"iq4_nl", 25},
-                                                                               {"iq4_xs", 30},
-                                                                               {"bf16", 32},
-                                                                               {"mxfp4", 38}}};
+const std::map<std::string, uint32_t> kFileTypes = {
+    {"f32", 0},     {"f16", 1},     {"q4_0", 2},  {"q4_1", 3},   {"q8_0", 7},  {"q5_0", 8},
+    {"q5_1", 9},    {"q2_k", 10},   {"q3_k", 11}, {"q4_k", 14},  {"q5_k", 16}, {"q6_k", 18},
+    {"iq4_nl", 25}, {"iq4_xs", 30}, {"bf16", 32}, {"mxfp4", 38},
+};
 
 std::optional<int64_t> number_in(const TensorFile& file, std::string_view key) {
   const MetadataValue* value = find_value(file.metadata(), key);
@@ -70,9 +59,8 @@ Metadata carry_metadata(const Metadata& metadata, const Element& format) {
   for (const MetadataEntry& entry : metadata) {
     if (entry.key.starts_with("split.")) continue;
     if (entry.key == "general.file_type") {
-      for (const auto& [name, number] : kFileTypes) {
-        if (name == to_string(format)) carried.push_back({entry.key, number});
-      }
+      if (const auto found = kFileTypes.find(to_string(format)); found != kFileTypes.end())
+        carried.push_back({entry.key, found->second});
       continue;
     }
     carried.push_back(entry);

@@ -24,12 +24,12 @@ const MatrixShape* common_shape(const Program& program, const Target& target) {
   return common;
 }
 
-bool fragment_suits(const Node& node, const Spread& spread, const MatrixShape& shape) {
+bool fragment_suits(const Node& node, const Spread& layout, const MatrixShape& shape) {
   const Type type = node.type;
-  const uint32_t depth = spread.across * spread.depth;
+  const uint32_t depth = layout.across * layout.depth;
   // Only then does a lane already hold the columns that it needs as `a`.
   if (node.op == Opcode::change_role &&
-      (spread.depth != spread.run || node.immediates[0] % depth != 0))
+      (layout.depth != layout.run || node.immediates[0] % depth != 0))
     return false;
   if (!type.is_fragment()) return true;
   if (type.role == Role::b)

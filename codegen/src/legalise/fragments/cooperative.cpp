@@ -64,7 +64,7 @@ class CooperativeLowering final : public FragmentLowering {
            rows_are_aligned(id, std::clamp(length * size_of(matrix.scalar), 4U, 16U));
   }
 
-  /// The sums and the `rows` fragment, if all that an `each` does is to multiply them.
+  /// The accumulators and the `rows` fragment, if all that an `each` does is to multiply them.
   std::optional<std::pair<Id, Id>> as_scaling(Id yield) const {
     const std::span<const Id> ids = source_.operands_of(yield);
     if (yield != ids[0] + 4 || source_.nodes[ids[1]].op != Opcode::mul || ids[1] < ids[0] ||
@@ -135,16 +135,16 @@ class CooperativeLowering final : public FragmentLowering {
   }
 
   /// Here the parts are grids of matrices.
-  Part multiply_add(Id, Part& a, Part& b, Part sums) override {
+  Part multiply_add(Id, Part& a, Part& b, Part accumulators) override {
     for (uint32_t k = 0; k < a.cols; ++k) {
-      for (uint32_t i = 0; i < sums.values.size(); ++i) {
-        Expr& sum = sums.values[i];
+      for (uint32_t i = 0; i < accumulators.values.size(); ++i) {
+        Expr& sum = accumulators.values[i];
         sum = emit(builder_, Opcode::mma, sum.type(),
-                   {a.at(i / sums.cols, k), b.at(k, i % sums.cols), sum},
+                   {a.at(i / accumulators.cols, k), b.at(k, i % accumulators.cols), sum},
                    {uint32_t(shape_.a), uint32_t(shape_.b)}, Node::kOrdered);
       }
     }
-    return sums;
+    return accumulators;
   }
 
   Part load_matrices(Id id, Expr first_row, Expr first_col) {
@@ -159,30 +159,31 @@ class CooperativeLowering final : public FragmentLowering {
     });
   }
 
-  /// The team's own bytes of the scratch.
+  /// The subgroup's own bytes of the scratch.
   std::pair<Memory, Expr> scratch() {
     const uint32_t bytes = scratch_bytes(shape_);
-    const uint32_t team = spread_.team_size();
+    const uint32_t lanes = layout_.team_size();
     if (!scratch_)
-      scratch_ = builder_.shared("matrix_scratch", u32, source_.workgroup.size() / team * bytes / 4)
-                     .aligned(16);
-    return {*scratch_, builder_.local_index() / team * bytes};
+      scratch_ =
+          builder_.shared("matrix_scratch", u32, source_.workgroup.size() / lanes * bytes / 4)
+              .aligned(16);
+    return {*scratch_, builder_.local_index() / lanes * bytes};
   }
   void subgroup_barrier() { emit(builder_, Opcode::subgroup_barrier, {}, {}); }
 
-  /// Calls `touch` with each run that the lane holds of the matrix at (top, left), and the place
-  /// of that run in the scratch. There `b` lies by columns, so that K runs along memory.
-  void each_run(Id id, uint32_t top, uint32_t left,
-                const std::function<void(const std::vector<Expr*>&, Expr offset)>& touch) {
+  /// Calls `touch` with each vector that the lane holds of the matrix at (top, left), and the place
+  /// of that vector in the scratch. There `b` lies by columns, so that K runs along memory.
+  void each_vector(Id id, uint32_t top, uint32_t left,
+                   const std::function<void(const std::vector<Expr*>&, Expr offset)>& touch) {
     const Type matrix = matrix_type(type_of(id));
     const Axis down = row_axis(matrix);
     const Axis across = col_axis(matrix);
     const bool by_columns = matrix.role == Role::b;
-    const uint32_t run = by_columns ? down.run : across.run;
-    for (uint32_t row = 0; row < matrix.rows / down.lanes; row += by_columns ? run : 1) {
-      for (uint32_t col = 0; col < matrix.cols / across.lanes; col += by_columns ? 1 : run) {
+    const uint32_t width = by_columns ? down.width : across.width;
+    for (uint32_t row = 0; row < matrix.rows / down.lanes; row += by_columns ? width : 1) {
+      for (uint32_t col = 0; col < matrix.cols / across.lanes; col += by_columns ? 1 : width) {
         std::vector<Expr*> values;
-        for (uint32_t i = 0; i < run; ++i) {
+        for (uint32_t i = 0; i < width; ++i) {
           values.push_back(&parts_[id].at(top / down.lanes + row + (by_columns ? i : 0),
                                           left / across.lanes + col + (by_columns ? 0 : i)));
         }
@@ -198,9 +199,9 @@ class CooperativeLowering final : public FragmentLowering {
   void to_matrices(Id id) {
     const Type type = type_of(id);
     grids_[id] = each_matrix(type, [&](uint32_t top, uint32_t left) {
-      each_run(id, top, left, [&](const std::vector<Expr*>& run, Expr offset) {
+      each_vector(id, top, left, [&](const std::vector<Expr*>& held, Expr offset) {
         std::vector<Expr> values;
-        for (const Expr* value : run) values.push_back(*value);
+        for (const Expr* value : held) values.push_back(*value);
         scratch().first.store_bytes(offset, pack(values), size_of(type.scalar));
       });
       return take_from_scratch(matrix_type(type), scratch_stride(shape_), type.role == Role::b);
@@ -224,26 +225,26 @@ class CooperativeLowering final : public FragmentLowering {
            {scratch().second, grids_[id].at(top / shape_.m, left / shape_.n)},
            {scratch().first.index(), scratch_stride(shape_)});
       subgroup_barrier();
-      each_run(id, top, left, [&](const std::vector<Expr*>& run, Expr offset) {
-        const std::vector<Expr> values = unpack(
-            scratch().first.load_bytes(Type::vector(type.scalar, uint32_t(run.size())), offset, 4));
-        for (size_t i = 0; i < run.size(); ++i) *run[i] = values[i];
+      each_vector(id, top, left, [&](const std::vector<Expr*>& held, Expr offset) {
+        const std::vector<Expr> values = unpack(scratch().first.load_bytes(
+            Type::vector(type.scalar, uint32_t(held.size())), offset, 4));
+        for (size_t i = 0; i < held.size(); ++i) *held[i] = values[i];
       });
       subgroup_barrier();
       return Expr{};
     });
   }
 
-  /// Columns that lie no bytes apart make a matrix of the rows' factors, so the sums stay whole.
+  /// Columns that lie no bytes apart make a matrix of the rows' factors, so the result stays whole.
   void scale(Id yield, std::pair<Id, Id> factors) {
     const Type type = type_of(yield);
     Expr broadcast;
     grids_[yield] = each_matrix(type, [&](uint32_t top, uint32_t left) {
       if (left == 0) {
         builder_.if_(lane_col_ == 0, [&] {
-          for (uint32_t row = 0; row < shape_.m / spread_.down; ++row) {
+          for (uint32_t row = 0; row < shape_.m / layout_.down; ++row) {
             scratch().first.store_bytes(scratch().second + row_axis(type).place(builder_, row) * 4,
-                                        parts_[factors.second].at(top / spread_.down + row, 0), 4);
+                                        parts_[factors.second].at(top / layout_.down + row, 0), 4);
           }
         });
         broadcast = take_from_scratch(matrix_type(type), 0, true);

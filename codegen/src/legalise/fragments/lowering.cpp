@@ -9,20 +9,20 @@ namespace heddle::detail::inline codegen {
 
 Expr Axis::place(Builder& builder, uint32_t index) const {
   const Expr own = builder.constant(u32, lane);
-  const Expr first = stride == 1 ? own * run : own / stride * (stride * run) + own % stride;
-  return first + (index / run * run * lanes + index % run * stride);
+  const Expr first = stride == 1 ? own * width : own / stride * (stride * width) + own % stride;
+  return first + (index / width * width * lanes + index % width * stride);
 }
 
 FragmentLowering::FragmentLowering(const Program& source, bool shares_depth)
     : source_(source),
-      spread_(source.spread),
+      layout_(source.spread),
       builder_(source.name),
       rewriter_(source, builder_),
       shares_depth_(shares_depth),
       facts_(analyse(source)) {
-  lane_row_ = (builder_.local_index() / spread_.across % spread_.down).named("lane_row");
-  lane_col_ = (builder_.local_index() % spread_.across).named("lane_col");
-  if (!shares_depth) spread_.depth = 0;
+  lane_row_ = (builder_.local_index() / layout_.across % layout_.down).named("lane_row");
+  lane_col_ = (builder_.local_index() % layout_.across).named("lane_col");
+  if (!shares_depth) layout_.depth = 0;
 }
 
 Program FragmentLowering::run() {
@@ -41,17 +41,17 @@ Program FragmentLowering::run() {
 }
 
 Axis FragmentLowering::row_axis(Type type) const {
-  if (type.role != Role::b) return {lane_row_, spread_.down};
-  return shares_depth_ ? Axis{lane_col_, spread_.across, spread_.depth} : Axis{};
+  if (type.role != Role::b) return {lane_row_, layout_.down};
+  return shares_depth_ ? Axis{lane_col_, layout_.across, layout_.depth} : Axis{};
 }
 
 Axis FragmentLowering::col_axis(Type type) const {
   if (type.role == Role::rows) return {};
   if (type.role == Role::a)
-    return shares_depth_ ? Axis{lane_col_, spread_.across, spread_.depth} : Axis{};
-  // A matrix instruction gives a lane two neighbouring sums for each column of b that it holds.
-  if (type.role == Role::b && shares_depth_) return {lane_row_, spread_.down, spread_.run / 2};
-  return {lane_col_, spread_.across, spread_.run};
+    return shares_depth_ ? Axis{lane_col_, layout_.across, layout_.depth} : Axis{};
+  // A matrix instruction gives a lane two neighbouring accumulators for each of its columns of b.
+  if (type.role == Role::b && shares_depth_) return {lane_row_, layout_.down, layout_.run / 2};
+  return {lane_col_, layout_.across, layout_.run};
 }
 
 Part FragmentLowering::empty_part(Type type) const {
@@ -66,9 +66,10 @@ Part FragmentLowering::zeros(Type type) {
   return part;
 }
 
-Part FragmentLowering::added(Part sums, const Part& more) {
-  for (size_t i = 0; i < sums.values.size(); ++i) sums.values[i] = sums.values[i] + more.values[i];
-  return sums;
+Part FragmentLowering::added(Part accumulators, const Part& more) {
+  for (size_t i = 0; i < accumulators.values.size(); ++i)
+    accumulators.values[i] = accumulators.values[i] + more.values[i];
+  return accumulators;
 }
 
 MatrixElement FragmentLowering::element_of(Id product, size_t side) const {
@@ -96,14 +97,14 @@ Expr FragmentLowering::before_narrowing(Expr value) {
   return wide.type() == f32 ? wide : Expr{};
 }
 
-Part FragmentLowering::by_runs(
-    Type type, Run run, const std::function<std::vector<Expr>(uint32_t, uint32_t)>& make) const {
+Part FragmentLowering::by_vectors(
+    Type type, Run vector, const std::function<std::vector<Expr>(uint32_t, uint32_t)>& make) const {
   Part part = empty_part(type);
-  for (uint32_t row = 0; row < part.rows; row += run.down ? run.length : 1) {
-    for (uint32_t col = 0; col < part.cols; col += run.down ? 1 : run.length) {
+  for (uint32_t row = 0; row < part.rows; row += vector.down ? vector.length : 1) {
+    for (uint32_t col = 0; col < part.cols; col += vector.down ? 1 : vector.length) {
       const std::vector<Expr> values = make(row, col);
       for (uint32_t i = 0; i < values.size(); ++i)
-        (run.down ? part.at(row + i, col) : part.at(row, col + i)) = values[i];
+        (vector.down ? part.at(row + i, col) : part.at(row, col + i)) = values[i];
     }
   }
   return part;
@@ -113,14 +114,15 @@ void FragmentLowering::expand_each(Id each, Id yield) {
   const Node& node = source_.nodes[each];
   const std::span<const Id> results = source_.operands_of(yield).subspan(1);
   const auto expand = [&] {
-    parts_[yield] = by_runs(node.type, {node.immediates[0], node.immediates[1] != 0},
-                            [&](uint32_t row, uint32_t col) {
-                              site_ = {row, col};
-                              replay(each + 1, yield);
-                              std::vector<Expr> values;
-                              for (const Id result : results) values.push_back(rewriter_[result]);
-                              return values;
-                            });
+    parts_[yield] = by_vectors(node.type, {node.immediates[0], node.immediates[1] != 0},
+                               [&](uint32_t row, uint32_t col) {
+                                 site_ = {row, col};
+                                 replay(each + 1, yield);
+                                 std::vector<Expr> values;
+                                 for (const Id result : results)
+                                   values.push_back(rewriter_[result]);
+                                 return values;
+                               });
   };
   // Every lane across holds a copy of a `rows` fragment, and only one of them may store it.
   if (results.empty() && node.type.role == Role::rows) return builder_.if_(lane_col_ == 0, expand);
@@ -191,9 +193,9 @@ Part FragmentLowering::load(Id id, Expr first_row, Expr first_col) {
   const TileLayout layout = source_.buffers[tile.index()].tile;
   const bool transposed = node.immediates[1] != 0;
   const uint32_t size = size_of(tile.type());
-  uint32_t length = std::gcd(piece_length(spread_, node.type, transposed), 16 / size);
+  uint32_t length = std::gcd(piece_length(layout_, node.type, transposed), 16 / size);
   while (layout.swizzle != 0 && length > 1 && !rows_are_aligned(id, length * size)) length /= 2;
-  return by_runs(node.type, {length, transposed}, [&](uint32_t row, uint32_t col) {
+  return by_vectors(node.type, {length, transposed}, [&](uint32_t row, uint32_t col) {
     Expr down = row_axis(node.type).place(builder_, row);
     Expr across = col_axis(node.type).place(builder_, col);
     if (transposed) std::swap(down, across);
@@ -202,24 +204,24 @@ Part FragmentLowering::load(Id id, Expr first_row, Expr first_col) {
 }
 
 Part FragmentLowering::gather_columns(Part& from, Type type, uint32_t first) {
-  return by_runs(type, {}, [&](uint32_t row, uint32_t col) {
-    if (shares_depth_) return std::vector{from.at(row, first / spread_.across + col)};
-    const uint32_t run = (first + col) / spread_.run;
+  return by_vectors(type, {}, [&](uint32_t row, uint32_t col) {
+    if (shares_depth_) return std::vector{from.at(row, first / layout_.across + col)};
+    const uint32_t vector = (first + col) / layout_.run;
     const Expr held =
-        from.at(row, run / spread_.across * spread_.run + (first + col) % spread_.run);
-    return std::vector{spread_.across == 1 ? held
-                                           : shuffle(held, run % spread_.across, spread_.across)};
+        from.at(row, vector / layout_.across * layout_.run + (first + col) % layout_.run);
+    return std::vector{
+        layout_.across == 1 ? held : shuffle(held, vector % layout_.across, layout_.across)};
   });
 }
 
 Part FragmentLowering::reduce_rows(Part& from, const Node& node) {
-  return by_runs(node.type, {}, [&](uint32_t row, uint32_t) {
+  return by_vectors(node.type, {}, [&](uint32_t row, uint32_t) {
     Expr total = from.at(row, 0);
     for (uint32_t col = 1; col < from.cols; ++col)
       total = apply(combining_op(node.op), {total, from.at(row, col)});
-    if (spread_.across > 1)
-      total = node.op == Opcode::row_sum ? reduce_add(total, spread_.across)
-                                         : reduce_max(total, spread_.across);
+    if (layout_.across > 1)
+      total = node.op == Opcode::row_sum ? reduce_add(total, layout_.across)
+                                         : reduce_max(total, layout_.across);
     return std::vector{total};
   });
 }

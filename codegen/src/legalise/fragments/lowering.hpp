@@ -22,12 +22,12 @@ struct Part {
   Expr& at(uint32_t row, uint32_t col) { return values[size_t{row} * cols + col]; }
 };
 
-/// How one axis of a fragment is dealt out: to `lanes` lanes in turn, `run` elements at a time.
+/// How one axis of a fragment is dealt out: to `lanes` lanes in turn, `width` elements at a time.
 struct Axis {
   Expr lane = 0;
-  uint32_t lanes = 1, run = 1;
-  uint32_t stride =
-      1;  ///< Between the elements of a run. So many lanes' runs are then interleaved.
+  uint32_t lanes = 1, width = 1;
+  /// Between the elements of a vector. So many lanes' vectors are then interleaved.
+  uint32_t stride = 1;
 
   /// Where this lane's `index`-th element lies.
   Expr place(Builder& builder, uint32_t index) const;
@@ -50,13 +50,13 @@ class FragmentLowering {
   virtual void lower(Id id, std::span<const Expr> operands);
   virtual void expand_each(Id each, Id yield);
   virtual Part load(Id id, Expr first_row, Expr first_col);
-  virtual Part multiply_add(Id id, Part& a, Part& b, Part sums) = 0;
+  virtual Part multiply_add(Id id, Part& a, Part& b, Part accumulators) = 0;
 
   virtual Axis row_axis(Type type) const;
   Axis col_axis(Type type) const;
   Part empty_part(Type type) const;
   Part zeros(Type type);
-  static Part added(Part sums, const Part& more);
+  static Part added(Part accumulators, const Part& more);
   MatrixElement element_of(Id product, size_t side) const;
   bool is_fp8(Id product) const { return element_of(product, 0).fp8 != Fp8::none; }
   /// `a` has lines that are rows, and `b` columns. This is the lane's element `k` of one.
@@ -69,16 +69,16 @@ class FragmentLowering {
   bool rows_are_aligned(Id load, uint32_t bytes) const;
 
   const Program& source_;
-  Spread spread_;
+  Spread layout_;
   Builder builder_;
   Rewriter rewriter_;
   Expr lane_row_, lane_col_;
   std::unordered_map<Id, Part> parts_;
 
  private:
-  /// Calls `make` at the start of each run, and collects the values that it gives.
-  Part by_runs(Type type, Run run,
-               const std::function<std::vector<Expr>(uint32_t row, uint32_t col)>& make) const;
+  /// Calls `make` at the start of each vector, and collects the values that it gives.
+  Part by_vectors(Type type, Run vector,
+                  const std::function<std::vector<Expr>(uint32_t row, uint32_t col)>& make) const;
   /// The f32 that a value was cast from, if it was.
   Expr before_narrowing(Expr value);
   void replay(Id first, Id last);

@@ -1,4 +1,4 @@
-// PTX's mma.sync holds its operands as a spread of 8 down and 4 across does, so its registers are
+// PTX's mma.sync holds its operands as a layout of 8 down and 4 across does, so its registers are
 // the lanes' own scalars, packed into words. A depth above one word only reorders K, alike in `a`
 // and `b`, which changes no product.
 #include "legalise/fragments/lowering.hpp"
@@ -27,13 +27,13 @@ class MmaLowering final : public FragmentLowering {
     }
   }
 
-  Part multiply_add(Id id, Part& a, Part& b, Part sums) override {
+  Part multiply_add(Id id, Part& a, Part& b, Part accumulators) override {
     const Type left = type_of(source_.operands_of(id)[0]);
     const Type right = type_of(source_.operands_of(id)[1]);
     const MatrixShape& shape = *target_.matrix_shape(left.scalar, right.scalar);
     const uint32_t lines = shape.m / kBlockRows;
     const uint32_t words = shape.k * size_of(left.scalar) / kBlockBytes;
-    Part made = is_fp8(id) ? zeros(type_of(id)) : sums;
+    Part made = is_fp8(id) ? zeros(type_of(id)) : accumulators;
     for (uint32_t word = 0; word < left.cols / shape.k * words; word += words) {
       std::vector<Expr> lefts;
       for (uint32_t top = 0; top < a.rows; top += lines) {
@@ -50,15 +50,15 @@ class MmaLowering final : public FragmentLowering {
           add(id, shape, lefts[i], column, made, i * lines, col);
       }
     }
-    return is_fp8(id) ? added(sums, made) : made;
+    return is_fp8(id) ? added(accumulators, made) : made;
   }
 
-  /// One instruction, on the sums that belong to the lane's rows from `top` and b's column `col`.
-  void add(Id id, const MatrixShape& shape, Expr a, Expr b, Part& sums, uint32_t top,
+  /// One instruction, on the accumulators of the lane's rows from `top` and b's column `col`.
+  void add(Id id, const MatrixShape& shape, Expr a, Expr b, Part& accumulators, uint32_t top,
            uint32_t col) {
-    const uint32_t half = spread_.run / 2;
+    const uint32_t half = layout_.run / 2;
     const auto sum = [&](uint32_t i) -> Expr& {
-      return sums.at(top + i / 2, col / half * spread_.run + i % 2 * half + col % half);
+      return accumulators.at(top + i / 2, col / half * layout_.run + i % 2 * half + col % half);
     };
     std::vector<Expr> before;
     for (uint32_t i = 0; i < shape.m / 4; ++i) before.push_back(sum(i));
@@ -73,11 +73,11 @@ class MmaLowering final : public FragmentLowering {
     const uint32_t size = size_of(type.scalar);
     const bool is_b = type.role == Role::b;
     const bool along_rows = is_b == (source_.nodes[id].immediates[1] != 0);  // K is.
-    if ((is_b || type.role == Role::a) && spread_.depth * size == 4 &&
+    if ((is_b || type.role == Role::a) && layout_.depth * size == 4 &&
         rows_are_aligned(id, kBlockBytes)) {
-      if ((along_rows || size == 2) && (!is_b || spread_.run == 2))
+      if ((along_rows || size == 2) && (!is_b || layout_.run == 2))
         return load_blocks(id, first_row, first_col, along_rows);
-      if (is_b && !along_rows && size == 1 && spread_.run == 4)
+      if (is_b && !along_rows && size == 1 && layout_.run == 4)
         return load_byte_columns(id, first_row, first_col);
     }
     return FragmentLowering::load(id, first_row, first_col);
@@ -97,7 +97,7 @@ class MmaLowering final : public FragmentLowering {
     const bool is_a = type.role == Role::a;
     Part part = empty_part(type);
     const uint32_t lines = is_a ? part.rows : part.cols;
-    const uint32_t words = (is_a ? part.cols : part.rows) / spread_.depth;
+    const uint32_t words = (is_a ? part.cols : part.rows) / layout_.depth;
     const uint32_t line_step = 2 - lines % 2;
     const uint32_t word_step = 2 - words % 2;
     // Blocks come in the order of an instruction's registers, so that none has to move.

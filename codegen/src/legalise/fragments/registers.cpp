@@ -1,5 +1,5 @@
-// A team's lanes form a grid. A lane holds its own rows of `a` and its own columns of `b`, each
-// for all of K, so a product needs nothing from other lanes.
+// The lanes that hold a fragment form a grid. A lane holds its own rows of `a` and its own columns
+// of `b`, each for all of K, so a product needs nothing from other lanes.
 #include <algorithm>
 
 #include "legalise/fragments/lowering.hpp"
@@ -13,33 +13,36 @@ class RegisterLowering final : public FragmentLowering {
       : FragmentLowering(source, false), has_dot_(has_dot) {}
 
  private:
-  Part multiply_add(Id id, Part& a, Part& b, Part sums) override {
-    if (!is_fp8(id)) return multiply(a, b, sums);
+  Part multiply_add(Id id, Part& a, Part& b, Part accumulators) override {
+    if (!is_fp8(id)) return multiply(a, b, accumulators);
     std::array wide = {a, b};
     for (size_t side = 0; side < wide.size(); ++side) {
       for (Expr& value : wide[side].values) value = widen_fp8(element_of(id, side).fp8, value);
     }
-    return multiply(wide[0], wide[1], sums);
+    return multiply(wide[0], wide[1], accumulators);
   }
 
-  /// K runs innermost over a block of sums that fits in registers, even when all of them do not.
-  Part multiply(Part& a, Part& b, Part sums) const {
+  /// K runs innermost over a block of accumulators that fits in registers, even if the whole does
+  /// not.
+  Part multiply(Part& a, Part& b, Part accumulators) const {
     constexpr uint32_t kBlock = 16;
-    const uint32_t block_cols = std::min(sums.cols, std::max(4U, kBlock / sums.rows));
+    const uint32_t block_cols =
+        std::min(accumulators.cols, std::max(4U, kBlock / accumulators.rows));
     const uint32_t block_rows = std::max(1U, kBlock / block_cols);
     const Scalar type = a.values[0].type().scalar;
     const uint32_t step = has_dot_ && (type == i8 || type == u8) && a.cols % 4 == 0 ? 4 : 1;
-    for (uint32_t top = 0; top < sums.rows; top += block_rows) {
-      for (uint32_t left = 0; left < sums.cols; left += block_cols) {
+    for (uint32_t top = 0; top < accumulators.rows; top += block_rows) {
+      for (uint32_t left = 0; left < accumulators.cols; left += block_cols) {
         for (uint32_t k = 0; k < a.cols; k += step) {
-          for (uint32_t row = top; row < std::min(top + block_rows, sums.rows); ++row) {
-            for (uint32_t col = left; col < std::min(left + block_cols, sums.cols); ++col)
-              sums.at(row, col) = in_order(add(sums.at(row, col), a, b, {row, col, k}, step));
+          for (uint32_t row = top; row < std::min(top + block_rows, accumulators.rows); ++row) {
+            for (uint32_t col = left; col < std::min(left + block_cols, accumulators.cols); ++col)
+              accumulators.at(row, col) =
+                  in_order(add(accumulators.at(row, col), a, b, {row, col, k}, step));
           }
         }
       }
     }
-    return sums;
+    return accumulators;
   }
 
   static Expr add(Expr sum, Part& a, Part& b, std::array<uint32_t, 3> at, uint32_t count) {

@@ -1,6 +1,6 @@
-// PTX's wgmma. A team is four subgroups, and `b` stays in its tile, as does `a` if it comes from
-// one. A product runs beside the code that follows it, until that needs its sums or comes to a
-// barrier.
+// PTX's wgmma. A warpgroup is four subgroups, and `b` stays in its tile, as does `a` if it comes
+// from one. A product runs beside the code that follows it, until that needs its accumulators or
+// comes to a barrier.
 #include <algorithm>
 #include <bit>
 
@@ -102,13 +102,13 @@ class WarpgroupLowering final : public FragmentLowering {
   /// A product in flight.
   struct Flight {
     Id product;
-    std::vector<Memory> sums;    ///< For each 64 rows.
-    std::optional<Part> addend;  ///< What fp8 products are added to, when they are done.
+    std::vector<Memory> accumulators;  ///< For each 64 rows.
+    std::optional<Part> addend;        ///< What fp8 products are added to, when they are done.
   };
 
   Axis row_axis(Type type) const override {
     return type.role == Role::b ? FragmentLowering::row_axis(type)
-                                : Axis{lane_row_, spread_.down, 2, 8};
+                                : Axis{lane_row_, layout_.down, 2, 8};
   }
 
   void prepare(Id id) override {
@@ -127,7 +127,7 @@ class WarpgroupLowering final : public FragmentLowering {
            });
   }
 
-  bool needs_sums_or_tiles(Id id) {
+  bool needs_accumulators_or_tiles(Id id) {
     return source_.nodes[id].op == Opcode::barrier ||
            std::ranges::any_of(source_.operands_of(id),
                                [&](Id operand) { return is_awaited(operand); });
@@ -141,34 +141,35 @@ class WarpgroupLowering final : public FragmentLowering {
              (is_fp8(id) || is_fp8(operands[2]) || !survey_.has_one_user(operands[2]));
     if (op == Opcode::set) return is_awaited(operands[0]);
     if (op == Opcode::end || op == Opcode::else_ || op == Opcode::break_unless) return true;
-    if (!opens_block(op)) return needs_sums_or_tiles(id);
+    if (!opens_block(op)) return needs_accumulators_or_tiles(id);
     Id end = id;
     while (ends_[end] != kNoId) end = ends_[end];
     for (Id inner = id; inner <= end; ++inner) {
-      if (source_.nodes[inner].op == Opcode::multiply_add || needs_sums_or_tiles(inner))
+      if (source_.nodes[inner].op == Opcode::multiply_add || needs_accumulators_or_tiles(inner))
         return true;
     }
     undisturbed_until_ = end + 1;
     return false;
   }
 
-  /// Calls `visit(array, index, element)` on each of a lane's sums.
-  static void each_sum(const Flight& flight, Part& part, const auto& visit) {
+  /// Calls `visit(array, index, element)` on each of a lane's accumulators.
+  static void each_accumulator(const Flight& flight, Part& part, const auto& visit) {
     for (uint32_t row = 0; row < part.rows; ++row) {
       for (uint32_t col = 0; col < part.cols; ++col)
-        visit(flight.sums[row / 2], col / 2 * 4 + row % 2 * 2 + col % 2, part.at(row, col));
+        visit(flight.accumulators[row / 2], col / 2 * 4 + row % 2 * 2 + col % 2, part.at(row, col));
     }
   }
 
   void wait() {
     for (const Flight& flight : flights_) {
-      for (const Memory& sums : flight.sums)
-        emit(builder_, Opcode::wait_products, {}, {}, {sums.index()});
+      for (const Memory& accumulators : flight.accumulators)
+        emit(builder_, Opcode::wait_products, {}, {}, {accumulators.index()});
     }
     for (const Flight& flight : flights_) {
       Part& part = parts_[flight.product];
-      each_sum(flight, part,
-               [](Memory sums, uint32_t index, Expr& sum) { sum = sums.load(index); });
+      each_accumulator(flight, part, [](Memory accumulators, uint32_t index, Expr& sum) {
+        sum = accumulators.load(index);
+      });
       if (flight.addend) part = added(*flight.addend, part);
     }
     for (const Id set : assignments_) FragmentLowering::lower(set, {});
@@ -192,30 +193,32 @@ class WarpgroupLowering final : public FragmentLowering {
     });
   }
 
-  /// Finds the sums a home, and gives the flags of the first instruction on each.
-  uint32_t open_flight(Id id, Part& sums) {
+  /// Finds the accumulators a home, and gives the flags of the first instruction on each.
+  uint32_t open_flight(Id id, Part& accumulators) {
     if (const auto earlier = flight_of(source_.operands_of(id)[2]); earlier != flights_.end()) {
       earlier->product = id;
       return 0;
     }
     Flight& flight = flights_.emplace_back(Flight{id});
-    for (uint32_t row = 0; row < sums.rows; row += 2)
-      flight.sums.push_back(builder_.local("sums", type_of(id).scalar, 2 * sums.cols));
-    if (is_fp8(id)) flight.addend = sums;
-    if (is_fp8(id) || is_zero(sums)) return ProductForm::kFences | ProductForm::kOverwrites;
-    each_sum(flight, sums, [](Memory array, uint32_t index, Expr sum) { array.store(index, sum); });
+    for (uint32_t row = 0; row < accumulators.rows; row += 2)
+      flight.accumulators.push_back(
+          builder_.local("sums", type_of(id).scalar, 2 * accumulators.cols));
+    if (is_fp8(id)) flight.addend = accumulators;
+    if (is_fp8(id) || is_zero(accumulators)) return ProductForm::kFences | ProductForm::kOverwrites;
+    each_accumulator(flight, accumulators,
+                     [](Memory array, uint32_t index, Expr sum) { array.store(index, sum); });
     return ProductForm::kFences;
   }
 
-  Part multiply_add(Id id, Part& a, Part&, Part sums) override {
+  Part multiply_add(Id id, Part& a, Part&, Part accumulators) override {
     const Id left = source_.operands_of(id)[0];
     const Id right = source_.operands_of(id)[1];
     const bool holds_a = !survey_.stays_in_tile(left);
     uint32_t common = holds_a ? ProductForm::kFences : 0;
     if (!holds_a && !survey_.is_along_depth(left)) common |= ProductForm::kTransposesA;
     if (!survey_.is_along_depth(right)) common |= ProductForm::kTransposesB;
-    const uint32_t first = open_flight(id, sums);
-    const std::vector<Memory>& arrays = flight_of(id)->sums;
+    const uint32_t first = open_flight(id, accumulators);
+    const std::vector<Memory>& arrays = flight_of(id)->accumulators;
     const uint32_t step = kWarpgroupDepthBytes / size_of(type_of(left).scalar);
     for (uint32_t k = 0; k < type_of(left).cols; k += step) {
       for (uint32_t block = 0; block < arrays.size(); ++block) {
@@ -229,7 +232,7 @@ class WarpgroupLowering final : public FragmentLowering {
              {arrays[block].index(), form.bits()});
       }
     }
-    return sums;
+    return accumulators;
   }
 
   Expr held_words(Part& a, Type type, uint32_t block, uint32_t step) {
@@ -270,9 +273,9 @@ class WarpgroupLowering final : public FragmentLowering {
 }  // namespace
 
 std::optional<Program> lower_to_warpgroups(const Program& program, const Target& target) {
-  Spread spread = kWarpgroupSpread;
-  spread.depth = program.spread.depth;
-  if (!target.warpgroup_products || program.spread != spread || spread.depth == 0)
+  Spread layout = kWarpgroupSpread;
+  layout.depth = program.spread.depth;
+  if (!target.warpgroup_products || program.spread != layout || layout.depth == 0)
     return std::nullopt;
   const Survey survey(program);
   for (Id id = 0; id < program.nodes.size(); ++id) {

@@ -80,16 +80,16 @@ class LoopGuard {
     const Var goes_on = builder_.var(false, "goes_on");
     // No square is 2 more than a multiple of 4. Each loop has its own, or one would prove the next.
     const Expr group = builder_.group_id(0);
-    builder_.if_(group * group != 4 * loop + 2, [&] { replay_round(test + 1, end, goes_on); });
+    builder_.if_(group * group != 4 * loop + 2, [&] { replay_iteration(test + 1, end, goes_on); });
     emit(builder_, Opcode::break_unless, {}, {goes_on.get()});
   }
 
   /// A `break_unless` cannot stand in an arm, so each later one becomes an arm itself.
-  void replay_round(Id first, Id end, const Var& goes_on) {
+  void replay_iteration(Id first, Id end, const Var& goes_on) {
     const Id test = replay(first, end);
     if (test == end) return goes_on.set(true);
     builder_.if_(rewriter_[source_.operands_of(test)[0]],
-                 [&] { replay_round(test + 1, end, goes_on); });
+                 [&] { replay_iteration(test + 1, end, goes_on); });
   }
 
   const Program& source_;
