@@ -4,7 +4,7 @@
 
 #include "heddle/conformance/detail/expectation.hpp"
 #include "heddle/ir/detail/fail.hpp"
-#include "heddle/registry/detail/picks.hpp"
+#include "heddle/registry/picks.hpp"
 #include "heddle/support/strings.hpp"
 #include "heddle/tensor/split.hpp"
 #include "reference.hpp"

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "heddle/ir/detail/fail.hpp"
-#include "heddle/registry/detail/picks.hpp"
+#include "heddle/registry/picks.hpp"
 #include "reference.hpp"
 
 namespace heddle::detail::inline conformance {

@@ -8,8 +8,8 @@
 #include "heddle/conformance/detail/results.hpp"
 #include "heddle/graph/detail/tuning.hpp"
 #include "heddle/ir/detail/fail.hpp"
-#include "heddle/registry/detail/terms.hpp"
 #include "heddle/registry/detail/trial_rounding.hpp"
+#include "heddle/registry/terms.hpp"
 
 namespace heddle {
 namespace detail::inline conformance {

@@ -5,7 +5,7 @@
 #include "checked_graphs.hpp"
 #include "heddle/conformance/detail/expectation.hpp"
 #include "heddle/conformance/detail/valid_indices.hpp"
-#include "heddle/registry/detail/picks.hpp"
+#include "heddle/registry/picks.hpp"
 
 using namespace heddle;
 using testing::builtins;
@@ -55,7 +55,7 @@ int check_samples_agree(const OpEntry& op, const Case& definition) {
     if (!samples[output].sample) continue;
     ++sampled;
     const std::vector<int64_t> places =
-        detail::places_of(*samples[output].sample, call.outputs[output].shape);
+        places_of(*samples[output].sample, call.outputs[output].shape);
     REQUIRE(places.size() == samples[output].expected.values.size());
     const Expected& all = wholes[output].expected;
     const std::vector<double> decoded = all.bytes ? all.bytes->values() : std::vector<double>();
@@ -125,7 +125,7 @@ TEST_CASE("a large product is judged by a sample that reaches its corners") {
 
   // Only the last value is wrong, and the mismatch names its place in the whole.
   std::vector<std::byte> bytes(2 * y.type.count());
-  const std::vector<int64_t> places = detail::places_of(*y.sample, y.type.shape);
+  const std::vector<int64_t> places = places_of(*y.sample, y.type.shape);
   for (size_t i = 0; i + 1 < places.size(); ++i) {
     const uint32_t bits = to_bits(f16, y.expected.values[i].value);
     bytes[2 * places[i]] = std::byte(bits);
@@ -153,7 +153,7 @@ TEST_CASE("a large cache is checked where it is written, and must not change els
   CHECK_FALSE(expected.compare(cache).passed());
 
   int64_t unsampled = 0;
-  while (detail::place_in((*expected.sample)[0], unsampled) >= 0) ++unsampled;
+  while (place_in((*expected.sample)[0], unsampled) >= 0) ++unsampled;
   Named<HostTensor> stray = writing_to(double(16 * unsampled));
   stray.at("cache") = right;
   CHECK(occurrences(expected.compare(*expected_outputs(op, call, stray)[0].bytes).first_mismatch,
@@ -168,9 +168,8 @@ TEST_CASE("picks of any format decode as the whole does, and large random ones a
     const std::vector<double> all = tensor.values();
     const Picks picks = {{4399, 0, 17, 17, 18, 2500}, {0, 33, 300, 511}};
     std::vector<double> wanted;
-    for (const int64_t place : detail::places_of(picks, tensor.type().shape))
-      wanted.push_back(all[place]);
-    CHECK(detail::take(tensor, picks).values() == wanted);
+    for (const int64_t place : places_of(picks, tensor.type().shape)) wanted.push_back(all[place]);
+    CHECK(take(tensor, picks).values() == wanted);
 
     double squares = 0;
     for (const double value : std::span(all).last(100 * 512)) squares += value * value;

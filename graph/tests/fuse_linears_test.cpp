@@ -166,3 +166,21 @@ TEST_CASE("a layer's five linears are two dispatches, with their decoding and ep
     }
   });
 }
+
+TEST_CASE("passes go by an op's traits, which a copy does not inherit") {
+  Registry registry = builtin_ops();
+  OpEntry op = registry.find("nn.linear");
+  op.id = "my.copy";
+  registry.add(op);
+  op.id = "my.declared";
+  op.traits = {.kind = OpTraits::Kind::linear, .activations = {"x"}, .weights = {"w"}};
+  registry.add(op);
+  const auto graph = [](const std::string& id) {
+    return "graph g(x: f32[3,64], u: const f32[8,64], w: const f32[8,64]) -> (y, z) {\n y = " + id +
+           "(x, u)\n z = " + id + "(x, w)\n}";
+  };
+  CHECK(occurrences(rewritten(graph("my.declared"), "fuse-linears", registry), "linear_pair") == 1);
+  CHECK(occurrences(rewritten(graph("my.declared"), "quantize", registry), "quant.quantize") == 3);
+  for (const char* pass : {"fuse-linears", "quantize"})
+    CHECK(rewritten(graph("my.copy"), pass, registry) == tidy(graph("my.copy"), registry));
+}

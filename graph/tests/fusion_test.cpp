@@ -81,6 +81,19 @@ TEST_CASE("a dequantise folds into the matmul, and what follows joins it") {
                1);
 }
 
+TEST_CASE("a chain of transposes folds into each matmul that reads along it") {
+  check_fusion("fuse-elementwise", "(x: f32[4,4], w: f32[4,4]) -> (y, z)",
+               R"(a = tensor.transpose(w)
+                  b = tensor.transpose(a)
+                  c = tensor.transpose(b)
+                  d = tensor.transpose(c)
+                  y = linalg.matmul(x, c)
+                  z = linalg.matmul(x, d))",
+               R"(y = linalg.matmul(x, w, transpose_b=true)
+                  z = linalg.matmul(x, w, transpose_b=false))",
+               2);
+}
+
 TEST_CASE("folding a dequantise keeps the result's type, and the dequantise for its other users") {
   check_fusion("fuse-dequantize-matmul", "(x: q8s/row[3,64], w: q8s/row[8,64]) -> (y, d)",
                R"(a = quant.dequantize(x)
@@ -161,6 +174,29 @@ TEST_CASE("a user's ops fuse by what they do") {
   check_fusion("fuse-elementwise", header, apart, apart, 2, registry);
   const std::string raw = "a = my.cube(x)\n b = my.raw(a)\n y = math.relu(b)";
   check_fusion("fuse-elementwise", header, raw, fused(raw), 3, registry);
+}
+
+TEST_CASE("only an operand whose memory an op asks for goes through scratch") {
+  Registry registry = builtin_ops();
+  registry.add(
+      {.id = "my.scale",
+       .inputs = {{"x", "", false, Reads::few_times}, {"w"}},
+       .infer = [](const OpCall& call) { return std::vector{call.input("x")}; },
+       .build =
+           [](const BuildContext& context) {
+             Builder builder("my.scale");
+             const Source x = context.source(builder, "x");
+             const Source w = Source::stored(context.call.input("w").element, x.shape(),
+                                             context.planes(builder, "w", Access::read));
+             copy(x.map(f32, [&](Expr value, const Coords& at) { return value * w.at(at); }),
+                  context.sink(builder));
+             return std::vector{builder.finish()};
+           }});
+  const std::string nodes = R"(w = math.mul(codes, 2)
+                               y = my.scale(x, w)
+                               z = math.relu(y))";
+  check_fusion("fuse-dequantize-matmul", "(x: f32[2,32], codes: q4s/row[2,32]) -> (z)", nodes,
+               fused(nodes), 2, registry);
 }
 
 TEST_CASE("fusion says why it stops") {

@@ -5,9 +5,12 @@
 
 #include "heddle/ir/detail/draft.hpp"
 
-namespace heddle::detail::inline ir {
+namespace heddle {
 
-bool suits_matrix_units(const Spread& spread, const MatrixShape& shape, const Target& target) {
+using namespace detail;
+
+bool detail::suits_matrix_units(const Spread& spread, const MatrixShape& shape,
+                                const Target& target) {
   if (spread.depth == 0 || spread.run < 2 || spread.team_size() != target.subgroup_size)
     return false;
   if (target.api == Api::cuda) return spread.across == 4;
@@ -25,7 +28,7 @@ std::optional<Spread> matrix_spread(const MatrixShape& shape, const Target& targ
 }
 
 // Eight more words put the pairs of four rows in different banks.
-uint32_t scratch_stride(const MatrixShape& shape) {
+uint32_t detail::scratch_stride(const MatrixShape& shape) {
   return std::max(shape.n * 4, shape.k * size_of(shape.a)) + 32;
 }
 uint32_t scratch_bytes(const MatrixShape& shape) {
@@ -37,7 +40,7 @@ Expr multiply_add_fp8(Expr a, Expr b, Expr accumulator, std::array<Fp8, 2> types
               {uint32_t(Precision::fast), uint32_t(types[0]), uint32_t(types[1])});
 }
 
-Expr widen_fp8(Fp8 type, Expr byte) {
+Expr detail::widen_fp8(Fp8 type, Expr byte) {
   const auto as_half = [](Expr bits) { return cast(f32, bitcast(f16, cast(u16, bits))); };
   const Expr bits = cast(u32, byte);
   if (type == Fp8::e5m2) return as_half(bits << 8);
@@ -52,7 +55,7 @@ std::optional<TileLayout> warpgroup_layout(Scalar type, uint32_t cols, uint32_t 
   return TileLayout{cols, 0, chunk, block};
 }
 
-std::vector<uint64_t> workgroup_offsets(const Program& program) {
+std::vector<uint64_t> detail::workgroup_offsets(const Program& program) {
   const auto round_up = [](uint64_t bytes, uint64_t unit) {
     return (bytes + unit - 1) / unit * unit;
   };
@@ -69,4 +72,4 @@ std::vector<uint64_t> workgroup_offsets(const Program& program) {
   return offsets;
 }
 
-}  // namespace heddle::detail::inline ir
+}  // namespace heddle

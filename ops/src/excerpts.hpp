@@ -1,7 +1,7 @@
 // The rules for excerpts that several ops share.
 #pragma once
 
-#include "heddle/registry/detail/picks.hpp"
+#include "heddle/registry/picks.hpp"
 
 namespace heddle::detail::inline ops {
 

@@ -98,10 +98,10 @@ TEST_CASE("a warpgroup schedule that cannot be built says why") {
       {halves, "warpgroup:k=8", "k must be at least 16"},
       {halves, "warpgroup:depth=4", "depth must be 2"},
       {halves, "warpgroup:stages=0", "stages must be from 1"},
-      {halves, "warpgroup:m=256,n=256,teams_m=4", "would hold 128 sums"},
+      {halves, "warpgroup:m=256,n=256,teams_m=4", "would hold 128 accumulators"},
       {attention, "warpgroup:rows=32", "rows must be at least 64"},
       {attention, "warpgroup:values=24", "multiples of 16"},
-      {attention, "warpgroup:teams=4,keys=256", "would hold 128 sums"}};
+      {attention, "warpgroup:teams=4,keys=256", "would hold 128 accumulators"}};
   for (const auto& refusal : refusals) {
     testing::check_error(
         [&] { on_hopper(std::get<0>(refusal), parse_schedule(std::get<1>(refusal))); },

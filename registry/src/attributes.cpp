@@ -20,6 +20,17 @@ int64_t Attributes::integer(std::string_view name) const {
   return *value;
 }
 
+std::vector<int64_t> Attributes::integers(std::string_view name) const {
+  std::vector<int64_t> values;
+  for (const std::string_view part : detail::split(text(name), 'x')) {
+    const std::optional<int64_t> value = detail::parse_integer(part);
+    if (!value)
+      reject("attribute '{}' is '{}', and must be whole numbers with x between", name, text(name));
+    values.push_back(*value);
+  }
+  return values;
+}
+
 double Attributes::real(std::string_view name) const {
   const std::optional<double> value = detail::parse_real(text(name));
   if (!value || !std::isfinite(float(*value)))

@@ -5,13 +5,12 @@
 #include <cfloat>
 #include <cmath>
 
-#include "heddle/registry/detail/terms.hpp"
 #include "heddle/registry/detail/trial_rounding.hpp"
+#include "heddle/registry/terms.hpp"
 
 namespace heddle {
 namespace {
 
-using detail::Terms;
 using detail::TrialRounding;
 
 double error_of(double value, double inherited, double ulps) {
@@ -120,7 +119,7 @@ Estimate rounded(double value) {
 
 double rounding_error(Scalar type) { return type == f16 ? 0x1p-11 : type == bf16 ? 0x1p-8 : 0; }
 
-double detail::change_to_digits(Scalar type, double value) {
+double change_to_digits(Scalar type, double value) {
   return change_by(rounding_error(type), FLT_MIN, value);
 }
 
@@ -133,8 +132,8 @@ Estimate dot(std::span<const double> a, std::span<const double> b, Scalar b_type
   return sum_of_products(a, b, b_type, least_normal(b_type), precision);
 }
 
-Estimate detail::dot_in_range(std::span<const double> a, std::span<const double> b, Scalar b_type,
-                              Precision precision) {
+Estimate dot_in_range(std::span<const double> a, std::span<const double> b, Scalar b_type,
+                      Precision precision) {
   return sum_of_products(a, b, b_type, FLT_MIN, precision);
 }
 

@@ -210,7 +210,8 @@ void Registry::add(OpEntry entry) {
     if (std::ranges::count(entry.attributes, spec.name, &AttributeSpec::name) == 0)
       entry.attributes.push_back(spec);
   }
-  const std::string id = entry.id;
+  if (!entry.traits.declared_by.empty() && entry.traits.declared_by != entry.id) entry.traits = {};
+  const std::string id = entry.traits.declared_by = entry.id;
   ops_.emplace(id, std::move(entry));
 }
 

@@ -1,4 +1,4 @@
-#include "heddle/registry/detail/picks.hpp"
+#include "heddle/registry/picks.hpp"
 
 #include <algorithm>
 #include <cstring>
@@ -6,7 +6,7 @@
 #include "heddle/tensor/format.hpp"
 #include "heddle/tensor/split.hpp"
 
-namespace heddle::detail::inline registry {
+namespace heddle {
 namespace {
 
 /// Decodes the picks of a format, a few blocks at a time.
@@ -131,4 +131,4 @@ HostTensor take(const HostTensor& tensor, const Picks& picks) {
   return {taken, {std::move(bytes)}};
 }
 
-}  // namespace heddle::detail::inline registry
+}  // namespace heddle

@@ -99,7 +99,7 @@ TEST_CASE("matrix units give the product, however tiles lie and lanes share K") 
       INFO(id << ", product " << &product - products.data());
       const MatrixShape* shape = target.matrix_shape(product.a, product.b);
       const std::optional<Spread> spread =
-          shape != nullptr ? detail::matrix_spread(*shape, target) : std::nullopt;
+          shape != nullptr ? matrix_spread(*shape, target) : std::nullopt;
       const Program program = product_program(product, spread.value_or(Spread{8, 4, 2, 2}));
       CHECK(run(*device, program, {Words(size_t{2} * kRows * kCols)})[0] == expected_of(product));
       if (target.api == Api::cuda || (product.run == 2 && product.words == 1))

@@ -7,7 +7,7 @@
 
 using namespace heddle;
 using namespace heddle::testing;
-using detail::Fp8;
+using Fp8;
 
 namespace {
 
@@ -45,7 +45,7 @@ double value_of(const WgmmaProduct& product, size_t side, uint32_t code) {
 Tile tile_of(Builder& b, Scalar type, uint32_t lines, const WgmmaProduct& product,
              bool along_depth) {
   const uint32_t cols = along_depth ? product.depth : lines;
-  TileLayout layout = detail::warpgroup_layout(type, cols, cols).value_or(TileLayout{cols});
+  TileLayout layout = warpgroup_layout(type, cols, cols).value_or(TileLayout{cols});
   layout.interleave = product.lane_depth;
   return {b, "tile", type, along_depth ? lines : product.depth, layout};
 }
@@ -98,7 +98,7 @@ Program wgmma_program(const WgmmaProduct& product, Spread spread) {
         const Expr columns = right.load_fragment(b_type, 0, 0, product.transposed);
         sums.set(product.fp8[0] == Fp8::none
                      ? multiply_add(a, columns, sums.get())
-                     : detail::multiply_add_fp8(a, columns, sums.get(), product.fp8));
+                     : multiply_add_fp8(a, columns, sums.get(), product.fp8));
         b.barrier();
       },
       Unroll::never);
@@ -151,13 +151,13 @@ TEST_CASE("warpgroups give the product, wherever a comes from and however tiles 
   for (const WgmmaProduct& product : products) {
     INFO("product " << &product - products.data());
     for (const char* id : {"reference:sm_90a", "cuda-sim:sm_90a"})
-      check_product(id, product, detail::kWarpgroupSpread, Opcode::start_product, true);
+      check_product(id, product, kWarpgroupSpread, Opcode::start_product, true);
   }
 }
 
 TEST_CASE("what warpgroups cannot take is multiplied in registers") {
   const auto check = [](const char* id, const WgmmaProduct& product) {
-    check_product(id, product, detail::kWarpgroupSpread, Opcode::start_product, false);
+    check_product(id, product, kWarpgroupSpread, Opcode::start_product, false);
   };
   check("reference:sm_80", {f16, f16, 64, 8, 32, Left::tile, true, 8});
   check("reference:sm_90a", {f16, f16, 32, 8, 16});

@@ -3,7 +3,7 @@
 
 #include "execution.hpp"
 #include "heddle/ir/detail/fail.hpp"
-#include "heddle/registry/detail/picks.hpp"
+#include "heddle/registry/picks.hpp"
 #include "heddle/support/file_guard.hpp"
 #include "heddle/support/strings.hpp"
 #include "heddle/tensor/files.hpp"
@@ -22,7 +22,7 @@ std::string preview(const HostTensor& tensor) {
     first[axis] = every_index(std::min(size, needed));
     needed = size == 0 ? 0 : (needed + size - 1) / size;
   }
-  const std::vector<double> values = detail::take(tensor, first).values();
+  const std::vector<double> values = take(tensor, first).values();
   const bool whole = !is_float(tensor.type().element.scalar());
   std::vector<std::string> shown;
   for (size_t i = 0; i < std::min(values.size(), kShown); ++i)

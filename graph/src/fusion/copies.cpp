@@ -12,14 +12,14 @@ namespace {
 
 class Copier {
  public:
-  Copier(Graph& graph, const PassContext& context, Fusing what, std::vector<std::string>& notes)
+  Copier(Graph& graph, PassContext& context, Fusing what, std::vector<std::string>& notes)
       : graph_(graph),
         context_(context),
         what_(what),
         notes_(notes),
-        types_(graph, context.registry),
-        uses_(graph, context.registry),
-        order_(graph, context.registry),
+        types_(context.analysis<Types>()),
+        uses_(context.analysis<Uses>()),
+        order_(context.analysis<StateOrder>()),
         rules_(graph, types_, uses_),
         fresh_(graph),
         next_block_(unused_block(graph)) {}
@@ -150,12 +150,12 @@ class Copier {
   }
 
   Graph& graph_;
-  const PassContext& context_;
+  PassContext& context_;
   Fusing what_;
   std::vector<std::string>& notes_;
-  Types types_;
-  Uses uses_;
-  StateOrder order_;
+  const Types& types_;
+  const Uses& uses_;
+  const StateOrder& order_;
   BlockRules rules_;
   FreshNames fresh_;
   uint32_t next_block_;
@@ -166,7 +166,7 @@ class Copier {
 
 }  // namespace
 
-bool copy_into_readers(Graph& graph, const PassContext& context, Fusing what,
+bool copy_into_readers(Graph& graph, PassContext& context, Fusing what,
                        std::vector<std::string>& notes) {
   return Copier(graph, context, what, notes).run();
 }

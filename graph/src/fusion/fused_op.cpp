@@ -1,6 +1,7 @@
 #include "fusion/fused_op.hpp"
 
 #include <algorithm>
+#include <set>
 
 #include "fusion/composer.hpp"
 #include "heddle/ir/detail/fail.hpp"
@@ -46,8 +47,11 @@ class Computed final : public Format {
   Element from_;
 };
 
+/// The names of the anchor's operands that pass through scratch memory.
+using Spilled = std::set<std::string, std::less<>>;
+
 /// The anchor's call, as its rule and its kernels see it.
-OpCall anchor_call(const Fused& fused) {
+OpCall anchor_call(const Fused& fused, const Spilled& spilled = {}) {
   Named<Element> formats;
   for (const std::string& input : fused.inputs) {
     if (const Element& element = fused.types.at(input).element; element.format() != nullptr)
@@ -64,20 +68,20 @@ OpCall anchor_call(const Fused& fused) {
   for (const auto& [name, operand] : anchor.operands) {
     Element& element = call.inputs.at(name).element;
     // The first operand's type says how precise the arithmetic is.
-    if (name != anchor.op->inputs[0].name && formats.contains(operand.value) &&
-        element.format() == nullptr && is_float(element.scalar()))
+    if (name != anchor.op->inputs[0].name && !spilled.contains(name) &&
+        formats.contains(operand.value) && element.format() == nullptr &&
+        is_float(element.scalar()))
       element = Element(std::make_shared<const Computed>(formats.at(operand.value)));
   }
   return call;
 }
 
-/// Thrown through the anchor's `build` when it wants the memory of a value that has none.
-struct NeedsMemory : std::exception {};
-
-/// Gives the anchor its operands. With `spilled`, those that are fused pass through scratch memory.
+/// Gives the anchor its operands. One that is fused has no memory, so if the anchor asks for that,
+/// or reads its own result, the operand joins `spilled` and passes through scratch.
 class AnchorContext final : public BuildContext {
  public:
-  AnchorContext(const Fused& fused, const OpCall& inner, const BuildContext& outer, bool spilled)
+  AnchorContext(const Fused& fused, const OpCall& inner, const BuildContext& outer,
+                Spilled& spilled)
       : BuildContext(inner, outer.target, outer.schedule),
         fused_(fused),
         anchor_(fused.nodes[fused.anchor]),
@@ -85,43 +89,38 @@ class AnchorContext final : public BuildContext {
         spilled_(spilled) {}
 
   Source source(Builder& builder, std::string_view input) const override {
-    const Graph::Operand operand = operand_of(input);
-    if (is_direct(input)) return outer_.source(builder, operand.value);
-    if (spilled_) return spill(builder, input, Access::read).source();
-    if (!anchor_.operands.contains(input)) throw NeedsMemory();
-    Composer composer(fused_, outer_, builder);
-    return is_stored_on_the_way(input) ? composer.storing(operand.value)
-                                       : composer.source(operand, type_of(input).element.scalar());
+    if (is_direct(input)) return outer_.source(builder, operand_of(input).value);
+    if (spilled_.contains(input) || !call.has(input))
+      return spill(builder, input, Access::read).source();
+    return composed(builder, input);
   }
 
   Sink sink(Builder& builder, std::string_view output) const override {
     if (is_direct(output)) return outer_.sink(builder, operand_of(output).value);
-    if (spilled_) return spill(builder, output, Access::write).sink();
+    if (spilled_.contains(output)) return spill(builder, output, Access::write).sink();
     return Composer(fused_, outer_, builder).sink(operand_of(output).value);
   }
 
   std::vector<PlaneMemory> planes(Builder& builder, std::string_view operand,
                                   Access access) const override {
     if (is_direct(operand)) return outer_.planes(builder, operand_of(operand).value, access);
-    if (!spilled_) throw NeedsMemory();
-    return {spill(builder, operand, access).plane};
+    // As many as the op expects, which is more than one only in an attempt that is dropped.
+    const size_t count = call.has(operand) ? planes_of(call.input(operand).element).size() : 1;
+    return std::vector(count, spill(builder, operand, access).plane);
   }
 
   /// The anchor's programs, between any that fill and empty the scratch memory.
   std::vector<Program> build() const {
     std::vector<Program> programs;
-    for (const auto& [name, operand] : anchor_.operands) {
-      if (!spilled_ || is_direct(name)) continue;
+    for (const std::string& name : spilled_) {
+      if (!call.has(name)) continue;
       Builder builder(anchor_.op->id + "." + name);
-      Composer composer(fused_, outer_, builder);
-      copy(is_stored_on_the_way(name) ? composer.storing(operand.value)
-                                      : composer.source(operand, type_of(name).element.scalar()),
-           spill(builder, name, Access::write).sink());
+      copy(composed(builder, name), spill(builder, name, Access::write).sink());
       programs.push_back(builder.finish());
     }
     for (Program& program : anchor_.op->build(*this)) programs.push_back(std::move(program));
     for (const std::string& output : anchor_.op->outputs) {
-      if (!spilled_ || is_direct(output)) continue;
+      if (!spilled_.contains(output)) continue;
       Builder builder(anchor_.op->id + "." + output);
       const Source from = spill(builder, output, Access::read).source();
       copy(from, Composer(fused_, outer_, builder).sink(operand_of(output).value));
@@ -165,7 +164,15 @@ class AnchorContext final : public BuildContext {
            std::ranges::count(fused_.stored, value) != 0;
   }
 
+  Source composed(Builder& builder, std::string_view input) const {
+    const Graph::Operand operand = operand_of(input);
+    Composer composer(fused_, outer_, builder);
+    return is_stored_on_the_way(input) ? composer.storing(operand.value)
+                                       : composer.source(operand, type_of(input).element.scalar());
+  }
+
   Scratch spill(Builder& builder, std::string_view name, Access access) const {
+    spilled_.emplace(name);
     const TensorType& type = type_of(name);
     return {builder, fmt::format("fused.{}", name), access, type.element.scalar(),
             extents_of(builder, type.shape)};
@@ -174,13 +181,22 @@ class AnchorContext final : public BuildContext {
   const Fused& fused_;
   const Fused::Node& anchor_;
   const BuildContext& outer_;
-  bool spilled_;
+  Spilled& spilled_;
 };
 
-std::vector<Program> build_around_anchor(const Fused& fused, const BuildContext& context) try {
-  return AnchorContext(fused, anchor_call(fused), context, false).build();
-} catch (const NeedsMemory&) {
-  return AnchorContext(fused, fused.nodes[fused.anchor].call, context, true).build();
+/// An op shows which operands it needs in memory only by asking. An attempt that finds one had
+/// told the op otherwise, so whatever came of it is dropped.
+std::vector<Program> build_around_anchor(const Fused& fused, const BuildContext& context) {
+  for (Spilled spilled;;) {
+    const size_t known = spilled.size();
+    try {
+      const OpCall call = anchor_call(fused, spilled);
+      std::vector<Program> programs = AnchorContext(fused, call, context, spilled).build();
+      if (spilled.size() == known) return programs;
+    } catch (const Error&) {
+      if (spilled.size() == known) throw;
+    }
+  }
 }
 
 std::vector<Program> build(const std::string& id, const Fused& fused, const BuildContext& context) {

@@ -12,14 +12,14 @@ namespace {
 
 class Merger {
  public:
-  Merger(Graph& graph, const PassContext& context, Fusing what, std::vector<std::string>& notes)
+  Merger(Graph& graph, PassContext& context, Fusing what, std::vector<std::string>& notes)
       : graph_(graph),
         context_(context),
         what_(what),
         notes_(notes),
-        types_(graph, context.registry),
-        uses_(graph, context.registry),
-        order_(graph, context.registry),
+        types_(context.analysis<Types>()),
+        uses_(context.analysis<Uses>()),
+        order_(context.analysis<StateOrder>()),
         rules_(graph, types_, uses_),
         place_of_(graph.nodes.size()),
         units_(graph.nodes.size()) {
@@ -172,12 +172,12 @@ class Merger {
   }
 
   Graph& graph_;
-  const PassContext& context_;
+  PassContext& context_;
   Fusing what_;
   std::vector<std::string>& notes_;
-  Types types_;
-  Uses uses_;
-  StateOrder order_;
+  const Types& types_;
+  const Uses& uses_;
+  const StateOrder& order_;
   BlockRules rules_;
   /// A unit is a block or a lone node. It runs in the place of one of its nodes.
   std::vector<size_t> place_of_;
@@ -202,7 +202,7 @@ std::string check_buffers(const Target& target, const Types& types,
   return fmt::format("it would need {} buffers, which is too many for {}", buffers, target.name);
 }
 
-bool merge_blocks(Graph& graph, const PassContext& context, Fusing what,
+bool merge_blocks(Graph& graph, PassContext& context, Fusing what,
                   std::vector<std::string>& notes) {
   return Merger(graph, context, what, notes).run();
 }

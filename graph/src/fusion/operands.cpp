@@ -1,42 +1,35 @@
 // Fusion into an op's operands that needs no block.
+#include <algorithm>
+
 #include "fusion/fusion.hpp"
-#include "heddle/support/strings.hpp"
 #include "passes/passes.hpp"
 
 namespace heddle::detail::inline graph {
 namespace {
 
 bool swaps_last_two_axes(const OpCall& call) {
-  const size_t rank = call.outputs[0].rank();
-  if (rank < 2 || call.attributes.has("dtype")) return false;
-  if (!call.attributes.has("order")) return rank == 2;
-  const std::vector<std::string_view> order = split(call.attributes.text("order"), 'x');
-  for (size_t axis = 0; axis < rank; ++axis) {
-    const auto wanted = int64_t(axis + 2 < rank ? axis : 2 * rank - 3 - axis);
-    const int64_t given = parse_integer(order.at(axis)).value_or(0);
-    if (given != wanted && given != wanted - int64_t(rank)) return false;
-  }
-  return true;
+  std::vector<size_t> order = order_of(call);
+  if (order.size() < 2 || call.attributes.has("dtype")) return false;
+  std::swap(order[order.size() - 2], order.back());
+  return std::ranges::is_sorted(order);
 }
 
 class OperandFolder {
  public:
-  OperandFolder(Graph& graph, const Registry& registry, Fusing what)
+  OperandFolder(Graph& graph, PassContext& context, Fusing what)
       : graph_(graph),
-        registry_(registry),
+        registry_(context.registry),
         what_(what),
-        types_(graph, registry),
-        uses_(graph, registry),
-        order_(graph, registry) {}
+        types_(context.analysis<Types>()),
+        uses_(context.analysis<Uses>()),
+        order_(context.analysis<StateOrder>()) {}
 
   bool run() {
     for (size_t node = 0; node < graph_.nodes.size(); ++node) {
-      if (!types_.node(node).op->build) continue;
-      while (fold_transpose(node)) {
-      }
-      for (const OperandSpec& spec : types_.node(node).op->inputs) {
-        if (what_ == Fusing::decoders) fold_dequantize(node, spec.name);
-      }
+      if (kind_of(types_, node) == OpKind::transpose) cancel_swaps(node);
+      if (kind_of(types_, node) == OpKind::matmul) fold_transposes(node);
+      if (what_ != Fusing::decoders || !types_.node(node).op->build) continue;
+      for (const OperandSpec& spec : types_.node(node).op->inputs) fold_dequantize(node, spec.name);
     }
     if (bypassed_.empty()) return false;
     remove_orphans(graph_, registry_, bypassed_);
@@ -44,40 +37,55 @@ class OperandFolder {
   }
 
  private:
-  /// The node that makes an operand, if it is this op and `node` could read its operand instead.
-  const Graph::Node* maker(size_t node, const std::string& operand, std::string_view op) const {
+  static constexpr size_t kNone = Uses::kNoNode;
+
+  /// The node that makes an operand, if it is of this kind and `reader` could read its `x` instead.
+  size_t maker(size_t node, const std::string& operand, OpKind kind, size_t reader) const {
     const Named<Graph::Operand>& operands = graph_.nodes[node].operands;
-    if (!operands.contains(operand) || operands.at(operand).is_number()) return nullptr;
+    if (!operands.contains(operand) || operands.at(operand).is_number()) return kNone;
     const size_t index = uses_[operands.at(operand).value].maker;
-    if (index == Uses::kNoNode) return nullptr;
+    if (kind_of(types_, index) != kind) return kNone;
     const Graph::Node& found = graph_.nodes[index];
-    if (found.op != op || found.block != 0 || found.is_const != graph_.nodes[node].is_const)
-      return nullptr;
-    const std::string& x = found.operands.begin()->second.value;
-    return order_.updates_before(x, index) == order_.updates_before(x, node) ? &found : nullptr;
+    const std::string& x = found.operands.at("x").value;
+    const bool is_fresh = order_.updates_before(x, index) == order_.updates_before(x, reader);
+    return is_fresh && found.block == 0 && found.is_const == graph_.nodes[reader].is_const ? index
+                                                                                           : kNone;
   }
 
-  bool fold_transpose(size_t index) {
-    Graph::Node& node = graph_.nodes[index];
-    const Graph::Node* transpose =
-        node.op == "linalg.matmul" ? maker(index, "b", "tensor.transpose") : nullptr;
-    if (transpose == nullptr ||
-        !swaps_last_two_axes(types_.node(uses_[transpose->results[0]].maker).call))
-      return false;
-    const bool was = node.attributes.has("transpose_b") && node.attributes.flag("transpose_b");
-    node.attributes.set("transpose_b", was ? "false" : "true");
-    bypassed_.insert(transpose->results[0]);
-    node.operands["b"] = transpose->operands.begin()->second;
-    return true;
+  size_t swapper(size_t node, const std::string& operand, size_t reader) const {
+    const size_t index = maker(node, operand, OpKind::transpose, reader);
+    return index != kNone && swaps_last_two_axes(types_.node(index).call) ? index : kNone;
+  }
+
+  /// Gives the operand the `x` of another node.
+  void bypass(size_t node, const std::string& operand, size_t other) {
+    Graph::Operand& read = graph_.nodes[node].operands.at(operand);
+    bypassed_.insert(read.value);
+    read = graph_.nodes[other].operands.at("x");
+  }
+
+  /// Two swaps before a transpose cancel. So a chain is short, however many matmuls read along it.
+  void cancel_swaps(size_t node) {
+    const size_t second = swapper(node, "x", node);
+    const size_t first = second == kNone ? kNone : swapper(second, "x", node);
+    if (first != kNone) bypass(node, "x", first);
+  }
+
+  void fold_transposes(size_t node) {
+    Attributes& attributes = graph_.nodes[node].attributes;
+    for (size_t swap = 0; (swap = swapper(node, "b", node)) != kNone; bypass(node, "b", swap)) {
+      const bool was = attributes.has("transpose_b") && attributes.flag("transpose_b");
+      attributes.set("transpose_b", was ? "false" : "true");
+    }
   }
 
   void fold_dequantize(size_t index, const std::string& operand) {
-    const Graph::Node* dequantize = maker(index, operand, "quant.dequantize");
-    if (dequantize == nullptr) return;
+    const size_t dequantize = maker(index, operand, OpKind::dequantize, index);
+    if (dequantize == kNone) return;
     Graph::Node& node = graph_.nodes[index];
-    const Graph::Operand& codes = dequantize->operands.begin()->second;
+    const Graph::Operand& codes = graph_.nodes[dequantize].operands.at("x");
     // A dequantise to integers does more than decode.
-    if (!is_float(types_[dequantize->results[0]].type.element.scalar())) return;
+    if (!is_float(types_.node(dequantize).call.outputs[0].element.scalar())) return;
     const auto& [op, call] = types_.node(index);
     Named<TensorType> given = call.inputs;
     for (const auto& [name, now] : node.operands) {
@@ -92,24 +100,23 @@ class OperandFolder {
     } catch (const Error&) {
       return;  // It takes no format there, so the dequantise goes into its block instead.
     }
-    bypassed_.insert(dequantize->results[0]);
-    node.operands[operand] = codes;
+    bypass(index, operand, dequantize);
     node.attributes = attributes;
   }
 
   Graph& graph_;
   const Registry& registry_;
   Fusing what_;
-  Types types_;
-  Uses uses_;
-  StateOrder order_;
+  const Types& types_;
+  const Uses& uses_;
+  const StateOrder& order_;
   std::unordered_set<std::string> bypassed_;
 };
 
 }  // namespace
 
-bool fold_into_operands(Graph& graph, const Registry& registry, Fusing what) {
-  return OperandFolder(graph, registry, what).run();
+bool fold_into_operands(Graph& graph, PassContext& context, Fusing what) {
+  return OperandFolder(graph, context, what).run();
 }
 
 }  // namespace heddle::detail::inline graph

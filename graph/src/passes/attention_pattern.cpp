@@ -4,7 +4,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "heddle/support/strings.hpp"
+#include "passes/passes.hpp"
 
 namespace heddle::detail::inline graph {
 namespace {
@@ -22,10 +22,10 @@ class Matcher {
       : graph_(&graph), types_(&types), uses_(&uses) {}
 
   std::optional<AttentionPattern> run(size_t last) {
-    if (node(last).op != "linalg.matmul") return std::nullopt;
+    if (kind_of(*types_, last) != OpKind::matmul) return std::nullopt;
     found_.v = right_operand(last, false);
     at_ = node(last).operands.at("a").value;
-    if (take_factors() != 1 || !is_made_by("nn.softmax")) return std::nullopt;
+    if (take_factors() != 1 || !is_made_by(OpKind::softmax)) return std::nullopt;
     const int64_t axis = types_->node(maker()).call.attributes.integer("axis");
     if (axis != -1 && axis + 1 != int64_t(type_of(at_).rank())) return std::nullopt;
     step("x");
@@ -44,9 +44,9 @@ class Matcher {
   const Graph::Operand& operand(const char* name) const { return node(maker()).operands.at(name); }
 
   /// By a step that keeps floats as floats.
-  bool is_made_by(std::string_view op) const {
-    return maker() != Uses::kNoNode && node(maker()).op == op &&
-           is_float(type_of(at_).element.scalar()) && found_.inner.size() < kLongest;
+  bool is_made_by(OpKind kind) const {
+    return kind_of(*types_, maker()) == kind && is_float(type_of(at_).element.scalar()) &&
+           found_.inner.size() < kLongest;
   }
 
   void step(const char* name) {
@@ -56,12 +56,12 @@ class Matcher {
 
   /// Steps over one product with a number, or one cast, and gives its factor.
   std::optional<double> take_factor() {
-    if (is_made_by("math.cast")) {
+    if (is_made_by(OpKind::cast)) {
       step("x");
       return 1;
     }
-    const bool divides = is_made_by("math.div");
-    if (!divides && !is_made_by("math.mul")) return std::nullopt;
+    const bool divides = is_made_by(OpKind::div);
+    if (!divides && !is_made_by(OpKind::mul)) return std::nullopt;
     const bool on_right = operand("b").is_number();
     if (!on_right && (divides || !operand("a").is_number())) return std::nullopt;
     const double number = operand(on_right ? "b" : "a").number;
@@ -96,8 +96,8 @@ class Matcher {
 
   /// With the scores as the operand `side`.
   bool take_mask(const char* side) {
-    const bool selects = is_made_by("math.where");
-    if ((!selects && !is_made_by("math.add")) || !(found_.scale > 0) ||
+    const bool selects = is_made_by(OpKind::where);
+    if ((!selects && !is_made_by(OpKind::add)) || !(found_.scale > 0) ||
         found_.masks.size() == kMostMasks)
       return false;
     const bool is_first = std::string_view(side) == "a";
@@ -113,8 +113,8 @@ class Matcher {
 
   bool take_tensor_scale(const char* side) {
     const bool is_first = std::string_view(side) == "a";
-    found_.divides_by_it = is_first && is_made_by("math.div");
-    if (!found_.divides_by_it && !is_made_by("math.mul")) return false;
+    found_.divides_by_it = is_first && is_made_by(OpKind::div);
+    if (!found_.divides_by_it && !is_made_by(OpKind::mul)) return false;
     const Graph::Operand& scale = operand(is_first ? "b" : "a");
     const auto is_one = [](const Dim& dim) { return dim.is(1); };
     if (scale.is_number() || !std::ranges::all_of(type_of(scale.value).shape, is_one)) return false;
@@ -125,14 +125,14 @@ class Matcher {
 
   bool take_scores() {
     take_factors();
-    if (is_made_by("math.tanh") && !found_.tensor_scale) {
+    if (is_made_by(OpKind::tanh) && !found_.tensor_scale) {
       // c · tanh(f · s) is the cap c on the scale c · f.
       found_.softcap = found_.scale;
       if (!(found_.softcap >= 1e-9 && found_.softcap <= 1e9)) return false;
       step("x");
       take_factors();
     }
-    if (!is_made_by("linalg.matmul")) return false;
+    if (!is_made_by(OpKind::matmul)) return false;
     found_.product = maker();
     found_.k = right_operand(found_.product, true);
     step("a");
@@ -167,23 +167,11 @@ class Matcher {
     if (!is_transposed) return {value, matmul};
     Read read{value, matmul, std::vector<size_t>(type_of(value).rank())};
     std::iota(read.order.begin(), read.order.end(), 0);
-    if (source != Uses::kNoNode && node(source).op == "tensor.transpose" && can_bypass(source))
-      read = {node(source).operands.at("x").value, source, order_of(source)};
+    if (kind_of(*types_, source) == OpKind::transpose && can_bypass(source))
+      read = {node(source).operands.at("x").value, source, order_of(types_->node(source).call)};
     std::swap(read.order[read.order.size() - 2], read.order.back());
     if (std::ranges::is_sorted(read.order)) read.order.clear();
     return read;
-  }
-
-  std::vector<size_t> order_of(size_t transpose) const {
-    const OpCall& call = types_->node(transpose).call;
-    const auto rank = int64_t(call.outputs[0].rank());
-    std::vector<size_t> order;
-    if (call.attributes.has("order")) {
-      for (const std::string_view axis : split(call.attributes.text("order"), 'x'))
-        order.push_back((parse_integer(axis).value_or(0) + rank) % rank);
-    }
-    while (std::ssize(order) < rank) order.push_back(rank - 1 - order.size());
-    return order;
   }
 
   const Graph* graph_;

@@ -19,6 +19,17 @@ std::string FreshNames::operator()(const std::string& wanted) {
   return name;
 }
 
+std::vector<size_t> order_of(const OpCall& transpose) {
+  const auto rank = int64_t(transpose.outputs[0].rank());
+  std::vector<size_t> order;
+  if (transpose.attributes.has("order")) {
+    for (const int64_t axis : transpose.attributes.integers("order"))
+      order.push_back((axis + rank) % rank);
+  }
+  while (std::ssize(order) < rank) order.push_back(rank - 1 - order.size());
+  return order;
+}
+
 uint32_t unused_block(const Graph& graph) {
   uint32_t highest = 0;
   for (const Graph::Node& node : graph.nodes) highest = std::max(highest, node.block);

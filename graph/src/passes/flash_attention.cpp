@@ -17,6 +17,9 @@ namespace {
 using Read = AttentionPattern::Read;
 
 constexpr const char* kFlash = "nn.flash_attention";
+constexpr const char* kMul = "math.mul";
+constexpr const char* kReshape = "tensor.reshape";
+constexpr const char* kTranspose = "tensor.transpose";
 
 /// A name says which axis of the operand is kept, and cannot do so if it moves to the front.
 Attributes reshaping_to(const Shape& shape, bool drops_first_axes = false) {
@@ -72,9 +75,10 @@ class FlashRewriter {
  private:
   bool replace(size_t index) {
     const Graph::Node& node = graph_.nodes[index];
-    const bool joins_heads = node.op == "nn.multi_head_attention";
+    const OpKind kind = kind_of(types_, index);
+    const bool joins_heads = kind == OpKind::multi_head_attention;
     const std::optional<AttentionPattern> pattern = match_attention(graph_, types_, uses_, index);
-    if (!pattern && !joins_heads && node.op != "nn.attention") return false;
+    if (!pattern && !joins_heads && kind != OpKind::attention) return false;
     const std::string obstacle =
         pattern ? obstacle_in(*pattern, index)
                 : obstacle_at(index, types_.node(index).call.input("k").dim(-2));
@@ -183,15 +187,14 @@ class FlashRewriter {
       if (apart.empty()) {
         const Shape& shape = call.input(operand).shape;
         const Attributes split = reshaping_to({shape[0], shape[1], heads, shape[2].size / heads});
-        apart = add(fresh_(value + ".split"), "tensor.reshape", value,
+        apart = add(fresh_(value + ".split"), kReshape, value,
                     decoding(split, value, call.input("q").element));
-        apart = add(fresh_(fmt::format("{}.heads", value)), "tensor.transpose", apart, swap);
+        apart = add(fresh_(fmt::format("{}.heads", value)), kTranspose, apart, swap);
       }
       value = apart;
     }
     nodes_.push_back(flash);
-    add(result, "tensor.reshape",
-        add(fresh_(result + ".split"), "tensor.transpose", flash.results[0], swap),
+    add(result, kReshape, add(fresh_(result + ".split"), kTranspose, flash.results[0], swap),
         reshaping_to(call.outputs[0].shape));
   }
 
@@ -200,11 +203,11 @@ class FlashRewriter {
     std::string value = read.value;
     const Shape shape = shape_of(read);
     if (!read.order.empty()) {
-      value = add(fresh_(read.value + ".rows"), "tensor.transpose", value,
+      value = add(fresh_(read.value + ".rows"), kTranspose, value,
                   decoding({{"order", fmt::to_string(fmt::join(read.order, "x"))}}, read.value, q));
     }
     if (shape.size() == 4) return value;
-    return add(fresh_(read.value + ".heads"), "tensor.reshape", value,
+    return add(fresh_(read.value + ".heads"), kReshape, value,
                decoding(reshaping_to(with_four_axes(shape)), read.value, q));
   }
 
@@ -231,7 +234,7 @@ class FlashRewriter {
                            {"a", kind == true_is_seen ? seen : hidden},
                            {"b", kind == true_is_seen ? hidden : seen}}});
       } else if (factor != 1 || types_[term].type.element == boolean) {
-        term = add_binary(fmt::format("{}.added", term), "math.mul", {{}, factor}, {term});
+        term = add_binary(fmt::format("{}.added", term), kMul, {{}, factor}, {term});
       }
       sum = sum.empty() ? term : add_binary(fmt::format("{}.sum", term), "math.add", {sum}, {term});
     }
@@ -258,8 +261,8 @@ class FlashRewriter {
     std::string q = add_views(pattern.q, f32);
     if (pattern.tensor_scale) {
       type = f32;
-      q = add_binary(pattern.q.value + ".scaled", pattern.divides_by_it ? "math.div" : "math.mul",
-                     {q}, {pattern.tensor_scale->value});
+      q = add_binary(pattern.q.value + ".scaled", pattern.divides_by_it ? "math.div" : kMul, {q},
+                     {pattern.tensor_scale->value});
     }
     // Attention may round the softmax's weights to the type of q.
     if (type != f32 && call.input("a").element != type) {
@@ -275,7 +278,7 @@ class FlashRewriter {
     if (y.rank() != 4) flash.results = {fresh_(node.results[0] + ".heads")};
     nodes_.push_back(flash);
     if (y.rank() != 4)
-      add(node.results[0], "tensor.reshape", flash.results[0], reshaping_to(y.shape, true));
+      add(node.results[0], kReshape, flash.results[0], reshaping_to(y.shape, true));
     for (const auto& [name, operand] : node.operands) bypassed_.insert(operand.value);
   }
 

@@ -6,11 +6,15 @@ namespace {
 
 /// One step can open the way for another, so they repeat until none changes anything.
 bool fuse(Graph& graph, PassContext& context, Fusing what) {
+  const auto step = [&](bool edited) {
+    if (edited) context.forget_analyses();
+    return edited;
+  };
   for (bool changed = false;; changed = true) {
     std::vector<std::string> notes;
-    const bool folded = fold_into_operands(graph, context.registry, what);
-    const bool copied = copy_into_readers(graph, context, what, notes);
-    if (merge_blocks(graph, context, what, notes) || folded || copied) continue;
+    const bool folded = step(fold_into_operands(graph, context, what));
+    const bool copied = step(copy_into_readers(graph, context, what, notes));
+    if (step(merge_blocks(graph, context, what, notes)) || folded || copied) continue;
     for (std::string& note : notes) context.explain(std::move(note));
     return changed;
   }

@@ -1,6 +1,5 @@
 // Makes one op of linear layers that read the same input.
 #include <algorithm>
-#include <array>
 #include <map>
 #include <optional>
 
@@ -12,6 +11,9 @@ namespace heddle::detail::inline graph {
 namespace {
 
 constexpr size_t kNone = Uses::kNoNode;
+constexpr const char* kGated = "nn.gated_linear";
+constexpr const char* kPair = "nn.linear_pair";
+constexpr const char* kTriple = "nn.linear_triple";
 
 /// activation(x·wᵀ + bias), however it is spelled.
 struct Linear {
@@ -61,7 +63,7 @@ class LinearFuser {
     if (!is_free(node)) return std::nullopt;
     const std::string& result = graph_.nodes[node].results[0];
     const auto& [op, call] = types_.node(node);
-    if (op->id == "nn.linear") {
+    if (op->traits.kind == OpKind::linear) {
       return Linear{node,
                     result,
                     operand(node, "x"),
@@ -69,7 +71,7 @@ class LinearFuser {
                     operand(node, "bias"),
                     call.attributes.text("activation")};
     }
-    if (op->id != "linalg.matmul" || !call.attributes.flag("transpose_b") ||
+    if (op->traits.kind != OpKind::matmul || !call.attributes.flag("transpose_b") ||
         call.input("b").rank() != 2 || !is_float(call.input("a").element.scalar()))
       return std::nullopt;
     return Linear{node, result, operand(node, "a"), operand(node, "b"), "", "none"};
@@ -85,7 +87,7 @@ class LinearFuser {
   /// The linear that ends in a value, perhaps after a `math.add` of its bias.
   std::optional<Linear> biased_linear(const std::string& value) const {
     const size_t node = private_maker(value);
-    if (node == kNone || graph_.nodes[node].op != "math.add") return linear_at(node);
+    if (kind_of(types_, node) != OpKind::add) return linear_at(node);
     for (const auto& [sum, addend] : {std::pair{"a", "b"}, {"b", "a"}}) {
       std::optional<Linear> linear = linear_at(private_maker(operand(node, sum)));
       const std::string bias = operand(node, addend);
@@ -102,14 +104,12 @@ class LinearFuser {
 
   /// The same, perhaps after an activation too.
   std::optional<Linear> activated_linear(const std::string& value) const {
-    constexpr std::array<std::string_view, 4> kActivations = {"math.relu", "math.gelu",
-                                                              "math.gelu_tanh", "math.silu"};
     const size_t node = private_maker(value);
-    if (node == kNone || std::ranges::count(kActivations, graph_.nodes[node].op) == 0)
+    if (node == kNone || types_.node(node).op->traits.activation.empty())
       return biased_linear(value);
     std::optional<Linear> linear = biased_linear(operand(node, "x"));
     if (!linear || linear->activation != "none") return std::nullopt;
-    linear->activation = graph_.nodes[node].op.substr(std::string_view("math.").size());
+    linear->activation = types_.node(node).op->traits.activation;
     linear->followers.push_back(node);
     return linear;
   }
@@ -139,8 +139,7 @@ class LinearFuser {
 
   std::string undecoded(const std::string& value) const {
     const size_t node = uses_[value].maker;
-    return node != kNone && graph_.nodes[node].op == "quant.dequantize" ? operand(node, "x")
-                                                                        : value;
+    return kind_of(types_, node) == OpKind::dequantize ? operand(node, "x") : value;
   }
 
   /// The settings that a kernel has only one of.
@@ -214,8 +213,7 @@ class LinearFuser {
   }
 
   void fuse_gate(size_t product) {
-    if (!is_free(product) || graph_.nodes[product].op != "math.mul" || !has_op("nn.gated_linear"))
-      return;
+    if (!is_free(product) || kind_of(types_, product) != OpKind::mul || !has_op(kGated)) return;
     std::optional<Linear> gate = activated_linear(operand(product, "a"));
     std::optional<Linear> up = activated_linear(operand(product, "b"));
     if (!gate || !up || gate->node == up->node || gate->x != up->x) return;
@@ -230,7 +228,7 @@ class LinearFuser {
       return context_.explain(
           fmt::format("'{}' is not made with its factors: {}", results[0], problem));
     }
-    Graph::Node node = node_like(*gate, "nn.gated_linear", results);
+    Graph::Node node = node_like(*gate, kGated, results);
     take(*gate, node, "gate", "gate_bias");
     take(*up, node, "up", "up_bias");
     replacements_[product] = std::move(node);
@@ -257,7 +255,7 @@ class LinearFuser {
   /// Tries the latest group of its kind, and past those that are fused already the ones before. So
   /// a linear that stays alone has been tried with the last one that did, and a second run is idle.
   void join_siblings(const Linear& linear) {
-    if (!has_op("nn.linear_pair") || !has_op("nn.linear_triple")) return;
+    if (!has_op(kPair) || !has_op(kTriple)) return;
     if (types_.node(linear.node).call.has("residual")) {
       if (uses_[linear.x].users.size() > 1)
         context_.explain(fmt::format("'{}' stays alone: it has a residual", linear.result));
@@ -292,8 +290,7 @@ class LinearFuser {
     }
     group = std::move(wider);
     earliest_[linear.node] = place + 1;
-    Graph::Node node =
-        node_like(group[0], group.size() == 2 ? "nn.linear_pair" : "nn.linear_triple", results);
+    Graph::Node node = node_like(group[0], group.size() == 2 ? kPair : kTriple, results);
     for (size_t i = 0; i < group.size(); ++i) {
       const std::string number = i == 0 ? "" : std::to_string(i + 1);
       take(group[i], node, "w" + number, "bias" + number);

@@ -18,6 +18,16 @@ Pass fuse_elementwise_pass();
 Pass fuse_linears_pass();
 Pass quantize_pass();
 
+using OpKind = OpTraits::Kind;
+
+/// `other` for `Uses::kNoNode`.
+inline OpKind kind_of(const Types& types, size_t node) {
+  return node == Uses::kNoNode ? OpKind::other : types.node(node).op->traits.kind;
+}
+
+/// For each axis of a transpose's result, the axis of its operand that it comes from.
+std::vector<size_t> order_of(const OpCall& transpose);
+
 /// Makes names that no value of a graph has.
 class FreshNames {
  public:

@@ -7,7 +7,7 @@
 #include "heddle/graph/calibration.hpp"
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/support/strings.hpp"
-#include "heddle/tensor/detail/scheme.hpp"
+#include "heddle/tensor/scheme.hpp"
 #include "passes/passes.hpp"
 #include "passes/quantize_sites.hpp"
 
@@ -112,12 +112,13 @@ class Quantizer {
 
   Element format_for(size_t index, const Site& site) const {
     // Integers show a NaN by their scale, so even a static one is held for each row.
-    if (!site.is_weight &&
-        ((options_.is_static && options_.has_nan_code) || is_convolution(graph_.nodes[index])))
+    if (!site.is_weight && ((options_.is_static && options_.has_nan_code) ||
+                            kind_of(types_, index) == OpKind::convolution))
       return parse_element(options_.codes);
     const Element by_rows =
         site.is_weight ? options_.weights : parse_element(options_.codes + "/row");
-    return site.operand == "b" && !types_.node(index).call.attributes.flag("transpose_b")
+    return kind_of(types_, index) == OpKind::matmul && site.operand == "b" &&
+                   !types_.node(index).call.attributes.flag("transpose_b")
                ? down_columns(by_rows)
                : by_rows;
   }
@@ -126,7 +127,8 @@ class Quantizer {
     dissolve_block(index);
     Graph::Node& node = graph_.nodes[index];
     TensorType type{format_for(index, site), types_[site.value].type.shape};
-    const bool flattens = is_convolution(node) && site.is_weight && type.rank() > 2;
+    const bool flattens =
+        kind_of(types_, index) == OpKind::convolution && site.is_weight && type.rank() > 2;
     if (flattens) {
       node.attributes.set("kernel", sizes_text(std::span(type.shape).subspan(2)));
       type.shape = {type.dim(0),

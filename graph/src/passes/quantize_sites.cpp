@@ -6,26 +6,6 @@
 #include "passes/passes.hpp"
 
 namespace heddle::detail::inline graph {
-namespace {
-
-std::vector<std::string> covered_operands(const Graph::Node& node) {
-  if (node.op == "linalg.matmul") return {"a", "b"};
-  if (node.op == "nn.linear" || is_convolution(node)) return {"x", "w"};
-  // What the pass `fuse-linears` makes.
-  if (node.op == "nn.linear_pair") return {"x", "w", "w2"};
-  if (node.op == "nn.linear_triple") return {"x", "w", "w2", "w3"};
-  if (node.op == "nn.gated_linear") return {"x", "gate", "up"};
-  if (node.op == "nn.attention" || node.op == "nn.multi_head_attention" ||
-      node.op == "nn.flash_attention")
-    return {"q", "k", "v"};
-  return {};
-}
-
-}  // namespace
-
-bool is_convolution(const Graph::Node& node) {
-  return node.op == "nn.conv1d" || node.op == "nn.conv2d";
-}
 
 QuantizeSites::QuantizeSites(const Graph& graph, const Types& types, const Uses& uses) {
   const auto add = [&](const std::string& name, Value value) {
@@ -39,7 +19,7 @@ QuantizeSites::QuantizeSites(const Graph& graph, const Types& types, const Uses&
     const Graph::Node& node = graph.nodes[i];
     const Value value = result_of(node, types.node(i));
     for (const std::string& result : node.results) add(result, value);
-    sites_.push_back(sites_of(node, types.node(i).call));
+    sites_.push_back(sites_of(node, types.node(i)));
     const std::optional<AttentionPattern> attention = match_attention(graph, types, uses, i);
     if (attention && attention->stranger.empty())
       take_as_attention(attention->product, i, types.node(i).call.input("a").dim(-1));
@@ -47,6 +27,7 @@ QuantizeSites::QuantizeSites(const Graph& graph, const Types& types, const Uses&
 }
 
 void QuantizeSites::take_as_attention(size_t scores, size_t mix, const Dim& keys) {
+  if (sites_[scores].size() != 2 || sites_[mix].size() != 2) return;
   for (const size_t matmul : {scores, mix}) {
     Site& cache = sites_[matmul][1];
     cache.is_weight = values_.at(cache.value).is_constant;
@@ -59,7 +40,8 @@ QuantizeSites::Value QuantizeSites::result_of(const Graph::Node& node,
                                               const Types::Call& call) const {
   const OpEntry& op = *call.op;
   const bool only_moves = op.view || op.scatter;
-  const bool keeps_numbers = only_moves || op.id == "quant.dequantize" || op.id == "math.cast";
+  const bool keeps_numbers =
+      only_moves || op.traits.kind == OpKind::dequantize || op.traits.kind == OpKind::cast;
   Value result{.is_constant = !updates_in_place(node, op) &&
                               std::ranges::none_of(call.call.outputs, &TensorType::has_names)};
   for (const auto& [name, operand] : node.operands) {
@@ -75,23 +57,30 @@ QuantizeSites::Value QuantizeSites::result_of(const Graph::Node& node,
 }
 
 std::vector<QuantizeSites::Site> QuantizeSites::sites_of(const Graph::Node& node,
-                                                         const OpCall& call) const {
+                                                         const Types::Call& call) const {
+  const OpTraits& traits = call.op->traits;
   std::vector<Site> sites;
-  for (const std::string& operand : covered_operands(node)) {
-    Site site{operand, node.operands.at(operand).value};
+  for (const bool is_weight : {false, true}) {
+    for (const std::string& operand : is_weight ? traits.weights : traits.activations) {
+      const auto given = node.operands.find(operand);
+      if (given != node.operands.end() && !given->second.is_number())
+        sites.push_back({operand, given->second.value, is_weight});
+    }
+  }
+  const bool is_matmul = traits.kind == OpKind::matmul;
+  for (Site& site : sites) {
     const Value& value = values_.at(site.value);
+    const bool is_b = is_matmul && site.operand == "b";
     // Either side of a matmul may be the weight, or neither.
-    site.is_weight = (!sites.empty() && sites[0].operand == "x") ||
-                     ((operand == "a" || operand == "b") && value.is_constant) ||
-                     (operand == "b" && value.is_plain_input && !sites[0].is_weight);
-    if (value.is_decoded || (value.has_codes && (site.is_weight || operand == "b"))) {
+    site.is_weight |=
+        (is_matmul && value.is_constant) || (is_b && value.is_plain_input && !sites[0].is_weight);
+    if (value.is_decoded || (value.has_codes && (site.is_weight || is_b))) {
       site.obstacle = "it is quantised already";
-    } else if (!is_float(call.input(operand).element.scalar())) {
+    } else if (!is_float(call.call.input(site.operand).element.scalar())) {
       site.obstacle = "it holds integers";
     } else if (values_.at(node.results[0]).is_constant) {
       site.obstacle = "the op works on constants alone";
     }
-    sites.push_back(std::move(site));
   }
   return sites;
 }

@@ -34,14 +34,12 @@ class QuantizeSites {
 
  private:
   Value result_of(const Graph::Node& node, const Types::Call& call) const;
-  std::vector<Site> sites_of(const Graph::Node& node, const OpCall& call) const;
+  std::vector<Site> sites_of(const Graph::Node& node, const Types::Call& call) const;
   /// For the two matmuls of attention that is spelled out.
   void take_as_attention(size_t scores, size_t mix, const Dim& keys);
 
   std::unordered_map<std::string, Value> values_;
   std::vector<std::vector<Site>> sites_;
 };
-
-bool is_convolution(const Graph::Node& node);
 
 }  // namespace heddle::detail::inline graph

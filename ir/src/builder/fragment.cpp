@@ -6,6 +6,7 @@
 
 #include "heddle/ir/detail/draft.hpp"
 #include "heddle/ir/detail/fail.hpp"
+#include "heddle/ir/matrix_units.hpp"
 
 namespace heddle {
 
@@ -33,30 +34,31 @@ Expr reduce_rows(Opcode op, Expr accumulator) {
 
 }  // namespace
 
-Expr detail::tile_index(const TileLayout& layout, Expr row, Expr col) {
+Expr tile_index(const TileLayout& layout, Expr row, Expr col) {
   if (const uint32_t run = layout.interleave; run != 0) {
     const uint32_t word = layout.swizzle / 4;
     col = col / (4 * run) * (4 * run) + col % run / word * layout.swizzle + col / run % 4 * word +
           col % word;
   }
   if (layout.block != 0) {
-    const Expr line = row % kSwizzleRows;
+    const Expr line = row % detail::kSwizzleRows;
     // It wraps, but leaves `row` undivided, so that a loop's part of it can be set apart.
     return row * layout.cols + line * (0 - layout.cols) +
-           col / layout.block * (kSwizzleRows * layout.block) +
+           col / layout.block * (detail::kSwizzleRows * layout.block) +
            tile_index({layout.block, 0, layout.swizzle}, line, col % layout.block);
   }
   if (layout.swizzle != 0) {
     // Eight chunks span the banks. Short rows share a span, and a long row's spans differ too.
     const uint32_t chunks = layout.cols / layout.swizzle;
-    Expr turn = row % kSwizzleRows / std::max(kSwizzleRows / chunks, 1U);
-    if (chunks > kSwizzleRows) turn = turn ^ (col / (layout.swizzle * kSwizzleRows) % 2 * 2);
+    Expr turn = row % detail::kSwizzleRows / std::max(detail::kSwizzleRows / chunks, 1U);
+    if (chunks > detail::kSwizzleRows)
+      turn = turn ^ (col / (layout.swizzle * detail::kSwizzleRows) % 2 * 2);
     col = col ^ (turn * layout.swizzle);
   }
   return row * (layout.cols + layout.padding) + col;
 }
 
-uint32_t detail::piece_length(const Spread& spread, Type fragment, bool down) {
+uint32_t piece_length(const Spread& spread, Type fragment, bool down) {
   if (spread.depth != 0 && fragment.role == Role::a)
     return down ? 1 : std::gcd(spread.depth, uint32_t{fragment.cols});
   if (spread.depth != 0 && fragment.role == Role::b)
@@ -91,7 +93,7 @@ Tile::Tile(Builder& builder, std::string_view name, Scalar type, uint32_t rows, 
 Expr Tile::index(Expr row, Expr col) const {
   Builder& builder = memory_.builder();
   const TileLayout layout = detail::declaration_of(memory_).tile;
-  return detail::tile_index(layout, builder.constant(u32, row), builder.constant(u32, col));
+  return tile_index(layout, builder.constant(u32, row), builder.constant(u32, col));
 }
 
 Expr Tile::load(Expr row, Expr col, uint32_t length) const {

@@ -6,6 +6,7 @@
 #include "heddle/ir/detail/draft.hpp"
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/ir/detail/op_table.hpp"
+#include "heddle/ir/matrix_units.hpp"
 #include "heddle/support/strings.hpp"
 #include "verify/limits.hpp"
 

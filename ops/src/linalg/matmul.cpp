@@ -1,9 +1,9 @@
 #include <array>
 
 #include "builtin.hpp"
+#include "heddle/ops/code_product.hpp"
 #include "heddle/registry/excerpt.hpp"
 #include "linalg/product_reference.hpp"
-#include "parts/code_product.hpp"
 
 namespace heddle::detail::inline ops {
 namespace {
@@ -234,6 +234,7 @@ OpEntry matmul_op() {
       .schedules = schedules,
       .reference = SampledReference{reference, excerpt},
       .cases = cases,
+      .traits = {.kind = OpTraits::Kind::matmul, .activations = {"a", "b"}},
   };
 }
 

@@ -1,6 +1,6 @@
 #include "linalg/product_reference.hpp"
 
-#include "heddle/registry/detail/terms.hpp"
+#include "heddle/registry/terms.hpp"
 #include "heddle/tensor/format.hpp"
 
 namespace heddle::detail::inline ops {

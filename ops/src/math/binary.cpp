@@ -185,6 +185,10 @@ OpEntry binary_op(const Binary& op) {
                                     },
                                     elementwise_excerpt},
       .cases = [op] { return cases(op); },
+      .traits = {op.name == "add"   ? OpTraits::Kind::add
+                 : op.name == "mul" ? OpTraits::Kind::mul
+                 : op.name == "div" ? OpTraits::Kind::div
+                                    : OpTraits::Kind::other},
   };
 }
 
@@ -231,6 +235,7 @@ OpEntry where_op() {
                            },
                            elementwise_excerpt},
       .cases = where_cases,
+      .traits = {OpTraits::Kind::where},
   };
 }
 

@@ -1,8 +1,8 @@
 #include "builtin.hpp"
 #include "excerpts.hpp"
+#include "heddle/ops/rows.hpp"
 #include "math/arithmetic.hpp"
 #include "math/sum_reference.hpp"
-#include "parts/rows.hpp"
 
 namespace heddle::detail::inline ops {
 namespace {
@@ -24,7 +24,7 @@ Scalar sum_type(const OpCall& call) {
 /// Magnitudes are in the order of their bits, where NaN is above infinity.
 Expr largest_magnitude(Builder& builder, const RowPasses& row) {
   const Var largest = builder.var(0U, "largest");
-  row.each_run([&](Expr, const std::vector<Expr>& values) {
+  row.each_vector([&](Expr, const std::vector<Expr>& values) {
     for (const Expr& value : values)
       largest.set(max(largest.get(), bitcast(u32, value) & 0x7fffffff));
   });
@@ -43,7 +43,7 @@ Program reduce(const std::string& name, const BuildContext& context) {
                                   : row.sum(x.type(), std::identity());
   // A driver that need not keep NaN may take 0 / 0 to be 0.
   if (name == "mean") result = select(x.extent(1).value == 0, builder.constant(f32, NAN), result);
-  builder.if_(row.leads, [&] { y.store({row.row, 0}, {&result, 1}); });
+  builder.if_(row.is_first_lane, [&] { y.store({row.row, 0}, {&result, 1}); });
   return builder.finish();
 }
 

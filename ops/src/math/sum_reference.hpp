@@ -1,6 +1,6 @@
 #pragma once
 
-#include "heddle/registry/detail/terms.hpp"
+#include "heddle/registry/terms.hpp"
 
 namespace heddle::detail::inline ops {
 

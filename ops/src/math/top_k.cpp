@@ -3,8 +3,8 @@
 
 #include "builtin.hpp"
 #include "excerpts.hpp"
+#include "heddle/ops/rows.hpp"
 #include "math/arithmetic.hpp"
-#include "parts/rows.hpp"
 
 namespace heddle::detail::inline ops {
 namespace of_top_k {
@@ -46,7 +46,7 @@ std::vector<Program> build_top_k(const BuildContext& context) {
   const Var best = builder.var(0U, "best");
   const Var best_col = builder.var(kNone, "best_col");
   const auto offer = [&](const std::function<Expr(Expr key, Expr col)>& is_left) {
-    row.each_run([&](Expr first, const std::vector<Expr>& run) {
+    row.each_vector([&](Expr first, const std::vector<Expr>& run) {
       for (size_t i = 0; i < run.size(); ++i) {
         const Expr key = key_of(run[i]);
         Expr wins = key > best.get();

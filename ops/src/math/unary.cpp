@@ -80,6 +80,9 @@ OpEntry unary_op(const Unary& op) {
                                     },
                                     elementwise_excerpt},
       .cases = [op] { return unary_cases(op); },
+      .traits = {.kind = name == "tanh" ? OpTraits::Kind::tanh : OpTraits::Kind::other,
+                 .activation =
+                     name == "relu" || name == "silu" || name.starts_with("gelu") ? name : ""},
   };
 }
 
@@ -137,6 +140,7 @@ OpEntry cast_op() {
                                     },
                                     elementwise_excerpt},
       .cases = cast_cases,
+      .traits = {OpTraits::Kind::cast},
   };
 }
 

@@ -1,9 +1,7 @@
 #include "nn/attention.hpp"
 
 #include "builtin.hpp"
-#include "parts/flash_schedule.hpp"
-#include "parts/matmul_loops.hpp"
-#include "parts/scoring.hpp"
+#include "heddle/ops/attention.hpp"
 #include "valid_indices.hpp"
 
 namespace heddle::detail::inline ops {
@@ -58,6 +56,7 @@ OpEntry attention_entry(std::string_view id, std::string_view summary) {
       .infer = infer,
       .reference = SampledReference{attention_on_host, attention_excerpt},
       .cases = attention_cases,
+      .traits = {.activations = {"q", "k", "v"}},
   };
 }
 
@@ -96,11 +95,11 @@ class ThreeSteps {
  public:
   explicit ThreeSteps(const BuildContext& context) : context_(context), call_(context.call) {}
 
-  Multiplication score(Builder& builder) const {
+  MatmulOperands score(Builder& builder) const {
     const Source q = context_.source(builder, "q");
     const Source k = for_each_head(context_.source(builder, "k"));
     const Sink logits = scores(builder, Access::write).sink().map(Keys(context_, builder).logit());
-    return {{q, k, true, logits}, {.type = product_type(call_)}};
+    return {q, k, true, logits, {.type = product_type(call_)}};
   }
 
   Program normalise() const {
@@ -121,7 +120,7 @@ class ThreeSteps {
     return builder.finish();
   }
 
-  Multiplication mix(Builder& builder) const {
+  MatmulOperands mix(Builder& builder) const {
     const Source weights = scores(builder, Access::read).source();
     const Keys keys(context_, builder);
     Source v = context_.source(builder, "v");
@@ -131,14 +130,14 @@ class ThreeSteps {
         return select(keys.is_in_view(at[0], at[2]), value, 0);
       });
     }
-    Factors factors{.type = product_type(call_), .a_is_softmax = true};
+    MatmulOptions options{.type = product_type(call_), .a_is_softmax = true};
     if (call_.has("mask")) {
-      factors.seen = Source::computed(
+      options.seen = Source::computed(
           builder, boolean, weights.shape(), [logit = keys.logit()](const Coords& at) {
             return logit(at[0].builder().constant(f32, 0), at) != -kInfinity;
           });
     }
-    return {{weights, for_each_head(v), false, context_.sink(builder)}, factors};
+    return {weights, for_each_head(v), false, context_.sink(builder), options};
   }
 
  private:
@@ -173,13 +172,14 @@ void require_groups(Constraints& needs, const Dim& groups, std::string_view layo
 OpEntry attention_op() {
   using namespace of_attention;
   OpEntry op = attention_entry("nn.attention", "Attention that writes its scores to memory");
+  op.traits.kind = OpTraits::Kind::attention;
   op.build = [](const BuildContext& context) {
     const ThreeSteps steps(context);
-    std::vector<Program> programs = multiply(
+    std::vector<Program> programs = matmul(
         "nn.attention.scores", [&](Builder& builder) { return steps.score(builder); },
         context.schedule);
     programs.push_back(steps.normalise());
-    for (Program& program : multiply(
+    for (Program& program : matmul(
              "nn.attention", [&](Builder& builder) { return steps.mix(builder); },
              context.schedule))
       programs.push_back(std::move(program));

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "builtin.hpp"
-#include "heddle/registry/detail/terms.hpp"
+#include "heddle/registry/terms.hpp"
 #include "nn/attention.hpp"
 #include "nn/softmax_reference.hpp"
 

@@ -1,8 +1,8 @@
 // A workgroup writes one token, with the pieces that `quant.quantize` is made of.
 #include <numeric>
 
+#include "heddle/ops/schedules.hpp"
 #include "nn/cache_write.hpp"
-#include "parts/settings.hpp"
 #include "quant/quantize_kernels.hpp"
 #include "quant/scheme_rounding.hpp"
 

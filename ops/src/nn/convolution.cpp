@@ -6,9 +6,8 @@
 #include <numeric>
 
 #include "builtin.hpp"
+#include "heddle/ops/code_product.hpp"
 #include "heddle/support/strings.hpp"
-#include "parts/code_product.hpp"
-#include "parts/narrowing.hpp"
 
 namespace heddle::detail::inline ops {
 namespace of_convolution {
@@ -121,11 +120,11 @@ class AsMatmul {
     for (const int64_t size : options_.kernel) taps_.push_back(Extent::of(builder, size));
   }
 
-  Multiplication describe() const {
+  MatmulOperands describe() const {
     const Source left = weights();
     const Source right = patches();
-    return {codes_.apply(MatmulOperands{left, right, false, output()}),
-            {.type = codes_.applies() ? Scalar::none : x_.type()}};
+    return codes_.apply(
+        {left, right, false, output(), {.type = codes_.applies() ? Scalar::none : x_.type()}});
   }
 
  private:
@@ -206,13 +205,14 @@ OpEntry convolution_op(size_t axes) {
       .infer = [axes](const OpCall& call, Constraints& needs) { return infer(call, needs, axes); },
       .build =
           [id](const BuildContext& context) {
-            return multiply(
+            return matmul(
                 id, [&](Builder& builder) { return AsMatmul(context, builder).describe(); },
                 context.schedule);
           },
       .schedules = schedules,
       .reference = SampledReference{convolution_on_host, convolution_excerpt},
       .cases = axes == 1 ? conv1d_cases : conv2d_cases,
+      .traits = {.kind = OpTraits::Kind::convolution, .activations = {"x"}, .weights = {"w"}},
   };
 }
 

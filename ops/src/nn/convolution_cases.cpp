@@ -3,7 +3,7 @@
 
 #include "builtin.hpp"
 #include "excerpts.hpp"
-#include "heddle/registry/detail/terms.hpp"
+#include "heddle/registry/terms.hpp"
 #include "nn/convolution.hpp"
 
 namespace heddle::detail::inline ops {

@@ -2,11 +2,10 @@
 // and the matmul loops run on each tile. Bad ids count as one more expert, whose rows are zeros.
 #include "builtin.hpp"
 #include "excerpts.hpp"
-#include "heddle/registry/detail/terms.hpp"
+#include "heddle/ops/code_product.hpp"
+#include "heddle/ops/schedules.hpp"
+#include "heddle/registry/terms.hpp"
 #include "nn/linear_cases.hpp"
-#include "parts/code_product.hpp"
-#include "parts/matmul_loops.hpp"
-#include "parts/settings.hpp"
 #include "valid_indices.hpp"
 
 namespace heddle::detail::inline ops {

@@ -1,8 +1,8 @@
 #include "builtin.hpp"
 #include "excerpts.hpp"
+#include "heddle/ops/code_product.hpp"
 #include "linalg/product_reference.hpp"
 #include "math/activation.hpp"
-#include "parts/code_product.hpp"
 
 namespace heddle::detail::inline ops {
 namespace of_linear {
@@ -186,6 +186,7 @@ OpEntry linear_op() {
       .schedules = schedules,
       .reference = SampledReference{reference, excerpt},
       .cases = cases,
+      .traits = {.kind = OpTraits::Kind::linear, .activations = {"x"}, .weights = {"w"}},
   };
 }
 

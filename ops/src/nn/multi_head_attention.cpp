@@ -177,6 +177,7 @@ OpEntry multi_head_attention_op() {
   };
   op.reference = SampledReference{reference, excerpt};
   op.cases = cases;
+  op.traits.kind = OpTraits::Kind::multi_head_attention;
   return op;
 }
 

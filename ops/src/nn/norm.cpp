@@ -1,7 +1,7 @@
 #include "builtin.hpp"
 #include "excerpts.hpp"
+#include "heddle/ops/rows.hpp"
 #include "math/sum_reference.hpp"
-#include "parts/rows.hpp"
 
 namespace heddle::detail::inline ops {
 namespace of_norm {
@@ -34,7 +34,7 @@ Program normalise(const BuildContext& context, bool centred) {
   const auto deviation = [&](Expr value) { return centred ? value - mean : value; };
   const Expr scale =
       row.inverse_root_mean_square(deviation, context.call.attributes.real("eps")).named("scale");
-  row.each_run([&](Expr col, const std::vector<Expr>& values) {
+  row.each_vector([&](Expr col, const std::vector<Expr>& values) {
     const auto run = uint32_t(values.size());
     Expr result = pack(weight.load({col}, run));
     result = deviation(pack(values)) * scale * result;

@@ -1,9 +1,9 @@
 #include <algorithm>
 
 #include "builtin.hpp"
-#include "heddle/registry/detail/picks.hpp"
+#include "heddle/ops/attention.hpp"
+#include "heddle/registry/picks.hpp"
 #include "nn/attention.hpp"
-#include "parts/scoring.hpp"
 #include "valid_indices.hpp"
 
 namespace heddle::detail::inline ops {
@@ -158,6 +158,7 @@ OpEntry paged_attention_op() {
   };
   op.reference = SampledReference{reference, paged_attention_excerpt};
   op.cases = paged_attention_cases;
+  op.traits = {};
   return op;
 }
 

@@ -4,11 +4,9 @@
 
 #include "builtin.hpp"
 #include "excerpts.hpp"
+#include "heddle/ops/code_product.hpp"
 #include "math/activation.hpp"
 #include "nn/linear_cases.hpp"
-#include "parts/code_product.hpp"
-#include "parts/matmul_loops.hpp"
-#include "parts/narrowing.hpp"
 
 namespace heddle::detail::inline ops {
 namespace {
@@ -197,7 +195,9 @@ OpEntry entry_for(std::string id, std::string summary, Layers layers) {
              .category = "nn",
              .summary = std::move(summary),
              .inputs = {{"x", "[...,K]"}},
-             .attributes = linear_op().attributes};
+             .attributes = linear_op().attributes,
+             .traits = {.activations = {"x"}}};
+  for (const Layer& layer : layers) op.traits.weights.emplace_back(layer.weight);
   for (const Layer& layer : layers) op.inputs.push_back({layer.weight, "[N,K], in any format"});
   for (const Layer& layer : layers)
     op.inputs.push_back({layer.bias, fmt::format("[N], for {}", layer.weight), true});

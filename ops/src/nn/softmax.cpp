@@ -3,9 +3,9 @@
 #include "builtin.hpp"
 #include "excerpts.hpp"
 #include "heddle/ops/parts.hpp"
+#include "heddle/ops/rows.hpp"
 #include "math/arithmetic.hpp"
 #include "nn/softmax_reference.hpp"
-#include "parts/rows.hpp"
 
 namespace heddle::detail::inline ops {
 namespace of_softmax {
@@ -93,6 +93,7 @@ OpEntry softmax_op() {
           },
       .reference = SampledReference{reference, excerpt_of_rows},
       .cases = cases,
+      .traits = {OpTraits::Kind::softmax},
   };
 }
 

@@ -4,7 +4,7 @@
 #include <cfloat>
 #include <cmath>
 
-#include "heddle/registry/detail/terms.hpp"
+#include "heddle/registry/terms.hpp"
 
 namespace heddle::detail::inline ops {
 namespace {

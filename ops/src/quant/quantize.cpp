@@ -293,6 +293,7 @@ OpEntry dequantize_op() {
                                     },
                                     elementwise_excerpt},
       .cases = dequantize_cases,
+      .traits = {OpTraits::Kind::dequantize},
   };
 }
 

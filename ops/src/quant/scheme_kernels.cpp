@@ -1,9 +1,8 @@
 // Quantising to a scheme: first the scales and zeros, and then the codes.
 #include <algorithm>
 
-#include "heddle/ir/detail/draft.hpp"
-#include "parts/finite.hpp"
-#include "parts/settings.hpp"
+#include "heddle/ops/arithmetic.hpp"
+#include "heddle/ops/schedules.hpp"
 #include "quant/quantize_kernels.hpp"
 #include "quant/scheme_rounding.hpp"
 
@@ -154,8 +153,9 @@ class SchemeKernels {
                        : computed_scale(
                              scheme_, measure_.sides == 1 ? side(0) : strict_add(side(0), side(1)));
       if (measure_.counts_all) {
+        const Scalar type = scheme_.scale_type();
         scale = select(is_finite(side(0)), scale,
-                       constant_bits(builder, scheme_.scale_type(), nan_scale_bits(scheme_)));
+                       builder.constant(type, from_bits(type, nan_scale_bits(scheme_))));
       }
       planes[1].memory.store(planes[1].index(group, group.back()), scale);
       if (!scheme_.is_affine()) return;

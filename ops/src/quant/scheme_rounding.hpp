@@ -2,7 +2,7 @@
 // are strict, so every device writes the host's bytes.
 #pragma once
 
-#include "heddle/tensor/detail/scheme.hpp"
+#include "heddle/tensor/scheme.hpp"
 
 namespace heddle::detail::inline ops {
 

@@ -100,6 +100,7 @@ OpEntry transpose_op() {
       .cases = cases,
       .view = moved,
       .scatter = scatter,
+      .traits = {OpTraits::Kind::transpose},
   };
 }
 

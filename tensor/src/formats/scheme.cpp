@@ -11,7 +11,7 @@
 namespace heddle {
 
 int32_t Scheme::highest_code() const {
-  if (is_float()) return detail::SmallFloat::of(value).largest;
+  if (is_float()) return SmallFloat::of(value).largest;
   return (1 << (is_affine() ? bits : bits - 1)) - 1;
 }
 
@@ -20,6 +20,25 @@ int32_t Scheme::lowest_code() const {
 }
 
 Scalar Scheme::scale_type() const { return std::array{f32, f16, bf16, u8, u8}.at(size_t(scale)); }
+
+SmallFloat SmallFloat::of(Scheme::Value value) {
+  using enum Scheme::Value;
+  if (value == e2m1) return {4, 1, 1, 6, 0};
+  return value == e4m3 ? SmallFloat{8, 3, 7, 448, 0x7f} : SmallFloat{8, 2, 15, 57344, 0x7e};
+}
+
+float scale_divisor(const Scheme& scheme) {
+  return float(scheme.highest_code() - scheme.lowest_code()) / (scheme.is_affine() ? 1.0F : 2.0F);
+}
+
+ScaleLimits ScaleLimits::of(Scheme::Scale scale) {
+  constexpr std::array<ScaleLimits, 5> kLimits = {{{FLT_MIN, FLT_MAX},
+                                                   {0x1p-24F, 65504},
+                                                   {FLT_MIN, 0x1.fep127F},
+                                                   {FLT_MIN, 0x1p127F},
+                                                   {0x1p-9F, 448}}};
+  return kLimits.at(size_t(scale));
+}
 
 namespace detail::inline tensor {
 namespace {
@@ -129,24 +148,6 @@ void check_pairings(const Scheme& scheme, std::string_view value, std::string_vi
 }
 
 }  // namespace
-
-SmallFloat SmallFloat::of(Value value) {
-  if (value == Value::e2m1) return {4, 1, 1, 6, 0};
-  return value == Value::e4m3 ? SmallFloat{8, 3, 7, 448, 0x7f} : SmallFloat{8, 2, 15, 57344, 0x7e};
-}
-
-float scale_divisor(const Scheme& scheme) {
-  return float(scheme.highest_code() - scheme.lowest_code()) / (scheme.is_affine() ? 1.0F : 2.0F);
-}
-
-ScaleLimits ScaleLimits::of(Scale scale) {
-  constexpr std::array<ScaleLimits, kScales.size()> kLimits = {{{FLT_MIN, FLT_MAX},
-                                                                {0x1p-24F, 65504},
-                                                                {FLT_MIN, 0x1.fep127F},
-                                                                {FLT_MIN, 0x1p127F},
-                                                                {0x1p-9F, 448}}};
-  return kLimits.at(size_t(scale));
-}
 
 std::string SchemeFormat::name() const {
   std::string text(std::ranges::find_if(kValues, [&](const ValueName& known) {

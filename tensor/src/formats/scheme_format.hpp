@@ -1,6 +1,6 @@
 #pragma once
 
-#include "heddle/tensor/detail/scheme.hpp"
+#include "heddle/tensor/scheme.hpp"
 
 namespace heddle::detail::inline tensor {
 

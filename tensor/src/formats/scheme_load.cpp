@@ -67,25 +67,6 @@ bool scales_each_column(const Scheme& scheme) {
 
 }  // namespace
 
-Expr index_in(const PlaneMemory& memory, const Plane& plane, Coords coords) {
-  const Expr zero = memory.memory.builder().constant(u32, 0);
-  if (plane.single) return zero;
-  for (size_t i = 0; i < plane.block.size() && i < coords.size(); ++i) {
-    Expr& at = coords[coords.size() - 1 - i];
-    at = plane.block[i] == Plane::kWhole ? zero : at / plane.block[i];
-  }
-  return memory.index(coords, coords.back());
-}
-
-Expr widen_scale(Scheme::Scale scale, Expr stored) {
-  if (scale == Scheme::Scale::ue4m3)
-    return float_field(Scheme::Value::e4m3, cast(u32, stored) & 0x7f, 0);
-  if (scale != Scheme::Scale::ue8m0) return cast(f32, stored);
-  // Half of the least normal number, for byte 0, is also what turns infinity into NaN.
-  const Expr byte = cast(u32, stored);
-  return bitcast(f32, select(byte - 1 < 254, byte << 23, byte << 23 | 0x00400000));
-}
-
 uint32_t SchemeFormat::longest_run() const {
   // Where each value takes a word or a scale of its own, longer runs would only fill registers.
   if (scales_each_column(scheme_)) return 32;
@@ -119,3 +100,26 @@ Codes SchemeFormat::load(std::span<const PlaneMemory> memory, const Coords& coor
 }
 
 }  // namespace heddle::detail::inline tensor
+
+namespace heddle {
+
+Expr index_in(const PlaneMemory& memory, const Plane& plane, Coords coords) {
+  const Expr zero = memory.memory.builder().constant(u32, 0);
+  if (plane.single) return zero;
+  for (size_t i = 0; i < plane.block.size() && i < coords.size(); ++i) {
+    Expr& at = coords[coords.size() - 1 - i];
+    at = plane.block[i] == Plane::kWhole ? zero : at / plane.block[i];
+  }
+  return memory.index(coords, coords.back());
+}
+
+Expr widen_scale(Scheme::Scale scale, Expr stored) {
+  if (scale == Scheme::Scale::ue4m3)
+    return detail::float_field(Scheme::Value::e4m3, cast(u32, stored) & 0x7f, 0);
+  if (scale != Scheme::Scale::ue8m0) return cast(f32, stored);
+  // Half of the least normal number, for byte 0, is also what turns infinity into NaN.
+  const Expr byte = cast(u32, stored);
+  return bitcast(f32, select(byte - 1 < 254, byte << 23, byte << 23 | 0x00400000));
+}
+
+}  // namespace heddle

@@ -81,6 +81,9 @@ class PassContext {
     return *static_cast<const Analysis*>(cached.get());
   }
 
+  /// For a pass that has edited the graph, and goes on to ask about the result.
+  void forget_analyses() { analyses_.clear(); }
+
   /// Says why something was left as it was, for `heddle opt --explain`.
   void explain(std::string note) { notes_.push_back(std::move(note)); }
 

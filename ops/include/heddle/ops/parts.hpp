@@ -1,7 +1,9 @@
-// The loops that the built-in ops are made of, for use in others. Each takes sources and a sink,
-// and sets the workgroup and the grid from a schedule that its rule offers.
+// Whole kernels that the built-in ops are made of, for use in others. Each takes sources and a
+// sink, and sets the workgroup and the grid from a schedule that its rule offers. The headers
+// beside this one have their pieces.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <functional>
 #include <optional>
@@ -26,6 +28,19 @@ struct MatmulProblem {
 /// Those that fit the target, the rule's choice first. Each is right for any sizes.
 std::vector<Schedule> matmul_schedules(const MatmulProblem& problem, const Target& target);
 
+enum class Fp8 : uint8_t;
+
+/// What can be said of a matmul's operands beyond their types.
+struct MatmulOptions {
+  /// The floats that the bytes of `a` and of `b` stand for, if any.
+  std::array<Fp8, 2> fp8 = {};
+  /// What matrix units take both as, if that is not the type of `a`.
+  Scalar type = Scalar::none;
+  bool a_is_softmax = false;
+  /// In the shape of `a`, and false for a term that is left out, whatever `b` holds.
+  std::optional<Source> seen = {};
+};
+
 /// y[…,M,N] = a[…,M,K] · b[…,K,N], or b[…,N,K] with `transpose_b`. All three have the same batch
 /// axes. Sums are i32 if both operands are integers, and otherwise f32. If `a` is f16 or bf16, `b`
 /// may be rounded to its digits. A sum that comes out infinite or NaN may be made again in f32, and
@@ -34,6 +49,7 @@ struct MatmulOperands {
   Source a, b;
   bool transpose_b;
   Sink y;
+  MatmulOptions options = {};
 };
 
 /// One program, or two if the schedule splits K. `operands` is called for each.

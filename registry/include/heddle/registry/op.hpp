@@ -31,6 +31,7 @@ class Attributes {
   // These fail, naming the attribute, if it is absent or its text is not of the kind.
   const std::string& text(std::string_view name) const;
   int64_t integer(std::string_view name) const;
+  std::vector<int64_t> integers(std::string_view name) const;  ///< Written as `2x1`.
   double real(std::string_view name) const;
   bool flag(std::string_view name) const;
 
@@ -143,6 +144,39 @@ struct Case {
   bool strided = false;
 };
 
+/// What passes may assume of an op. They go by this, and never by its id.
+struct OpTraits {
+  /// The built-in ops that passes look for.
+  enum class Kind : uint8_t {
+    other,
+    add,
+    mul,
+    div,
+    where,
+    cast,
+    tanh,
+    transpose,
+    dequantize,
+    softmax,
+    matmul,
+    linear,
+    convolution,
+    attention,
+    multi_head_attention,
+  };
+
+  /// It has the operands, attributes and results of that op, so a pass may put another in its
+  /// place.
+  Kind kind = Kind::other;
+  /// If it computes one of `nn.linear`'s activations of its operand `x`, which.
+  std::string activation = {};
+  /// The operands of its products, which the pass `quantize` covers.
+  std::vector<std::string> activations = {}, weights = {};
+  /// Set by registering. A copy that is registered under another id has no traits until they are
+  /// assigned afresh, as it may compute something else.
+  std::string declared_by = {};
+};
+
 struct OpEntry {
   std::string id;
   std::string category;
@@ -180,6 +214,8 @@ struct OpEntry {
 
   /// Tells apart builds of the op, so that what was tuned for one is not used for another.
   std::string revision = {};
+
+  OpTraits traits = {};
 
   /// Checks operands and attributes, fills in defaults and infers the outputs. An attribute may
   /// name a dimension of an operand, or one of `dims`.

@@ -59,10 +59,6 @@ Expr join_word(std::span<const Expr> parts);
 
 /// A tile's swizzle repeats after this many rows.
 inline constexpr uint32_t kSwizzleRows = 8;
-/// Where (row, col) lies in a tile.
-Expr tile_index(const TileLayout& layout, Expr row, Expr col);
-/// The elements of a run that a lane holds in one piece, along one axis of a fragment.
-uint32_t piece_length(const Spread& spread, Type fragment, bool down);
 
 /// Appends a node with no check.
 Id append(Program& program, Node node, std::span<const Id> operands);

@@ -1,29 +1,18 @@
-// What schedules and legalisation must agree on about matrix units.
+// What legalisation, the printers and the interpreter must agree on about matrix units.
 #pragma once
 
-#include <optional>
 #include <vector>
 
-#include "heddle/ir/fragment.hpp"
-#include "heddle/ir/target.hpp"
+#include "heddle/ir/matrix_units.hpp"
 
 namespace heddle::detail::inline ir {
 
 /// Whether fragments so spread can be the operands of the target's instruction of this shape.
 bool suits_matrix_units(const Spread& spread, const MatrixShape& shape, const Target& target);
-/// One that does, with a word of K and two sums at a time for each lane.
-std::optional<Spread> matrix_spread(const MatrixShape& shape, const Target& target);
 
-/// The workgroup memory through which a subgroup reaches the elements of a cooperative matrix.
-uint32_t scratch_bytes(const MatrixShape& shape);
+/// The bytes between the rows of `scratch_bytes`.
 uint32_t scratch_stride(const MatrixShape& shape);
 
-/// Which float a byte holds, if any.
-enum class Fp8 : uint8_t { none, e4m3, e5m2 };
-
-/// `multiply_add` of u8 fragments that hold such floats. It is never exact: matrix units keep fewer
-/// digits than an f32's, so they sum this product alone, and that is added to the accumulator.
-Expr multiply_add_fp8(Expr a, Expr b, Expr accumulator, std::array<Fp8, 2> types);
 /// The f32 that a u8 stands for.
 Expr widen_fp8(Fp8 type, Expr byte);
 
@@ -54,16 +43,6 @@ struct ProductForm {
     return {MatrixElement::from(bits), MatrixElement::from(bits >> 8), bits >> 16};
   }
 };
-
-/// A warpgroup is a team of four subgroups. Its instruction makes so many rows, at most so many
-/// columns, and goes so many bytes along K.
-inline constexpr Spread kWarpgroupSpread{32, 4, 2};
-inline constexpr uint32_t kWarpgroupRows = 64;
-inline constexpr uint32_t kWarpgroupCols = 256;
-inline constexpr uint32_t kWarpgroupDepthBytes = 32;
-
-/// A layout from which a warpgroup can multiply pieces of `piece` columns, if there is one.
-std::optional<TileLayout> warpgroup_layout(Scalar type, uint32_t cols, uint32_t piece);
 
 /// Where each workgroup buffer starts if they lie one after another, and then where the last ends.
 std::vector<uint64_t> workgroup_offsets(const Program& program);

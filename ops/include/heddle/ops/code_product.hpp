@@ -1,0 +1,38 @@
+// Where both operands are quantised, and neither's scale changes along K, their codes can be
+// multiplied as they are and the sums scaled afterwards. That is exact, and runs on integer or f16
+// units.
+#pragma once
+
+#include "heddle/ops/matmul_loop.hpp"
+
+namespace heddle {
+
+class CodeProduct {
+ public:
+  /// One that does not apply.
+  CodeProduct() = default;
+  CodeProduct(const TensorType& a, const TensorType& b, bool transpose_b);
+
+  bool applies() const { return type_ != Scalar::none; }
+
+  // Each gives what it was given, if the operands do not allow it.
+  MatmulProblem apply(MatmulProblem problem) const;
+  MatmulOperands apply(const MatmulOperands& operands) const;
+  /// What the sink of `apply` makes of the sum at a place.
+  Expr scale(Expr sum, const Source& a, const Source& b, bool transpose_b, const Coords& at) const;
+
+  /// `matmul_schedules` of `apply`. Under `precision=fast` one for fp8 units follows, whose sums
+  /// keep fewer digits than an f32.
+  std::vector<Schedule> schedules(const MatmulProblem& problem, const Target& target) const;
+  /// `matmul` of `apply`, with any of those.
+  std::vector<Program> multiply(std::string_view name,
+                                const std::function<MatmulOperands(Builder&)>& operands,
+                                const Schedule& schedule) const;
+
+ private:
+  Scalar type_ = Scalar::none;  ///< One that holds the codes of both.
+  bool by_column_ = false;
+  std::array<Fp8, 2> fp8_ = {};  ///< If both operands have such bytes along K.
+};
+
+}  // namespace heddle

@@ -1,0 +1,122 @@
+#include "heddle/ops/code_product.hpp"
+
+#include "heddle/ir/detail/fail.hpp"
+#include "loops/matmul_loops.hpp"
+
+namespace heddle {
+namespace {
+
+using namespace detail;
+
+/// The operand's scheme, if it has one scale for each line along K and no zero point.
+const Scheme* steady_scheme(const TensorType& type, Scheme::Level line) {
+  const Scheme* scheme =
+      type.element.format() == nullptr ? nullptr : type.element.format()->scheme();
+  if (scheme == nullptr || scheme->is_affine()) return nullptr;
+  using enum Scheme::Level;
+  return scheme->level == line || scheme->level == tensor || scheme->level == none ? scheme
+                                                                                   : nullptr;
+}
+
+Fp8 fp8_of(const Scheme& scheme) {
+  if (scheme.axis != 0) return Fp8::none;
+  return scheme.value == Scheme::Value::e4m3   ? Fp8::e4m3
+         : scheme.value == Scheme::Value::e5m2 ? Fp8::e5m2
+                                               : Fp8::none;
+}
+
+const Source& bytes_of(const Source& source) {
+  if (source.code_bytes() == nullptr) reject("fp8 units take codes only as they lie in memory");
+  return *source.code_bytes();
+}
+
+/// A vector across several scales comes with them applied, so its codes are taken `singly`.
+Source codes_of(const Source& source, Scalar type, bool singly) {
+  return {source.builder(), type, source.shape(), source.longest_run(),
+          [source, singly](Coords at, uint32_t count) {
+            if (!singly) return Codes{source.load_codes(at, count)[0].codes};
+            Codes found;
+            for (uint32_t i = 0; i < count; ++i, at.back() = at.back() + 1)
+              found.codes.push_back(source.load_codes(at, 1)[0].codes[0]);
+            return found;
+          }};
+}
+
+/// Either scale may be empty. The smaller goes first, so nothing overflows unless the result does.
+Expr scaled(Expr sum, Expr left, Expr right) {
+  if (left.empty()) return right.empty() ? sum : sum * right;
+  if (right.empty()) return sum * left;
+  const Expr is_left_smaller = abs(left) < abs(right);
+  return sum * select(is_left_smaller, left, right) * select(is_left_smaller, right, left);
+}
+
+}  // namespace
+
+CodeProduct::CodeProduct(const TensorType& a, const TensorType& b, bool transpose_b) {
+  const Scheme* left = steady_scheme(a, Scheme::Level::row);
+  const Scheme* right = steady_scheme(b, transpose_b ? Scheme::Level::row : Scheme::Level::col);
+  if (left == nullptr || right == nullptr) return;
+  by_column_ = right->level == Scheme::Level::col;
+  // So many products of -128 and -128 would pass an i32.
+  constexpr int64_t kTooDeep = 1 << 17;
+  const bool fits = (a.dim(-1).is_named() ? a.dim(-1).bound : a.dim(-1).size) < kTooDeep;
+  type_ = left->is_signed() && right->is_signed() && fits ? i8 : f16;
+  if (transpose_b && fp8_of(*left) != Fp8::none && fp8_of(*right) != Fp8::none)
+    fp8_ = {fp8_of(*left), fp8_of(*right)};
+}
+
+MatmulProblem CodeProduct::apply(MatmulProblem problem) const {
+  if (type_ == Scalar::none) return problem;
+  problem.a = problem.b = type_;
+  problem.is_copyable = false;
+  return problem;
+}
+
+MatmulOperands CodeProduct::apply(const MatmulOperands& operands) const {
+  if (type_ == Scalar::none) return operands;
+  const auto finish = [*this, operands](Expr sum, const Coords& at) {
+    return scale(sum, operands.a, operands.b, operands.transpose_b, at);
+  };
+  return {codes_of(operands.a, type_, false), codes_of(operands.b, type_, by_column_),
+          operands.transpose_b, operands.y.map(finish), operands.options};
+}
+
+Expr CodeProduct::scale(Expr sum, const Source& a, const Source& b, bool transpose_b,
+                        const Coords& at) const {
+  if (type_ == Scalar::none) return sum;
+  Coords row = at;
+  Coords col = at;
+  row.back() = col[col.size() - 2] = 0;
+  if (transpose_b) std::swap(col[col.size() - 2], col.back());
+  return scaled(cast(f32, sum), a.load_codes(row, 1)[0].scale, b.load_codes(col, 1)[0].scale);
+}
+
+std::vector<Schedule> CodeProduct::schedules(const MatmulProblem& problem,
+                                             const Target& target) const {
+  std::vector<Schedule> all = matmul_schedules(apply(problem), target);
+  if (fp8_[0] == Fp8::none || !problem.fast) return all;
+  MatmulProblem bytes = problem;
+  bytes.a = bytes.b = u8;
+  if (const std::optional<Schedule> schedule = fp8_schedule(bytes, target))
+    all.push_back(*schedule);
+  return all;
+}
+
+std::vector<Program> CodeProduct::multiply(std::string_view name,
+                                           const std::function<MatmulOperands(Builder&)>& operands,
+                                           const Schedule& schedule) const {
+  const bool as_fp8 = fp8_[0] != Fp8::none && schedule.kind.ends_with("_fp8");
+  const auto codes = [&](Builder& builder) {
+    const MatmulOperands given = operands(builder);
+    MatmulOperands applied = apply(given);
+    if (as_fp8) {
+      applied.a = bytes_of(given.a);
+      applied.b = bytes_of(given.b);
+      applied.options.fp8 = fp8_;
+    }
+    return applied;
+  };
+  return matmul(name, codes, schedule);
+}
+
+}  // namespace heddle

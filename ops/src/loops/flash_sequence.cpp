@@ -1,0 +1,142 @@
+#include "loops/flash_sequence.hpp"
+
+#include "heddle/ops/attention.hpp"
+
+namespace heddle::detail::inline ops {
+namespace {
+
+class DenseSequence final : public Sequence {
+ public:
+  DenseSequence(const BuildContext& context, Builder& builder, const Tiling& tiling) {
+    const Extents q = extents_of(builder, context.call.input("q").shape);
+    const Extents k = extents_of(builder, context.call.input("k").shape);
+    group = (q[1].value / k[1].value).named("heads_a_group");
+    queries = q[2].value;
+    capacity = k[2].value;
+    builder.grid(ceil_div(queries * group, tiling.rows), tiling.columns, q[0].value * k[1].value);
+    batch = (builder.group_id(2) / k[1].value).named("batch");
+    kv_head = (builder.group_id(2) % k[1].value).named("kv_head");
+    first_row = (builder.group_id(0) * tiling.rows).named("first_row");
+    has_rows = builder.constant(boolean, true);
+    key_count = context.call.has("kv_len")
+                    ? clamp_length(context.source(builder, "kv_len").at({batch}), capacity)
+                    : capacity;
+    clamps_ = !tiling.copies || k[2].common_run(tiling.keys) != tiling.keys;
+  }
+
+  Coords place(Expr head, Expr query) const override { return {batch, head, query}; }
+  Coords slot(Expr first, Expr offset) const override {
+    return {batch, kv_head, key_at(first, offset)};
+  }
+};
+
+/// `q_start` cuts the rows of `q` into B + 2 parts: the sequences, between two parts that have no
+/// keys. Part i starts at workgroup i + (the rows before it) / (a workgroup's rows), which leaves
+/// each enough of them, whatever its length.
+class PagedSequence final : public Sequence {
+ public:
+  PagedSequence(const BuildContext& context, Builder& builder, const Tiling& tiling)
+      : tiling_(tiling),
+        table_(context.source(builder, "page_table")),
+        cache_(extents_of(builder, context.call.input("k").shape)),
+        piece_(cache_[1].common_run(tiling.keys)) {
+    const Extents q = extents_of(builder, context.call.input("q").shape);
+    const Source lengths = context.source(builder, "kv_len");
+    const Expr sequences = table_.extent(0).value;
+    clamps_ = !tiling.copies;
+    all_queries_ = q[0].value;
+    group = (q[1].value / cache_[2].value).named("heads_a_group");
+    builder.grid(first_workgroup(sequences + 2, all_queries_), tiling.columns, cache_[2].value);
+    kv_head = builder.group_id(2).named("kv_head");
+    batch = (find_part(context.source(builder, "q_start")) - 1).named("batch");
+    has_rows = first_row < queries * group;
+
+    // No length passes 2³¹, and a product that did could wrap.
+    const Expr page = cache_[1].value;
+    capacity = select(cache_[0].value == 0, 0,
+                      min(table_.extent(1).value, ceil_div(1U << 31, max(page, 1))) * page);
+    const Var length = builder.var(builder.constant(i32, 0), "length");
+    builder.if_(batch < sequences, [&] { length.set(lengths.at({batch})); });
+    key_count = clamp_length(length.get(), capacity);
+  }
+
+  Coords place(Expr head, Expr query) const override {
+    return {select(query < queries, first_query_ + query, all_queries_), head};
+  }
+  Coords slot(Expr first, Expr offset) const override {
+    return {select(is_in_cache(first, offset), page_of(first, offset), 0),
+            key_at(first, offset) % cache_[1].value, kv_head};
+  }
+  Expr has_tile(Expr first) const override {
+    return piece_ == tiling_.keys ? is_in_cache(first, 0) : true;
+  }
+  Expr has_key(Expr first, Expr offset) const override {
+    return piece_ == tiling_.keys ? true : is_in_cache(first, offset);
+  }
+  Expr has_all_keys(Expr first) const override {
+    if (piece_ == tiling_.keys) return true;
+    // With more pieces, it is cheaper that each lane looks up its own keys.
+    if (tiling_.keys > 4 * piece_) return false;
+    Expr all = has_key(first, 0);
+    for (uint32_t offset = piece_; offset < tiling_.keys; offset += piece_)
+      all = all && has_key(first, offset);
+    return all;
+  }
+
+ private:
+  Expr first_workgroup(Expr part, Expr first_query) const {
+    return part + first_query * group / tiling_.rows;
+  }
+
+  /// Bisects. Each start is clamped between those met before it, so that all workgroups agree on
+  /// parts that do not overlap, whatever `starts` holds.
+  Expr find_part(const Source& starts) {
+    Builder& builder = starts.builder();
+    const Var low = builder.var(0, "low");
+    const Var high = builder.var(table_.extent(0).value + 2, "high");
+    const Var first = builder.var(0, "first_query");
+    const Var end = builder.var(all_queries_, "end_query");
+    builder.while_([&] { return low.get() + 1 < high.get(); },
+                   [&] {
+                     const Expr middle = low.get() + (high.get() - low.get()) / 2;
+                     const Expr start =
+                         max(clamp_length(starts.at({middle - 1}), end.get()), first.get());
+                     const Expr is_past = builder.group_id(0) < first_workgroup(middle, start);
+                     low.set(select(is_past, low.get(), middle));
+                     high.set(select(is_past, middle, high.get()));
+                     first.set(select(is_past, first.get(), start));
+                     end.set(select(is_past, start, end.get()));
+                   });
+    first_query_ = first.get();
+    queries = (end.get() - first_query_).named("queries");
+    first_row = ((builder.group_id(0) - first_workgroup(low.get(), first_query_)) * tiling_.rows)
+                    .named("first_row");
+    return low.get();
+  }
+
+  /// The keys of a piece visibly share one entry of the table, so their loads of it merge.
+  Expr page_of(Expr first, Expr offset) const {
+    const Expr piece = first.builder().constant(u32, offset) / piece_ * piece_;
+    return bitcast(u32, table_.at({batch, min(first + piece, key_count - 1) / cache_[1].value}));
+  }
+
+  Expr is_in_cache(Expr first, Expr offset) const {
+    return page_of(first, offset) < cache_[0].value;
+  }
+
+  Tiling tiling_;
+  Source table_;
+  Extents cache_;
+  uint32_t piece_;  ///< So many keys of a tile lie in one page.
+  Expr all_queries_, first_query_;
+};
+
+}  // namespace
+
+std::unique_ptr<Sequence> Sequence::of(const BuildContext& context, Builder& builder,
+                                       const Tiling& tiling) {
+  if (is_paged(context.call)) return std::make_unique<PagedSequence>(context, builder, tiling);
+  return std::make_unique<DenseSequence>(context, builder, tiling);
+}
+
+}  // namespace heddle::detail::inline ops

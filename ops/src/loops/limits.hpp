@@ -1,0 +1,26 @@
+#pragma once
+
+#include "heddle/ir/detail/fail.hpp"
+#include "heddle/ops/schedules.hpp"
+
+namespace heddle::detail::inline ops {
+
+/// Keeps a typed schedule from unrolling into more code than any compiler would finish.
+inline void limit_unrolling(uint64_t multiply_adds) {
+  constexpr uint64_t kLimit = 1 << 15;
+  if (multiply_adds > kLimit)
+    reject("a lane would unroll {} multiply-adds, and the limit is {}", multiply_adds, kLimit);
+}
+
+/// Keeps a lane's accumulators within CUDA's registers. ptxas fails if it has to spill a
+/// warpgroup's.
+inline void limit_accumulators(uint64_t count, uint32_t threads) {
+  constexpr uint32_t kRegisterFile = 1 << 16;
+  constexpr uint32_t kOtherRegisters = 32;
+  const uint32_t most = std::min(kRegisterFile / std::min(threads, 1024U), 256U) - kOtherRegisters;
+  if (count > most)
+    reject("a lane would hold {} accumulators, and {} invocations leave it room for {}", count,
+           threads, most);
+}
+
+}  // namespace heddle::detail::inline ops

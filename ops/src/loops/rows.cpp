@@ -1,0 +1,131 @@
+#include "heddle/ops/rows.hpp"
+
+#include "builtin.hpp"
+#include "heddle/ops/arithmetic.hpp"
+#include "heddle/ops/schedules.hpp"
+
+namespace heddle {
+namespace {
+
+using namespace detail;
+
+/// `value` / 2^`bits`, or 0 if that is subnormal. A driver could move a factor out of the sum.
+Expr shrunk(Expr value, uint32_t bits) {
+  const Expr word = bitcast(u32, value);
+  const Expr smaller = select((word & kExponentBits) > bits << 23, word - (bits << 23), 0);
+  return select(is_finite(value), bitcast(f32, smaller), value);
+}
+
+}  // namespace
+
+RowLanes::RowLanes(const Source& matrix, const Schedule& schedule) {
+  Builder& builder = matrix.builder();
+  const uint32_t threads = power_of_two(schedule, "threads", 1024);
+  lanes = power_of_two(schedule, "lanes", threads);
+  const Expr rows = matrix.extent(0).value;
+  builder.set_workgroup({threads});
+  builder.grid(ceil_div(rows, threads / lanes));
+
+  const Expr wanted = builder.group_id(0) * (threads / lanes) + builder.local_index() / lanes;
+  const Expr exists = lanes == threads ? builder.constant(boolean, true) : wanted < rows;
+  lane = (builder.local_index() % lanes).named("lane");
+  row = (lanes == threads ? wanted : min(wanted, rows - 1)).named("row");
+  length = select(exists, matrix.extent(1).value, 0).named("length");
+  is_first_lane = exists && lane == 0;
+}
+
+RowPasses::RowPasses(const Source& matrix, const Schedule& schedule)
+    : RowLanes(matrix, schedule),
+      matrix_(matrix),
+      width_(matrix.extent(1).common_run(power_of_two(schedule, "run", 16))) {
+  Builder& builder = matrix.builder();
+  const int64_t iterations = divide_up(matrix.extent(1).constant, int64_t{lanes} * width_);
+  if (iterations * width_ > setting(schedule, "hold", 0, 128) || matrix.extent(1).constant < 0)
+    return;
+  for (int64_t iteration = 0; iteration < iterations; ++iteration) {
+    const Var& values = held_.emplace_back(
+        builder.var(pack(std::vector(width_, builder.constant(matrix.type(), 0))), "held"));
+    const Expr col = column(iteration);
+    builder.if_(col < length, [&] { values.set(pack(matrix.load({row, col}, width_))); });
+  }
+}
+
+void RowPasses::each_vector(const VectorBody& body) const {
+  Builder& builder = matrix_.builder();
+  if (held_.empty()) {
+    builder.loop(column(0), length, lanes * width_,
+                 [&](Expr col) { body(col, matrix_.load({row, col}, width_)); });
+  }
+  for (size_t iteration = 0; iteration < held_.size(); ++iteration) {
+    const Expr col = column(iteration);
+    builder.if_(col < length, [&] { body(col, unpack(held_[iteration].get())); });
+  }
+}
+
+void RowPasses::add_up(const Var& total, const std::function<Expr(Expr)>& term) const {
+  each_vector([&](Expr, const std::vector<Expr>& values) {
+    Expr part = term(values[0]);
+    for (size_t i = 1; i < values.size(); ++i) part = part + term(values[i]);
+    total.set(total.get() + part);
+  });
+}
+
+Expr RowPasses::sum(Scalar type, const std::function<Expr(Expr)>& term) const {
+  Builder& builder = matrix_.builder();
+  const Var total = builder.var(builder.constant(type, 0), "total");
+  add_up(total, term);
+  return reduce_add(total.get(), lanes);
+}
+
+Expr RowPasses::sum_again(Expr first, const std::function<Expr(Expr)>& term) const {
+  Builder& builder = matrix_.builder();
+  const Var total = builder.var(0.0F, "shrunk_total");
+  builder.if_(!is_finite(first), [&] { add_up(total, term); });
+  return reduce_add(total.get(), lanes);
+}
+
+Expr RowPasses::sum_over(Expr divisor) const {
+  constexpr int kShrink = 32;
+  const Expr all = sum(f32, std::identity());
+  const Expr again = sum_again(all, [](Expr value) { return shrunk(value, kShrink); });
+  const Expr total = select(is_finite(all), all, again);
+  return (divisor.empty() ? total : total / divisor) *
+         select(is_finite(all), 1.0F, std::exp2(kShrink));
+}
+
+Expr RowPasses::mean() const { return sum_over(cast(f32, matrix_.extent(1).value)); }
+
+Expr RowPasses::inverse_root_mean_square(const std::function<Expr(Expr)>& term, double eps) const {
+  constexpr int kShrink = 80;
+  const auto square = [](Expr value) { return value * value; };
+  const Expr count = cast(f32, matrix_.extent(1).value);
+  const Expr all = sum(f32, [&](Expr value) { return square(term(value)); });
+  const Expr again =
+      sum_again(all, [&](Expr value) { return square(shrunk(term(value), kShrink)); });
+  return select(is_finite(all), rsqrt(all / count + eps),
+                rsqrt(again / count + std::ldexp(eps, -2 * kShrink)) * std::exp2(-kShrink));
+}
+
+std::vector<Schedule> row_schedules(const OpCall& call, size_t axis, const Target& target) {
+  const TensorType& x = call.input("x");
+  const int64_t length = x.shape[axis].size;
+  const bool contiguous = axis + 1 == x.rank();
+  const uint32_t width = contiguous && (target.cpu_class || x.element != f32) ? 8 : 4;
+  const auto schedule = [&](uint32_t threads, uint32_t lanes, uint32_t hold) {
+    return Schedule{"rows",
+                    {{"threads", threads}, {"lanes", lanes}, {"run", width}, {"hold", hold}}};
+  };
+  const uint32_t threads = target.cpu_class ? lanes_of(target) : 128;
+  // More than 512 invocations would leave each too few registers for its share of a row.
+  const uint32_t most = target.cpu_class ? threads : std::bit_floor(target.max_invocations);
+  const uint32_t lanes = covering(length / 16, 2, std::min(most, length > 32768 ? 1024U : 512U));
+  const Schedule shared = schedule(std::max(threads, lanes), lanes, target.cpu_class ? 0 : 64);
+  const Schedule alone = schedule(threads, 1, 0);
+  if (contiguous) return {shared, alone};
+  // Neighbouring rows lie side by side, so a lane takes a whole one if that occupies the device.
+  const bool many_rows = planned_count(x.shape) >= length * threads * target.compute_units;
+  return many_rows && !call.attributes.flag("batch_invariant") ? std::vector{alone, shared}
+                                                               : std::vector{shared, alone};
+}
+
+}  // namespace heddle
