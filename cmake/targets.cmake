@@ -58,12 +58,16 @@ endfunction()
 # heddle_library(name [USES folder...] [LINKS library...] [VULKAN|CUDA|DLPACK regex...]) makes
 # heddle::name from the current folder: include/ is installed, internal/ is shared with the other
 # folders only, and tests/ becomes one Catch2 program. The regexes match the sources and headers of
-# an optional part. If it is off, any absent/PART.cpp takes their place.
+# an optional part. If it is off, any absent/PART.cpp takes their place. A folder with several
+# libraries gives each its FILES, and adds the tests itself.
 function(heddle_library name)
-  cmake_parse_arguments(arg "" "" "USES;LINKS;VULKAN;CUDA;DLPACK" ${ARGN})
+  cmake_parse_arguments(arg "" "" "USES;LINKS;FILES;VULKAN;CUDA;DLPACK" ${ARGN})
   set(target heddle_${name})
   file(GLOB_RECURSE files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
        src/*.cpp include/*.hpp)
+  if(arg_FILES)
+    set(files ${arg_FILES})
+  endif()
   foreach(part VULKAN CUDA DLPACK)
     if(NOT arg_${part})
       continue()
@@ -119,7 +123,9 @@ function(heddle_library name)
     target_include_directories(${target}_absent PRIVATE src)
     target_link_libraries(${target}_absent PRIVATE ${target})
   endif()
-  heddle_tests(${name})
+  if(NOT arg_FILES)
+    heddle_tests(${name})
+  endif()
 endfunction()
 
 function(heddle_tests name)

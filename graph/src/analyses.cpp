@@ -39,13 +39,19 @@ struct Types::State {
     std::vector<uint32_t> results;
   };
 
+  struct Known {
+    uint32_t number;  ///< Among `values`, where all states of one type are alike.
+    const Value* value;
+  };
+
   void add(const Graph::Input& input);
   void add(const Graph::Node& node);
   bool contains(const std::string& value) const {
     return value_names.find(value) < value_names.size();
   }
   void check_new_name(const std::string& name) const;
-  uint32_t number_of(const std::string& value) const;
+  const Known& find(const std::string& value) const;
+  void define(const std::string& name, uint32_t number, const std::string& state);
   uint32_t intern(Value value);
   std::string key_of(const Graph::Node& node) const;
   KnownCall resolve(const Graph::Node& node, const OpEntry& op);
@@ -53,9 +59,10 @@ struct Types::State {
   const Registry* registry = nullptr;
   // A model repeats its layers, so equal values and equal calls are each held and checked once.
   detail::NameIndex value_names, value_keys, call_keys;
-  std::deque<Value> values;
+  std::deque<Value> values, states;
   std::deque<KnownCall> calls;
-  std::vector<uint32_t> value_of, call_of;  ///< By name, and by node.
+  std::vector<Known> value_of;    ///< By name.
+  std::vector<uint32_t> call_of;  ///< By node.
   uint32_t dims_changes = 0;
   Named<Dim> dims;
 };
@@ -84,9 +91,16 @@ void Types::State::add(const Graph::Input& input) {
     if (is_new || dim.bound < known->second.bound) ++dims_changes;
     known->second.bound = std::min(known->second.bound, dim.bound);
   }
-  value_of.push_back(intern({input.type, input.kind == Graph::Kind::constant,
-                             input.kind == Graph::Kind::state ? input.name : ""}));
-  value_names.add(input.name);
+  const char* state = input.kind == Graph::Kind::state ? "any" : "";
+  define(input.name, intern({input.type, input.kind == Graph::Kind::constant, state}), input.name);
+}
+
+void Types::State::define(const std::string& name, uint32_t number, const std::string& state) {
+  const Value& alike = values[number];
+  value_of.push_back({number, alike.state.empty() ? &alike
+                                                  : &states.emplace_back(
+                                                        Value{alike.type, alike.is_const, state})});
+  value_names.add(name);
 }
 
 uint32_t Types::State::intern(Value value) {
@@ -115,7 +129,7 @@ std::string Types::State::key_of(const Graph::Node& node) const {
   for (const auto& [name, operand] : node.operands) {
     add_text(name);
     add_number(operand.is_number());
-    add_number(operand.is_number() ? operand.number : double(number_of(operand.value)));
+    add_number(operand.is_number() ? operand.number : double(find(operand.value).number));
   }
   for (const auto& [name, value] : node.attributes.all()) {
     add_text(name);
@@ -136,8 +150,9 @@ void Types::State::add(const Graph::Node& node) try {
   if (call_keys.find(key) == calls.size()) calls.push_back(resolve(node, op));
   const KnownCall& known = calls[call_of.emplace_back(call_keys.add(key))];
   for (size_t i = 0; i < node.results.size(); ++i) {
-    value_names.add(node.results[i]);
-    value_of.push_back(known.results[i]);
+    const auto updated = node.operands.find(op.outputs[i]);
+    define(node.results[i], known.results[i],
+           updated == node.operands.end() ? "" : find(updated->second.value).value->state);
   }
 } catch (const Error& error) {
   detail::fail(error.kind(), "at '{}': {}", detail::join(node.results), error.what());
@@ -147,7 +162,7 @@ Types::State::KnownCall Types::State::resolve(const Graph::Node& node, const OpE
   Named<TensorType> given;
   for (const auto& [name, operand] : node.operands) {
     if (operand.is_number()) continue;
-    const Value& value = values[number_of(operand.value)];
+    const Value& value = *find(operand.value).value;
     use_known(given[name] = value.type, dims);
     if (node.is_const && !value.is_const) reject("it is const, and '{}' is not", operand.value);
   }
@@ -158,21 +173,19 @@ Types::State::KnownCall Types::State::resolve(const Graph::Node& node, const OpE
   given.merge(numbers);
   OpCall call = op.resolve(std::move(given), node.attributes, registry->formats, dims);
 
-  std::vector<std::string> states(op.outputs.size());
-  for (size_t i = 0; i < states.size(); ++i) {
-    const auto updated = node.operands.find(op.outputs[i]);
-    if (updated == node.operands.end()) continue;
-    if (!updated->second.is_number()) states[i] = values[number_of(updated->second.value)].state;
-    if (states[i].empty())
-      reject("{} updates '{}' in place, so that must be a state input", op.id, updated->first);
-  }
   std::vector<uint32_t> results;
-  for (size_t i = 0; i < states.size(); ++i)
-    results.push_back(intern({call.outputs[i], node.is_const, states[i]}));
+  for (size_t i = 0; i < op.outputs.size(); ++i) {
+    const auto updated = node.operands.find(op.outputs[i]);
+    const bool updates = updated != node.operands.end();
+    if (updates &&
+        (updated->second.is_number() || find(updated->second.value).value->state.empty()))
+      reject("{} updates '{}' in place, so that must be a state input", op.id, updated->first);
+    results.push_back(intern({call.outputs[i], node.is_const, updates ? "any" : ""}));
+  }
   return {{&op, std::move(call)}, results};
 }
 
-uint32_t Types::State::number_of(const std::string& value) const {
+const Types::State::Known& Types::State::find(const std::string& value) const {
   if (const size_t found = value_names.find(value); found < value_names.size())
     return value_of[found];
   std::vector<std::string> names = value_names.names();
@@ -187,6 +200,7 @@ Types::Types(const Registry& registry) : state_(std::make_unique<State>()) {
 Types::Types(const Graph& graph, const Registry& registry) : Types(registry) {
   for (const Graph::Input& input : graph.inputs) add(input);
   for (Value& value : state_->values) use_known(value.type, state_->dims);
+  for (Value& value : state_->states) use_known(value.type, state_->dims);
   for (const Graph::Node& node : graph.nodes) add(node);
   std::unordered_set<std::string_view> outputs;
   for (const std::string& output : graph.outputs) {
@@ -206,7 +220,7 @@ void Types::add(const Graph::Node& node) { state_->add(node); }
 bool Types::contains(const std::string& value) const { return state_->contains(value); }
 
 const Types::Value& Types::operator[](const std::string& value) const {
-  return state_->values[state_->number_of(value)];
+  return *state_->find(value).value;
 }
 
 const Types::Call& Types::node(size_t index) const {

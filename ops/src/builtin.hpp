@@ -1,64 +1,59 @@
-// The built-in ops' entries, and what their definitions share.
+// Each op, or family of ops, has a folder and a namespace. One of its files adds the entries, and
+// others give those their references and their cases.
 #pragma once
 
-#include <cmath>
-#include <string_view>
+#include "heddle/ops/arithmetic.hpp"
+#include "heddle/ops/operands.hpp"
+#include "reject.hpp"
 
-#include "heddle/ir/detail/fail.hpp"
-#include "heddle/registry/op.hpp"
+namespace heddle::ops {
 
-namespace heddle::detail::inline ops {
+/// The ops so far, before they are registered.
+class Entries {
+ public:
+  void add(const OpEntry& op) { (all_[op.id] = op).category = op.id.substr(0, op.id.find('.')); }
+  OpEntry& operator[](const std::string& id) { return all_.at(id); }
+  auto begin() { return all_.begin(); }
+  auto end() { return all_.end(); }
 
-OpEntry int8_pack_op();
-OpEntry int8_unpack_op();
-OpEntry quantize_op();
-OpEntry dequantize_op();
-OpEntry assemble_op();
-OpEntry matmul_op();
-OpEntry linear_op();
-OpEntry linear_pair_op();
-OpEntry linear_triple_op();
-OpEntry gated_linear_op();
-OpEntry expert_linear_op();
-OpEntry softmax_op();
-OpEntry attention_op();
-OpEntry flash_attention_op();
-OpEntry multi_head_attention_op();
-OpEntry paged_attention_op();
-OpEntry cache_write_op();
-OpEntry rope_op();
-OpEntry embedding_op();
-OpEntry conv1d_op();
-OpEntry conv2d_op();
-OpEntry reshape_op();
-OpEntry transpose_op();
-OpEntry slice_op();
-OpEntry concat_op();
-OpEntry top_k_op();
-std::vector<OpEntry> norm_ops();
-std::vector<OpEntry> reduction_ops();
-std::vector<OpEntry> unary_ops();
-std::vector<OpEntry> binary_ops();
-/// Adds the op's cases of the named formats, if there are any.
-OpEntry with_named_format_cases(OpEntry op);
+ private:
+  Named<OpEntry> all_;
+};
 
-inline constexpr double kInfinity = HUGE_VAL;
+/// With neither references nor cases.
+Entries all_entries();
+Registry registered(Entries ops);
 
-/// Fails with the operand's name and type, and what would fit.
-void require(bool holds, const OpCall& call, std::string_view operand, std::string_view would_fit);
-/// Requires floats, plain or in a format.
-void require_floats(const OpCall& call, std::string_view operand);
-/// Of an operand that may be absent.
-void require_vector(Constraints& needs, std::string_view operand, Scalar type, const Dim& size,
-                    std::string_view meaning);
-/// The attribute `axis`, counted from the first.
-size_t axis_of(const Attributes& attributes, size_t rank);
+using Adder = void(Entries& ops);
 
-inline bool is_fast(const OpCall& call) { return call.precision() == Precision::fast; }
-/// The product of the sizes that schedules plan for.
-int64_t planned_count(std::span<const Dim> dims);
+// clang-format off
+namespace assemble { Adder add_entries, add_references, add_cases; }
+namespace attention {
+Adder add_entries, add_multi_head, add_paged;
+Adder add_references, add_cases, add_paged_reference, add_paged_cases;
+}
+namespace binary { Adder add_entries, add_references, add_cases; }
+namespace cache_write { Adder add_entries, add_references, add_cases; }
+namespace convolution { Adder add_entries, add_references, add_cases; }
+namespace embedding { Adder add_entries, add_references, add_cases; }
+namespace expert_linear { Adder add_entries, add_references, add_cases; }
+namespace int8 { Adder add_entries, add_references, add_cases; }
+namespace linear { Adder add_entries, add_references, add_cases, add_siblings; }
+namespace matmul { Adder add_entries, add_references, add_cases; }
+namespace norm { Adder add_entries, add_references, add_cases; }
+namespace quantize {
+Adder add_entries;
+Adder add_references, add_cases, add_scheme_cases, add_named_cases;
+}
+namespace reduce { Adder add_entries, add_references, add_cases; }
+namespace rope { Adder add_entries, add_references, add_cases; }
+namespace softmax { Adder add_entries, add_references, add_cases; }
+namespace top_k { Adder add_entries, add_references, add_cases; }
+namespace unary { Adder add_entries, add_references, add_cases; }
+namespace views {
+Adder add_reshape, add_transpose, add_slice, add_concat;
+Adder add_references, add_cases;
+}
+// clang-format on
 
-/// For host references: where element `index` of `to` comes from in `from`, which broadcasts to it.
-int64_t broadcast_index(const Shape& from, const Shape& to, int64_t index);
-
-}  // namespace heddle::detail::inline ops
+}  // namespace heddle::ops

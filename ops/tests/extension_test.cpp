@@ -66,6 +66,17 @@ TEST_CASE("a new format works in both matmul loops, with no kernel edited") {
   check_conforms(registry);
 }
 
+TEST_CASE("an engine gets every op without its reference and cases") {
+  const Registry whole = builtin_ops();
+  const Registry kernels = builtin_kernels();
+  CHECK(kernels.ops().size() == whole.ops().size());
+  for (const auto& [id, op] : whole.ops()) {
+    INFO(id);
+    CHECK((op.reference && !op.cases().empty()));
+    CHECK_FALSE((kernels.find(id).reference || kernels.find(id).cases));
+  }
+}
+
 TEST_CASE("an op may update an operand in place, and have several outputs") {
   Registry registry;
   registry.add({

@@ -20,9 +20,13 @@ int64_t Attributes::integer(std::string_view name) const {
   return *value;
 }
 
+std::vector<std::string_view> Attributes::parts(std::string_view name) const {
+  return text(name).empty() ? std::vector<std::string_view>() : detail::split(text(name), 'x');
+}
+
 std::vector<int64_t> Attributes::integers(std::string_view name) const {
   std::vector<int64_t> values;
-  for (const std::string_view part : detail::split(text(name), 'x')) {
+  for (const std::string_view part : parts(name)) {
     const std::optional<int64_t> value = detail::parse_integer(part);
     if (!value)
       reject("attribute '{}' is '{}', and must be whole numbers with x between", name, text(name));

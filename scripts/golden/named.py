@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 Vector = tuple[str, list[Array], Array]
 
-OUTPUT = Path(__file__).parents[2] / "ops/src/quant/named_golden.inc"
+OUTPUT = Path(__file__).parents[2] / "ops/src/quantize/named_golden.inc"
 # Where each GGUF format has f16 numbers. All its other bytes can be random.
 HALVES = {
     "q4_1": [0, 2],

@@ -1,4 +1,4 @@
-"""Writes ops/src/quant/scheme_vectors.inc, the schemes' golden vectors.
+"""Writes ops/src/quantize/scheme_vectors.inc, the schemes' golden vectors.
 
 It follows docs/formats.md with NumPy and ml_dtypes, and uses nothing of heddle's.
 """
@@ -185,4 +185,4 @@ def entries() -> Iterator[str]:
 if __name__ == "__main__":
     with np.errstate(divide="ignore", invalid="ignore"):
         text = "// Made by scripts/golden/schemes.py.\n" + "".join(entries())
-    (Path(__file__).parents[2] / "ops/src/quant/scheme_vectors.inc").write_text(text)
+    (Path(__file__).parents[2] / "ops/src/quantize/scheme_vectors.inc").write_text(text)

@@ -1,12 +1,12 @@
 #include "heddle/ops/code_product.hpp"
 
-#include "heddle/ir/detail/fail.hpp"
 #include "loops/matmul_loops.hpp"
+#include "reject.hpp"
 
 namespace heddle {
 namespace {
 
-using namespace detail;
+using namespace ops;
 
 /// The operand's scheme, if it has one scale for each line along K and no zero point.
 const Scheme* steady_scheme(const TensorType& type, Scheme::Level line) {

@@ -3,9 +3,9 @@
 #include <numbers>
 #include <numeric>
 
-#include "builtin.hpp"
 #include "heddle/ops/arithmetic.hpp"
 #include "heddle/ops/attention.hpp"
+#include "heddle/ops/operands.hpp"
 #include "heddle/ops/tile_loader.hpp"
 #include "loops/flash_merge.hpp"
 #include "loops/flash_redo.hpp"
@@ -16,7 +16,7 @@
 namespace heddle {
 namespace {
 
-using namespace detail;
+using namespace ops;
 
 const char* name_of(const OpCall& call) {
   return is_paged(call) ? "nn.paged_attention" : "nn.flash_attention";
@@ -59,7 +59,7 @@ class FlashLoop {
     if (schedule.splits > 1) {
       partials_.emplace(context, builder_, schedule.splits, Access::write);
     } else {
-      sinks_ = sinks_of(context, builder_);
+      sinks_ = optional_source(context, builder_, "sinks");
       y_ = context.sink(builder_);
     }
   }

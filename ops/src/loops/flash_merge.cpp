@@ -1,8 +1,9 @@
 #include "loops/flash_merge.hpp"
 
-#include "builtin.hpp"
+#include "heddle/ops/arithmetic.hpp"
+#include "heddle/ops/operands.hpp"
 
-namespace heddle::detail::inline ops {
+namespace heddle::ops {
 namespace {
 
 Extents split_shape(const BuildContext& context, Builder& builder, uint32_t splits,
@@ -28,14 +29,10 @@ Expr share_of(const SoftmaxState& part, const SoftmaxState& whole) {
   return part.sum * whole.weight(part.max) * whole.inverse_sum();
 }
 
-std::optional<Source> sinks_of(const BuildContext& context, Builder& builder) {
-  return context.call.has("sinks") ? std::optional(context.source(builder, "sinks")) : std::nullopt;
-}
-
 Program merge_splits(const BuildContext& context, std::string_view name, uint32_t splits) {
   Builder builder(std::string(name) + ".merge");
   const Partials partials(context, builder, splits, Access::read);
-  const std::optional<Source> sinks = sinks_of(context, builder);
+  const std::optional<Source> sinks = optional_source(context, builder, "sinks");
   const Sink y = context.sink(builder);
   const auto merged = [&](const Coords& at) {
     const Var largest = builder.var(builder.constant(f32, -kInfinity), "largest");
@@ -64,4 +61,4 @@ Program merge_splits(const BuildContext& context, std::string_view name, uint32_
   return builder.finish();
 }
 
-}  // namespace heddle::detail::inline ops
+}  // namespace heddle::ops

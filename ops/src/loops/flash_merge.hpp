@@ -5,7 +5,7 @@
 
 #include "heddle/ops/parts.hpp"
 
-namespace heddle::detail::inline ops {
+namespace heddle::ops {
 
 /// Each split's running state and the weighted mean of its values. The split is one more axis of
 /// `y`, before its last.
@@ -15,7 +15,6 @@ struct Partials {
   Scratch states, outputs;
 };
 
-std::optional<Source> sinks_of(const BuildContext& context, Builder& builder);
 /// The state of a row's keys with its sink counted too, if it has one.
 SoftmaxState with_sink(const SoftmaxState& keys, const std::optional<Source>& sinks, Expr head);
 /// How much of a row's weight lies in one part of it.
@@ -28,4 +27,4 @@ inline Coords followed_by(Coords coords, std::initializer_list<Expr> more) {
   return coords;
 }
 
-}  // namespace heddle::detail::inline ops
+}  // namespace heddle::ops

@@ -1,10 +1,9 @@
 #include "loops/flash_redo.hpp"
 
-#include "builtin.hpp"
 #include "heddle/ops/arithmetic.hpp"
 #include "loops/flash_merge.hpp"
 
-namespace heddle::detail::inline ops {
+namespace heddle::ops {
 namespace {
 
 /// No operation here involves another lane, so each goes on only as long as it needs to.
@@ -125,4 +124,4 @@ Attended redo_attention(const WarpWork& work, const Attended& quick) {
   return {largest.get(), total.get(), mean.get()};
 }
 
-}  // namespace heddle::detail::inline ops
+}  // namespace heddle::ops

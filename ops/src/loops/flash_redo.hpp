@@ -9,7 +9,7 @@
 #include "heddle/ops/attention.hpp"
 #include "loops/flash_sequence.hpp"
 
-namespace heddle::detail::inline ops {
+namespace heddle::ops {
 
 /// What a warp's rows have made of their keys: a `SoftmaxState` for each, as fragments, and the
 /// weighted mean of the values.
@@ -31,4 +31,4 @@ struct WarpWork {
 /// Replaces what is not finite.
 Attended redo_attention(const WarpWork& work, const Attended& quick);
 
-}  // namespace heddle::detail::inline ops
+}  // namespace heddle::ops

@@ -1,12 +1,12 @@
 #include "loops/flash_schedule.hpp"
 
-#include "builtin.hpp"
 #include "heddle/ir/matrix_units.hpp"
 #include "heddle/ops/attention.hpp"
 #include "loops/flash_sequence.hpp"
 #include "loops/limits.hpp"
+#include "reject.hpp"
 
-namespace heddle::detail::inline ops {
+namespace heddle::ops {
 namespace {
 
 constexpr int64_t kLargestHeldHead = 128;
@@ -273,12 +273,12 @@ FlashSchedule::Stagings FlashSchedule::stagings(int64_t head) const {
   return all;
 }
 
-}  // namespace heddle::detail::inline ops
+}  // namespace heddle::ops
 
 namespace heddle {
 
 std::vector<Schedule> flash_schedules(const OpCall& call, const Target& target) {
-  using namespace detail;
+  using namespace ops;
   const FlashRule rule(call, target);
   const std::optional<FlashSchedule> matrix = rule.on_matrix_units();
   FlashSchedule best = rule.is_decoding() ? rule.lanes_on_keys()

@@ -3,7 +3,7 @@
 #include "heddle/ops/tile_loader.hpp"
 #include "heddle/registry/op.hpp"
 
-namespace heddle::detail::inline ops {
+namespace heddle::ops {
 
 /// A row is one query of one head. The heads of a kv head are neighbouring rows, so they share
 /// its loads.
@@ -35,4 +35,4 @@ struct FlashSchedule {
   Stagings stagings(int64_t head) const;
 };
 
-}  // namespace heddle::detail::inline ops
+}  // namespace heddle::ops

@@ -2,7 +2,7 @@
 
 #include "heddle/ops/attention.hpp"
 
-namespace heddle::detail::inline ops {
+namespace heddle::ops {
 namespace {
 
 class DenseSequence final : public Sequence {
@@ -139,4 +139,4 @@ std::unique_ptr<Sequence> Sequence::of(const BuildContext& context, Builder& bui
   return std::make_unique<DenseSequence>(context, builder, tiling);
 }
 
-}  // namespace heddle::detail::inline ops
+}  // namespace heddle::ops

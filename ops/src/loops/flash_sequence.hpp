@@ -4,7 +4,7 @@
 
 #include "heddle/registry/op.hpp"
 
-namespace heddle::detail::inline ops {
+namespace heddle::ops {
 
 inline bool is_paged(const OpCall& call) { return call.has("page_table"); }
 
@@ -56,4 +56,4 @@ class Sequence {
   bool clamps_ = true;
 };
 
-}  // namespace heddle::detail::inline ops
+}  // namespace heddle::ops

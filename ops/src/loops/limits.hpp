@@ -1,9 +1,9 @@
 #pragma once
 
-#include "heddle/ir/detail/fail.hpp"
 #include "heddle/ops/schedules.hpp"
+#include "reject.hpp"
 
-namespace heddle::detail::inline ops {
+namespace heddle::ops {
 
 /// Keeps a typed schedule from unrolling into more code than any compiler would finish.
 inline void limit_unrolling(uint64_t multiply_adds) {
@@ -23,4 +23,4 @@ inline void limit_accumulators(uint64_t count, uint32_t threads) {
            threads, most);
 }
 
-}  // namespace heddle::detail::inline ops
+}  // namespace heddle::ops

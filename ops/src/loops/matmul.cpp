@@ -1,11 +1,11 @@
 // The batches and the splits of K around a matmul's two loops.
-#include "heddle/ir/detail/fail.hpp"
 #include "loops/matmul_loops.hpp"
+#include "reject.hpp"
 
 namespace heddle {
 namespace {
 
-using namespace detail;
+using namespace ops;
 
 bool is_for_few_rows(const Schedule& schedule) {
   return schedule.kind == "rows" || schedule.kind == "diagonal";

@@ -3,7 +3,7 @@
 
 #include "heddle/ops/matmul_loop.hpp"
 
-namespace heddle::detail::inline ops {
+namespace heddle::ops {
 
 /// For few rows, where reading `b` is all the cost. Each lane keeps `m` × `n` accumulators and
 /// takes `step` values of K at a time. `lanes` of them share those outputs, each on its own slices
@@ -59,4 +59,4 @@ void multiply_tiles(const Product& product, const TiledSchedule& schedule, const
 /// One that hands fp8 codes to the target's matrix units, for a problem whose operands are u8.
 std::optional<Schedule> fp8_schedule(const MatmulProblem& problem, const Target& target);
 
-}  // namespace heddle::detail::inline ops
+}  // namespace heddle::ops

@@ -3,7 +3,7 @@
 #include "loops/narrowing.hpp"
 #include "loops/redo.hpp"
 
-namespace heddle::detail::inline ops {
+namespace heddle::ops {
 namespace {
 
 // How mma.sync deals its operands out to a warp.
@@ -292,4 +292,4 @@ void multiply_rows(const Product& product, const RowsSchedule& schedule, const T
   RowsLoop(product, schedule, tile).run();
 }
 
-}  // namespace heddle::detail::inline ops
+}  // namespace heddle::ops

@@ -9,7 +9,7 @@
 namespace heddle {
 namespace {
 
-using namespace detail;
+using namespace ops;
 
 /// How many rows of `b` share each of its words, up to the eight that one lane can take.
 uint32_t rows_a_word(const MatmulProblem& problem) {
@@ -357,7 +357,7 @@ std::vector<Schedule> unsplit_schedules(const MatmulProblem& problem, const Targ
   return candidates(planned(problem), target, {false, weights});
 }
 
-std::optional<Schedule> detail::fp8_schedule(const MatmulProblem& problem, const Target& target) {
+std::optional<Schedule> ops::fp8_schedule(const MatmulProblem& problem, const Target& target) {
   if (!target.fp8_products) return std::nullopt;
   const MatmulProblem plan = planned(problem);
   const TileRule rule(plan, target, {.fp8 = true});

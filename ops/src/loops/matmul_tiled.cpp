@@ -6,7 +6,7 @@
 #include "loops/narrowing.hpp"
 #include "loops/redo.hpp"
 
-namespace heddle::detail::inline ops {
+namespace heddle::ops {
 namespace {
 
 /// As many 16-bit activations as a lane loads at once.
@@ -16,7 +16,7 @@ constexpr uint32_t kSliceLength = 8;
 void check_operands(const Product& product, const TiledSchedule& schedule) {
   const Scalar type = schedule.held_type(product.a.type(), product.activations());
   if (schedule.fp8 && !product.is_fp8()) reject("it needs fp8 codes on both sides");
-  if (size_of(type) > 2) reject("it multiplies f16, bf16 or bytes, not {}", type);
+  if (size_of(type) > 2) reject("it multiplies f16, bf16 or bytes, not {}", to_string(type));
   if (size_of(type) == 1 && !product.transpose_b) reject("for bytes it needs b as [N,K]");
   const uint32_t word = 4 / size_of(type);
   if (schedule.depth < word || (schedule.depth > word && !schedule.direct))
@@ -268,4 +268,4 @@ void multiply_tiles(const Product& product, const TiledSchedule& schedule, const
       .run(tile.split.empty() ? product.a.builder().constant(u32, 0) : tile.split);
 }
 
-}  // namespace heddle::detail::inline ops
+}  // namespace heddle::ops

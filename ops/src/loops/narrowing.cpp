@@ -7,7 +7,7 @@
 #include "heddle/ops/arithmetic.hpp"
 #include "heddle/ops/matmul_loop.hpp"
 
-namespace heddle::detail::inline ops {
+namespace heddle::ops {
 namespace {
 
 // Below the least normal f16, only multiples of its lowest bit keep their digits.
@@ -107,10 +107,10 @@ bool activations_suit_f16(const Element& element) {
   return weights_suit_f16(element) && scaled_floats(element) == nullptr;
 }
 
-}  // namespace heddle::detail::inline ops
+}  // namespace heddle::ops
 
 bool heddle::weights_suit_f16(const Element& element) {
-  using namespace detail;
+  using namespace ops;
   if (element.format() == nullptr) return element == f16;
   const Scheme* floats = scaled_floats(element);
   return floats == nullptr || floats->highest_code() < 1 / kLeastNormal;

@@ -5,7 +5,7 @@
 
 #include "heddle/registry/source.hpp"
 
-namespace heddle::detail::inline ops {
+namespace heddle::ops {
 
 /// An operand on its way into a type. If it may be too small for that, it is first boosted by a
 /// power of two, which keeps ordinary values in range.
@@ -45,4 +45,4 @@ inline constexpr double kWeightBoost = 0x1p15;
 /// As `weights_suit_f16`, for activations, whose boost is fixed and whose sizes differ more.
 bool activations_suit_f16(const Element& element);
 
-}  // namespace heddle::detail::inline ops
+}  // namespace heddle::ops

@@ -5,7 +5,7 @@
 
 #include "heddle/ops/arithmetic.hpp"
 
-namespace heddle::detail::inline ops {
+namespace heddle::ops {
 namespace {
 
 /// A place is its row times this, plus its column.
@@ -87,4 +87,4 @@ void redo_sums(const Product& product, const Accumulators& held) {
   });
 }
 
-}  // namespace heddle::detail::inline ops
+}  // namespace heddle::ops

@@ -7,7 +7,7 @@
 
 #include "loops/matmul_loops.hpp"
 
-namespace heddle::detail::inline ops {
+namespace heddle::ops {
 
 /// What a lane holds of one tile of a product.
 struct Accumulators {
@@ -23,4 +23,4 @@ struct Accumulators {
 /// store would take registers from the main loop. Lanes need not reach it together.
 void redo_sums(const Product& product, const Accumulators& held);
 
-}  // namespace heddle::detail::inline ops
+}  // namespace heddle::ops

@@ -1,13 +1,11 @@
 #include "heddle/ops/rows.hpp"
 
-#include "builtin.hpp"
 #include "heddle/ops/arithmetic.hpp"
+#include "heddle/ops/operands.hpp"
 #include "heddle/ops/schedules.hpp"
 
 namespace heddle {
 namespace {
-
-using namespace detail;
 
 /// `value` / 2^`bits`, or 0 if that is subnormal. A driver could move a factor out of the sum.
 Expr shrunk(Expr value, uint32_t bits) {

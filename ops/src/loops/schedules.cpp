@@ -1,10 +1,10 @@
 #include "heddle/ops/schedules.hpp"
 
-#include "heddle/ir/detail/fail.hpp"
+#include "reject.hpp"
 
 namespace heddle {
 
-using namespace detail;
+using namespace ops;
 
 uint32_t setting(const Schedule& schedule, std::string_view name, uint32_t lowest,
                  uint32_t highest) {

@@ -1,11 +1,13 @@
 #include "heddle/ops/attention.hpp"
 
-#include "builtin.hpp"
+#include "heddle/ops/arithmetic.hpp"
+#include "heddle/ops/operands.hpp"
 #include "loops/narrowing.hpp"
+#include "reject.hpp"
 
 namespace heddle {
 
-using namespace detail;
+using namespace ops;
 
 Scalar product_type(const OpCall& call) {
   Scalar type = call.input("q").element.scalar();

@@ -1,11 +1,9 @@
-#include "builtin.hpp"
+#include "heddle/ops/arithmetic.hpp"
 #include "heddle/ops/parts.hpp"
 #include "heddle/ops/rows.hpp"
 #include "heddle/ops/schedules.hpp"
 
 namespace heddle {
-
-using namespace detail;
 
 // Subtracting before any scaling keeps a logit as low as -FLT_MAX finite.
 Expr SoftmaxState::weight(Expr logit) const {

@@ -4,13 +4,13 @@
 #include <bit>
 #include <numeric>
 
-#include "heddle/ir/detail/fail.hpp"
 #include "heddle/ir/matrix_units.hpp"
+#include "reject.hpp"
 
 namespace heddle {
 namespace {
 
-using namespace detail;
+using namespace ops;
 
 /// What a lane moves at once. As padding it keeps rows aligned, and moves each to other banks.
 constexpr uint32_t kChunkBytes = 16;

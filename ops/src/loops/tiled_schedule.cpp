@@ -2,7 +2,7 @@
 #include "loops/limits.hpp"
 #include "loops/matmul_loops.hpp"
 
-namespace heddle::detail::inline ops {
+namespace heddle::ops {
 namespace {
 
 /// The kinds that only CUDA has fix a warp's lanes, and always swizzle.
@@ -100,4 +100,4 @@ TileLoader::Staging TiledSchedule::b_staging(bool transpose_b) const {
   return {k, n, stages, swizzle, TileLoader::Beyond::zeros, warpgroups ? n / warps_n : 0};
 }
 
-}  // namespace heddle::detail::inline ops
+}  // namespace heddle::ops

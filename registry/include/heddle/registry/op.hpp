@@ -31,9 +31,11 @@ class Attributes {
   // These fail, naming the attribute, if it is absent or its text is not of the kind.
   const std::string& text(std::string_view name) const;
   int64_t integer(std::string_view name) const;
-  std::vector<int64_t> integers(std::string_view name) const;  ///< Written as `2x1`.
   double real(std::string_view name) const;
   bool flag(std::string_view name) const;
+  // A list has x between its parts, as in `2x1`.
+  std::vector<std::string_view> parts(std::string_view name) const;
+  std::vector<int64_t> integers(std::string_view name) const;
 
   /// The named sizes that they refer to, which `OpEntry::resolve` looks up.
   Named<Dim> dims;

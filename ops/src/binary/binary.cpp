@@ -1,0 +1,169 @@
+#include <algorithm>
+#include <numeric>
+
+#include "builtin.hpp"
+
+namespace heddle::ops::binary {
+
+struct Binary {
+  std::string name, summary;
+  Expr (*compute)(Expr a, Expr b);
+  OpTraits::Kind kind = OpTraits::Kind::other;
+};
+
+std::vector<TensorType> infer(const OpCall& call, Constraints& needs) {
+  const Scalar a = call.input("a").element.scalar();
+  const Scalar b = call.input("b").element.scalar();
+  require(computed_in(a, b) != u32 || !(is_signed(a) || is_signed(b)), call, "b",
+          fmt::format("{}, as 'a' is. Convert one with math.cast",
+                      is_signed(a) ? "signed" : "unsigned"));
+  if (!call.attributes.has("dtype") && !is_float(a) && is_float(b))
+    reject("'a' is {} and 'b' holds floats, so dtype must give the output's type", to_string(a));
+  Shape shape;
+  for (const auto& [name, type] : call.inputs) {
+    const Shape wider = broadcast_shapes(shape, type.shape);
+    needs.require(broadcasts_to(shape, wider) && broadcasts_to(type.shape, wider), name,
+                  "able to broadcast with " + to_string(shape));
+    shape = wider;
+  }
+  return {{a, shape}};
+}
+
+/// The kernels' side of `broadcast_shapes`.
+Extents broadcast_extents(const Named<Source>& inputs) {
+  Extents shape;
+  for (const auto& [name, source] : inputs) {
+    const size_t rank = source.shape().size();
+    if (rank > shape.size())
+      shape.insert(shape.begin(), rank - shape.size(), Extent::of(source.builder(), 1));
+    for (size_t axis = 0; axis < rank; ++axis) {
+      Extent& wide = shape[shape.size() - rank + axis];
+      const Extent& own = source.shape()[axis];
+      if (own.constant == 1 || own.value.id() == wide.value.id()) continue;
+      if (wide.constant == 1 || own.constant >= 0) {
+        wide = own;
+      } else if (wide.constant < 0) {
+        wide = {select(wide.value == 1, own.value, wide.value),
+                std::gcd(wide.multiple_of, own.multiple_of)};
+      }
+    }
+  }
+  return shape;
+}
+
+bool is_constant_along_runs(const Source& source) {
+  return source.shape().empty() || source.extent(-1).constant == 1;
+}
+
+/// Operands that are constant along a run have no say in its length.
+uint32_t longest_run(const Named<Source>& inputs) {
+  uint32_t run = 1;
+  for (const auto& [name, source] : inputs) {
+    if (!is_constant_along_runs(source)) run = std::max(run, source.longest_run());
+  }
+  return run;
+}
+
+/// 'a' and 'b' in the type that they are computed in, and the output's shape.
+std::pair<Source, Source> operands(const Named<Source>& inputs) {
+  const Scalar type = computed_in(inputs.at("a").type(), inputs.at("b").type());
+  const Extents shape = broadcast_extents(inputs);
+  return {inputs.at("a").as(type).broadcast(shape), inputs.at("b").as(type).broadcast(shape)};
+}
+
+/// The factor becomes the run's scale, which a matmul takes out of its sums. An addend does not
+/// become an offset in that way, as the two sums could cancel and lose every digit.
+Source scaled(const Source& codes, const Source& factor) {
+  return {codes.builder(), f32, codes.shape(), codes.longest_run(),
+          [codes, factor](const Coords& at, uint32_t count) {
+            Codes run = codes.load_codes(at, count)[0];
+            for (Expr& code : run.codes) {
+              if (!run.scale.empty()) code = cast(f32, code) * run.scale;
+              if (!run.offset.empty()) code = cast(f32, code) + run.offset;
+            }
+            return Codes{run.codes, factor.at(at)};
+          }};
+}
+
+Source combine(const Binary& op, const Named<Source>& inputs) {
+  const auto [a, b] = operands(inputs);
+  const bool b_is_factor = is_constant_along_runs(inputs.at("b"));
+  if (op.name == "mul" && a.type() == f32 && b_is_factor != is_constant_along_runs(inputs.at("a")))
+    return b_is_factor ? scaled(a, b) : scaled(b, a);
+  return {a.builder(), a.type(), a.shape(), longest_run(inputs),
+          [a = a, b = b, compute = op.compute](const Coords& at, uint32_t count) {
+            std::vector<Expr> values = a.load(at, count);
+            const std::vector<Expr> others = b.load(at, count);
+            for (uint32_t i = 0; i < count; ++i) values[i] = compute(values[i], others[i]);
+            return Codes{values};
+          }};
+}
+
+Source choose(const Named<Source>& inputs, const Attributes&) {
+  const auto [a, b] = operands(inputs);
+  return {a.builder(), a.type(), a.shape(), longest_run(inputs),
+          [cond = inputs.at("cond").broadcast(a.shape()), a = a, b = b](const Coords& at,
+                                                                        uint32_t count) {
+            const std::vector<Expr> conditions = cond.load(at, count);
+            std::vector<Expr> values = a.load(at, count);
+            const std::vector<Expr> others = b.load(at, count);
+            for (uint32_t i = 0; i < count; ++i)
+              values[i] = select(cast(boolean, conditions[i]), values[i], others[i]);
+            return Codes{values};
+          }};
+}
+
+OpEntry binary_op(const Binary& op) {
+  return {
+      .id = "math." + op.name,
+      .summary = op.summary,
+      .inputs = {{"a", "floats or integers"}, {"b", "the same; the two broadcast"}},
+      .infer =
+          [](const OpCall& call, Constraints& needs) {
+            require(call.attributes.has("dtype") || call.input("a").element != boolean, call, "a",
+                    "floats or integers, unless dtype gives the output's type");
+            return infer(call, needs);
+          },
+      .value = [op](const Named<Source>& inputs, const Attributes&) { return combine(op, inputs); },
+      .traits = {op.kind},
+  };
+}
+
+OpEntry where_op() {
+  return {
+      .id = "math.where",
+      .summary = "a where cond is true, and b elsewhere",
+      .inputs = {{"cond", "bool"}, {"a", "any tensor"}, {"b", "the same; the three broadcast"}},
+      .infer =
+          [](const OpCall& call, Constraints& needs) {
+            require(call.input("cond").element == boolean, call, "cond",
+                    "bool. Convert it with math.cast");
+            return infer(call, needs);
+          },
+      .value = choose,
+      .traits = {OpTraits::Kind::where},
+  };
+}
+
+/// `a` if it wins or is NaN, so that NaN on either side comes through.
+Expr winner(Expr a_wins, Expr a, Expr b) {
+  return select(a.type() == f32 ? a_wins || is_nan(a) : a_wins, a, b);
+}
+
+void add_entries(Entries& ops) {
+  using Kind = OpTraits::Kind;
+  const std::vector<Binary> table = {
+      {"add", "a + b", [](Expr a, Expr b) { return a + b; }, Kind::add},
+      {"sub", "a - b", [](Expr a, Expr b) { return a - b; }},
+      {"mul", "a * b", [](Expr a, Expr b) { return a * b; }, Kind::mul},
+      {"div", "a / b. Integers truncate", [](Expr a, Expr b) { return a / b; }, Kind::div},
+      {"min", "The lesser of a and b, or NaN if either is",
+       [](Expr a, Expr b) { return winner(a < b, a, b); }},
+      {"max", "The greater of a and b, or NaN if either is",
+       [](Expr a, Expr b) { return winner(a > b, a, b); }},
+  };
+  for (const Binary& op : table) ops.add(binary_op(op));
+  ops.add(where_op());
+}
+
+}  // namespace heddle::ops::binary

@@ -1,0 +1,28 @@
+#include "builtin.hpp"
+#include "heddle/ops/ops.hpp"
+
+namespace heddle {
+
+ops::Entries ops::all_entries() {
+  Entries entries;
+  for (Adder* add : {assemble::add_entries,    attention::add_entries, attention::add_multi_head,
+                     attention::add_paged,     binary::add_entries,    cache_write::add_entries,
+                     convolution::add_entries, embedding::add_entries, expert_linear::add_entries,
+                     int8::add_entries,        linear::add_entries,    linear::add_siblings,
+                     matmul::add_entries,      norm::add_entries,      quantize::add_entries,
+                     reduce::add_entries,      rope::add_entries,      softmax::add_entries,
+                     top_k::add_entries,       unary::add_entries,     views::add_reshape,
+                     views::add_transpose,     views::add_slice,       views::add_concat})
+    add(entries);
+  return entries;
+}
+
+Registry ops::registered(Entries ops) {
+  Registry registry;
+  for (auto& [id, op] : ops) registry.add(std::move(op));
+  return registry;
+}
+
+Registry builtin_kernels() { return ops::registered(ops::all_entries()); }
+
+}  // namespace heddle

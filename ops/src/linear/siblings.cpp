@@ -1,0 +1,183 @@
+// Linear layers that share their input, in one kernel.
+#include <algorithm>
+
+#include "heddle/ops/code_product.hpp"
+#include "linear/layers.hpp"
+
+namespace heddle::ops::linear {
+
+std::vector<TensorType> infer_gated(const OpCall& call, Constraints& needs) {
+  const std::vector<TensorType> both = infer_layers(call, needs, kGated);
+  needs.require(equal(both[1].dim(-1), both[0].dim(-1)), "up",
+                to_string(call.input("gate").shape) + ", as 'gate' is");
+  return {both[0]};
+}
+
+/// The layers share tiles, so they multiply codes only if all can, as the same type.
+bool multiply_codes(const OpCall& call, Layers layers) {
+  const auto held = [&](const Layer& layer) {
+    return CodeProduct(call.input("x"), call.input(layer.weight), true).apply(MatmulProblem{}).a;
+  };
+  return std::ranges::all_of(layers, [&](const Layer& layer) {
+    return held(layer) != f32 && held(layer) == held(layers[0]);
+  });
+}
+
+/// Of its first plane, which holds the codes.
+double bytes_a_value(const Element& element) {
+  const Plane codes = planes_of(element)[0];
+  double bytes = codes.elements_per_block * size_of(codes.type);
+  for (const uint32_t values : codes.block) bytes /= std::max(values, 1U);
+  return bytes;
+}
+
+/// One schedule serves all the weights. It is chosen for the widest, which takes most registers.
+/// But one that needs more range than f16 has comes before that.
+MatmulProblem problem_of(const OpCall& call, Layers layers) {
+  const TensorType& x = call.input("x");
+  const auto element = [&](const Layer& layer) { return call.input(layer.weight).element; };
+  const Layer widest = std::ranges::max(layers, {}, [&](const Layer& layer) {
+    return std::pair(x.element == f16 && !weights_suit_f16(element(layer)),
+                     bytes_a_value(element(layer)));
+  });
+  const bool are_alike = std::ranges::all_of(layers, [&](const Layer& layer) {
+    return element(widest).format() != nullptr || element(layer) == element(widest);
+  });
+  MatmulProblem problem{.m = planned_count(std::span(x.shape).first(x.rank() - 1)),
+                        .n = 0,
+                        .k = x.dim(-1).size,
+                        .transpose_b = true,
+                        .a = x.element,
+                        .b = element(widest),
+                        .batch_invariant = call.attributes.flag("batch_invariant"),
+                        .fast = is_fast(call),
+                        .is_copyable = !x.dim(-1).is_named() && are_alike};
+  for (const TensorType& y : call.outputs) problem.n += y.dim(-1).size;
+  if (!multiply_codes(call, layers)) return problem;
+  return CodeProduct(x, call.input(widest.weight), true).apply(problem);
+}
+
+/// A layer within a program.
+struct Term {
+  Source a, b;
+  std::function<Expr(Expr sum, const Coords& at)> finish;  ///< Scales it, and adds the bias.
+};
+
+Term term_of(const BuildContext& context, const Source& x, const Layer& layer, Layers all,
+             const Sink& y) {
+  const OpCall& call = context.call;
+  const Source w = context.source(x.builder(), layer.weight);
+  const std::optional<Source> bias = optional_source(context, x.builder(), layer.bias);
+  const auto biased = [bias](Expr sum, const Coords& at) {
+    return bias ? sum + cast(f32, bias->at({at[1]})) : sum;
+  };
+  if (!multiply_codes(call, all)) return {x, w, biased};
+  const CodeProduct codes(call.input("x"), call.input(layer.weight), true);
+  const MatmulOperands operands = codes.apply({x, w, true, y});
+  return {operands.a, operands.b, [codes, x, w, biased](Expr sum, const Coords& at) {
+            return biased(codes.scale(sum, x, w, true, at), at);
+          }};
+}
+
+/// The grid's x runs over the first layer's tiles, then the second's, and so on.
+Program side_by_side(std::string_view name, const BuildContext& context, Layers layers) {
+  Builder builder(name);
+  MatmulLoop loop(builder, context.schedule);
+  const Source x = context.source(builder, "x").rows();
+  const std::string& activation = context.call.attributes.text("activation");
+  std::vector<Product> products;
+  std::vector<Expr> starts = {builder.constant(u32, 0)};
+  for (const Layer& layer : layers) {
+    const Sink y = context.sink(builder, layer.output).rows();
+    const Term term = term_of(context, x, layer, layers, y);
+    const auto finish = [term, &activation](Expr sum, const Coords& at) {
+      return activate(activation, term.finish(sum, at));
+    };
+    products.push_back({term.a, {term.b}, true, y.map(finish)});
+    starts.push_back(starts.back() + ceil_div(y.extent(1).value, loop.cols()));
+  }
+  builder.grid(starts.back(), ceil_div(x.extent(0).value, loop.rows()));
+  const std::function<void(size_t)> branch = [&](size_t i) {
+    const auto run = [&] {
+      // The limit is never reached, but shows that whole tiles need no bounds checks.
+      const Expr tile = min(builder.group_id(0) - starts[i], starts[i + 1] - starts[i] - 1);
+      builder.region(layers[i].weight, [&] { loop.run(products[i], {builder.group_id(1), tile}); });
+    };
+    if (i + 1 == layers.size()) return run();
+    builder.if_(builder.group_id(0) < starts[i + 1], run, [&] { branch(i + 1); });
+  };
+  branch(0);
+  return builder.finish();
+}
+
+std::vector<Program> build_gated(const BuildContext& context) {
+  Builder builder("nn.gated_linear");
+  MatmulLoop loop(builder, context.schedule);
+  const Source x = context.source(builder, "x").rows();
+  const Sink y = context.sink(builder).rows();
+  const Term gate = term_of(context, x, kGated[0], kGated, y);
+  const Term up = term_of(context, x, kGated[1], kGated, y);
+  const auto combine = [&](Expr sums, const Coords& at) {
+    const Expr opening =
+        activate(context.call.attributes.text("activation"), gate.finish(sums[0], at));
+    return opening * up.finish(sums[1], at);
+  };
+  builder.grid(ceil_div(y.extent(1).value, loop.cols()), ceil_div(y.extent(0).value, loop.rows()));
+  loop.run({gate.a, {gate.b, up.b}, true, y.map(combine)},
+           {builder.group_id(1), builder.group_id(0)});
+  return {builder.finish()};
+}
+
+/// What the three ops have in common.
+OpEntry entry_for(const OpEntry& single, std::string id, std::string summary, Layers layers) {
+  OpEntry op{.id = std::move(id),
+             .summary = std::move(summary),
+             .inputs = {{"x", "[...,K]"}},
+             .attributes = single.attributes,
+             .traits = {.activations = {"x"}}};
+  for (const Layer& layer : layers) op.traits.weights.emplace_back(layer.weight);
+  for (const Layer& layer : layers) op.inputs.push_back({layer.weight, "[N,K], in any format"});
+  for (const Layer& layer : layers)
+    op.inputs.push_back({layer.bias, fmt::format("[N], for {}", layer.weight), true});
+  return op;
+}
+
+OpEntry siblings_op(const OpEntry& single, std::string id, Layers layers) {
+  OpEntry op = entry_for(
+      single, std::move(id),
+      fmt::format("{} linear layers of one input in one kernel, each with its own N and format",
+                  layers.size()),
+      layers);
+  op.outputs.clear();
+  for (const Layer& layer : layers) op.outputs.emplace_back(layer.output);
+  op.infer = [layers](const OpCall& call, Constraints& needs) {
+    return infer_layers(call, needs, layers);
+  };
+  op.build = [layers, name = op.id](const BuildContext& context) {
+    return std::vector{side_by_side(name, context, layers)};
+  };
+  op.schedules = [layers](const OpCall& call, const Target& target) {
+    return unsplit_schedules(problem_of(call, layers), target);
+  };
+  return op;
+}
+
+OpEntry gated_linear_op(const OpEntry& single) {
+  OpEntry op =
+      entry_for(single, "nn.gated_linear",
+                "activation(x gate^T + gate_bias) * (x up^T + up_bias) in one kernel", kGated);
+  op.infer = infer_gated;
+  op.build = build_gated;
+  op.schedules = [](const OpCall& call, const Target& target) {
+    return unsplit_schedules(problem_of(call, kGated), target, 2);
+  };
+  return op;
+}
+
+void add_siblings(Entries& ops) {
+  ops.add(siblings_op(ops["nn.linear"], "nn.linear_pair", kPair));
+  ops.add(siblings_op(ops["nn.linear"], "nn.linear_triple", kSiblings));
+  ops.add(gated_linear_op(ops["nn.linear"]));
+}
+
+}  // namespace heddle::ops::linear

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "builtin.hpp"
+
+namespace heddle::ops::reduce {
+
+/// A sum of integers wraps only if it is to be an integer.
+inline Scalar sum_type(const OpCall& call) {
+  const Scalar x = call.input("x").element.scalar();
+  const Scalar y = call.outputs[0].element.scalar();
+  constexpr int64_t kMostBytes = 1 << 23;
+  const Dim& length = call.input("x").shape[axis_of(call)];
+  const bool may_wrap =
+      size_of(x) == 4 || (length.is_named() ? length.bound : length.size) > kMostBytes;
+  if (may_wrap && is_float(y)) return f32;
+  return is_signed(x) || is_float(x) || y != u32 ? computed_in(x) : u32;
+}
+
+}  // namespace heddle::ops::reduce

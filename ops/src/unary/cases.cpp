@@ -1,0 +1,58 @@
+#include "cases.hpp"
+
+namespace heddle::ops::unary {
+
+/// `golden` is at -inf, -1, 0, 0.25, 2, inf and NaN.
+auto cases(const std::vector<double>& golden, const std::vector<Case>& more = {}) {
+  const CaseData sweep = data::by_index(
+      [](int64_t i) { return (i % 2 == 0 ? 1 : -1) * std::exp2(double(i) / 4 - 8); });
+  std::vector<Case> all = {
+      {.name = "golden",
+       .inputs = {{"x", "f32[7]", data::values({-kInfinity, -1, 0, 0.25, 2, kInfinity, NAN})}},
+       .golden = {data::values(golden)}},
+      {"from tiny to saturating", {{"x", "f16[m,16]", sweep}}, {{"dtype", "f32"}}, {}, {{"m", 4}}},
+  };
+  all.insert(all.end(), more.begin(), more.end());
+  return [all] { return all; };
+}
+
+std::vector<Case> cast_cases() {
+  return {
+      {"golden",
+       {{"x", "f32[4]", data::values({2049, 2051, 65519, 65520})}},
+       {{"dtype", "f16"}},
+       {data::values({2048, 2052, 65504, kInfinity})}},
+      {"floats to integers",
+       {{"x", "f16[6]", data::values({NAN, kInfinity, 510, -200, 2.75, -2.75})}},
+       {{"dtype", "i8"}},
+       {data::values({0, 127, 127, -128, 2, -2})}},
+      {"integers saturate",
+       {{"x", "i32[3]", data::values({-1, 7, 256})}},
+       {{"dtype", "u8"}},
+       {data::values({0, 7, 255})}},
+      {"to bool",
+       {{"x", "f32[4]", data::values({0, -0.0, 0.25, NAN})}},
+       {{"dtype", "bool"}},
+       {data::values({0, 0, 1, 1})}},
+      {"from bool", {{"x", "bool[3,5]"}}, {{"dtype", "f16"}}, {}, {}, true},
+      {"from a format", {{"x", "q4_0[m,32]"}}, {{"dtype", "bf16"}}, {}, {{"m", 3}}},
+  };
+}
+
+void add_cases(Entries& ops) {
+  ops["math.exp"].cases = cases({0, 0.367879441, 1, 1.28402542, 7.3890561, kInfinity, NAN},
+                                {{"a scalar", {{"x", "bf16[]"}}}});
+  ops["math.sqrt"].cases = cases({NAN, NAN, 0, 0.5, 1.41421356, kInfinity, NAN});
+  ops["math.tanh"].cases = cases({-1, -0.761594156, 0, 0.244918662, 0.96402758, 1, NAN});
+  ops["math.sigmoid"].cases = cases({0, 0.268941421, 0.5, 0.562176501, 0.880797078, 1, NAN});
+  ops["math.relu"].cases = cases({0, 0, 0, 0.25, 2, kInfinity, NAN},
+                                 {{"integers", {{"x", "i8[3,5]"}}, {}, {}, {}, true}});
+  ops["math.gelu"].cases = cases({0, -0.158655254, 0, 0.149676581, 1.95449974, kInfinity, NAN});
+  ops["math.gelu_tanh"].cases =
+      cases({0, -0.158808009, 0, 0.149675351, 1.95459769, kInfinity, NAN});
+  ops["math.silu"].cases = cases({0, -0.268941421, 0, 0.140544125, 1.76159416, kInfinity, NAN},
+                                 {{"a format", {{"x", "q4_0[2,32]"}}}});
+  ops["math.cast"].cases = cast_cases;
+}
+
+}  // namespace heddle::ops::unary

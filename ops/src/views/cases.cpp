@@ -1,0 +1,90 @@
+#include "cases.hpp"
+
+namespace heddle::ops::views {
+
+std::vector<Case> reshape_cases() {
+  return {
+      {"golden",
+       {{"x", "f32[2,3]", data::values({1, 2, 3, 4, 5, 6})}},
+       {{"shape", "3x-1"}},
+       {data::values({1, 2, 3, 4, 5, 6})}},
+      {"blocks apart", {{"x", "q4_0[3,96]"}}, {{"shape", "1x3x-1x24"}}},
+      {"strided", {{"x", "f16[2,3,1,4,6]"}}, {{"shape", "3x2x24x1"}}, {}, {}, true},
+      {.name = "names kept",
+       .inputs = {{"x", "i8[b<=4,s,12]"}},
+       .attributes = {{"shape", "bxsx3x4"}},
+       .sizes = {{"b", 2}, {"s", 5}},
+       .strided = true},
+      {"names joined", {{"x", "f32[b,s,6]"}}, {{"shape", "-1x4"}}, {}, {{"b", 2}, {"s", 3}}, true},
+      {"a scalar", {{"x", "bool[]"}}, {{"shape", "1x1"}}},
+      {"empty", {{"x", "f32[0,6]"}}, {{"shape", "2x-1"}}},
+  };
+}
+
+std::vector<Case> transpose_cases() {
+  return {
+      {"golden",
+       {{"x", "f32[2,1,3]", data::values({1, 2, 3, 4, 5, 6})}},
+       {{"order", "1x2x0"}},
+       {data::values({1, 4, 2, 5, 3, 6})}},
+      {"heads", {{"x", "f16[2,s,3,8]"}}, {{"order", "0x2x1x3"}}, {}, {{"s", 5}}, true},
+      {"reversed, from a format", {{"x", "q8_0[5,32]"}}},
+      {"from the last", {{"x", "u8[2,3,5]"}}, {{"order", "-1x0x-2"}}},
+  };
+}
+
+std::vector<Case> slice_cases() {
+  const Case::Input digits = {"x", "i32[8]", data::values({0, 1, 2, 3, 4, 5, 6, 7})};
+  return {
+      {"golden",
+       {digits},
+       {{"start", "1"}, {"stop", "-2"}, {"step", "2"}},
+       {data::values({1, 3, 5})}},
+      {"backwards",
+       {digits},
+       {{"start", "99"}, {"stop", "1"}, {"step", "-3"}},
+       {data::values({7, 4})}},
+      {"the last token", {{"x", "f16[2,s,8]"}}, {{"axis", "1"}, {"start", "-1"}}, {}, {{"s", 5}}},
+      {"within blocks", {{"x", "q4_0[3,96]"}}, {{"axis", "-1"}, {"start", "20"}, {"stop", "68"}}},
+      {.name = "named columns",
+       .inputs = {{"x", "f32[3,n<=16]"}},
+       .attributes = {{"axis", "1"}, {"start", "-20"}, {"stop", "-2"}},
+       .sizes = {{"n", 11}},
+       .strided = true},
+      {"named, backwards", {{"x", "u8[n,3]"}}, {{"start", "-2"}, {"step", "-2"}}, {}, {{"n", 6}}},
+      {.name = "to a named size",
+       .inputs = {{"x", "f32[n,m]"}},
+       .attributes = {{"axis", "1"}, {"stop", "n"}},
+       .sizes = {{"n", 3}, {"m", 7}}},
+      {.name = "from a named size",
+       .inputs = {{"x", "q8_0[n<=40,64]"}},
+       .attributes = {{"axis", "1"}, {"start", "n"}},
+       .sizes = {{"n", 5}}},
+      {"nothing", {{"x", "f32[4,3]"}}, {{"start", "3"}, {"stop", "1"}}},
+  };
+}
+
+std::vector<Case> concat_cases() {
+  return {
+      {"golden",
+       {{"a", "f32[2,1]", data::values({1, 2})}, {"b", "f32[2,2]", data::values({3, 4, 5, 6})}},
+       {{"axis", "1"}},
+       {data::values({1, 3, 4, 2, 5, 6})}},
+      {"a format after floats", {{"a", "f16[3,12]"}, {"b", "q8_0[3,32]"}}, {{"axis", "-1"}}},
+      {.name = "named",
+       .inputs = {{"a", "i8[2,m,k]"}, {"b", "i8[2,n,8]"}},
+       .attributes = {{"axis", "1"}},
+       .sizes = {{"m", 3}, {"n", 2}, {"k", 8}},
+       .strided = true},
+      {"one is empty", {{"a", "bool[0,4]"}, {"b", "bool[3,4]"}}},
+  };
+}
+
+void add_cases(Entries& ops) {
+  ops["tensor.reshape"].cases = reshape_cases;
+  ops["tensor.transpose"].cases = transpose_cases;
+  ops["tensor.slice"].cases = slice_cases;
+  ops["tensor.concat"].cases = concat_cases;
+}
+
+}  // namespace heddle::ops::views
