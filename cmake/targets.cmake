@@ -90,7 +90,7 @@ function(heddle_library name)
   # With no symbol defined for it, a shared build can take a static one's objects from a cache.
   set_target_properties(${target} PROPERTIES
     EXPORT_NAME ${name} DEFINE_SYMBOL "" LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib
-    VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+    VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION})
   heddle_compile_options(${target})
   set(is_ours $<BOOL:$<TARGET_PROPERTY:HEDDLE_OWN_CODE>>)
   target_include_directories(${target}

@@ -219,7 +219,7 @@ HostCall HostCall::of(const Graph::Node& node, const Types::Call& declared,
     types.emplace(name, operands.at(name).type);
   }
   return {*declared.op,
-          declared.op->resolve(types, declared.op->with_sizes(node.attributes, sizes),
+          declared.op->resolve(types, declared.op->with_sizes(declared.call.attributes, sizes),
                                declared.call.formats),
           std::move(operands)};
 }

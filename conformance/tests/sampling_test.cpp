@@ -46,7 +46,8 @@ int check_samples_agree(const OpEntry& op, const Case& definition) {
                    make_input(input.name, parse_type(input.type), input.data, definition.sizes, 0));
     types.emplace(input.name, inputs.at(input.name).type());
   }
-  const OpCall call = op.resolve(types, definition.attributes);
+  const OpCall call = op.resolve(types, definition.attributes, {},
+                                 {definition.sizes.begin(), definition.sizes.end()});
   const std::vector<detail::Expectation> wholes = detail::expectations(op, call, inputs);
   const std::vector<detail::Expectation> samples =
       detail::expectations(always_sampled(op), call, inputs);

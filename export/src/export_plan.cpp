@@ -305,8 +305,8 @@ ExportPlan plan_export(const Graph& graph, const Registry& registry, const Targe
   keep_outputs_in_calls(calls);
   const StepGraph constants = calls.take_const_steps();
   const GivenLayouts outputs = with_all_outputs(calls);
-  const Plan run(calls, {.given = outputs, .needs_constant_strides = true});
-  const Plan prepare(constants);
+  const Plan run(calls, {.given = outputs, .is_for_export = true});
+  const Plan prepare(constants, {.is_for_export = true});
 
   std::map<size_t, Place> in_run, in_prepare;
   for (const Graph::Input& input : graph.inputs)

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 #include <deque>
+#include <unordered_set>
 #include <utility>
 
 #include "heddle/graph/passes.hpp"
@@ -65,6 +66,7 @@ struct Types::State {
   std::vector<uint32_t> call_of;  ///< By node.
   uint32_t dims_changes = 0;
   Named<Dim> dims;
+  std::unordered_set<std::string> constant_dims;  ///< Those that a `const` input gives.
 };
 
 void Types::State::check_new_name(const std::string& name) const {
@@ -87,6 +89,7 @@ void Types::State::add(const Graph::Input& input) {
   validate(input.type);
   for (const Dim& dim : input.type.shape) {
     if (!dim.is_named()) continue;
+    if (input.kind == Graph::Kind::constant) constant_dims.insert(dim.name);
     const auto [known, is_new] = dims.try_emplace(dim.name, dim);
     if (is_new || dim.bound < known->second.bound) ++dims_changes;
     known->second.bound = std::min(known->second.bound, dim.bound);
@@ -173,6 +176,10 @@ Types::State::KnownCall Types::State::resolve(const Graph::Node& node, const OpE
   given.merge(numbers);
   OpCall call = op.resolve(std::move(given), node.attributes, registry->formats, dims);
 
+  for (const auto& [name, dim] : call.attributes.dims) {
+    if (node.is_const && dim.is_named() && !constant_dims.contains(name))
+      reject("it is const, and each call gives '{}'", name);
+  }
   std::vector<uint32_t> results;
   for (size_t i = 0; i < op.outputs.size(); ++i) {
     const auto updated = node.operands.find(op.outputs[i]);
@@ -278,6 +285,11 @@ const Uses::Value& Uses::operator[](const std::string& value) const {
 }
 
 namespace detail::inline graph {
+
+bool names_a_size(const Attributes& attributes) {
+  return std::ranges::any_of(attributes.dims,
+                             [](const auto& dim) { return dim.second.is_named(); });
+}
 
 bool updates_in_place(const Graph::Node& node, const OpEntry& op) {
   return std::ranges::any_of(

@@ -61,6 +61,53 @@ TEST_CASE("a constant gives its value to a name in an attribute") {
   CHECK(run.outputs.at("y") == std::vector<double>{1, 2});
 }
 
+TEST_CASE("fixing a name changes the meaning of no shape") {
+  const Device device = Device::open("reference");
+  const auto type_of = [&](const char* inputs, const char* shape, const char* x) {
+    const Graph graph = parse_graph(std::string("graph g(") + inputs +
+                                        ") -> (y) { y = tensor.reshape(x, shape=" + shape + ") }",
+                                    testing::ops());
+    Constants constants(device);
+    constants.add("w", HostTensor::random(parse_type("f32[2]"), 1));
+    const CompiledGraph compiled(constants, testing::ops(), graph);
+    const std::string saved = to_text(compiled.graph(), testing::ops());
+    CHECK(to_text(parse_graph(saved, testing::ops()), testing::ops()) == saved);
+    return to_string(compiled({{"x", Tensor::allocate(device, parse_type(x))}}).at("y").type());
+  };
+  CHECK(type_of("x: f32[b,max_n,6], w: const f32[b]", "bx_x-1x3", "f32[2,5,6]") == "f32[2,5,2,3]");
+  CHECK(type_of("x: f32[1,8], w: const f32[m]", "mx2x4", "f32[1,8]") == "f32[1,2,4]");
+}
+
+TEST_CASE("a slice of a constant at a named size is made in each call") {
+  const char* text = R"(graph g(x: f32[s<=4], table: const f32[4]) -> (y) {
+    first = tensor.slice(table, stop=s)
+    y = math.add(x, first)
+  })";
+  const testing::GraphRun run(Device::open("reference"), text, {"default"},
+                              {{"x", data::values({10, 20})(parse_type("f32[2]"), 0)},
+                               {"table", data::values({1, 2, 3, 4})(parse_type("f32[4]"), 0)}});
+  CHECK(run.outputs.at("y") == std::vector<double>{11, 22});
+}
+
+TEST_CASE("axes of a strided input that have no gap between them are joined with no copy") {
+  const Device device = Device::open("reference");
+  const CompiledGraph graph(device, testing::ops(),
+                            parse_graph(R"(graph g(x: f32[b,s,2]) -> (y) {
+    rows = tensor.reshape(x, shape=-1x2)
+    y = math.sum(rows)
+  })",
+                                        testing::ops()),
+                            {.passes = {"none"}});
+  const auto index = data::by_index([](int64_t i) { return double(i); });
+  const Tensor whole = Tensor::upload(device, index(parse_type("f32[2,3,4]"), 0));
+  const Tensor columns = whole.slice(2, 0, 2);
+  CHECK(graph.bind({{"x", columns}}).commands.size() == 1);
+  CHECK(graph({{"x", columns}}).at("y").download(device).values() ==
+        std::vector<double>{1, 9, 17, 25, 33, 41});
+  CHECK(graph({{"x", columns.slice(1, 0, 2)}}).at("y").download(device).values() ==
+        std::vector<double>{1, 9, 25, 33});
+}
+
 TEST_CASE("a view with gaps may be empty at one size and not at another") {
   const std::string text = R"(graph g(x: f32[m,4], more: f32[1,2]) -> (y) {
     right = tensor.slice(x, axis=1, start=2)

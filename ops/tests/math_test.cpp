@@ -71,7 +71,7 @@ TEST_CASE("math and tensor ops name what does not fit") {
   check_refused("math.exp", {"i32[2]"}, {}, {"'x' is i32[2]", "f32"});
   check_refused("tensor.reshape", {"f32[2,3]"}, {{"shape", "4x-1"}}, {"f32[2,3]", "4x-1"});
   check_refused("tensor.reshape", {"f32[2,3]"}, {{"shape", "-1x-1"}}, {"only one"});
-  check_refused("tensor.reshape", {"f32[3,0]"}, {{"shape", "0x-1"}}, {"any size"});
+  check_refused("tensor.reshape", {"f32[0,3]"}, {{"shape", "0x-1"}}, {"any size"});
   check_refused("tensor.reshape", {"f32[2,3]"}, {{"shape", "2,3"}}, {"4x-1x32"});
   check_refused("tensor.reshape", {"f32[b,s,4]"}, {{"shape", "bxtx4"}}, {"no dimension 't'"});
   check_refused("tensor.transpose", {"f32[2,3]"}, {{"order", "0x0"}}, {"each of the 2 axes"});

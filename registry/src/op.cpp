@@ -68,22 +68,25 @@ void unify_names(Named<TensorType>& inputs) {
   }
 }
 
-/// The sizes in an attribute that takes names. A lone name may hold an x.
-template <class Value>
-std::vector<std::string_view> sizes_in(const std::string& text, const Named<Value>& names) {
-  return names.contains(text) ? std::vector<std::string_view>{text} : detail::split(text, 'x');
+std::vector<std::string_view> sizes_in(const Attributes& attributes, const AttributeSpec& spec) {
+  if (spec.sizes == AttributeSpec::Sizes::none || !attributes.has(spec.name)) return {};
+  const std::string_view text = attributes.text(spec.name);
+  return spec.sizes == AttributeSpec::Sizes::one ? std::vector{text} : detail::split(text, 'x');
 }
 
 void look_up_names(const OpEntry& op, OpCall& call, const Named<Dim>& others) {
   call.attributes.dims.clear();
   for (const AttributeSpec& spec : op.attributes) {
-    if (!spec.takes_names || !call.attributes.has(spec.name)) continue;
-    Named<Dim> known;
-    for (const auto& [operand, type] : call.inputs) {
-      for (const Dim& dim : type.shape) dim.add_names(known);
-    }
-    known.insert(others.begin(), others.end());
-    for (const std::string_view size : sizes_in(call.attributes.text(spec.name), known)) {
+    for (const std::string_view size : sizes_in(call.attributes, spec)) {
+      Named<Dim> known;
+      for (const auto& [operand, type] : call.inputs) {
+        for (const Dim& dim : type.shape) dim.add_names(known);
+      }
+      if (spec.sizes == AttributeSpec::Sizes::one) known.insert(others.begin(), others.end());
+      if (const size_t sign = size.find('='); sign != size.npos) {
+        const int64_t value = detail::parse_integer(size.substr(sign + 1)).value_or(-1);
+        if (value >= 0 && value <= kMaxDim) known.emplace(size, value);
+      }
       if (const auto found = known.find(size); found != known.end())
         call.attributes.dims.insert(*found);
     }
@@ -146,14 +149,15 @@ OpCall OpEntry::resolve(Named<TensorType> operands, const Attributes& given, con
 
 Attributes OpEntry::with_sizes(const Attributes& given, const Named<int64_t>& sizes) const {
   Attributes sized = given;
+  sized.dims.clear();
   for (const AttributeSpec& spec : attributes) {
-    if (!spec.takes_names || !given.has(spec.name)) continue;
     std::vector<std::string> parts;
-    for (const std::string_view size : sizes_in(given.text(spec.name), sizes)) {
-      const auto found = sizes.find(size);
-      parts.push_back(found == sizes.end() ? std::string(size) : std::to_string(found->second));
+    for (const std::string_view size : sizes_in(given, spec)) {
+      const auto value = sizes.find(size);
+      const bool is_fixed = value != sizes.end() && given.dims.contains(size);
+      parts.push_back(is_fixed ? fmt::format("{}={}", size, value->second) : std::string(size));
     }
-    sized.set(spec.name, detail::join(parts, "x"));
+    if (!parts.empty()) sized.set(spec.name, detail::join(parts, "x"));
   }
   return sized;
 }

@@ -116,7 +116,7 @@ std::string text_of(DimOp op, const Shape& operands) {
   }
 }
 
-/// The expression as it stands, unless it has only one value.
+/// The expression as it stands, unless it is a number.
 Dim make_dim(DimOp op, Shape operands) {
   if (operands.size() == 1) return operands[0];
   if (are_numbers(operands[0], operands[1]))

@@ -77,13 +77,14 @@ GraphSubject::GraphSubject(const Options& options)
     input.type.element = element;
   }
   for (const Graph::Input& input : graph.inputs) check_bounds(input.type.shape);
-  graph = detail::with_sizes(graph, registry, sizes_of_constants(graph, sizes));
-  declare(graph.name, graph.inputs);
+
   try {
     if (!converted.empty()) verify(graph, registry);
   } catch (const Error& error) {
     detail::fail(error.kind(), "with the types of --as, {}", error.what());
   }
+  graph = detail::with_sizes(graph, registry, sizes_of_constants(graph, sizes));
+  declare(graph.name, graph.inputs);
 }
 
 void GraphSubject::fit_shape(const Graph::Input& declared) {
@@ -106,7 +107,7 @@ void GraphSubject::fit_shape(const Graph::Input& declared) {
 
 Named<std::vector<double>> GraphSubject::valid_indices() const {
   const Named<TensorType> types = sized_types();
-  Graph sized = graph;
+  Graph sized = detail::with_sizes(graph, registry, sizes);
   for (Graph::Input& input : sized.inputs) input.type = types.at(input.name);
   return detail::valid_indices(sized, registry, seed_);
 }

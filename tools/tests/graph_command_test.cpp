@@ -55,6 +55,21 @@ const std::string kFiles = "small.hd --in x=x.npy --in w=w.npy --in r=r.npy";
 
 }  // namespace
 
+TEST_CASE("a graph whose attributes name sizes is run and checked") {
+  const GraphShell shell;
+  shell.write("named.hd", R"(graph named(x: f32[b,s,8], table: const f32[16,8]) -> (y) {
+    rows = tensor.reshape(x, shape=-1x8)
+    soft = nn.softmax(rows)
+    back = tensor.reshape(soft, shape=bxsx8)
+    first = tensor.slice(table, stop=s)
+    y = math.add(back, first)
+  })");
+  const std::string out =
+      shell.succeeds("run named.hd --set b=2 --set s=3 --check --device reference");
+  CHECK(occurrences(out, "f32[2,3,8]") >= 1);
+  CHECK(occurrences(out, "passed") == 1);
+}
+
 TEST_CASE("run takes a graph through its passes, and reports what it launched") {
   const GraphShell shell;
   const json fused = shell.report("run mlp.hd --set m=3 --check");

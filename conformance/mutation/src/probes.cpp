@@ -64,7 +64,7 @@ bool takes_sizes(const Subject& subject, const OpCall& call, const Case& probe) 
       dim = probe.sizes.at(dim.name);
     }
   }
-  subject.op->resolve(types, probe.attributes);
+  subject.op->resolve(types, subject.op->with_sizes(call.attributes, probe.sizes));
   return subject.offers_schedule(probe);
 } catch (const Error&) {
   return false;

@@ -76,7 +76,7 @@ class GraphCase final : public FuzzCase {
  private:
   /// From the last: a node goes, or inputs take the place of its results.
   bool offer_fewer_nodes(const TakeSample& take) const {
-    const Types types(sample_.concrete(), registry_);
+    const Types types(sample_.concrete(registry_), registry_);
     for (size_t i = sample_.graph.nodes.size(); i-- > 0;) {
       Sample smaller = without_node(sample_, i);
       if (!smaller.is_valid(registry_)) {

@@ -13,7 +13,7 @@ GraphDraft::Value GraphDraft::input(const TensorType& type, Graph::Kind kind,
                                     const std::optional<Filling>& filling) {
   const Sample alone{{.inputs = {{fmt::format("x{}", names_++), type, kind}}}};
   const Graph::Input& input = alone.graph.inputs[0];
-  concrete_.add(alone.concrete().inputs[0]);
+  concrete_.add(Graph::Input{input.name, without_names(input.type), input.kind});
   check_size(input.name);
   declared_.add(alone.declared().inputs[0]);
   sample_.graph.inputs.push_back(input);

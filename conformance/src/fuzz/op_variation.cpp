@@ -115,7 +115,9 @@ class Variation {
       const auto input = std::ranges::find(sample.graph.inputs, given.value, &Graph::Input::name);
       types.emplace(operand, without_names(input->type));
     }
-    return op_.resolve(types, sample.graph.nodes[0].attributes, registry_.formats);
+    const Named<int64_t> sizes = sample.sizes();
+    return op_.resolve(types, sample.graph.nodes[0].attributes, registry_.formats,
+                       {sizes.begin(), sizes.end()});
   }
 
   /// As a share of what is allowed. An op with kernels may loop over each size inside the others.

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <set>
 
+#include "heddle/graph/detail/steps.hpp"
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/support/strings.hpp"
 #include "heddle/tensor/format.hpp"
@@ -170,16 +171,13 @@ Graph Sample::declared() const {
   return written;
 }
 
-Graph Sample::concrete() const {
-  Graph sized = graph;
-  for (Graph::Input& input : sized.inputs) input.type = without_names(input.type);
-  return sized;
+Graph Sample::concrete(const Registry& registry) const {
+  return with_sizes(declared(), registry, sizes());
 }
 
 bool Sample::is_valid(const Registry& registry) const try {
-  const bool has_names = !sizes().empty();
-  verify(concrete(), registry);
-  if (has_names) verify(declared(), registry);
+  verify(concrete(registry), registry);
+  if (!sizes().empty()) verify(declared(), registry);
   return true;
 } catch (const Error& error) {
   if (error.kind() == ErrorKind::internal) throw;
@@ -241,7 +239,7 @@ Sample parse_sample(std::string_view text, const Registry& registry, std::string
       dim.size = sizes.at(dim.name);
     });
     sample.sizes();
-    verify(sample.concrete(), registry);
+    verify(sample.concrete(registry), registry);
   } catch (const Error& error) {
     fail(error.kind(), "{}: {}", source_name, error.what());
   }

@@ -32,7 +32,7 @@ struct Sample {
   /// As a user would write it, with nothing known of the names' values.
   Graph declared() const;
   /// With each name's value in its place.
-  Graph concrete() const;
+  Graph concrete(const Registry& registry) const;
   /// Whether its ops accept it, both as declared and at these sizes.
   bool is_valid(const Registry& registry) const;
 

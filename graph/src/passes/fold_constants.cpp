@@ -10,7 +10,7 @@ bool mark_constant_nodes(Graph& graph, PassContext& context) {
   for (size_t i = 0; i < graph.nodes.size(); ++i) {
     Graph::Node& node = graph.nodes[i];
     const OpCall& call = types.node(i).call;
-    bool is_constant = !node.is_const && node.block == 0;
+    bool is_constant = !node.is_const && node.block == 0 && !names_a_size(call.attributes);
     double largest = 0;
     for (const auto& [name, operand] : node.operands) {
       is_constant &=

@@ -65,6 +65,9 @@ class StateOrder {
 /// The bytes that a type holds, with each name at its bound.
 double bytes_at_bounds(const TensorType& type);
 
+/// Whether they refer to a size that each call gives.
+bool names_a_size(const Attributes& attributes);
+
 /// Whether the node writes one of its operands.
 bool updates_in_place(const Graph::Node& node, const OpEntry& op);
 

@@ -59,14 +59,16 @@ class Planner {
     const auto given = options_.given.find(name);
     std::vector<Plan::Part> parts;
     for (const Plane& plane : planes_of(type.element)) {
-      const PlaneLayout layout =
-          given == options_.given.end() ? PlaneLayout() : given->second[parts.size()];
+      const auto [layout, gaps] =
+          given == options_.given.end() ? GivenPlane() : given->second[parts.size()];
       DimView view(plane.type, plane_shape(plane, type.shape));
       plan_.memories.push_back(
           {holds, size(view.count() * size_of(plane.type)), layout.alignment, step, step});
-      for (size_t axis = 0; layout.stride_multiple != 0 && axis + 1 < view.shape.size(); ++axis) {
-        Dim& stride = view.strides[axis] = 1;
-        stride.name = given_stride(name, parts.size(), axis);
+      for (size_t next = view.shape.size(); gaps != 0 && next-- > 1;) {
+        Dim& stride = view.strides[next - 1] = view.strides[next] * view.shape[next];
+        if ((gaps >> (next - 1) & 1) == 0) continue;
+        stride = 1;
+        stride.name = given_stride(name, parts.size(), next - 1);
         stride.multiple_of = layout.stride_multiple;
       }
       parts.push_back({plan_.memories.size() - 1, std::move(view)});
@@ -125,10 +127,10 @@ class Planner {
     const bool is_output = outputs_.contains(step.outputs[0]);
     const bool is_contiguous = part.view.is_contiguous();
     if (memory.holds == Holds::state && (is_output || memory.last_update > index)) return false;
-    if (options_.needs_constant_strides && !is_contiguous && !has_constant_strides(part.view))
-      return false;
+    if (options_.is_for_export && !is_contiguous && !has_constant_strides(part.view)) return false;
     if (!is_output) return true;
-    if (memory.holds == Holds::temporary || memory.holds == Holds::constant)
+    if (memory.holds == Holds::temporary || memory.holds == Holds::constant ||
+        options_.is_for_export)
       return is_contiguous &&
              part.view.count() * size_of(part.view.type) == plan_.dims[memory.bytes];
     return is_contiguous || step.op->joins_inputs;

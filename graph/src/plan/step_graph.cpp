@@ -32,7 +32,7 @@ StepGraph StepGraph::of(const Graph& graph, const Registry& registry) {
 }
 
 StepGraph StepGraph::of(std::shared_ptr<const OpEntry> op, OpCall call) {
-  StepGraph made{.name = op->id, .outputs = op->outputs};
+  StepGraph made{.name = op->id, .outputs = op->outputs, .is_op = true};
   Step step{.op = std::move(op), .call = std::move(call), .outputs = made.outputs};
   for (const auto& [name, type] : step.call.inputs) {
     const bool is_updated = std::ranges::count(made.outputs, name) != 0;
@@ -78,9 +78,14 @@ std::vector<Step> launched_steps(const Graph& graph, const Registry& registry) {
 }
 
 Graph with_sizes(Graph graph, const Registry& registry, const Named<int64_t>& sizes) {
+  if (sizes.empty()) return graph;
+  const Types types(graph, registry);
   for (Graph::Input& input : graph.inputs) input.type = with_sizes(input.type, sizes);
-  for (Graph::Node& node : graph.nodes)
-    node.attributes = registry.find(node.op).with_sizes(node.attributes, sizes);
+  for (size_t i = 0; i < graph.nodes.size(); ++i) {
+    Attributes& attributes = graph.nodes[i].attributes;
+    attributes.dims = types.node(i).call.attributes.dims;
+    attributes = types.node(i).op->with_sizes(attributes, sizes);
+  }
   return graph;
 }
 

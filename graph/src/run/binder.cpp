@@ -19,13 +19,17 @@ void describe(const std::string& name, const Tensor& tensor, GivenLayouts& layou
   for (size_t i = 0; i < planes.size(); ++i) {
     const PlaneLayout layout = PlaneLayout::of(planes[i]);
     if (layout == PlaneLayout()) continue;
-    layouts.try_emplace(name, planes.size()).first->second[i] = layout;
+    GivenPlane& given = layouts.try_emplace(name, planes.size()).first->second[i] = {layout};
     const View& view = planes[i].view;
     if (const uint64_t bytes = spanned_by(planes[i]).size(); bytes > UINT32_MAX)
       fail(ErrorKind::unsupported, "'{}' spans {} bytes, and an operand spans less than 4 GiB",
            name, bytes);
-    for (size_t axis = 0; layout.stride_multiple != 0 && axis + 1 < view.shape.size(); ++axis)
-      sizes[given_stride(name, i, axis)] = view.shape[axis] > 1 ? view.strides[axis] : 0;
+    int64_t dense = 1;
+    for (size_t axis = view.shape.size(); axis-- > 0; dense *= view.shape[axis]) {
+      if (view.shape[axis] == 1 || view.strides[axis] == dense) continue;
+      given.gaps |= 1U << axis;
+      sizes[given_stride(name, i, axis)] = dense = view.strides[axis];
+    }
   }
 }
 
@@ -87,7 +91,8 @@ auto Binder::locked(const Action& action) try {
   const std::scoped_lock lock(mutex_);
   return action();
 } catch (const Error& error) {
-  if (std::string_view(error.what()).starts_with(graph_.name)) throw;
+  // An op names itself in its own errors.
+  if (graph_.is_op && std::string_view(error.what()).starts_with(graph_.name)) throw;
   fail(error.kind(), "{}: {}", graph_.name, error.what());
 }
 
@@ -95,7 +100,7 @@ template <class Action>
 auto Binder::at_step(size_t step, const Action& action) const try {
   return action();
 } catch (const Error& error) {
-  if (graph_.name == graph_.steps[step].op->id) throw;
+  if (graph_.is_op) throw;
   fail(error.kind(), "at '{}': {}", graph_.steps[step].outputs.back(), error.what());
 }
 
@@ -120,10 +125,10 @@ Binder::Binder(Device device, StepGraph graph, Options options)
       input_memories_[memory++] = spanned_by(plane);
   }
   all_outputs_ = with_all_outputs(graph_, constant_layouts_);
-  usual_ = locked([&] { return &plan_for(all_outputs_); });
+  usual_ = locked([&] { return &plan_with(all_outputs_); });
 }
 
-const Binder::Planned& Binder::plan_for(const GivenLayouts& given) {
+const Binder::Planned& Binder::plan_with(const GivenLayouts& given) {
   if (const auto known = plans_.find(given); known != plans_.end()) return known->second;
   constexpr size_t kMostKept = 64;
   if (plans_.size() >= kMostKept)
@@ -179,7 +184,7 @@ Binder::Call Binder::evaluate(const Named<Tensor>& inputs, const Named<Tensor>& 
     given.try_emplace(name, tensor.planes().size());
     describe(name, tensor, given, call.sizes);
   }
-  call.planned = &plan_for(given);
+  call.planned = &plan_with(given);
   const Plan& plan = call.planned->plan;
 
   for (const Dim& dim : plan.dims) call.dims.push_back(dim.at(call.sizes));
@@ -260,7 +265,7 @@ std::optional<std::vector<uint64_t>> Binder::at_bounds(const Planned& planned, b
 void Binder::prepare() {
   locked([&] {
     const bool is_own = options_.scratch == ScratchOwner::heddle;
-    const auto slots = at_bounds(is_own ? plan_for(constant_layouts_) : *usual_, true);
+    const auto slots = at_bounds(is_own ? plan_with(constant_layouts_) : *usual_, true);
     if (slots && is_own) own_slots(*slots);
   });
 }
@@ -379,7 +384,7 @@ Binder::Bound Binder::bind(const Named<Tensor>& inputs, const Named<Tensor>& out
       bound.graph.outputs.emplace(name,
                                   Tensor(with_sizes(value.type, call.sizes), std::move(planes)));
     }
-    if (graph_.steps.size() == 1 && !plan.tasks.empty())
+    if (graph_.is_op && !plan.tasks.empty())
       bound.schedule = call.planned->variants[0]->choose(call.params[0]).variant->schedule;
     return bound;
   });

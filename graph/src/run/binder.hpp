@@ -22,7 +22,7 @@ class Binder {
 
   struct Bound {
     BoundGraph graph;
-    Schedule schedule;  ///< If the graph has one step.
+    Schedule schedule;  ///< Of an op.
   };
 
   /// The graph has no `const` step.
@@ -61,7 +61,7 @@ class Binder {
   template <class Action>
   auto at_step(size_t step, const Action& action) const;
 
-  const Planned& plan_for(const GivenLayouts& given);
+  const Planned& plan_with(const GivenLayouts& given);
   void check_inputs(const Named<Tensor>& inputs, Call& call) const;
   void check_outputs(const Named<Tensor>& outputs, Call& call) const;
   Call evaluate(const Named<Tensor>& inputs, const Named<Tensor>& outputs);

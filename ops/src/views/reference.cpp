@@ -72,7 +72,9 @@ View places_on_host(const OpCall& call) {
   const int64_t low = step > 0 ? 0 : -1;
   const auto end = [&](std::string_view name, bool is_low) {
     if (!call.attributes.has(name)) return is_low ? low : low + size;
-    const int64_t given = call.attributes.integer(name);
+    const auto named = call.attributes.dims.find(call.attributes.text(name));
+    const int64_t given =
+        named != call.attributes.dims.end() ? named->second.size : call.attributes.integer(name);
     return std::clamp(given < 0 ? given + size : given, low, low + size);
   };
   const int64_t start = end("start", step > 0);

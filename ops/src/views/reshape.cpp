@@ -22,12 +22,12 @@ std::optional<int64_t> number_in(std::string_view text) {
 
 std::vector<Axis> parse_axes(const Attributes& attributes) {
   const std::string& shape = attributes.text("shape");
-  if (attributes.dims.contains(shape)) return {{attributes.dims.at(shape), {}, shape}};
   std::vector<Axis> axes;
   double count = 1;
   for (const std::string_view text : attributes.parts("shape")) {
     const std::optional<int64_t> number = number_in(text);
-    if (number ? *number < -1 || *number > kMaxDim : !is_identifier(text))
+    if (number ? *number < -1 || *number > kMaxDim
+               : !is_identifier(text) && !attributes.dims.contains(text))
       reject("shape is '{}', and must be sizes, names or -1 with x between: 4x-1x32", shape);
     Axis& axis = axes.emplace_back(Axis{.text = number == -1 ? "-1" : std::string(text)});
     if (const auto named = attributes.dims.find(text); named != attributes.dims.end())
@@ -43,7 +43,7 @@ std::vector<Axis> parse_axes(const Attributes& attributes) {
 
 [[noreturn]] void refuse_name(const Attributes& attributes, const std::string& name) {
   reject(
-      "shape is '{}', and there is no dimension '{}'. Write _ for one that holds an x: it keeps an "
+      "shape is '{}', and 'x' has no dimension '{}'. Write _ for one that holds an x: it keeps an "
       "axis of 'x', counted from the first if it leads the shape, and otherwise from the last",
       attributes.text("shape"), name);
 }
@@ -60,13 +60,13 @@ std::vector<Axis> axes_of(const Attributes& attributes, const std::vector<int64_
   bool leading = true;
   for (size_t i = 0; i < axes.size(); ++i) {
     Axis& axis = axes[i];
-    const bool is_name = is_identifier(axis.text);
-    leading = leading && (is_name || is_zero(axis));
+    const bool is_name = !number_in(axis.text);
+    leading = leading && is_name;
     const size_t place = leading ? i : x.size() - axes.size() + i;
     const bool is_free = place < x.size() && !is_kept[place];
     const bool by_place = is_name && !axis.size && (axis.text == "_" || !has_lone_name);
     if (by_place && !is_free) refuse_name(attributes, axis.text);
-    if (!by_place && !(is_zero(axis) && is_free && x[place] == 0)) continue;
+    if (!by_place && !(is_name && is_zero(axis) && is_free && x[place] == 0)) continue;
     is_kept[place] = true;
     axis = {{}, place, axis.text};
   }
@@ -240,10 +240,11 @@ void add_reshape(Entries& ops) {
       .id = "tensor.reshape",
       .summary = "The same values in row-major order, in another shape",
       .inputs = {{"x", "any tensor"}},
-      .attributes = {{.name = "shape",
-                      .help =
-                          "such as bx-1x32, with numbers and named sizes. _ keeps that axis of x",
-                      .takes_names = true}},
+      .attributes =
+          {{.name = "shape",
+            .help =
+                "such as bx-1x32, with numbers and the names in x's sizes. _ keeps that axis of x",
+            .sizes = AttributeSpec::Sizes::list}},
       .infer = infer_reshape,
       .value = reshape,
       .view = reshape_view,

@@ -91,7 +91,8 @@ Source slice(const Named<Source>& inputs, const Attributes& attributes) {
 std::optional<DimView> slice_view(const OpCall& call, DimView x) {
   const size_t axis = axis_of(call.attributes, x.shape.size());
   const Slice slice(call.attributes);
-  if (slice.reversed) return std::nullopt;
+  // Where the axis turns out to be short, a stride this long would be too long for nothing.
+  if (slice.reversed || (x.shape[axis].is_named() && slice.step > 1024)) return std::nullopt;
   x.offset = x.offset + slice.start.on(x.shape[axis]) * x.strides[axis];
   x.shape = call.outputs[0].shape;
   if (x.shape[axis].most() > 1) x.strides[axis] = x.strides[axis] * slice.step;
@@ -106,10 +107,10 @@ void add_slice(Entries& ops) {
       .attributes = {{"axis", "negative counts from the last", "0"},
                      {.name = "start",
                       .help = "the first place, or a named size; negative counts from the end",
-                      .takes_names = true},
+                      .sizes = AttributeSpec::Sizes::one},
                      {.name = "stop",
                       .help = "the place that it ends before, given in the same way",
-                      .takes_names = true},
+                      .sizes = AttributeSpec::Sizes::one},
                      {"step", "negative goes backwards", "1"}},
       .infer =
           [](const OpCall& call, Constraints&) {

@@ -162,6 +162,17 @@ TEST_CASE("an exported graph slices at named sizes, and restores a flattened bat
   }
 }
 
+TEST_CASE("an exported graph reads the right part of a prepared constant") {
+  check_graph(R"(
+    graph parts(x: f32[4,4], z: f32[2,4], w: const f32[4,4]) -> (y, u) {
+      a = math.relu(w)
+      b = tensor.slice(a, start=2)
+      y = math.add(x, a)
+      u = math.add(z, b)
+    })",
+              {{}});
+}
+
 TEST_CASE("an exported graph updates its state in place") {
   check_graph(R"(
     graph step(cache: state q8_0[32,4,1,32], x: f32[1,1,32], slots: i32[1]) -> (y) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <concepts>
+#include <cstddef>
 #include <functional>
 #include <optional>
 #include <string>
@@ -39,9 +40,9 @@ struct Constraints {
 /// sizes. One that takes only the call is run again for each launch, when they have values.
 class Inference {
  public:
-  Inference() = default;
+  Inference(std::nullptr_t = nullptr) {}
   template <std::invocable<const OpCall&, Constraints&> Function>
-    requires(!std::same_as<Function, Inference>)
+    requires(!std::invocable<Function, const OpCall&>)
   Inference(Function infer) : infer_(std::move(infer)), states_constraints_(true) {}
   template <std::invocable<const OpCall&> Function>
     requires(!std::same_as<Function, Inference>)
@@ -54,6 +55,7 @@ class Inference {
   std::vector<TensorType> operator()(const OpCall& call) const;
 
   explicit operator bool() const { return bool(infer_); }
+  bool operator==(std::nullptr_t) const { return !infer_; }
   bool states_constraints() const { return states_constraints_; }
 
  private:

@@ -37,7 +37,8 @@ class Attributes {
   std::vector<std::string_view> parts(std::string_view name) const;
   std::vector<int64_t> integers(std::string_view name) const;
 
-  /// The named sizes that they refer to, which `OpEntry::resolve` looks up.
+  /// The sizes that they refer to, by their text: `n`, or `n=3` for a name whose value is fixed.
+  /// `OpEntry::resolve` looks them up.
   Named<Dim> dims;
 
  private:
@@ -49,8 +50,9 @@ struct AttributeSpec {
   std::string help;
   std::string default_value;         ///< Empty: it may be absent.
   std::vector<std::string> choices;  ///< Empty: the op checks the value.
-  /// It is a size, or several with x between, and a name there is that of a dimension.
-  bool takes_names = false;
+  /// Whether it holds sizes, which may be named: one, by any name of the graph's, or a list with x
+  /// between, by the names in its operands' sizes.
+  enum class Sizes : uint8_t { none, one, list } sizes = Sizes::none;
 };
 
 /// How often an op's kernels read each value of an operand, which decides what is fused into it.
@@ -223,7 +225,7 @@ struct OpEntry {
   /// name a dimension of an operand, or one of `dims`.
   OpCall resolve(Named<TensorType> operands, const Attributes& given, const Formats& formats = {},
                  const Named<Dim>& dims = {}) const;
-  /// The attributes, with these values in place of their names.
+  /// A call's attributes, with the values of those names fixed.
   Attributes with_sizes(const Attributes& given, const Named<int64_t>& sizes) const;
   /// What `build` gives, or the kernel that is derived from `value`.
   std::vector<Program> programs(const BuildContext& context) const;

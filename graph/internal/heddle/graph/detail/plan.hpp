@@ -11,9 +11,18 @@
 
 namespace heddle::detail::inline graph {
 
-/// The layout of each plane of the caller's tensors, by value. An input with no entry is contiguous
-/// and aligned, and an output with none is not given.
-using GivenLayouts = Named<std::vector<PlaneLayout>>;
+/// Where a plane of one of the caller's tensors lies.
+struct GivenPlane {
+  PlaneLayout layout;
+  /// A bit for each axis that has gaps. The stride of any other follows from those after it.
+  uint32_t gaps = 0;
+
+  friend auto operator<=>(const GivenPlane&, const GivenPlane&) = default;
+};
+
+/// By value. An input with no entry is contiguous and aligned, and an output with none is not
+/// given.
+using GivenLayouts = Named<std::vector<GivenPlane>>;
 
 /// Says that each output which has no memory already is given, contiguous and aligned.
 GivenLayouts with_all_outputs(const StepGraph& graph, GivenLayouts given = {});
@@ -75,8 +84,9 @@ struct Plan {
 
   struct Options {
     GivenLayouts given = {};
-    /// A view whose strides depend on sizes becomes a copy, so that kernels need take none.
-    bool needs_constant_strides = false;
+    /// A view then becomes a copy if its strides depend on sizes, or if it is an output and only a
+    /// part of its memory.
+    bool is_for_export = false;
     /// Its slots are taken over if they fit, and then this needs no more memory than it does.
     const Plan* like = nullptr;
   };

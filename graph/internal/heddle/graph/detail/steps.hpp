@@ -36,6 +36,7 @@ struct StepGraph {
   std::vector<Step> steps;
   std::vector<std::string> outputs;
   SizeChecks checks = {};
+  bool is_op = false;
 };
 
 std::vector<Step> steps_of(const Graph& graph, const Registry& registry);
