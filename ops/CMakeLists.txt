@@ -15,10 +15,11 @@ heddle_take_files(loops ^src/loops/)
 
 heddle_library(kernels USES registry FILES ${kernels} ${loops})
 heddle_library(ops USES kernels FILES ${references})
-# Cases are data, which it does not pay to optimise.
+# Cases are data, which it does not pay to optimise. But with -O0 the linker could give a whole
+# program their slow copies of the standard library's templates.
 add_library(heddle_cases OBJECT ${cases})
 heddle_compile_options(heddle_cases)
-target_compile_options(heddle_cases PRIVATE -O0)
+target_compile_options(heddle_cases PRIVATE -Og)
 target_include_directories(heddle_cases PRIVATE src)
 target_link_libraries(heddle_cases PRIVATE heddle::kernels)
 target_sources(heddle_ops PRIVATE $<TARGET_OBJECTS:heddle_cases>)

@@ -110,6 +110,8 @@ std::vector<PassReport> PassManager::run(Graph& graph,
     check_blocks(edited, types, context.analysis<Uses>());
   };
   check();
+  // Only these are trusted when they say that they changed nothing.
+  const size_t own_passes = default_passes().size() + other_passes().size();
   const auto run_pass = [&](const Pass& pass, const Attributes& options) {
     context.options = options;
     std::string_view stage;
@@ -120,7 +122,7 @@ std::vector<PassReport> PassManager::run(Graph& graph,
                std::ranges::count(stale, "*") + std::ranges::count(stale, analysis.first) != 0;
       });
       stage = "it broke the graph: ";
-      check();
+      if (changed || size_t(&pass - passes_.data()) >= own_passes) check();
       return PassReport{pass.name, changed, std::exchange(context.notes_, {})};
     } catch (const Error& error) {
       fail(error.kind(), "{}: {}{}", pass.name, stage, error.what());
