@@ -12,8 +12,6 @@
 namespace heddle {
 namespace {
 
-using detail::stored_as;
-
 std::string place_of(const Shape& shape, int64_t index, const std::optional<Picks>& sample) {
   Shape coords(shape.size());
   for (size_t axis = shape.size(); axis-- > 0; index /= shape[axis].size)
@@ -46,9 +44,9 @@ Comparison compare_bytes(const HostTensor& actual, const HostTensor& expected) {
 struct Allowed {
   Allowed(Scalar type, Estimate number)
       : bound(std::isfinite(number.value) ? number.error : 0),
-        low(stored_as(type, number.value - bound)),
-        high(stored_as(type, number.value + bound)),
-        is_nan(std::isnan(stored_as(type, number.value))) {}
+        low(rounded_to(type, number.value - bound)),
+        high(rounded_to(type, number.value + bound)),
+        is_nan(std::isnan(rounded_to(type, number.value))) {}
 
   bool has(double value) const {
     return is_nan ? std::isnan(value) : std::isfinite(bound) && low <= value && value <= high;
@@ -79,7 +77,7 @@ Comparison compare_values(const HostTensor& actual, std::span<const Estimate> ex
     const Allowed allowed(type, expected[i]);
     if (wanted != 0 && allowed.bound >= std::abs(wanted)) ++result.indistinct;
     if (const double error =
-            std::abs(values[i] - (is_float(type) ? wanted : stored_as(type, wanted)));
+            std::abs(values[i] - (is_float(type) ? wanted : rounded_to(type, wanted)));
         std::isfinite(error) && error > 0) {
       result.max_error = std::max(result.max_error, error);
       result.bound_used =
@@ -103,8 +101,8 @@ std::pair<int64_t, int64_t> noticed(Scalar type, std::span<const Estimate> value
   int64_t changed = 0;
   int64_t failing = 0;
   for (const Estimate& right : values) {
-    const double wrong = stored_as(type, spoil(right.value));
-    if (!(std::abs(wrong - stored_as(type, right.value)) > kNegligible)) continue;
+    const double wrong = rounded_to(type, spoil(right.value));
+    if (!(std::abs(wrong - rounded_to(type, right.value)) > kNegligible)) continue;
     ++changed;
     failing += std::isfinite(right.error) && !Allowed(type, right).has(wrong) ? 1 : 0;
   }

@@ -15,6 +15,4 @@ Expected stand_in(const HostTensor& values);
 /// The same call on operands that have no named dimension.
 OpCall concrete_call(const OpEntry& op, const OpCall& call, const Named<HostTensor>& inputs);
 
-inline double stored_as(Scalar type, double value) { return from_bits(type, to_bits(type, value)); }
-
 }  // namespace heddle::detail::inline conformance

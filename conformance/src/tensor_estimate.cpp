@@ -36,16 +36,16 @@ double distance(double a, double b) {
 /// The error of a float that is held as an f32, and that a device may have rounded to `type`.
 double float_error(Scalar type, Estimate number) {
   if (std::isinf(number.error)) return HUGE_VAL;
-  if (!std::isfinite(stored_as(f32, number.value))) return 0;
-  if (number.error == 0 && stored_as(type, number.value) == number.value) return 0;
+  if (!std::isfinite(rounded_to(f32, number.value))) return 0;
+  if (number.error == 0 && rounded_to(type, number.value) == number.value) return 0;
   return number.error + largest_rounding(type, std::abs(number.value) + number.error);
 }
 
 double integer_error(Scalar type, Estimate number) {
   if (type == boolean) return number.error > 0 && number.error >= std::abs(number.value) ? 1 : 0;
-  const double middle = stored_as(type, number.value);
-  return std::max(stored_as(type, number.value + number.error) - middle,
-                  middle - stored_as(type, number.value - number.error));
+  const double middle = rounded_to(type, number.value);
+  return std::max(rounded_to(type, number.value + number.error) - middle,
+                  middle - rounded_to(type, number.value - number.error));
 }
 
 double moved_by(double value, double step) {

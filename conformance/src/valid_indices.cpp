@@ -40,7 +40,8 @@ Named<std::vector<double>> valid_indices(const Graph& graph, const Registry& reg
       const Graph::Operand& operand = graph.nodes[i].operands.find(name)->second;
       const std::string* input =
           operand.is_number() ? nullptr : input_behind(operand.value, graph, types, uses);
-      if (input == nullptr || indices.empty() || types[*input].type.element != i32) continue;
+      if (input == nullptr || indices.empty() || !is_index(types[*input].type.element.scalar()))
+        continue;
       // Of several readers, the one with the least range suits all.
       std::vector<double>& data = all[*input];
       if (!data.empty() && std::ranges::max(data) <= std::ranges::max(indices)) continue;

@@ -56,18 +56,6 @@ std::optional<Formula> translate(const Node& node, Scalar operand, const std::ve
   return operand == i32 ? std::nullopt : on_unsigned(node.op, in);
 }
 
-/// The nodes that the grid and the buffers' counts are made of.
-std::vector<bool> needed_nodes(const Program& program) {
-  std::vector<bool> needed(end_of_launch_values(program));
-  for (const Id groups : program.grid) needed[groups] = true;
-  for (const BufferDecl& buffer : program.buffers) needed[buffer.count] = true;
-  for (auto id = Id(needed.size()); id-- > 0;) {
-    for (const Id operand : program.operands_of(id))
-      needed[operand] = needed[operand] || needed[id];
-  }
-  return needed;
-}
-
 Formula arithmetic(const Program& program, Id id, const std::vector<Formula>& values) {
   const Node& node = program.nodes[id];
   std::vector<Formula> in;
@@ -77,6 +65,7 @@ Formula arithmetic(const Program& program, Id id, const std::vector<Formula>& va
     constants.at(in.size()) = uint32_t(values[operand].constant().value_or(0));
     is_constant &= in.emplace_back(values[operand]).constant().has_value();
   }
+  if (node.type == i64) return in[1] * kWord + in[0];
   const Scalar operand = program.nodes[program.operands_of(id)[0]].type.scalar;
   if (is_constant) {
     return in[0].all->number(
@@ -92,14 +81,15 @@ Formula arithmetic(const Program& program, Id id, const std::vector<Formula>& va
 }  // namespace
 
 LaunchFormulas::LaunchFormulas(Formulas& all, const Program& canonical,
-                               std::span<const Formula> params) {
-  const std::vector<bool> needed = needed_nodes(canonical);
-  for (Id id = 0; id < needed.size(); ++id) {
+                               std::span<const Formula> params)
+    : values_(end_of_launch_values(canonical)) {
+  std::vector<Id> roots(canonical.grid.begin(), canonical.grid.end());
+  for (const BufferDecl& buffer : canonical.buffers) roots.push_back(buffer.count);
+  for (const Id id : dependencies(canonical, roots)) {
     const Node& node = canonical.nodes[id];
-    values_.push_back(!needed[id]                   ? Formula()
-                      : node.op == Opcode::constant ? all.number(node.immediates[0])
-                      : node.op == Opcode::param    ? params[node.immediates[0]]
-                                                    : arithmetic(canonical, id, values_));
+    values_[id] = node.op == Opcode::constant ? all.number(node.immediates[0])
+                  : node.op == Opcode::param  ? params[node.immediates[0]]
+                                              : arithmetic(canonical, id, values_);
   }
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "heddle/ir/detail/draft.hpp"
+#include "heddle/ir/detail/evaluate.hpp"
 #include "heddle/ir/detail/fail.hpp"
 
 namespace heddle::detail::inline exporter {
@@ -30,17 +31,23 @@ ExportPlan::Launch make_launch(ExportPlan& plan, size_t kernel, Formula when,
   }
 
   const auto lead_of = [&](const Span& span) { return span.offset % target.binding_alignment; };
+  const auto bytes_of = [&](const Span& span) { return rounded_up(span.bytes + lead_of(span), 4); };
   for (const BufferDecl& declared : canonical.buffers) {
     if (declared.space != Space::storage) continue;
-    const Span& span = spans[declared.binding];
-    const Formula bytes = rounded_up(span.bytes + lead_of(span), 4);
-    require_when(when, at_most(bytes, target.max_buffer_bytes),
-                 fmt::format("'{}': buffer '{}' passes the {} bytes that {} reaches in one buffer",
-                             canonical.name, declared.name, target.max_buffer_bytes, target.name));
+    const uint64_t reach = legal.reach(declared.binding);
+    require_when(
+        when, at_most(bytes_of(spans[declared.binding]), reach),
+        fmt::format("'{}': buffer '{}' passes the {} bytes that it reaches in one buffer on {}",
+                    canonical.name, declared.name, reach, target.name));
+  }
+  for (const BoundRange& range : legal.ranges) {
+    const Span& span = spans[range.buffer];
+    Formula bytes = choose(span.bytes, bytes_of(span), 0) - range.start;
+    if (legal.ranges.size() > spans.size()) bytes = smaller(bytes, range.max_bytes);
     // A descriptor cannot be empty, and an empty view may lie past the end of its buffer.
-    launch.bindings.push_back({span.buffer,
-                               span.start + choose(span.bytes, span.offset - lead_of(span), 0),
-                               choose(span.bytes, bytes, 4)});
+    launch.bindings.push_back(
+        {span.buffer, span.start + choose(bytes, span.offset - lead_of(span) + range.start, 0),
+         choose(bytes, bytes, 4)});
   }
   for (const ImplicitParam& param : legal.implicit_params) {
     launch.params.push_back(param.kind == ImplicitParam::Kind::lead ? lead_of(spans[param.index])
@@ -48,6 +55,11 @@ ExportPlan::Launch make_launch(ExportPlan& plan, size_t kernel, Formula when,
   }
 
   const LaunchFormulas values(formulas, canonical, params);
+  for (const Id product : products_in_grid(canonical)) {
+    const std::span<const Id> factors = canonical.operands_of(product);
+    require_when(when, at_most(values[factors[0]] * values[factors[1]], UINT32_MAX),
+                 fmt::format("'{}': its grid counts more than fits 32 bits", canonical.name));
+  }
   Formula groups = formulas.number(1);
   for (size_t axis = 0; axis < launch.grid.size(); ++axis) {
     launch.grid[axis] = values[canonical.grid[axis]];

@@ -21,7 +21,7 @@ Scalar type_of_number(double number, const OpEntry& op, const Named<TensorType>&
     const auto found = operands.find(spec.name);
     if (found == operands.end() || found->second.element == boolean) continue;
     const Scalar type = found->second.element.scalar();
-    return is_integer(type) && from_bits(type, to_bits(type, number)) == number ? type : f32;
+    return is_integer(type) && rounded_to(type, number) == number ? type : f32;
   }
   return f32;
 }

@@ -24,6 +24,7 @@ const std::vector<KnownType>& known_types() {
       {kDLBfloat, 16, bf16},
       {kDLInt, 32, i32},
       {kDLUInt, 32, u32},
+      {kDLInt, 64, i64},
       {kDLInt, 8, i8},
       {kDLUInt, 8, u8},
       {kDLBool, 8, boolean},
@@ -38,7 +39,8 @@ Element element_of(const DLDataType& type) {
     if (known.code == type.code && known.bits == type.bits) return known.element;
   }
   reject(
-      "DLPack's type of code {} and {} bits is none of f32, f16, bf16, i32, u32, i8, u8, bool, "
+      "DLPack's type of code {} and {} bits is none of f32, f16, bf16, i32, u32, i64, i8, u8, "
+      "bool, "
       "float8_e4m3fn and float8_e5m2",
       type.code, type.bits);
 }

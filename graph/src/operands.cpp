@@ -5,6 +5,7 @@
 
 #include "heddle/ir/detail/draft.hpp"
 #include "heddle/ir/detail/fail.hpp"
+#include "heddle/registry/detail/planes.hpp"
 
 namespace heddle::detail::inline graph {
 namespace {
@@ -68,19 +69,26 @@ class MemoryOperands final : public BuildContext {
                      const PlaneLayout& layout) {
     return layout.fixed_strides.empty()
                ? builder.param({stride_param(name, axis), u32, layout.stride_multiple})
-               : builder.constant(u32, double(layout.fixed_strides[axis]));
+               : builder.constant(layout.fixed_strides[axis] > UINT32_MAX ? i64 : u32,
+                                  layout.fixed_strides[axis]);
+  }
+
+  static uint32_t wide_axes(Scalar type, const std::vector<Expr>& shape,
+                            const PlaneLayout& layout) {
+    std::optional<View> largest = largest_array(type, shape);
+    if (!largest || (layout.stride_multiple != 0 && layout.fixed_strides.empty()))
+      return layout.wide_axes;
+    std::ranges::copy(layout.fixed_strides, largest->strides.begin());
+    return std::max(layout.wide_axes, wide_axes_of(*largest));
   }
 
   PlaneMemory declare(Builder& builder, const std::string& name, Access access, Scalar type,
                       const std::vector<Expr>& shape) const {
     const PlaneLayout layout = layouts_.contains(name) ? layouts_.at(name) : PlaneLayout{};
-    std::vector<Expr> strides(shape.size());
-    Expr count = builder.constant(u32, 1);
-    for (size_t axis = shape.size(); axis-- > 0;) {
-      const bool implied = layout.stride_multiple == 0 || axis + 1 == shape.size();
-      strides[axis] = implied ? count : stride(builder, name, axis, layout);
-      count = implied ? count * shape[axis] : count + (shape[axis] - 1) * strides[axis];
-    }
+    std::vector<Expr> given;
+    while (layout.stride_multiple != 0 && given.size() + 1 < shape.size())
+      given.push_back(stride(builder, name, given.size(), layout));
+    auto [strides, count] = address_plane(builder, shape, wide_axes(type, shape, layout), given);
     // A view with gaps may be empty at some sizes, and then it spans nothing.
     for (size_t axis = 0; layout.stride_multiple != 0 && axis < shape.size(); ++axis)
       count = count * min(shape[axis], 1);
@@ -91,7 +99,9 @@ class MemoryOperands final : public BuildContext {
       if (found->access != access) found->access = Access::read_write;
       return {Memory(builder, uint32_t(found - declared.begin())), strides, shape};
     }
-    return {builder.storage(name, access, type, count).aligned(layout.alignment), strides, shape};
+    const Memory memory = builder.storage(name, access, type, count).aligned(layout.alignment);
+    declaration_of(memory).bindings = layout.bindings;
+    return {memory, strides, shape};
   }
 
   const OpEntry& op_;
@@ -110,7 +120,8 @@ std::vector<OperandPlane> operand_planes(const OpEntry& op, const OpCall& call) 
                        std::optional<size_t> output) {
     size_t index = 0;
     for (const Plane& plane : planes_of(type.element))
-      all.push_back({name + plane.suffix, name, index++, output});
+      all.push_back({name + plane.suffix, name, index++, output,
+                     plane.elements_per_block * size_of(plane.type)});
   };
   for (const auto& [name, type] : call.inputs) add(name, type, std::nullopt);
   for (size_t i = 0; i < op.outputs.size(); ++i) {
@@ -147,15 +158,14 @@ PlaneLayout PlaneLayout::of(const Tensor::PlaneView& plane) {
 std::vector<Constraint> addressing_limits(const OpEntry& op, const OpCall& call) {
   std::vector<Constraint> limits;
   const auto add = [&](const std::string& name, const TensorType& type) {
-    Condition fits = at_most(product(type.shape), UINT32_MAX);
+    Condition fits = true;
     for (const Plane& plane : planes_of(type.element)) {
       const Dim bytes = product(plane_shape(plane, type.shape)) * size_of(plane.type);
-      fits = fits && at_most(bytes, UINT32_MAX);
+      fits = fits && at_most(bytes, int64_t{1} << 40);
     }
     if (fits.always()) return;
-    limits.push_back(
-        {fits, fmt::format("'{}' is {}, and an operand holds less than 4 GiB and 2^32 values", name,
-                           to_string(type))});
+    limits.push_back({fits, fmt::format("'{}' is {}, and an operand holds at most 1 TiB", name,
+                                        to_string(type))});
   };
   for (const auto& [name, type] : call.inputs) add(name, type);
   for (size_t i = 0; i < op.outputs.size(); ++i) add(op.outputs[i], call.outputs[i]);

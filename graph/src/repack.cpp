@@ -14,8 +14,7 @@ Program repack_program(const BuildContext& context) {
   const uint32_t per_word = 32 / scheme.bits;
   Extents blocks = from.shape();
   blocks.back() = {blocks.back().value / scheme.block};
-  builder.for_each(product(builder, blocks).value, [&](Expr index) {
-    Coords at = unflatten(index, blocks);
+  for_each_run(builder, blocks, 1, [&](Coords at) {
     const Expr block = at.back();
     at.back() = block * scheme.block;
     const std::vector<Codes> pieces = from.load_codes(at, scheme.block);

@@ -188,19 +188,10 @@ TEST_CASE("with batch_invariant a row has the same bits alone and in a batch") {
   });
 }
 
-TEST_CASE("offsets past 32 bits are refused, not wrapped") {
-  const Device device = Device::open("reference");
-  check_error([&] { compile(device, "nn.softmax", {{"x", "f16[262145,16384]"}}); },
-              {"'x' is f16[262145,16384]", "4 GiB"}, ErrorKind::unsupported);
-  check_error([&] { compile(device, "nn.softmax", {{"x", "q2s[65536,65536]"}}); }, {"2^32 values"},
-              ErrorKind::unsupported);
-  const std::string long_context = "f16[1,1,65536,8]";
+TEST_CASE("rows past 32 bits are refused, not wrapped") {
   check_error(
-      [&] {
-        compile(device, "nn.attention",
-                {{"q", long_context}, {"k", long_context}, {"v", long_context}});
-      },
-      {"scratch buffer 'scores'"}, ErrorKind::unsupported);
+      [&] { compile(Device::open("reference"), "nn.softmax", {{"x", "f16[65536,65537,2]"}}); },
+      {"4295032832 elements", "32 bits"}, ErrorKind::unsupported);
 }
 
 TEST_CASE("with batch_invariant, padding a cache to another row's length changes no bit") {

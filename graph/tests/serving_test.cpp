@@ -67,13 +67,6 @@ TEST_CASE("the serving ops name what does not fit", "[serving]") {
   check_error([&] { resolve_changed("nn.rope", rope, {}, {{"theta", "0"}}); }, {"theta is 0"});
 }
 
-TEST_CASE("a cache whose page 262144 lies past 32 bits is refused", "[serving]") {
-  const std::string cache = "f16[262145,16,8,128]";
-  const OpCall call = paged({{"q", "f16[5,8,128]"}, {"k", cache}, {"v", cache}});
-  check_error([&] { build_programs(ops().find("nn.paged_attention"), call, find_target("sm_80")); },
-              {"'k'", "4 GiB"}, ErrorKind::unsupported);
-}
-
 TEST_CASE("a sequence has the same bits alone, in a batch and in chunks", "[serving]") {
   const OpCall call = paged({{"q", "f16[n,4,16]"},
                              {"page_table", "i32[b,6]"},

@@ -206,13 +206,40 @@ LaunchValues::LaunchValues(const Program& program, std::span<const uint32_t> par
     const Node& node = program.nodes[id];
     if (node.op == Opcode::constant) values_[id] = node.immediates[0];
     if (node.op == Opcode::param) values_[id] = params[node.immediates[0]];
-    if (!is_arithmetic(node.op)) continue;
     const std::span<const Id> operands = program.operands_of(id);
-    OperandArrays in = {};
-    for (size_t i = 0; i < operands.size(); ++i) in[i] = &values_[operands[i]];
-    evaluate(node.op, node.type.scalar, program.nodes[operands[0]].type.scalar, &values_[id], in,
-             1);
+    if (node.type == i64) values_[id] = values_[operands[1]] << 32 | values_[operands[0]];
+    if (!is_arithmetic(node.op)) continue;
+    std::array<uint32_t, 3> in = {};
+    for (size_t i = 0; i < operands.size(); ++i) in[i] = uint32_t(values_[operands[i]]);
+    values_[id] = evaluate(node.op, node.type.scalar, program.nodes[operands[0]].type.scalar, in[0],
+                           in[1], in[2]);
   }
+}
+
+std::array<uint32_t, 3> LaunchValues::grid(const Program& program) const {
+  const std::array groups = {uint32_t(values_[program.grid[0]]), uint32_t(values_[program.grid[1]]),
+                             uint32_t(values_[program.grid[2]])};
+  for (const Id product : products_in_grid(program)) {
+    const uint64_t a = values_[program.operands_of(product)[0]];
+    const uint64_t b = values_[program.operands_of(product)[1]];
+    if (a * b <= UINT32_MAX) continue;
+    fail(ErrorKind::unsupported, "'{}': its grid counts {} times {}, which does not fit 32 bits",
+         program.name, a, b);
+  }
+  // A grid past the target's own limits is run in pieces, and each of those takes memory.
+  if (const auto [x, y, z] = groups; double(x) * y * z > UINT32_MAX) {
+    fail(ErrorKind::unsupported, "'{}': a grid of {}x{}x{} is past the limit of {} workgroups",
+         program.name, x, y, z, UINT32_MAX);
+  }
+  return groups;
+}
+
+std::vector<Id> products_in_grid(const Program& program) {
+  std::vector<Id> products = dependencies(program, program.grid);
+  std::erase_if(products, [&](Id id) {
+    return program.nodes[id].op != Opcode::mul || program.nodes[id].type != u32;
+  });
+  return products;
 }
 
 }  // namespace heddle::detail::inline ir

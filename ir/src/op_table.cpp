@@ -195,6 +195,18 @@ std::vector<Id> block_ends(const Program& program) {
   return ends;
 }
 
+std::vector<Id> dependencies(const Program& program, std::span<const Id> roots) {
+  std::vector<bool> needed(std::ranges::max(roots) + 1);
+  for (const Id root : roots) needed[root] = true;
+  std::vector<Id> found;
+  for (auto id = Id(needed.size()); id-- > 0;) {
+    if (!needed[id]) continue;
+    found.push_back(id);
+    for (const Id operand : program.operands_of(id)) needed[operand] = true;
+  }
+  return {found.rbegin(), found.rend()};
+}
+
 std::string region_path(const Program& program, uint32_t region) {
   std::string path;
   for (; region != 0; region = program.regions[region].parent) {

@@ -1,5 +1,6 @@
 #include "heddle/ir/target.hpp"
 
+#include <bit>
 #include <vector>
 
 #include "heddle/ir/detail/fail.hpp"
@@ -19,7 +20,7 @@ Target discrete(std::string_view name, uint32_t compute_units, uint32_t workgrou
   target.max_invocations = 1024;
   target.max_workgroup_bytes = workgroup_bytes;
   target.max_buffers = 64;
-  target.max_buffer_bytes = 0xffffffff;
+  target.max_buffer_bytes = uint64_t{1} << 40;
   target.binding_alignment = 4;
   target.device_addresses = target.storage_8bit = target.storage_16bit = target.exact_f16 = true;
   target.f32_round_to_even = target.f32_keeps_specials = true;
@@ -74,6 +75,12 @@ const MatrixShape* Target::matrix_shape(Scalar a, Scalar b) const {
     if (shape.a == a && shape.b == b) return &shape;
   }
   return nullptr;
+}
+
+uint64_t Target::bindings_for(uint64_t bytes) const {
+  if (device_addresses || bytes <= max_buffer_bytes / 4 * 4) return 1;
+  // It may be bound early.
+  return (bytes + binding_alignment - 2) / std::bit_floor(max_buffer_bytes) + 1;
 }
 
 std::span<const Target> known_targets() {

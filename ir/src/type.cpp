@@ -16,7 +16,7 @@ struct ScalarInfo {
   uint32_t size;
 };
 
-constexpr std::array<ScalarInfo, 11> kScalars = {{
+constexpr std::array<ScalarInfo, 12> kScalars = {{
     {"none", 0},
     {"bool", 1},
     {"i8", 1},
@@ -28,6 +28,7 @@ constexpr std::array<ScalarInfo, 11> kScalars = {{
     {"f16", 2},
     {"bf16", 2},
     {"f32", 4},
+    {"i64", 8},
 }};
 
 constexpr uint32_t kMaxVectorLength = 256;
@@ -87,16 +88,24 @@ uint32_t to_bits(Scalar type, double value) {
     case Scalar::f16: return narrow({10}, value);
     case Scalar::bf16: return narrow({7}, value);
     case Scalar::f32: return std::bit_cast<uint32_t>(static_cast<float>(value));
+    case Scalar::i64: detail::reject("an i64 does not fit 32 bits");
     default: return saturate(type, value);
   }
 }
 
 double from_bits(Scalar type, uint32_t bits) {
+  if (type == i64) detail::reject("an i64 does not fit 32 bits");
   if (type == f32) return std::bit_cast<float>(bits);
   if (type == f16) return widen_f16(bits);
   if (type == bf16) return std::bit_cast<float>(bits << 16);
   bits = detail::extend(type, bits);
   return is_signed(type) ? double(int32_t(bits)) : double(bits);
+}
+
+double rounded_to(Scalar type, double value) {
+  if (type != i64) return from_bits(type, to_bits(type, value));
+  // Adding 0 turns -0 into 0.
+  return std::isnan(value) ? 0 : std::clamp(std::trunc(value), -0x1p63, 0x1p63) + 0;
 }
 
 Type Type::vector(Scalar element, uint32_t length) {

@@ -1,4 +1,5 @@
 // Indices from data, at and past every edge, in every op that reads one.
+#include <algorithm>
 #include <climits>
 
 #include "check_case.hpp"
@@ -78,6 +79,32 @@ Calls index_calls() {
   return calls;
 }
 
+/// The same in i64, where the ends of i32 become values whose low halves are good indices.
+Calls i64_calls() {
+  Calls calls = index_calls();
+  for (auto& call : calls) {
+    for (Case::Input& input : call.second.inputs) {
+      if (!input.type.starts_with("i32")) continue;
+      input.type.replace(0, 3, "i64");
+      input.data = [narrow = input.data](const TensorType& type, uint64_t seed) {
+        std::vector<double> values = narrow(type, seed).values();
+        std::ranges::replace(values, INT_MIN, 1 - 0x1p32);
+        std::ranges::replace(values, INT_MAX, 1 + 0x1p32);
+        return HostTensor::from_values(type, values);
+      };
+    }
+  }
+  calls.push_back(
+      {"nn.rope",
+       {"positions",
+        {{"x", "f32[3,2,8]"}, {"positions", "i64[3]", data::values({-5, 0x1p32, 70000})}}}});
+  calls.push_back({"tensor.concat",
+                   {"ids",
+                    {{"a", "i64[2,4]", data::uniform(-0x1p62, 0x1p62)}, {"b", "i64[3,4]"}},
+                    {{"axis", "0"}}}});
+  return calls;
+}
+
 Calls g_idx_calls() {
   const auto gptq = [](const char* name, const std::string& shape) {
     return Case::Input{name, "gptq4/b8/g_idx" + shape, with_stray_groups(3)};
@@ -99,7 +126,7 @@ Calls g_idx_calls() {
 
 void check_calls(const Device& device) {
   const Registry registry = builtin_ops();
-  for (const Calls& calls : {index_calls(), g_idx_calls()}) {
+  for (const Calls& calls : {index_calls(), i64_calls(), g_idx_calls()}) {
     for (const auto& [id, definition] : calls)
       testing::check_case(device, registry.find(id), definition);
   }

@@ -3,6 +3,8 @@
 #include <numeric>
 
 #include "heddle/ir/detail/draft.hpp"
+#include "heddle/ir/detail/fail.hpp"
+#include "heddle/registry/detail/planes.hpp"
 #include "heddle/registry/source.hpp"
 
 namespace heddle {
@@ -31,22 +33,66 @@ Extent product(Builder& builder, std::span<const Extent> extents) {
   if (extents.empty()) return Extent::of(builder, 1);
   Extent all = extents[0];
   for (const Extent& extent : extents.subspan(1)) {
-    // Operands this large are refused before launch, and a factor is still a divisor.
+    // If it does not fit, a factor is still a divisor.
     const bool fits = double(all.multiple_of) * double(extent.multiple_of) < 0x1p62;
     const int64_t multiple = fits ? all.multiple_of * extent.multiple_of : all.multiple_of;
     all = {all.value * extent.value, multiple,
            fits && all.constant >= 0 && extent.constant >= 0 ? multiple : -1};
   }
+  if (all.constant > UINT32_MAX) {
+    detail::fail(ErrorKind::unsupported,
+                 "it counts {} of its axes as one, and their {} elements do not fit 32 bits",
+                 extents.size(), all.constant);
+  }
   return all;
+}
+
+bool needs_wide_index(std::span<const Extent> shape) {
+  std::vector<Expr> sizes;
+  for (const Extent& extent : shape) {
+    if (!extent.value.is_literal()) sizes.push_back(extent.value);
+  }
+  const std::optional<View> largest = detail::largest_array(u8, sizes);
+  return largest && largest->count() > UINT32_MAX;
 }
 
 Coords unflatten(Expr index, std::span<const Extent> shape) {
   Coords coords(shape.size());
   for (size_t axis = shape.size(); axis-- > 0;) {
     coords[axis] = axis == 0 && shape[0].constant != 1 ? index : index % shape[axis].value;
-    index = index / shape[axis].value;
+    if (index.type() == i64) coords[axis] = cast(u32, coords[axis]);
+    if (axis > 0) index = index / shape[axis].value;
   }
   return coords;
+}
+
+void for_each_run(Builder& builder, const Extents& shape, uint32_t run,
+                  const std::function<void(const Coords&)>& body) {
+  Extents runs = shape;
+  if (run > 1) runs.back() = {runs.back().value / run};
+  const auto visit = [&](Coords coords) {
+    if (run > 1) coords.back() = coords.back() * run;
+    body(coords);
+  };
+  if (!needs_wide_index(shape)) {
+    return builder.for_each(product(builder, shape).value / run,
+                            [&](Expr index) { visit(unflatten(index, runs)); });
+  }
+  // The grid's second axis takes the rows in batches, each of about this many runs.
+  constexpr uint32_t kBatch = 1 << 16;
+  const std::span<const Extent> outer(shape.begin(), shape.end() - 1);
+  const Expr rows = product(builder, outer).value;
+  const Expr across = runs.back().value;
+  const Expr batch = clamp(kBatch / max(across, 1), 1, max(rows, 1));
+  builder.grid(0, ceil_div(rows, batch));
+  const Expr first = builder.group_id(1) * batch;
+  builder.for_each(batch * across, [&](Expr index) {
+    builder.if_(first < rows && index / across < rows - first, [&] {
+      Coords coords = unflatten(first + index / across, outer);
+      coords.push_back(index % across);
+      visit(coords);
+    });
+  });
 }
 
 }  // namespace heddle

@@ -26,11 +26,9 @@ inline Coords advanced(Coords coords, size_t by) {
 /// As `cast`, but between integers it saturates.
 inline Expr convert_by_value(Scalar to, Expr value) {
   const Scalar from = value.type().scalar;
-  if (from == to || !is_integer(from) || !is_integer(to)) return cast(to, value);
-  const Scalar wide = is_signed(from) ? i32 : u32;
-  const auto limit = [&](double far) {
-    return from_bits(wide, to_bits(wide, from_bits(to, to_bits(to, far))));
-  };
+  if (from == to || to == i64 || !is_integer(from) || !is_integer(to)) return cast(to, value);
+  const Scalar wide = from == i64 ? i64 : is_signed(from) ? i32 : u32;
+  const auto limit = [&](double far) { return rounded_to(wide, rounded_to(to, far)); };
   return cast(to, clamp(cast(wide, value), limit(-1e10), limit(1e10)));
 }
 

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "heddle/registry/detail/planes.hpp"
 #include "heddle/registry/source.hpp"
 #include "runs.hpp"
 
@@ -12,14 +13,16 @@ namespace {
 
 PlaneMemory declare_scratch(Builder& builder, std::string_view name, Access access, Scalar type,
                             const Extents& shape) {
-  std::vector<Expr> strides(shape.size());
-  Expr stride = builder.constant(u32, 1);
-  Expr count = stride;
-  for (size_t axis = shape.size(); axis-- > 0;) {
-    strides[axis] = stride;
-    stride = stride * shape[axis].value;
+  std::vector<Expr> sizes;
+  for (const Extent& extent : shape) sizes.push_back(builder.constant(u32, extent.value));
+  const std::optional<View> largest = detail::largest_array(type, sizes);
+  auto [strides, count] =
+      detail::address_plane(builder, sizes, largest ? detail::wide_axes_of(*largest) : 0);
+  if (count.type() == u32) {
     // A count that would wrap saturates instead, and is then refused for its size.
-    count = select(mul_high(count, shape[axis].value) == 0, count * shape[axis].value, UINT32_MAX);
+    count = builder.constant(u32, 1);
+    for (size_t axis = sizes.size(); axis-- > 0;)
+      count = select(mul_high(count, sizes[axis]) == 0, count * sizes[axis], UINT32_MAX);
   }
   return {builder.storage(name, access, type, count).aligned(256), strides};
 }
@@ -90,16 +93,10 @@ Scratch::Scratch(Builder& builder, std::string_view name, Access access, Scalar 
     : extents(shape), plane(declare_scratch(builder, name, access, type, shape)) {}
 
 void copy(const Source& from, const Sink& to) {
-  Builder& builder = from.builder();
   const uint32_t run =
       from.shape().empty() ? 1 : from.extent(-1).common_run(std::min(from.longest_run(), 8U));
-  builder.for_each(product(builder, from.shape()).value / run, [&](Expr index) {
-    Extents runs = from.shape();
-    if (run > 1) runs.back() = {runs.back().value / run};
-    Coords coords = unflatten(index, runs);
-    if (run > 1) coords.back() = coords.back() * run;
-    to.store(coords, from.load(coords, run));
-  });
+  for_each_run(from.builder(), from.shape(), run,
+               [&](const Coords& at) { to.store(at, from.load(at, run)); });
 }
 
 }  // namespace heddle

@@ -78,6 +78,9 @@ struct Launch {
 
 using Launches = std::span<const std::shared_ptr<const Launch>>;
 
+/// What one of the legal program's bindings is given. It is empty past the buffer's end.
+Binding part_of(const Launch& launch, const BoundRange& range);
+
 /// Calls `dispatch` for each piece of the grid that the target can launch at once.
 void for_each_piece(const Launch& launch,
                     const std::function<void(const std::array<uint32_t, 3>& groups,

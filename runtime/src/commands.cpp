@@ -51,10 +51,11 @@ Binding bind(const CompiledKernel& kernel, const BufferDecl& declared, uint64_t 
     reject("'{}': buffer '{}' is read-only, and would be written", name, declared.name);
   const Target& target = kernel.legal.target;
   const auto lead = uint32_t(buffer.offset() % target.binding_alignment);
-  if ((lead + bytes + 3) / 4 * 4 > target.max_buffer_bytes) {
+  const uint64_t reach = kernel.legal.reach(declared.binding);
+  if ((lead + bytes + 3) / 4 * 4 > reach) {
     fail(ErrorKind::unsupported,
-         "'{}': buffer '{}' spans {} bytes, and {} reaches {} in one buffer", name, declared.name,
-         lead + bytes, target.name, target.max_buffer_bytes);
+         "'{}': buffer '{}' spans {} bytes, and on {} the kernel reaches {} in one buffer", name,
+         declared.name, lead + bytes, target.name, reach);
   }
   return {allocation, buffer.offset(), bytes, lead, declared.access != Access::read};
 }
@@ -67,15 +68,11 @@ Dispatch::Dispatch(Kernel kernel, const std::vector<Argument>& arguments)
   const LaunchValues values(program, params_);
   for (const BufferDecl& declared : program.buffers) {
     if (declared.space == Space::storage)
-      bytes_.push_back(uint64_t{values[declared.count]} * size_of(declared.type));
+      bytes_.push_back(std::min(values[declared.count], uint64_t{1} << 60) *
+                       size_of(declared.type));
   }
   params_.resize(params_.size() + Internals::of(kernel_).legal.implicit_params.size());
-  for (size_t axis = 0; axis < grid_.size(); ++axis) grid_[axis] = values[program.grid[axis]];
-  // A grid past the target's own limits is run in pieces, and each of those takes memory.
-  if (const auto [x, y, z] = grid_; double(x) * y * z > UINT32_MAX) {
-    fail(ErrorKind::unsupported, "'{}': a grid of {}x{}x{} is past the limit of {} workgroups",
-         program.name, x, y, z, UINT32_MAX);
-  }
+  grid_ = values.grid(program);
 }
 
 void Dispatch::launch(Commands& commands, std::span<const Buffer> buffers) const {
@@ -112,6 +109,20 @@ void Commands::append(const Commands& more) {
 const Kernel& Commands::kernel(size_t index) const {
   if (index >= launches_.size()) reject("there is no launch {} among {}", index, launches_.size());
   return launches_[index]->kernel;
+}
+
+Binding detail::part_of(const Launch& launch, const BoundRange& range) {
+  Binding part = launch.bindings[range.buffer];
+  const uint64_t end = std::min(part.lead + part.size, range.start + range.max_bytes);
+  if (range.start == 0) {
+    part.size = end - part.lead;
+  } else if (range.start < end) {
+    part = {part.allocation, part.offset - part.lead + range.start, end - range.start, 0,
+            part.written};
+  } else {
+    part.size = part.lead = 0;
+  }
+  return part;
 }
 
 void detail::for_each_piece(const Launch& launch,

@@ -28,9 +28,10 @@ fs::path only_folder(const TemporaryFolder& dumps) {
 std::set<std::string> with_passes(std::set<std::string> files) {
   int number = 0;
   for (const std::string stage :
-       {"built", "simplify", "fragments", "tables", "subgroups", "simplify", "memory",
-        "narrow-types", "simplify", "conversions", "gathers", "prefetch", "arithmetic", "grid",
-        "addresses", "simplify", "quirks", "displacements", "unrolling"}) {
+       {"built",       "simplify", "fragments",    "tables",        "subgroups",
+        "simplify",    "memory",   "narrow-types", "simplify",      "bindings",
+        "conversions", "gathers",  "prefetch",     "arithmetic",    "grid",
+        "addresses",   "simplify", "quirks",       "displacements", "unrolling"}) {
     files.insert((number < 10 ? "0" : "") + std::to_string(number) + "-" + stage + ".hd");
     ++number;
   }
@@ -62,7 +63,7 @@ TEST_CASE("every stage is dumped on each back end, whether or not the cache has 
       CHECK(names_in(folder) == files);
       CHECK(parse_program(read_file(folder / "00-built.hd")) == program);
       const LegalProgram legal = legalise(program, device->target());
-      if (id != "reference") CHECK(read_file(folder / "18-unrolling.hd") == to_text(legal.program));
+      if (id != "reference") CHECK(read_file(folder / "19-unrolling.hd") == to_text(legal.program));
       if (id == "vulkan") {
         CHECK(device->stats().disk_hits == (is_cached ? 1 : 0));
         CHECK(read_file(folder / "kernel.comp") == to_source(legal));

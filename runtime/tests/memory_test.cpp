@@ -159,7 +159,7 @@ TEST_CASE("an asynchronous copy arrives by its wait") {
   });
 }
 
-TEST_CASE("a buffer past the binding range runs by address, or is refused") {
+TEST_CASE("a buffer past the binding range runs by address, or is split") {
   constexpr uint32_t kCount = (1 << 25) + 1;
   for (const char* id : {"vulkan", "vulkan:portable"}) {
     const std::optional<Device> device = try_open(id);
@@ -170,12 +170,7 @@ TEST_CASE("a buffer past the binding range runs by address, or is refused") {
     const Program program = b.finish();
     Words weight(kCount);
     weight.back() = 41;
-    if (device->target().max_buffer_bytes >= 4ULL * kCount) {
-      CHECK(run(*device, program, {weight, {0}})[1] == Words{42});
-    } else {
-      check_error([&] { run(*device, program, {weight, {0}}); },
-                  {"'weight' spans 134217732 bytes", "134217728"}, ErrorKind::unsupported);
-    }
+    CHECK(run(*device, program, {weight, {0}})[1] == Words{42});
   }
 }
 

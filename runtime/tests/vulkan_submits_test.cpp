@@ -62,9 +62,7 @@ double estimated_work(const std::string& id, const Named<std::string>& operands,
   double total = 0;
   for (const Program& program : build_programs(op, call, target)) {
     std::vector<uint32_t> params(program.params.size(), size);
-    const LaunchValues values(program, params);
-    const std::array grid = {values[program.grid[0]], values[program.grid[1]],
-                             values[program.grid[2]]};
+    const std::array grid = LaunchValues(program, params).grid(program);
     const Program legal = legalise(program, target).program;
     params.resize(legal.params.size());
     total += double(grid[0]) * grid[1] * grid[2] *

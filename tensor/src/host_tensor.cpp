@@ -5,6 +5,7 @@
 
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/tensor/format.hpp"
+#include "stored_bits.hpp"
 
 namespace heddle {
 
@@ -22,9 +23,9 @@ double Bytes::at(Scalar type, size_t index) const {
   const size_t size = size_of(type);
   if (size == 0 || index >= bytes_.size() / size)
     reject("{} bytes hold no {} at index {}", bytes_.size(), type, index);
-  uint32_t bits = 0;
+  int64_t bits = 0;
   std::memcpy(&bits, &bytes_[index * size], size);
-  return from_bits(type, bits);
+  return type == i64 ? double(bits) : from_bits(type, uint32_t(bits));
 }
 
 HostTensor::HostTensor(TensorType type, std::vector<Bytes> planes)
@@ -50,7 +51,7 @@ HostTensor HostTensor::from_values(const TensorType& type, std::span<const doubl
   const size_t size = size_of(scalar);
   std::vector<std::byte> bytes(values.size() * size);
   for (size_t i = 0; i < values.size(); ++i) {
-    const uint32_t bits = to_bits(scalar, values[i]);
+    const int64_t bits = detail::stored_bits(scalar, values[i]);
     std::memcpy(&bytes[i * size], &bits, size);
   }
   return {type, {std::move(bytes)}};

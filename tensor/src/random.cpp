@@ -6,6 +6,7 @@
 
 #include "heddle/tensor/format.hpp"
 #include "heddle/tensor/split.hpp"
+#include "stored_bits.hpp"
 
 namespace heddle {
 namespace {
@@ -24,7 +25,7 @@ HostTensor random_plain(const TensorType& type, std::mt19937_64& engine, double 
   std::vector<std::byte> bytes(type.count() * size);
   for (size_t at = 0; at < bytes.size(); at += size) {
     const double unit = unit_interval(engine);
-    const uint32_t bits = to_bits(
+    const int64_t bits = detail::stored_bits(
         scalar,
         low + (is_float(scalar) ? unit * (high - low) : std::floor(unit * (high - low + 1))));
     std::memcpy(&bytes[at], &bits, size);

@@ -17,7 +17,7 @@ using detail::trim;
 constexpr int64_t kMaxCount = int64_t{1} << 48;
 
 /// What NumPy, PyTorch and C call the plain types. `float` is left out: they disagree on it.
-constexpr std::array<std::pair<std::string_view, Scalar>, 11> kOtherNames = {
+constexpr std::array<std::pair<std::string_view, Scalar>, 12> kOtherNames = {
     {{"float32", f32},
      {"fp32", f32},
      {"float16", f16},
@@ -26,6 +26,7 @@ constexpr std::array<std::pair<std::string_view, Scalar>, 11> kOtherNames = {
      {"bfloat16", bf16},
      {"int32", i32},
      {"uint32", u32},
+     {"int64", i64},
      {"int8", i8},
      {"uint8", u8},
      {"boolean", boolean}}};
@@ -95,7 +96,7 @@ Element parse_element(std::string_view text, const Formats& formats) {
   text = trim(text);
   const std::string tidy = tidy_element(text);
   std::vector<std::string> names;
-  for (const Scalar plain : {f32, f16, bf16, i32, u32, i8, u8, boolean}) {
+  for (const Scalar plain : {f32, f16, bf16, i32, u32, i64, i8, u8, boolean}) {
     if (names.emplace_back(to_string(plain)) == tidy) return plain;
   }
   for (const auto& format : formats.named()) {

@@ -40,8 +40,19 @@ TEST_CASE("npy files, in either order and either byte order") {
   CHECK(wide.entry().note == "f64 is read as f32");
   CHECK(wide.read("wide").values() == std::vector{1.5});
   CHECK(read(npy("<i8", "False", "(1,)", std::string(8, '\xff'))).values() == std::vector{-1.0});
-  check_error([&] { read(npy("<i8", "False", "(1,)", "\0\0\0\0\1\0\0\0"s)); },
-              {"a.npy", "4294967296", "does not fit i32"});
+  CHECK(read(npy("<i8", "False", "(1,)", "\0\0\0\0\1\0\0\0"s)).values() == std::vector{0x1p32});
+}
+
+TEST_CASE("files keep every bit of an i64") {
+  const TemporaryFolder folder;
+  const std::array<int64_t, 2> ids = {INT64_MAX - 2, INT64_MIN + 1};
+  const HostTensor tensor(parse_type("int64[2]"), {Bytes(std::as_bytes(std::span(ids)), nullptr)});
+  for (const char* name : {"ids.npy", "ids.safetensors", "ids.gguf"}) {
+    write_tensors(folder.path() / name, {{"ids", tensor}});
+    const HostTensor read = TensorFile(folder.path() / name).read();
+    CHECK(to_string(read.type()) == "i64[2]");
+    CHECK(std::ranges::equal(read.planes()[0].span(), tensor.planes()[0].span()));
+  }
 }
 
 TEST_CASE("npy headers of versions 2 and 3 have a longer length") {

@@ -109,7 +109,7 @@ TEST_CASE("a GGUF tensor of an unknown type is listed, and the rest are usable")
   CHECK(!file.entry("old").element);
   CHECK(file.entry("old").bytes == 66);
   check_error([&] { file.read("old"); }, {"tensor 'old'", "iq2_xxs is not one that heddle reads"});
-  CHECK(file.entry("ids").note == "i64 is read as i32");
+  CHECK(file.entry("ids").element == i64);
   CHECK(file.read("ids").values() == std::vector{-3.0});
 }
 

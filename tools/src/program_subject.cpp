@@ -33,7 +33,7 @@ Named<TensorType> buffer_types(const Program& program, const Attributes& attribu
   Named<TensorType> types;
   for (const BufferDecl& buffer : program.buffers) {
     if (buffer.space == Space::storage && buffer.access != except)
-      types.emplace(buffer.name, TensorType{buffer.type, {values[buffer.count]}});
+      types.emplace(buffer.name, TensorType{buffer.type, {int64_t(values[buffer.count])}});
   }
   return types;
 }

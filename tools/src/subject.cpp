@@ -1,5 +1,7 @@
 #include "subject.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <filesystem>
 
@@ -48,16 +50,14 @@ HostTensor convert_as(const std::string& name, const HostTensor& tensor,
   detail::fail(error.kind(), "--as {}: {}", name, error.what());
 }
 
-/// Launching would refuse it too, but only after the host had tried to make its data.
-void check_fits_device(const std::string& name, const TensorType& type) {
-  const auto too_large = [](const View& plane) {
-    return plane.count() * size_of(plane.type) > UINT32_MAX;
-  };
-  if (std::ranges::any_of(contiguous_planes(type), too_large) || type.count() > UINT32_MAX) {
-    detail::fail(ErrorKind::unsupported,
-                 "'{}' is {}, and an operand holds less than 4 GiB and 2^32 values", name,
-                 to_string(type));
-  }
+/// Before its data is made, since the system may promise memory that it lacks.
+void check_fits_host(const std::string& name, const TensorType& type) {
+  const int64_t memory = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+  int64_t bytes = 0;
+  for (const View& plane : contiguous_planes(type)) bytes += plane.count() * size_of(plane.type);
+  if (bytes <= memory) return;
+  detail::fail(ErrorKind::out_of_memory, "'{}' is {}, which takes {} bytes, and the host has {}",
+               name, to_string(type), bytes, memory);
 }
 
 }  // namespace
@@ -179,7 +179,7 @@ Named<TensorType> Subject::sized_types() const {
         reject("'{0}' has the dimension '{1}'. Give it a value with --set {1}=N", name, dim.name);
       dim = sizes.at(dim.name);
     }
-    if (!input.data) check_fits_device(name, sized);
+    if (!input.data) check_fits_host(name, sized);
   }
   return types;
 }

@@ -12,7 +12,7 @@ namespace {
 Named<HostTensor> load_real_indices(const Subject& subject) {
   const Named<std::vector<double>> indices = subject.valid_indices();
   for (const auto& [name, input] : subject.inputs) {
-    if (input.type.element == i32 && !input.data && !indices.contains(name))
+    if (is_index(input.type.element.scalar()) && !input.data && !indices.contains(name))
       detail::reject("random indices cannot be tuned on. Give real ones with --in {}=FILE", name);
   }
   return subject.load();

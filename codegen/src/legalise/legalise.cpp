@@ -78,6 +78,7 @@ LegalProgram detail::legalise(const Program& program, const Target& target, Simp
   const auto tidy = [&] {
     if (simplifies) run("simplify", [](LegalProgram& it) { it.program = simplify(it.program); });
   };
+  bind_whole_buffers(legal);
   run("fragments", lower_fragments);
   if (target.api == Api::reference) {
     check_limits(legal);
@@ -90,6 +91,7 @@ LegalProgram detail::legalise(const Program& program, const Target& target, Simp
   run("memory", lower_memory);
   run("narrow-types", lower_narrow_types);
   tidy();
+  run("bindings", split_buffers);
   run("conversions", speed_up_conversions);
   run("gathers", replace_gathers);
   run("prefetch", prefetch_loads);

@@ -103,7 +103,7 @@ class MemoryLowering {
       if (is_store(node.op))
         note_write(id, by_bytes ? 1 : size_of(type.scalar), type.cols * size_of(type.scalar));
       plan.used = true;
-      plan.as_words |= type.is_vector() || by_bytes;
+      plan.as_words |= type.is_vector() || by_bytes || has_base(node);
       plan.has_atomics |= is_atomic(node.op);
       plan.has_other_types |= type.scalar != source_.buffers[node.immediates[0]].type ||
                               (by_bytes && node.immediates[1] < 4);
@@ -158,15 +158,21 @@ class MemoryLowering {
             known.remainder * unit % modulus};
   }
 
-  Address address_of(Id id, Expr position) const {
+  /// Of a load or a store, or of a copy's source.
+  Address address_of(Id id, std::span<const Expr> operands) const {
     const Node& node = source_.nodes[id];
-    const uint32_t index = node.immediates[0];
-    const Facts& known = facts_[source_.operands_of(id)[0]];
-    if (node.op == Opcode::load || node.op == Opcode::store)
-      return address_of(index, position, known, size_of(source_.buffers[index].type));
-    const Address address = address_of(index, position, known, 1) + node.immediates[2];
-    return node.immediates[1] > address.modulus ? Address{address.offset, node.immediates[1], 0}
-                                                : address;
+    const uint32_t index = accessed_buffer(node);
+    const size_t position = node.op == Opcode::copy_async ? 1 : 0;
+    const bool by_bytes = node.op == Opcode::load_bytes || node.op == Opcode::store_bytes;
+    Address address =
+        address_of(index, operands[position], facts_[source_.operands_of(id)[position]],
+                   by_bytes ? 1 : size_of(source_.buffers[index].type));
+    if (has_base(node)) address.base = operands.back();
+    if (!by_bytes) return address;
+    address = address + node.immediates[2];
+    return node.immediates[1] > address.modulus
+               ? Address{address.offset, node.immediates[1], 0, address.base}
+               : address;
   }
 
   WordAccess access(uint32_t index) {
@@ -204,26 +210,25 @@ class MemoryLowering {
     const uint32_t bytes = size_of(type.scalar) * type.cols;
     // Reading a neighbour's bytes changes no result, but is a race to CUDA and to its checkers.
     if (is_load(node.op) && plan.shares_words && source_.buffers[index].space == Space::workgroup)
-      return from_words(access(index).read_exactly(address_of(id, operands[0]), bytes), type);
+      return from_words(access(index).read_exactly(address_of(id, operands), bytes), type);
     if (is_load(node.op))
-      return from_words(access(index).read(address_of(id, operands[0]), bytes), type);
-    access(index).write(address_of(id, operands[0]), to_words(operands[1]), bytes);
+      return from_words(access(index).read(address_of(id, operands), bytes), type);
+    access(index).write(address_of(id, operands), to_words(operands[1]), bytes);
     return Expr{};
   }
 
   Expr copy(Id id, std::span<const Expr> operands) {
     const auto [to, from, length] = source_.nodes[id].immediates;
     const uint32_t size = size_of(source_.buffers[to].type);
-    const std::span<const Id> ids = source_.operands_of(id);
-    const Address target = address_of(to, operands[0], facts_[ids[0]], size);
-    const Address origin =
-        address_of(from, operands[1], facts_[ids[1]], size_of(source_.buffers[from].type));
+    const Address target = address_of(to, operands[0], facts_[source_.operands_of(id)[0]], size);
+    const Address origin = address_of(id, operands);
     const uint32_t bytes = length * size;
     const uint32_t piece = std::gcd(std::min({target.alignment(), origin.alignment(), 16U}), bytes);
     if (legal_.target.async_copies && piece >= 4) {
       for (uint32_t done = 0; done < bytes; done += piece) {
-        emit(builder_, Opcode::copy_bytes_async, {},
-             {target.offset + done, origin.offset + done, operands[2], 0}, {to, from, piece});
+        std::vector<Expr> moved = {target.offset + done, origin.offset + done, operands[2], 0};
+        if (!origin.base.empty()) moved.push_back(origin.base);
+        emit(builder_, {Opcode::copy_bytes_async, 0, {}, {to, from, piece}}, moved);
       }
       return {};
     }

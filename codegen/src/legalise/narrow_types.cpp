@@ -60,28 +60,31 @@ void lower_narrow_types(LegalProgram& legal) {
   const Program& source = legal.program;
   Builder builder(source.name);
   Rewriter rewriter(source, builder);
-  rewriter.replay(
-      0, Id(source.nodes.size()),
-      [&](Id id, std::span<const Expr> operands) -> std::optional<Expr> {
-        Node node = source.nodes[id];
-        const Type last =
-            operands.empty() ? Type{} : source.nodes[source.operands_of(id).back()].type;
-        if (!is_narrow(node.type) && !is_narrow(last)) return std::nullopt;
-        switch (node.op) {
-          case Opcode::cast: return convert(node.type.scalar, last.scalar, operands[0]);
-          case Opcode::bitcast:
-            return is_signed(node.type.scalar) == is_signed(last.scalar)
-                       ? operands[0]
-                       : wrap(node.type.scalar, operands[0]);
-          case Opcode::load_bytes: return cast(u32, rewriter.copy(id, operands));
-          case Opcode::store_bytes:
-            return rewriter.copy(id, std::array{operands[0], cast(last.scalar, operands[1])});
-          default:
-            node.type.scalar = carrier(node.type.scalar);
-            node.name = 0;
-            return emit(builder, node, operands);
-        }
-      });
+  rewriter.replay(0, Id(source.nodes.size()),
+                  [&](Id id, std::span<const Expr> operands) -> std::optional<Expr> {
+                    Node node = source.nodes[id];
+                    const size_t count = operands.size() - (has_base(node) ? 1 : 0);
+                    const Type last =
+                        count == 0 ? Type{} : source.nodes[source.operands_of(id)[count - 1]].type;
+                    if (!is_narrow(node.type) && !is_narrow(last)) return std::nullopt;
+                    switch (node.op) {
+                      case Opcode::cast: return convert(node.type.scalar, last.scalar, operands[0]);
+                      case Opcode::bitcast:
+                        return is_signed(node.type.scalar) == is_signed(last.scalar)
+                                   ? operands[0]
+                                   : wrap(node.type.scalar, operands[0]);
+                      case Opcode::load_bytes: return cast(u32, rewriter.copy(id, operands));
+                      case Opcode::store_bytes: {
+                        std::vector<Expr> narrowed(operands.begin(), operands.end());
+                        narrowed[1] = cast(last.scalar, operands[1]);
+                        return rewriter.copy(id, narrowed);
+                      }
+                      default:
+                        node.type.scalar = carrier(node.type.scalar);
+                        node.name = 0;
+                        return emit(builder, node, operands);
+                    }
+                  });
   legal.program = rewriter.finish();
 }
 

@@ -9,6 +9,8 @@
 
 namespace heddle::detail::inline codegen {
 
+/// Gives each buffer one binding, as far as the target and its accesses reach.
+void bind_whole_buffers(LegalProgram& legal);
 /// Fragments become the operands of matrix instructions, or each lane's own scalars and FMAs.
 void lower_fragments(LegalProgram& legal);
 /// Small tables are held by the lanes of a subgroup and read by shuffles, on a CPU.
@@ -19,6 +21,8 @@ void lower_subgroups(LegalProgram& legal);
 void lower_memory(LegalProgram& legal);
 /// Values narrower than 32 bits are carried in words.
 void lower_narrow_types(LegalProgram& legal);
+/// Without device addresses, spreads large buffers over several bindings, and removes bases.
+void split_buffers(LegalProgram& legal);
 /// Makes floats of small integers without converting, and f16s two at a time, on CUDA.
 void speed_up_conversions(LegalProgram& legal);
 /// Moves loads an iteration earlier in the loops that ask for it.

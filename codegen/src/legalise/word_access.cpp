@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <functional>
 
 #include "heddle/ir/detail/draft.hpp"
 #include "legalise/passes.hpp"
@@ -10,7 +11,7 @@ namespace heddle::detail::inline codegen {
 namespace {
 
 uint32_t words_for(uint32_t bytes) { return (bytes + 3) / 4; }
-Address word_holding(Expr offset) { return {offset & ~3U, 4, 0}; }
+Address word_holding(const Address& byte) { return {byte.offset & ~3U, 4, 0, byte.base}; }
 
 }  // namespace
 
@@ -32,6 +33,12 @@ uint32_t WordAccess::words_at_once(const Address& address, uint32_t count) const
   return by_offset_ ? std::min({std::bit_floor(count), address.alignment() / 4, 4U}) : 1;
 }
 
+Expr WordAccess::emit_at(const Address& address, const Node& node, Expr value) const {
+  std::vector<Expr> operands = {address.offset, value, address.base};
+  std::erase_if(operands, std::mem_fn(&Expr::empty));
+  return emit(memory_.builder(), node, operands);
+}
+
 bool WordAccess::has_narrow_access(uint32_t bytes) const {
   return by_offset_ && (bytes == 1 ? legal_.target.storage_8bit : legal_.target.storage_16bit);
 }
@@ -43,19 +50,21 @@ std::vector<Expr> WordAccess::read_words(const Address& address, uint32_t count,
   while (words.size() < count) {
     const Address at = address + uint32_t(4 * words.size());
     const uint32_t length = words_at_once(at, count - uint32_t(words.size()));
-    const Expr loaded =
-        by_offset_ ? emit(memory_.builder(), Opcode::load_bytes, Type::vector(word_, length),
-                          {at.offset}, {memory_.index(), 4 * length}, flags)
-                   : emit(memory_.builder(), Opcode::load, word_, {at.offset >> 2},
-                          {memory_.index()}, flags);
+    const Expr loaded = by_offset_ ? emit_at(at, {Opcode::load_bytes,
+                                                  flags,
+                                                  Type::vector(word_, length),
+                                                  {memory_.index(), 4 * length}})
+                                   : emit(memory_.builder(), Opcode::load, word_, {at.offset >> 2},
+                                          {memory_.index()}, flags);
     for (const Expr& word : unpack(loaded)) words.push_back(bitcast(u32, word));
   }
   return words;
 }
 
 Expr WordAccess::read_narrow(const Address& address, uint32_t bytes) const {
-  return cast(u32, emit(memory_.builder(), Opcode::load_bytes, bytes == 1 ? u8 : u16,
-                        {address.offset}, {memory_.index(), bytes}));
+  return cast(
+      u32,
+      emit_at(address, {Opcode::load_bytes, 0, bytes == 1 ? u8 : u16, {memory_.index(), bytes}}));
 }
 
 std::vector<Expr> WordAccess::read(const Address& address, uint32_t bytes) const {
@@ -63,7 +72,8 @@ std::vector<Expr> WordAccess::read(const Address& address, uint32_t bytes) const
   if (address.modulus >= 4) {
     // The place within a word is known. Neighbouring reads then ask for the same words, and merge.
     const uint32_t skip = address.remainder % 4;
-    const Address first{address.offset - skip, address.modulus, address.remainder - skip};
+    const Address first{address.offset - skip, address.modulus, address.remainder - skip,
+                        address.base};
     const std::vector<Expr> held =
         read_words(first, words_for(skip + bytes), skip != 0 || bytes % 4 != 0);
     for (uint32_t at = 0; at < bytes; at += 4)
@@ -75,12 +85,12 @@ std::vector<Expr> WordAccess::read(const Address& address, uint32_t bytes) const
   // A CPU gathers words in one instruction, and anything narrower a lane at a time.
   if (in_one_word && has_narrow_access(bytes) && !legal_.target.cpu_class)
     return {read_narrow(address, bytes)};
-  std::vector<Expr> held = read_words(word_holding(address.offset), words_for(bytes), true);
+  std::vector<Expr> held = read_words(word_holding(address), words_for(bytes), true);
   const Expr shift = (address.offset & 3) * 8;
   if (in_one_word) return {held[0] >> shift};
   // The word of the last byte, not simply the next one, which may lie outside the buffer.
   const bool may_spill_over = words_for(bytes + 4 - address.alignment()) > held.size();
-  held.push_back(may_spill_over ? read_words(word_holding(address.offset + (bytes - 1)), 1, true)[0]
+  held.push_back(may_spill_over ? read_words(word_holding(address + (bytes - 1)), 1, true)[0]
                                 : memory_.builder().constant(u32, 0));
   for (size_t i = 0; i + 1 < held.size(); ++i) {
     words.push_back(legal_.target.api == Api::cuda
@@ -109,37 +119,35 @@ std::vector<Expr> WordAccess::read_exactly(const Address& address, uint32_t byte
 void WordAccess::write_words(const Address& address, std::span<const Expr> words) const {
   const Expr value = bitcast(word_, pack(words));
   if (by_offset_) {
-    emit(memory_.builder(), Opcode::store_bytes, {}, {address.offset, value},
-         {memory_.index(), uint32_t(4 * words.size())});
+    emit_at(address, {Opcode::store_bytes, 0, {}, {memory_.index(), uint32_t(4 * words.size())}},
+            value);
   } else {
     memory_.store(address.offset >> 2, value);
   }
 }
 
 void WordAccess::write_narrow(const Address& address, Expr value, uint32_t bytes) const {
-  Builder& builder = memory_.builder();
   if (has_narrow_access(bytes)) {
-    emit(builder, Opcode::store_bytes, {}, {address.offset, cast(bytes == 1 ? u8 : u16, value)},
-         {memory_.index(), bytes});
+    emit_at(address, {Opcode::store_bytes, 0, {}, {memory_.index(), bytes}},
+            cast(bytes == 1 ? u8 : u16, value));
     return;
   }
   const uint32_t ones = bytes == 1 ? 0xff : 0xffff;
   const Expr shift = (address.offset & 3) * 8;
   const Expr others = ~(ones << shift);
   const Expr own = (value & ones) << shift;
-  const Address word = word_holding(address.offset);
+  const Address word = word_holding(address);
   if (space_ == Space::local) {
-    emit(builder, Opcode::store, {},
+    emit(memory_.builder(), Opcode::store, {},
          {word.offset >> 2, (read_words(word, 1, true)[0] & others) | own}, {memory_.index()},
          Node::kPartial);
     return;
   }
   // Another invocation may be writing the rest of the word.
   note_emulated(legal_, "8- and 16-bit stores, as atomics");
-  emit(builder, Opcode::atomic_and, word_, {word.offset, bitcast(word_, others)}, {memory_.index()},
-       Node::kPartial);
-  emit(builder, Opcode::atomic_or, word_, {word.offset, bitcast(word_, own)}, {memory_.index()},
-       Node::kPartial);
+  emit_at(word, {Opcode::atomic_and, Node::kPartial, word_, {memory_.index()}},
+          bitcast(word_, others));
+  emit_at(word, {Opcode::atomic_or, Node::kPartial, word_, {memory_.index()}}, bitcast(word_, own));
 }
 
 void WordAccess::write(const Address& address, const std::vector<Expr>& words,

@@ -13,9 +13,10 @@ struct Address {
   Expr offset;
   uint32_t modulus = 1;
   uint32_t remainder = 0;
+  Expr base = {};  ///< Empty unless the access has one.
 
   Address operator+(uint32_t bytes) const {
-    return {offset + bytes, modulus, (remainder + bytes) % modulus};
+    return {offset + bytes, modulus, (remainder + bytes) % modulus, base};
   }
   uint32_t alignment() const { return remainder == 0 ? modulus : remainder & -remainder; }
 };
@@ -36,6 +37,8 @@ class WordAccess {
  private:
   /// How many of `count` words at an aligned address one access can cover.
   uint32_t words_at_once(const Address& address, uint32_t count) const;
+  /// An access by bytes, with the address's base if it has one.
+  Expr emit_at(const Address& address, const Node& node, Expr value = {}) const;
   bool has_narrow_access(uint32_t bytes) const;
   std::vector<Expr> read_words(const Address& address, uint32_t count, bool partial) const;
   Expr read_narrow(const Address& address, uint32_t bytes) const;

@@ -109,8 +109,12 @@ class Cuda final : public Dialect {
     if (node.op == Opcode::tile_address)
       return fmt::format("uint(__cvta_generic_to_shared({}))", names_.buffers[node.immediates[0]]);
     std::vector<Code> arguments(operands.begin(), operands.end());
-    if (node.op == Opcode::copy_bytes_async)
-      arguments.insert(arguments.begin() + 1, {names_.buffers[node.immediates[1]]});
+    if (node.op == Opcode::copy_bytes_async) {
+      std::string from = names_.buffers[node.immediates[1]];
+      if (has_base(node)) from = fmt::format("(const char*){} + {}", from, operands.back().text);
+      arguments.resize(info(node.op).arity);
+      arguments.insert(arguments.begin() + 1, {from});
+    }
     if (node.op != Opcode::mma)
       arguments.insert(arguments.begin(), {names_.buffers[node.immediates[0]]});
     return fmt::format("{}({})", ptx_function(program_, id).value_or(PtxFunction{}).name,
@@ -122,6 +126,7 @@ class Cuda final : public Dialect {
     return unroll ? "#pragma unroll" : "#pragma unroll 1";
   }
   std::string_view print_function() const override { return "printf"; }
+  std::string_view wide_suffix() const override { return "ull"; }
 
  private:
   bool is_dynamic() const { return legal_.dynamic_workgroup_bytes != 0; }

@@ -51,6 +51,8 @@ class Dialect {
   /// What stands on the line before a loop with this `Unroll` hint.
   virtual std::string_view loop_hint(bool unroll) const = 0;
   virtual std::string_view print_function() const = 0;
+  /// What makes a literal an unsigned one of 64 bits.
+  virtual std::string_view wide_suffix() const = 0;
 
   /// Narrow types, which only pass to and from memory, are held as `uint`.
   std::string type_name(Type type) const;

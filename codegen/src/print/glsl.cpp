@@ -118,6 +118,7 @@ class Glsl final : public Dialect {
     return unroll ? "[[unroll]]" : "[[dont_unroll]]";
   }
   std::string_view print_function() const override { return "debugPrintfEXT"; }
+  std::string_view wide_suffix() const override { return "ul"; }
 
  private:
   static uint32_t bytes_of(Type type) { return size_of(type.scalar) * type.cols; }

@@ -89,6 +89,13 @@ class Printer {
     std::vector<Code> operands;
     for (const Id operand : program_.operands_of(id)) operands.push_back(codes_[operand]);
     if (is_past_its_array(id)) operands[0] = dialect_->literal(u32, 0);
+    if (!has_base(program_.nodes[id])) return operands;
+    // The base is added to the pointer first, so that a loop adds only its 32-bit offsets.
+    Code& base = operands.back();
+    base.text = fmt::format("{} * {}{}", base.tight(), kBaseBytes, dialect_->wide_suffix());
+    if (is_copy(program_.nodes[id].op)) return operands;
+    operands[0] = {base.text + " + " + operands[0].tight(), false, operands[0].depth};
+    operands.pop_back();
     return operands;
   }
 

@@ -194,8 +194,12 @@ std::string check_buffers(const Target& target, const Types& types,
   size_t buffers = has_scratch ? 2 : 0;
   std::set<std::string> names;
   for (const std::string& value : values) {
-    buffers += planes_of(types[value].type.element).size();
-    for (const Dim& dim : types[value].type.shape) names.insert(dim.name);
+    const TensorType& type = types[value].type;
+    for (const Plane& plane : planes_of(type.element)) {
+      const Dim count = type.has_names() ? 0 : product(plane_shape(plane, type.shape));
+      buffers += target.bindings_for(count.size * size_of(plane.type));
+    }
+    for (const Dim& dim : type.shape) names.insert(dim.name);
   }
   const size_t bytes = (target.device_addresses ? 8 : 4) * buffers + 4 * (names.size() + 3);
   if (buffers <= target.max_buffers && bytes <= target.max_parameter_bytes) return "";

@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 
 #include "fusion/blocks.hpp"
 #include "heddle/ir/detail/draft.hpp"
 #include "heddle/ir/detail/evaluate.hpp"
 #include "heddle/ir/detail/fail.hpp"
+#include "heddle/registry/detail/planes.hpp"
 
 namespace heddle {
 namespace {
@@ -46,18 +48,65 @@ Layouts with_fixed_strides(Layouts layouts, const Named<int64_t>& params) {
   return layouts;
 }
 
+bool is_contiguous_and_aligned(const Layouts& layouts) {
+  return std::ranges::all_of(layouts, [](const auto& entry) {
+    return entry.second.stride_multiple == 0 && entry.second.alignment == PlaneLayout().alignment;
+  });
+}
+
+void for_each_named(OpCall& call, const std::function<void(Dim&)>& change) {
+  const auto visit = [&](Dim& dim) {
+    if (dim.is_named()) change(dim);
+  };
+  for (auto& input : call.inputs) std::ranges::for_each(input.second.shape, visit);
+  for (TensorType& output : call.outputs) std::ranges::for_each(output.shape, visit);
+  for (auto& [name, dim] : call.attributes.dims) visit(dim);
+}
+
+double count_at(const Shape& shape, const Named<int64_t>& params) {
+  double count = 1;
+  for (const Dim& dim : shape) count *= double(dim.is_named() ? params.at(dim.name) : dim.size);
+  return count;
+}
+
+/// Adds what the plane needs at these sizes and strides.
+void fit_layout(PlaneLayout& layout, const OperandPlane& plane, TensorType type,
+                const Named<int64_t>& params, const Target& target) {
+  for (Dim& dim : type.shape) dim = dim.is_named() ? params.at(dim.name) : dim.size;
+  View view = contiguous_planes(type)[plane.index];
+  if (layout.stride_multiple != 0 && !view.shape.empty()) {
+    for (size_t axis = 0; axis + 1 < view.shape.size(); ++axis)
+      view.strides[axis] = params.at(stride_param(plane.buffer, axis));
+    // A parameter has 32 bits.
+    if (std::ranges::max(view.strides) > UINT32_MAX) layout.fixed_strides = view.strides;
+  }
+  layout.wide_axes = wide_axes_of(view);
+  layout.bindings = uint32_t(target.bindings_for(view.extent() * size_of(view.type)));
+}
+
+/// Bounds the names of `shape`, and those that they are made of, by the next powers of two.
+void add_bounds(Named<int64_t>& bounds, const Shape& shape, const Named<int64_t>& params) {
+  Named<Dim> names;
+  for (const Dim& dim : shape) {
+    dim.add_names(names);
+    names.emplace(dim.name, dim);
+  }
+  for (const auto& [name, dim] : names) {
+    const auto size = params.find(name);
+    if (size == params.end() || dim.bound < kMaxDim) continue;
+    const auto power = int64_t(std::bit_ceil(uint64_t(size->second)));
+    bounds[name] = std::max(size->second, std::min(power, kMaxDim - 1));
+  }
+}
+
 }  // namespace
 
 OpCall plan_for(OpCall call, const Named<int64_t>& sizes) {
-  const auto plan = [&](Dim& dim) {
-    if (!dim.is_named()) return;
+  for_each_named(call, [&](Dim& dim) {
     dim.size = size_class(sizes.contains(dim.name) ? sizes.at(dim.name)
                           : is_known(dim, sizes)   ? dim.at(sizes)
                                                    : dim.bound);
-  };
-  for (auto& input : call.inputs) std::ranges::for_each(input.second.shape, plan);
-  for (TensorType& output : call.outputs) std::ranges::for_each(output.shape, plan);
-  for (auto& [name, dim] : call.attributes.dims) plan(dim);
+  });
   return call;
 }
 
@@ -124,7 +173,8 @@ Variant& Variants::variant_for(const Named<int64_t>& params, bool may_be_tuned) 
   if (known == nullptr || !may_be_tuned) {
     const OpCall planned = plan_for(step_.call, params);
     // A winner has been proved on contiguous operands only.
-    const bool is_tuned = may_be_tuned && cache_.tuned && !cache_.forced && layouts_.empty();
+    const bool is_tuned =
+        may_be_tuned && cache_.tuned && !cache_.forced && is_contiguous_and_aligned(layouts_);
     const Schedule schedule =
         choose_schedule(*step_.op, planned, cache_.target,
                         is_tuned ? cache_.tuned(*step_.op, planned) : cache_.forced);
@@ -146,21 +196,57 @@ Variants::Choice Variants::with_scratch(Variant& variant, const Named<int64_t>& 
       if (buffer.space != Space::storage || variant.bindings[i][buffer.binding] < planes_.size())
         continue;
       uint64_t& bytes = choice.scratch[variant.bindings[i][buffer.binding] - planes_.size()];
-      bytes = std::max(bytes, uint64_t{counts[buffer.count]} * size_of(buffer.type));
+      bytes = std::max(bytes, counts[buffer.count] * size_of(buffer.type));
     }
   }
   return choice;
 }
 
-Variants::Choice Variants::choose(const Named<int64_t>& params) {
+Variants& Variants::for_large(const Named<int64_t>& params, bool scratch) {
   const Target& target = cache_.target;
-  const auto is_too_large = [&](uint64_t bytes) { return bytes > target.max_buffer_bytes; };
+  const auto small = double(std::min<uint64_t>(target.max_buffer_bytes, INT32_MAX));
+  Layouts layouts = layouts_;
+  Named<int64_t> bounds;
+  if (scratch) add_bounds(bounds, names_, params);
+  for (const OperandPlane& plane : planes_) {
+    const TensorType& type =
+        plane.output ? step_.call.outputs[*plane.output] : step_.call.input(plane.operand);
+    const double count = count_at(type.shape, params);
+    if (count > UINT32_MAX) add_bounds(bounds, type.shape, params);
+    if (!layouts.contains(plane.buffer) &&
+        (!type.has_names() || count * plane.block_bytes <= small))
+      continue;
+    fit_layout(layouts[plane.buffer], plane, type, params, target);
+    if (layouts[plane.buffer] == PlaneLayout()) layouts.erase(plane.buffer);
+  }
+  if (bounds.empty() && layouts == layouts_) return *this;
+  std::unique_ptr<Variants>& known = large_[{layouts, bounds}];
+  if (known) return *known;
+  Step step = step_;
+  for_each_named(step.call, [&](Dim& dim) {
+    if (bounds.contains(dim.name)) dim.bound = bounds.at(dim.name);
+  });
+  return *(known = std::make_unique<Variants>(cache_, step, layouts));
+}
+
+Variants::Choice Variants::choose(const Named<int64_t>& params) {
+  const Choice choice = for_large(params, false).choose_own(params);
+  const auto is_large = [](uint64_t bytes) { return bytes > kMaxNarrowBytes; };
+  if (std::ranges::none_of(choice.scratch, is_large)) return choice;
+  return for_large(params, true).choose_own(params);
+}
+
+Variants::Choice Variants::choose_own(const Named<int64_t>& params) {
+  const Target& target = cache_.target;
+  const auto is_large = [&](uint64_t bytes) {
+    return bytes > std::min(target.max_buffer_bytes, kMaxNarrowBytes);
+  };
   Choice choice = with_scratch(variant_for(params, true), params);
   // A winner was tried at one size of its class, and may need too much at another.
-  if (std::ranges::any_of(choice.scratch, is_too_large))
+  if (std::ranges::any_of(choice.scratch, is_large))
     choice = with_scratch(variant_for(params, false), params);
   for (size_t i = 0; i < choice.scratch.size(); ++i) {
-    if (!is_too_large(choice.scratch[i])) continue;
+    if (choice.scratch[i] <= target.max_buffer_bytes) continue;
     fail(ErrorKind::unsupported,
          "{}: its scratch buffer '{}' would pass the {} bytes that one buffer holds on {}",
          step_.op->id, choice.variant->scratch[i], target.max_buffer_bytes, target.name);
@@ -189,7 +275,7 @@ std::vector<Variants::Choice> Variants::choose_all(bool must_fit) {
   for (size_t combination = 0; combination < combinations; ++combination) {
     for (size_t i = names_.size(), rest = combination; i-- > 0; rest /= tops[i].size())
       params[names_[i].name] = tops[i][rest % tops[i].size()];
-    all.push_back(must_fit ? choose(params) : with_scratch(variant_for(params, true), params));
+    all.push_back(must_fit ? choose_own(params) : with_scratch(variant_for(params, true), params));
   }
   return all;
 }

@@ -21,9 +21,6 @@ void describe(const std::string& name, const Tensor& tensor, GivenLayouts& layou
     if (layout == PlaneLayout()) continue;
     GivenPlane& given = layouts.try_emplace(name, planes.size()).first->second[i] = {layout};
     const View& view = planes[i].view;
-    if (const uint64_t bytes = spanned_by(planes[i]).size(); bytes > UINT32_MAX)
-      fail(ErrorKind::unsupported, "'{}' spans {} bytes, and an operand spans less than 4 GiB",
-           name, bytes);
     int64_t dense = 1;
     for (size_t axis = view.shape.size(); axis-- > 0; dense *= view.shape[axis]) {
       if (view.shape[axis] == 1 || view.strides[axis] == dense) continue;

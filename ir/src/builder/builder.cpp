@@ -7,6 +7,7 @@
 #include "heddle/ir/detail/evaluate.hpp"
 #include "heddle/ir/detail/facts.hpp"
 #include "heddle/ir/detail/fail.hpp"
+#include "heddle/ir/detail/i64.hpp"
 #include "heddle/ir/detail/rewriter.hpp"
 #include "heddle/ir/fragment.hpp"
 
@@ -60,6 +61,7 @@ void check_promises(const Program& caller, const Program& callee,
   for (const BufferDecl& buffer : callee.buffers) {
     if (buffer.space != Space::storage) continue;
     const BufferDecl& given = caller.buffers[buffers.at(buffer.name).index()];
+    if (caller.nodes[given.count].type == i64) continue;
     const uint64_t needed = uint64_t{facts[inlined[buffer.count].id()].low} * size_of(buffer.type);
     if (uint64_t{facts[given.count].high} * size_of(given.type) < needed) {
       reject("inlining '{}': '{}' needs {} bytes, which '{}' does not have", callee.name,
@@ -68,31 +70,37 @@ void check_promises(const Program& caller, const Program& callee,
   }
 }
 
-uint32_t literal_bits(const Program& program, Scalar type, double value) {
-  const uint32_t bits = to_bits(type, value);
-  if (!is_float(type) && from_bits(type, bits) != value) {
+void check_literal(const Program& program, Scalar type, double value) {
+  if (!is_float(type) && (rounded_to(type, value) != value || value >= 0x1p63))
     reject("program '{}': the number {} does not fit {}", program.name, value, type);
-  }
-  return bits;
+}
+
+uint32_t literal_bits(const Program& program, Scalar type, double value) {
+  check_literal(program, type, value);
+  return to_bits(type, value);
+}
+
+/// What a variable holds, one in each of its nodes.
+std::vector<Expr> parts_of(Expr value) {
+  return value.type().scalar == i64 ? detail::words_of_i64(value) : unpack(value);
 }
 
 }  // namespace
 
 Expr Var::get() const {
   std::vector<Expr> values;
-  for (const Expr& element : elements_)
-    values.push_back(emit(element.builder(), Opcode::get, element.type(), {element}));
-  return pack(values);
+  for (const Expr& part : parts_)
+    values.push_back(emit(part.builder(), Opcode::get, part.type(), {part}));
+  return type_.scalar == i64 ? detail::i64_of_words(values) : pack(values);
 }
 
 void Var::set(Expr value) const {
-  Builder& builder = elements_[0].builder();
-  if (value.is_literal()) value = builder.constant(elements_[0].type().scalar, value);
-  const std::vector<Expr> values = unpack(value);
-  if (values.size() != elements_.size())
-    reject("a variable of {} elements cannot be set to {}", elements_.size(), value.type());
-  for (size_t i = 0; i < values.size(); ++i)
-    emit(builder, Opcode::set, {}, {elements_[i], values[i]});
+  Builder& builder = parts_[0].builder();
+  if (value.is_literal()) value = builder.constant(type_.scalar, value);
+  const std::vector<Expr> values = parts_of(value);
+  if (values.size() != parts_.size() || (value.type().scalar == i64) != (type_.scalar == i64))
+    reject("a variable of {} cannot be set to {}", type_, value.type());
+  for (size_t i = 0; i < values.size(); ++i) emit(builder, Opcode::set, {}, {parts_[i], values[i]});
 }
 
 Builder::Builder(std::string_view name, Workgroup workgroup) : draft_(std::make_unique<Draft>()) {
@@ -134,6 +142,11 @@ Expr Builder::constant(Scalar type, Expr value) {
              value.type());
     return value;
   }
+  if (type == i64) {
+    check_literal(Draft::of(*this).program, type, value.literal());
+    const auto bits = uint64_t(int64_t(value.literal()));
+    return detail::join_halves(constant(u32, uint32_t(bits)), bits >> 32);
+  }
   return detail::constant_bits(*this, type,
                                literal_bits(Draft::of(*this).program, type, value.literal()));
 }
@@ -146,10 +159,11 @@ Memory Builder::output(std::string_view name, Scalar type, Expr count) {
 }
 
 Memory Builder::storage(std::string_view name, Access access, Scalar type, Expr count) {
-  return detail::declare(*this, {.name = std::string(name),
-                                 .access = access,
-                                 .type = type,
-                                 .count = constant(u32, count).id()});
+  const bool is_wide = count.type() == i64 || count.literal() > UINT32_MAX;
+  count = constant(is_wide ? i64 : u32, count);
+  if (is_wide) count = detail::i64_of_words(detail::words_of_i64(count));
+  return detail::declare(
+      *this, {.name = std::string(name), .access = access, .type = type, .count = count.id()});
 }
 
 Memory Builder::shared(std::string_view name, Scalar type, uint32_t count) {
@@ -211,10 +225,9 @@ Expr Builder::global_id(uint32_t axis) {
 }
 
 Var Builder::var(Expr initial, std::string_view name) {
-  std::vector<Expr> elements = unpack(initial);
-  for (Expr& element : elements)
-    element = emit(*this, Opcode::var, element.type(), {element}).named(name);
-  return Var(std::move(elements));
+  std::vector<Expr> parts = parts_of(initial);
+  for (Expr& part : parts) part = emit(*this, Opcode::var, part.type(), {part}).named(name);
+  return {initial.type(), std::move(parts)};
 }
 
 void Builder::if_(Expr condition, const Body& then, const Body& otherwise) {

@@ -4,6 +4,7 @@
 
 #include "heddle/ir/detail/draft.hpp"
 #include "heddle/ir/detail/fail.hpp"
+#include "heddle/ir/detail/i64.hpp"
 #include "heddle/ir/detail/op_table.hpp"
 
 namespace heddle {
@@ -40,6 +41,13 @@ void give_type(Builder& builder, std::span<Expr> operands, Scalar type) {
   }
 }
 
+Expr on_scalars(Builder& builder, const Node& node, std::span<const Expr> operands) {
+  const auto is_i64 = [](const Expr& operand) { return operand.type() == i64; };
+  return node.type == i64 || std::ranges::any_of(operands, is_i64)
+             ? detail::expand_i64(node.op, node.type.scalar, operands)
+             : emit(builder, node, operands);
+}
+
 /// Emits `node` for each element of the vectors among `operands`. Scalars serve every element.
 Expr elementwise(Builder& builder, const Node& node, std::span<const Expr> operands) {
   uint32_t length = 1;
@@ -51,13 +59,13 @@ Expr elementwise(Builder& builder, const Node& node, std::span<const Expr> opera
     }
     length = operand.type().cols;
   }
-  if (length == 1) return emit(builder, node, operands);
+  if (length == 1) return on_scalars(builder, node, operands);
   std::vector<Expr> results;
   for (uint32_t i = 0; i < length; ++i) {
     std::vector<Expr> scalars;
     for (const Expr& operand : operands)
       scalars.push_back(operand.type().is_vector() ? operand[i] : operand);
-    results.push_back(emit(builder, node, scalars));
+    results.push_back(on_scalars(builder, node, scalars));
   }
   return pack(results);
 }

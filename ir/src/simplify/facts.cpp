@@ -93,6 +93,7 @@ Facts of_unsigned(Opcode op, const Facts& a, const Facts& b) {
   switch (op) {
     case Opcode::div: return b.low == 0 ? Facts{} : make(a.low / b.high, a.high / b.low);
     case Opcode::rem:
+      if (a.is_constant() && b.is_constant() && b.low != 0) return Facts::exactly(a.low % b.low);
       return make(0, std::min(a.high, b.high == 0 ? 0 : b.high - 1),
                   std::min(a.trailing_zeros(), b.trailing_zeros()));
     case Opcode::shr: return b.is_constant() ? shifted_right(a, b.low & 31) : make(0, a.high);
@@ -177,6 +178,18 @@ std::vector<Facts> analyse(const Program& program) {
   for (Id id = 0; id < program.nodes.size(); ++id)
     facts.push_back(derive_facts(program, id, facts));
   return facts;
+}
+
+std::optional<uint32_t> upper_bound(const Program& program, Id id, uint32_t unbounded) {
+  if (program.nodes[id].op == Opcode::constant) return program.nodes[id].immediates[0];
+  std::vector<Facts> facts(id + 1);
+  for (const Id used : dependencies(program, {&id, 1})) {
+    const Node& node = program.nodes[used];
+    if (node.op == Opcode::param && program.params[node.immediates[0]].max >= unbounded)
+      return std::nullopt;
+    facts[used] = derive_facts(program, used, facts);
+  }
+  return facts[id].high;
 }
 
 }  // namespace heddle::detail::inline ir

@@ -154,14 +154,15 @@ class Parser {
     in_.expect(':');
     declaration.type = scalar();
     in_.expect('[');
-    declaration.count = builder_.constant(u32, value()).id();
+    declaration.count = value().id();
     in_.expect(']');
     settings({{"align", &declaration.alignment},
               {"cols", &declaration.tile.cols},
               {"padding", &declaration.tile.padding},
               {"swizzle", &declaration.tile.swizzle},
               {"block", &declaration.tile.block},
-              {"interleave", &declaration.tile.interleave}});
+              {"interleave", &declaration.tile.interleave},
+              {"bindings", &declaration.bindings}});
     for (bool more = in_.accept('='); more; more = in_.accept(',')) {
       const auto [type, bits] = literal();
       if (type != declaration.type) reject("the table holds {}, not {}", declaration.type, type);
@@ -286,7 +287,7 @@ class Parser {
   std::pair<Scalar, uint32_t> literal() {
     if (in_.accept_word("true")) return {boolean, 1};
     if (in_.accept_word("false")) return {boolean, 0};
-    if (parse_scalar(in_.peek_word())) {
+    if (parse_scalar(in_.peek_word()).value_or(i64) != i64) {
       const Scalar type = scalar();
       in_.expect('(');
       const uint32_t bits = in_.number();
@@ -303,7 +304,7 @@ class Parser {
 
   Scalar scalar() {
     const std::optional<Scalar> parsed = parse_scalar(in_.peek_word());
-    if (!parsed) in_.unexpected("bool, i8, u8, i16, u16, i32, u32, f16, bf16 or f32");
+    if (!parsed) in_.unexpected("bool, i8, u8, i16, u16, i32, u32, i64, f16, bf16 or f32");
     in_.word("a type");
     return *parsed;
   }

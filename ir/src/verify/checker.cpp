@@ -15,7 +15,7 @@ bool is_well_formed(const Program& program, Id id) {
   if (!is_valid(node.op) || node.region >= program.regions.size() ||
       node.name >= program.strings.size() ||
       uint64_t{node.first_operand} + node.operand_count > program.operands.size() ||
-      node.type.scalar > f32 || node.type.role > Role::rows || node.type.rows == 0 ||
+      node.type.scalar > i64 || node.type.role > Role::rows || node.type.rows == 0 ||
       node.type.cols == 0) {
     return false;
   }
@@ -49,7 +49,7 @@ bool involves_other_lanes(Opcode op) {
 std::string Checker::broken_structure_rule(const Program& program, Id id) const {
   const Opcode op = program.nodes[id].op;
   const std::span<const Id> operands = program.operands_of(id);
-  const uint8_t arity = info(op).arity;
+  const size_t arity = info(op).arity + (has_base(program.nodes[id]) ? 1 : 0);
   if (arity == kVariadic ? op == Opcode::yield && operands.empty() : operands.size() != arity) {
     return fmt::format("{} does not take {} operands", info(op).name, operands.size());
   }

@@ -25,6 +25,8 @@ class TypeRules {
     if (op.rule != Rule::own) from_table(op);
     if (node_.type.is_fragment()) fits_spread(node_.type);
     flags();
+    only_packs_i64();
+    if (has_base(node_)) base();
     if (node_.op >= Opcode::copy_bytes_async) {
       native();
     } else if (node_.op >= Opcode::each) {
@@ -81,6 +83,27 @@ class TypeRules {
             info(op).name, node_.type);
   }
 
+  void only_packs_i64() {
+    bool has_i64 = node_.type.scalar == i64;
+    for (size_t i = 0; i < operands_.size(); ++i) has_i64 |= operand(i).scalar == i64;
+    require(!has_i64 || node_.op == Opcode::pack, "{} does not take or give i64; cast it first",
+            info(node_.op).name);
+  }
+
+  void base() {
+    operand_is(operands_.size() - 1, u32);
+    require(program_.buffers[accessed_buffer(node_)].space == Space::storage,
+            "only an access to storage has a base");
+  }
+
+  void pack(Type type) {
+    // The third is a position's offset.
+    const bool fits = type == i64 ? operands_.size() == 2 || operands_.size() == 3
+                                  : type.is_vector() && type.cols == operands_.size();
+    require(fits, "{} is not {} scalars", type, operands_.size());
+    for (size_t i = 0; i < operands_.size(); ++i) operand_is(i, type == i64 ? u32 : type.scalar);
+  }
+
   void values() {
     const Type type = node_.type;
     switch (node_.op) {
@@ -113,11 +136,7 @@ class TypeRules {
         operand_is(1, node_.op == Opcode::dot4 ? operand(0) : u32);
         operand_is(2, i32);
         return result_is(i32);
-      case Opcode::pack:
-        require(type.is_vector() && type.cols == operands_.size(), "{} is not {} scalars", type,
-                operands_.size());
-        for (size_t i = 0; i < operands_.size(); ++i) operand_is(i, type.scalar);
-        return;
+      case Opcode::pack: return pack(type);
       case Opcode::extract:
         require(operand(0).is_vector() && immediate(0) < operand(0).cols, "{} has no element {}",
                 operand(0), immediate(0));
@@ -155,7 +174,7 @@ class TypeRules {
           "atomics take the i32 or u32 that their buffer holds; '{}' holds {} and the value is {}",
           buffer.name, buffer.type, value);
       require(buffer.space != Space::local, "atomics need storage or workgroup memory");
-      operand_is(operands_.size() - 1, value);
+      operand_is(info(op).arity - 1, value);
       result_is(value);
     } else {
       require(std::has_single_bit(immediate(1)) && immediate(1) <= buffer.alignment,

@@ -15,7 +15,9 @@ void check_declaration(const BufferDecl& buffer) {
   const auto require = [&](bool holds, std::string_view rule) {
     if (!holds) reject("buffer '{}': {}", buffer.name, rule);
   };
-  require(buffer.type != Scalar::none && buffer.type <= f32, "it needs an element type");
+  require(buffer.type != Scalar::none && buffer.type <= i64, "it needs an element type");
+  require(buffer.bindings == 1 || (buffer.bindings > 1 && buffer.space == Space::storage),
+          "only storage is split over bindings, and it has at least one");
   require(std::has_single_bit(buffer.alignment) && buffer.alignment >= size_of(buffer.type) &&
               buffer.alignment <= (buffer.space == Space::workgroup ? 1024 : 256),
           "its alignment must be a power of two from its element's size to 256, or in workgroup "
@@ -106,23 +108,29 @@ void check_header(const Program& program) {
 }
 
 void check_launch_values(const Program& program) {
+  const auto is_pair = [&](Id id) {
+    return id < program.nodes.size() && program.nodes[id].type == i64 &&
+           program.nodes[id].operand_count == 2;
+  };
   std::vector<bool> on_host(program.nodes.size());
   for (Id id = 0; id < program.nodes.size(); ++id) {
     const Opcode op = program.nodes[id].op;
-    on_host[id] = op == Opcode::constant || op == Opcode::param ||
-                  (detail::is_arithmetic(op) && op != Opcode::sin && op != Opcode::cos &&
-                   std::ranges::all_of(program.operands_of(id),
-                                       [&](Id operand) { return bool(on_host[operand]); }));
+    on_host[id] =
+        op == Opcode::constant || op == Opcode::param ||
+        (((detail::is_arithmetic(op) && op != Opcode::sin && op != Opcode::cos) || is_pair(id)) &&
+         std::ranges::all_of(program.operands_of(id),
+                             [&](Id operand) { return bool(on_host[operand]); }));
   }
-  const auto check = [&](Id id, const std::string& what) {
-    if (id >= on_host.size() || !on_host[id] || program.nodes[id].type != u32) {
+  const auto check = [&](Id id, Scalar type, const std::string& what) {
+    if (id >= on_host.size() || !on_host[id] || program.nodes[id].type != type) {
       reject("program '{}': {} must be a u32 made of constants and parameters, without sin or cos",
              program.name, what);
     }
   };
-  for (const Id groups : program.grid) check(groups, "the grid");
+  for (const Id groups : program.grid) check(groups, u32, "the grid");
   for (const BufferDecl& buffer : program.buffers) {
-    check(buffer.count, fmt::format("the count of '{}'", buffer.name));
+    check(buffer.count, is_pair(buffer.count) ? i64 : u32,
+          fmt::format("the count of '{}'", buffer.name));
     if (buffer.space == Space::storage) continue;
     constexpr uint32_t kMaxCount = 1 << 20;
     const Node& count = program.nodes[buffer.count];

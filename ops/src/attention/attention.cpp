@@ -40,7 +40,7 @@ OpEntry attention_entry(std::string_view id, std::string_view summary) {
                  {"v", "[B,G,T,E], in any format"},
                  {"mask", "bool (true: seen) or floats (added), broadcast to [B,H,S,T]", true},
                  {.name = "kv_len",
-                  .help = "i32[B], the keys in use",
+                  .help = "i32[B] or i64[B], the keys in use",
                   .optional = true,
                   .valid_indices = full_lengths},
                  {"sinks", "f32[H], one more logit a head", true}},
@@ -63,7 +63,7 @@ class Keys {
       : capacity_(Extent::of(builder, context.call.input("k").dim(2)).value),
         scoring_(context, builder, Extent::of(builder, context.call.input("q").dim(2)).value,
                  capacity_) {
-    if (context.call.has("kv_len")) lengths_ = context.source(builder, "kv_len");
+    if (context.call.has("kv_len")) lengths_ = context.source(builder, "kv_len").as(i32);
   }
 
   /// What becomes of the product at a place in the scores.

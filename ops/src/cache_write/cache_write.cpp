@@ -146,7 +146,7 @@ std::vector<Program> build(const BuildContext& context) {
   const TensorType& cache = context.call.input("cache");
   Builder builder("nn.cache_write", {context.target.cpu_class ? lanes_of(context.target) : 128});
   const Source x = context.source(builder, "x").as(f32);
-  const Source slots = context.source(builder, "slots");
+  const Source slots = context.source(builder, "slots").as(i32);
   const std::vector<PlaneMemory> planes = context.planes(builder, "cache", Access::read_write);
   const Extents shape = extents_of(builder, cache.shape);
   builder.grid(x.extent(0).value);
@@ -170,7 +170,8 @@ void add_entries(Entries& ops) {
       .inputs = {{"cache", "[pages,page,G,D], in any format that keeps tokens apart"},
                  {"x", "[n,G,D]", false, Reads::few_times},
                  {.name = "slots",
-                  .help = "i32[n], page * page size + place; one outside the cache is skipped",
+                  .help =
+                      "i32 or i64 [n], page * page size + place; one outside the cache is skipped",
                   .valid_indices = indices_into("slots", "cache", 2)}},
       .outputs = {"cache"},
       .infer = infer,

@@ -14,7 +14,7 @@ std::vector<TensorType> infer(const OpCall& call, Constraints& needs) {
   const TensorType& ids = call.input("ids");
   require_floats(call, "x");
   require_floats(call, "w");
-  require(ids.element == i32 && ids.rank() == 2, call, "ids", "i32[n,k]");
+  require(is_index(ids.element.scalar()) && ids.rank() == 2, call, "ids", "i32[n,k] or i64[n,k]");
   std::vector<std::optional<Dim>> rows = {ids.dim(0), ids.dim(1), {}};
   if (x.rank() == 2) rows = {ids.dim(0), {}};
   needs.require_shape("x", rows,
@@ -138,7 +138,7 @@ class Routing {
   }
 
   Expr expert_of(const Source& ids, Expr pair) const {
-    return min(bitcast(u32, ids.at(token_and_slot(pair))), experts_);
+    return min(bitcast(u32, ids.as(i32).at(token_and_slot(pair))), experts_);
   }
 
   /// Of an expert whose pairs begin at `start`. Each has room for a short last tile.
@@ -236,7 +236,9 @@ void add_entries(Entries& ops) {
       .summary = "Each token times the experts that its ids name, as [n,k,N]. A bad id gives zeros",
       .inputs = {{"x", "[n,K], or [n,k,K] with a row for each id"},
                  {"w", "[E,N,K], in any format"},
-                 {.name = "ids", .help = "i32[n,k]", .valid_indices = indices_into("ids", "w")},
+                 {.name = "ids",
+                  .help = "i32[n,k] or i64[n,k]",
+                  .valid_indices = indices_into("ids", "w")},
                  {"bias", "[E,N]", true}},
       .infer = infer,
       .build = build,

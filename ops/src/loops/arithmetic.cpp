@@ -3,9 +3,13 @@
 #include <cfloat>
 #include <numbers>
 
+#include "reject.hpp"
+
 namespace heddle {
 
 Scalar computed_in(Scalar a, Scalar b) {
+  if ((a == i64 || b == i64) && !is_float(a) && !is_float(b))
+    ops::reject("it does not compute in i64. Convert to i32 or f32 with math.cast");
   return is_float(a) || is_float(b) ? f32 : a == u32 || b == u32 ? u32 : i32;
 }
 

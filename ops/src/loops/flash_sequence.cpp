@@ -19,7 +19,7 @@ class DenseSequence final : public Sequence {
     first_row = (builder.group_id(0) * tiling.rows).named("first_row");
     has_rows = builder.constant(boolean, true);
     key_count = context.call.has("kv_len")
-                    ? clamp_length(context.source(builder, "kv_len").at({batch}), capacity)
+                    ? clamp_length(context.source(builder, "kv_len").as(i32).at({batch}), capacity)
                     : capacity;
     clamps_ = !tiling.copies || k[2].common_run(tiling.keys) != tiling.keys;
   }
@@ -37,18 +37,18 @@ class PagedSequence final : public Sequence {
  public:
   PagedSequence(const BuildContext& context, Builder& builder, const Tiling& tiling)
       : tiling_(tiling),
-        table_(context.source(builder, "page_table")),
+        table_(context.source(builder, "page_table").as(i32)),
         cache_(extents_of(builder, context.call.input("k").shape)),
         piece_(cache_[1].common_run(tiling.keys)) {
     const Extents q = extents_of(builder, context.call.input("q").shape);
-    const Source lengths = context.source(builder, "kv_len");
+    const Source lengths = context.source(builder, "kv_len").as(i32);
     const Expr sequences = table_.extent(0).value;
     clamps_ = !tiling.copies;
     all_queries_ = q[0].value;
     group = (q[1].value / cache_[2].value).named("heads_a_group");
     builder.grid(first_workgroup(sequences + 2, all_queries_), tiling.columns, cache_[2].value);
     kv_head = builder.group_id(2).named("kv_head");
-    batch = (find_part(context.source(builder, "q_start")) - 1).named("batch");
+    batch = (find_part(context.source(builder, "q_start").as(i32)) - 1).named("batch");
     has_rows = first_row < queries * group;
 
     // No length passes 2³¹, and a product that did could wrap.

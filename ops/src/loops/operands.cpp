@@ -24,7 +24,8 @@ void require_vector(Constraints& needs, std::string_view operand, Scalar type, c
   if (!needs.call.has(operand)) return;
   const std::string would_fit =
       fmt::format("{}[{}], {}", to_string(type), to_string(size), meaning);
-  needs.require(needs.call.input(operand).element == type, operand, would_fit);
+  const Element& given = needs.call.input(operand).element;
+  needs.require(type == i32 ? is_index(given.scalar()) : given == type, operand, would_fit);
   needs.require_shape(operand, {size}, would_fit);
 }
 

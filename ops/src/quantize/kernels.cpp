@@ -6,9 +6,7 @@
 namespace heddle::ops::quantize {
 
 void sweep_all(const Extents& shape, const std::function<void(Coords)>& body) {
-  Builder& builder = shape.back().value.builder();
-  builder.for_each(product(builder, shape).value,
-                   [&](Expr index) { body(unflatten(index, shape)); });
+  for_each_run(shape.back().value.builder(), shape, 1, body);
 }
 
 void store_blocks(const Format& format, const Source& x, const std::vector<PlaneMemory>& planes,

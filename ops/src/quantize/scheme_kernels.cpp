@@ -117,20 +117,25 @@ class SchemeKernels {
 
   /// Each piece's extreme values.
   Scratch pieces(Builder& builder, Access access) const {
-    const Expr count = ceil_div(product(builder, shape(builder)).value, kPiece);
+    const Extents all = shape(builder);
+    const Expr count = needs_wide_index(all)
+                           ? product(builder, blocks_of(builder, {.block = {kPiece}}, all)).value
+                           : ceil_div(product(builder, all).value, kPiece);
     return {builder, "piece_extremes", access, u32, {{count * measure_.sides}}};
   }
 
   Program piece_reaches() const {
     Builder builder("quant.quantize.amax");
     const Source x = bits_of(context_.source(builder, "x"));
-    const Source flat = x.view(
-        {product(builder, x.shape())},
-        [&](const Coords& at) { return unflatten(at[0], x.shape()); }, false);
+    // Where no u32 counts all the values, each row has pieces of its own.
+    const bool by_rows = needs_wide_index(x.shape());
+    const IndexMap in_order = [&](const Coords& at) { return unflatten(at[0], x.shape()); };
+    const Source flat = by_rows ? x.rows() : x.view({product(builder, x.shape())}, in_order, false);
     const Memory extremes = pieces(builder, Access::write).plane.memory;
-    reduce_groups(flat, {kPiece}, measure_, [&](const Coords& piece, const Reach& reach) {
+    reduce_groups(flat, {kPiece}, measure_, [&](const Coords& at, const Reach& reach) {
+      const Expr piece = by_rows ? at[0] * ceil_div(x.extent(-1).value, kPiece) + at[1] : at[0];
       for (uint32_t side = 0; side < measure_.sides; ++side)
-        extremes.store(piece[0] * measure_.sides + side, reach[side] | side * kSignBit);
+        extremes.store(piece * measure_.sides + side, reach[side] | side * kSignBit);
     });
     return builder.finish();
   }
@@ -170,8 +175,7 @@ class SchemeKernels {
     const ReachUse write = group_writer(builder);
     if (!needs_reach()) {
       const Extents all = blocks_of(builder, layouts_[1], shape(builder));
-      builder.for_each(product(builder, all).value,
-                       [&](Expr index) { write(unflatten(index, all), {}); });
+      for_each_run(builder, all, 1, [&](const Coords& group) { write(group, {}); });
     } else if (scheme_.level == Level::tensor) {
       reduce_groups(pieces(builder, Access::read).source(), {Plane::kWhole}, measure_, write);
     } else {

@@ -21,7 +21,7 @@ std::vector<Expected> reference(const OpCall& call, const Named<HostTensor>& inp
         positions[broadcast_index(call.input("positions").shape, {shape.begin(), shape.end() - 2},
                                   row / call.input("x").dim(-2).size)];
     for (size_t i = 0; i < freqs.size(); ++i) {
-      const double angle = position * freqs[i];
+      const double angle = position == rounded_to(i32, position) ? position * freqs[i] : NAN;
       // An angle within ±π/4 costs 2 ulp of 1, and a series 3. The rest is f64's own rounding.
       const double error = 5 * kF32Ulp + std::abs(angle) * 0x1p-49;
       const Estimate cosine = Estimate(std::cos(angle), error) * scale;

@@ -111,9 +111,10 @@ class Rope {
   }
 
  private:
-  std::pair<Expr, Expr> rotation(Expr position, Expr pair) const {
+  std::pair<Expr, Expr> rotation(Expr given, Expr pair) const {
+    const Expr position = cast(i32, given);
     Expr backwards = position < 0;
-    Expr scale = scale_;
+    Expr scale = given.type() == i64 ? select(position == given, scale_, NAN) : scale_;
     Turns step;
     if (freqs_) {
       const Expr frequency = freqs_->at({pair});
@@ -143,8 +144,8 @@ std::vector<TensorType> infer(const OpCall& call, Constraints& needs) {
   require(x.rank() >= 2, call, "x", "[...,H,D]");
   const Shape tokens(x.shape.begin(), x.shape.end() - 2);
   const TensorType& positions = call.input("positions");
-  needs.require(positions.element == i32 && broadcasts_to(positions.shape, tokens), "positions",
-                "i32" + to_string(tokens) + ", a position for each token of 'x'");
+  needs.require(is_index(positions.element.scalar()) && broadcasts_to(positions.shape, tokens),
+                "positions", "i32" + to_string(tokens) + ", a position for each token of 'x'");
   const Dim& head = x.dim(-1);
   if (call.has("freqs")) {
     const TensorType& freqs = call.input("freqs");
@@ -174,7 +175,9 @@ void add_entries(Entries& ops) {
       .id = "nn.rope",
       .summary = "Turns pairs of each head's values by position * frequency",
       .inputs = {{"x", "[...,H,D]"},
-                 {.name = "positions", .help = "i32[...]", .valid_indices = later_positions},
+                 {.name = "positions",
+                  .help = "i32 or i64 [...]; one outside i32 gives NaN",
+                  .valid_indices = later_positions},
                  {"freqs", "f32[R/2], to turn the first R values; by default theta^(-2i/D)", true}},
       .attributes =
           {{"theta", "the base of the default frequencies", "10000"},

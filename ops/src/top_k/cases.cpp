@@ -10,6 +10,7 @@ std::vector<Case> cases() {
        {data::values({NAN, kInfinity, 3, 3, 0, 0, -1, -kInfinity}),
         data::values({3, 5, 1, 4, 0, 6, 7, 2})}},
       {"the best of many, with ties", {{"x", "bf16[m,3000]"}}, {{"k", "1"}}, {}, {{"m", 2}}},
+      {"i64 indices", {{"x", "f32[3,40]"}}, {{"k", "3"}, {"index_dtype", "i64"}}},
       {"experts", {{"x", "f16[3,3,256]"}}, {{"k", "8"}, {"dtype", "f32"}}, {}, {}, true},
       {"NaN and infinities in long rows",
        {{"x", "f16[3,256]", data::by_index([](int64_t i) {

@@ -7,14 +7,17 @@ constexpr uint32_t kNone = UINT32_MAX;
 
 std::vector<TensorType> infer(const OpCall& call, Constraints& needs) {
   const TensorType& x = call.input("x");
-  require(x.rank() >= 1 && x.element != boolean, call, "x", "floats or integers, with an axis");
+  require(x.rank() >= 1 && x.element != boolean && x.element != i64, call, "x",
+          "floats or integers of up to 32 bits, with an axis");
   const int64_t k = call.attributes.integer("k");
   needs.require(k >= 0 && k <= kMaxDim ? at_most(k, x.dim(-1)) : false,
                 fmt::format("k is {}, and must be from 0 to the length of the last axis of {}", k,
                             to_string(x)));
   Shape shape = x.shape;
   shape.back() = k;
-  return {{x.element.scalar(), shape}, {i32, shape}};
+  const bool has_type = call.attributes.has("index_dtype");
+  return {{x.element.scalar(), shape},
+          {parse_element(has_type ? call.attributes.text("index_dtype") : "i32"), shape}};
 }
 
 /// An unsigned number in the values' order. Both zeros share one, and so does every NaN, above
@@ -79,7 +82,8 @@ void add_entries(Entries& ops) {
           "The k largest of each row, largest first. NaN is largest; ties go to the lowest index",
       .inputs = {{"x", "floats or integers", false, Reads::few_times}},
       .outputs = {"values", "indices"},
-      .attributes = {{"k", "how many to take"}},
+      .attributes = {{"k", "how many to take"},
+                     {"index_dtype", "the type of 'indices', by default i32", "", {"i32", "i64"}}},
       .infer = infer,
       .build = build,
       .schedules =

@@ -22,7 +22,7 @@ std::vector<Expected> each_on_host(const HostTensor& x, Function function) {
 
 std::vector<Expected> convert_on_host(const OpCall& call, const Named<HostTensor>& inputs) {
   const Scalar to = call.outputs[0].element.scalar();
-  return each_on_host(inputs.at("x"), [to](double x) { return from_bits(to, to_bits(to, x)); });
+  return each_on_host(inputs.at("x"), [to](double x) { return rounded_to(to, x); });
 }
 
 void add_references(Entries& ops) {

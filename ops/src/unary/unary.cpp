@@ -20,6 +20,8 @@ OpEntry unary_op(const std::string& name, const std::string& summary, const OpTr
       .infer =
           [name](const OpCall& call, Constraints&) {
             if (name != "relu" || call.input("x").element == boolean) require_floats(call, "x");
+            require(call.input("x").element != i64, call, "x",
+                    "floats or integers of up to 32 bits");
             return like_x(call);
           },
       .value =
@@ -51,7 +53,7 @@ OpEntry cast_op() {
       .attributes = {{"dtype",
                       "the output's type",
                       "",
-                      {"f32", "f16", "bf16", "i32", "u32", "i8", "u8", "bool"}}},
+                      {"f32", "f16", "bf16", "i32", "u32", "i64", "i8", "u8", "bool"}}},
       .infer = [](const OpCall& call, Constraints&) { return like_x(call); },
       .value = convert,
       .traits = {OpTraits::Kind::cast},

@@ -170,6 +170,7 @@ Coords regrouped(Builder& builder, std::span<const Expr> at, std::span<const Ext
     }
   }
   Expr index = at.empty() ? builder.constant(u32, 0) : at[0];
+  if (needs_wide_index(from)) index = cast(i64, index);
   for (size_t axis = 1; axis < at.size(); ++axis) index = index * from[axis].value + at[axis];
   return unflatten(index, to);
 }

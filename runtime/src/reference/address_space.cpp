@@ -33,7 +33,8 @@ AddressSpace::AddressSpace(const Launch& launch)
   const std::vector<uint32_t> grains = access_grains(program_);
   for (const BufferDecl& buffer : program_.buffers) {
     if (buffer.space == Space::storage) {
-      const Binding& binding = launch.bindings[buffer.binding];
+      const Binding binding =
+          part_of(launch, Internals::of(launch.kernel).legal.ranges[buffer.binding]);
       windows_.push_back({&static_cast<HostAllocation&>(*binding.allocation).memory,
                           binding.offset - binding.lead, binding.offset,
                           binding.offset + binding.size});

@@ -1,6 +1,8 @@
 #include "reference/checked_memory.hpp"
 
 #include <algorithm>
+#include <cstdlib>
+#include <new>
 
 namespace heddle::detail::inline runtime {
 namespace {
@@ -14,23 +16,34 @@ bool unordered(const Actor& earlier, const Actor& actor) {
 
 }  // namespace
 
+// A partial access may reach three bytes past the end.
+HostMemory::HostMemory(size_t size) : block_(std::calloc(size + 3, 2), std::free) {
+  if (!block_) throw std::bad_alloc();
+  bytes = {static_cast<std::byte*>(block_.get()), size + 3};
+  initialised = {static_cast<uint8_t*>(block_.get()) + bytes.size(), bytes.size()};
+}
+
 RaceDetector::RaceDetector(uint64_t first, uint64_t size, uint32_t grain)
     : first_(first / grain * grain),
       grain_(grain),
-      cells_((first - first_ + size + grain - 1) / grain) {}
+      cells_((first - first_ + size + grain - 1) / grain),
+      pages_(cells_ / kPageCells + 1) {}
 
 void RaceDetector::clear() {
-  for (std::vector<Actor>& actors : latest_) std::ranges::fill(actors, Actor{});
+  for (Page& page : pages_) {
+    for (std::vector<Actor>& actors : page) std::ranges::fill(actors, Actor{});
+  }
 }
 
 std::optional<RaceDetector::Conflict> RaceDetector::touch(uint64_t offset, uint32_t size,
                                                           Touch touch, const Actor& actor) {
-  std::vector<Actor>& own_kind = latest_[size_t(touch)];
-  own_kind.resize(cells_);
-  for (size_t cell = (offset - first_) / grain_; cell <= (offset + size - 1 - first_) / grain_;
-       ++cell) {
+  for (size_t at = (offset - first_) / grain_; at <= (offset + size - 1 - first_) / grain_; ++at) {
+    Page& page = pages_[at / kPageCells];
+    const size_t cell = at % kPageCells;
+    std::vector<Actor>& own_kind = page[size_t(touch)];
+    own_kind.resize(std::min(cells_, kPageCells));
     for (const Touch other : {Touch::write, Touch::atomic, Touch::read}) {
-      const std::vector<Actor>& actors = latest_[size_t(other)];
+      const std::vector<Actor>& actors = page[size_t(other)];
       if (actors.empty() || (other == touch && touch != Touch::write)) continue;
       if (unordered(actors[cell], actor)) return Conflict{other, actors[cell]};
     }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <span>
 #include <vector>
@@ -10,11 +11,16 @@
 
 namespace heddle::detail::inline runtime {
 
-struct HostMemory {
-  /// A partial access may reach three bytes past the end.
-  explicit HostMemory(size_t size = 0) : bytes(size + 3), initialised(size + 3) {}
-  std::vector<std::byte> bytes;
-  std::vector<uint8_t> initialised;  ///< 1 or 0 for each byte.
+/// It starts as zeros, and pages that nothing touches cost nothing.
+class HostMemory {
+ public:
+  explicit HostMemory(size_t size);
+
+  std::span<std::byte> bytes;
+  std::span<uint8_t> initialised;  ///< 1 or 0 for each byte.
+
+ private:
+  std::unique_ptr<void, void (*)(void*)> block_;
 };
 
 struct HostAllocation final : Allocation {
@@ -53,9 +59,12 @@ class RaceDetector {
  private:
   uint64_t first_;
   uint32_t grain_;
+  /// For each kind of touch, the latest actor on each cell. It is made when the first such comes.
+  using Page = std::array<std::vector<Actor>, 3>;
+  static constexpr size_t kPageCells = 1 << 14;
+
   size_t cells_;
-  /// For each kind of touch, made when the first such comes: the latest actor on each cell.
-  std::array<std::vector<Actor>, 3> latest_;
+  std::vector<Page> pages_;
 };
 
 }  // namespace heddle::detail::inline runtime

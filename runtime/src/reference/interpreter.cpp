@@ -92,6 +92,11 @@ class Interpreter {
 
   uint32_t* value(Id id, uint32_t element = 0) { return registers_.at(id, element); }
   uint32_t* operand(Id id, size_t index) { return value(program_.operands_of(id)[index]); }
+  /// Of an access, in bytes.
+  uint64_t base(Id id, uint32_t lane) {
+    if (!has_base(program_.nodes[id])) return 0;
+    return uint64_t{value(program_.operands_of(id).back())[lane]} * kBaseBytes;
+  }
 
   void run_workgroup() {
     ++actor_.group;
@@ -155,7 +160,8 @@ class Interpreter {
       case Opcode::get:
         std::copy_n(value(operands[0]), registers_.length(id) * size_, value(id));
         break;
-      default:  // pack and extract
+      default:                        // pack and extract
+        if (node.type == i64) break;  // A buffer's count, which only the host reads.
         for (uint32_t i = 0; i < operands.size(); ++i)
           std::copy_n(value(operands[i], immediate), size_, value(id, i));
     }
@@ -312,7 +318,8 @@ class Interpreter {
     const uint32_t* positions = operand(id, 0);
     for (const uint32_t lane : active) {
       act_as(lane);
-      request.offset = uint64_t{positions[lane]} * (by_index ? size : 1) + node.immediates[2];
+      request.offset =
+          uint64_t{positions[lane]} * (by_index ? size : 1) + node.immediates[2] + base(id, lane);
       std::byte* bytes = memory_.resolve(request, actor_);
       for (uint32_t i = 0; i < type.cols; ++i, bytes += size) {
         uint32_t& bits = value(data, i)[lane];
@@ -330,8 +337,8 @@ class Interpreter {
 
   void atomic(Id id, uint32_t lane) {
     const Node& node = program_.nodes[id];
-    std::byte* bytes = memory_.resolve({node.immediates[0], operand(id, 0)[lane], 4, 4,
-                                        Touch::atomic, (node.flags & Node::kPartial) != 0},
+    std::byte* bytes = memory_.resolve({node.immediates[0], base(id, lane) + operand(id, 0)[lane],
+                                        4, 4, Touch::atomic, (node.flags & Node::kPartial) != 0},
                                        actor_);
     uint32_t& old = value(id)[lane];
     std::memcpy(&old, bytes, 4);
@@ -366,8 +373,10 @@ class Interpreter {
       const uint32_t alignment = node.op == Opcode::copy_async ? 1 : length;
       const uint32_t unit =
           node.op == Opcode::copy_async ? size_of(program_.buffers[from].type) : 1;
-      const std::byte* bytes = memory_.resolve(
-          {from, uint64_t{operand(id, 1)[lane]} * unit + plus, length * size, alignment}, actor_);
+      const std::byte* bytes =
+          memory_.resolve({from, base(id, lane) + uint64_t{operand(id, 1)[lane]} * unit + plus,
+                           length * size, alignment},
+                          actor_);
       const Request request{to, uint64_t{operand(id, 0)[lane]} * size, length * size, alignment,
                             Touch::write};
       memory_.resolve(request, actor_);

@@ -63,9 +63,11 @@ void rehearse(const Launch& launch, const std::shared_ptr<CompiledKernel>& as_wr
   plain.kernel = Internals::kernel(as_written);
   std::map<Allocation*, std::shared_ptr<Allocation>> copies;
   for (const Binding& binding : launch.bindings) {
-    if (!binding.written) continue;
-    const auto copy = std::make_shared<HostAllocation>(0);
-    copy->memory = memory_of(binding.allocation);
+    if (!binding.written || copies.contains(binding.allocation.get())) continue;
+    const HostMemory& original = memory_of(binding.allocation);
+    const auto copy = std::make_shared<HostAllocation>(original.bytes.size());
+    std::ranges::copy(original.bytes, copy->memory.bytes.begin());
+    std::ranges::copy(original.initialised, copy->memory.initialised.begin());
     copies[binding.allocation.get()] = copy;
   }
   for (Binding& binding : plain.bindings) {
@@ -86,8 +88,7 @@ class ReferenceBackend final : public Backend {
   }
 
   std::shared_ptr<Allocation> allocate(uint64_t bytes) override {
-    constexpr uint64_t kMaxBytes = uint64_t{1} << 32;
-    if (bytes > kMaxBytes) {
+    if (constexpr uint64_t kMaxBytes = uint64_t{1} << 40; bytes > kMaxBytes) {
       fail(ErrorKind::out_of_memory, "the reference device holds buffers of up to {} bytes, not {}",
            kMaxBytes, bytes);
     }

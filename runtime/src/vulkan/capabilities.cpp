@@ -55,7 +55,8 @@ void take_limits(Target& target, const VkPhysicalDeviceProperties& properties) {
   target.max_parameter_bytes = limits.maxPushConstantsSize;
   target.max_buffers =
       target.device_addresses ? limits.maxPushConstantsSize / 8 : max_descriptors(limits);
-  target.max_buffer_bytes = target.device_addresses ? UINT32_MAX : limits.maxStorageBufferRange;
+  target.max_buffer_bytes =
+      target.device_addresses ? uint64_t{1} << 40 : limits.maxStorageBufferRange;
   // A vector of four words is indexed from the start of its binding.
   target.binding_alignment =
       target.device_addresses ? 4 : std::max(16U, uint32_t(limits.minStorageBufferOffsetAlignment));

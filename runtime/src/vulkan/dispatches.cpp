@@ -118,7 +118,8 @@ std::vector<Dispatches::Piece> Dispatches::pieces_of(const Launch& launch,
 
 void Dispatches::make_descriptor_pool(Launches launches) {
   VkDescriptorPoolSize size{VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, 0};
-  for (const auto& launch : launches) size.descriptorCount += uint32_t(launch->bindings.size());
+  for (const auto& launch : launches)
+    size.descriptorCount += uint32_t(pipeline_of(*launch).legal.ranges.size());
   if (size.descriptorCount == 0) return;
   const VkDescriptorPoolCreateInfo info{.sType = VK_STRUCTURE_TYPE_DESCRIPTOR_POOL_CREATE_INFO,
                                         .maxSets = uint32_t(launches.size()),
@@ -140,7 +141,8 @@ VkDescriptorSet Dispatches::make_descriptors(const Launch& launch) const {
   context_->check(context_->api.AllocateDescriptorSets(context_->device, &allocate, &set),
                   "make descriptors");
   std::vector<VkDescriptorBufferInfo> ranges;
-  for (const Binding& binding : launch.bindings) {
+  for (const BoundRange& range : pipeline.legal.ranges) {
+    const Binding binding = part_of(launch, range);
     const VulkanAllocation& allocation = allocation_of(binding);
     const Extent extent = extent_of(binding);
     ranges.push_back({allocation.buffer, allocation.start + extent.offset, extent.size});

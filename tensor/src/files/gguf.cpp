@@ -40,10 +40,8 @@ constexpr std::array<GgmlType, 34> kTypes = {{
     {41, "q1_0", 128, 18},
 }};
 
-bool is_wide(const GgmlType& type) { return type.block_length == 1 && type.block_bytes == 8; }
-
 std::optional<Element> element_of(const GgmlType& type, const Formats& formats) {
-  if (is_wide(type)) return type.name == "f64" ? f32 : i32;
+  if (type.name == "f64") return f32;
   if (type.block_length == 1) return parse_scalar(type.name);
   for (const auto& format : formats.named()) {
     if (format->name() == type.name) return format;
@@ -106,7 +104,8 @@ TensorFile::Entry entry_of(const Listed& listed, const Bytes& data, const Format
            listed.offset, data.size());
   }
   if (const auto element = known ? element_of(*type, formats) : std::nullopt) {
-    return StoredArray{{*element, listed.shape}, data.slice(listed.offset, size), is_wide(*type)}
+    return StoredArray{
+        {*element, listed.shape}, data.slice(listed.offset, size), type->name == "f64"}
         .entry(listed.name);
   }
   const std::string name = known ? std::string(type->name) : fmt::format("ggml_{}", listed.type_id);
@@ -125,7 +124,7 @@ void read_version(GgufReader& reader) {
 }
 
 const GgmlType& written_type(const PlannedTensor& tensor) {
-  const std::string element = tensor.make_wide ? wide_name(tensor) : to_string(tensor.type.element);
+  const std::string element = tensor.make_wide ? "f64" : to_string(tensor.type.element);
   const auto* type = std::ranges::find(kTypes, element, &GgmlType::name);
   if (type == kTypes.end())
     reject("a GGUF file cannot hold {}, which '{}' is. Use .safetensors", element, tensor.name);

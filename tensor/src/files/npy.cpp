@@ -25,7 +25,7 @@ constexpr std::array<NumpyType, 9> kNumpyTypes = {{{"f4", f32},
                                                    {"u1", u8},
                                                    {"b1", boolean},
                                                    {"f8", f32},
-                                                   {"i8", i32}}};
+                                                   {"i8", i64}}};
 
 /// The header's text from the value of `key` on.
 std::string_view value_of(std::string_view header, std::string_view key) {
@@ -94,8 +94,7 @@ Contents read_npy(const Bytes& file, const std::string& name) {
         "int64 or bool",
         description.substr(0, 32));
   }
-  StoredArray array{
-      {type->scalar, parse_shape(value_of(header, "shape"))}, {}, type->code.ends_with('8')};
+  StoredArray array{{type->scalar, parse_shape(value_of(header, "shape"))}, {}, type->code == "f8"};
   validate(array.type);
   const size_t held = file.size() - start - length;
   if (held < array.expected_bytes())
@@ -121,9 +120,7 @@ Header npy_header(const std::vector<PlannedTensor>& tensors, const Metadata& met
     reject("a .npy file holds one tensor, not {}. Use .safetensors", tensors.size());
   const TensorType& type = tensors[0].type;
   const auto* known = std::ranges::find(kNumpyTypes, type.element.scalar(), &NumpyType::scalar);
-  if (tensors[0].make_wide)
-    known = std::ranges::find(kNumpyTypes, wide_name(tensors[0]) == "f64" ? "f8" : "i8",
-                              &NumpyType::code);
+  if (tensors[0].make_wide) known = std::ranges::find(kNumpyTypes, "f8", &NumpyType::code);
   if (type.element.format() != nullptr || known == kNumpyTypes.end())
     reject("a .npy file cannot hold {}. Use .safetensors", to_string(type.element));
   if (!metadata.empty()) reject("a .npy file cannot hold metadata. Use .safetensors");

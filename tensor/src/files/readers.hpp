@@ -30,9 +30,6 @@ struct Header {
   uint64_t alignment = 1;
 };
 
-/// `f64` or `i64`, for a tensor with `make_wide`.
-std::string wide_name(const PlannedTensor& tensor);
-
 Header npy_header(const std::vector<PlannedTensor>& tensors, const Metadata& metadata);
 Header gguf_header(const std::vector<PlannedTensor>& tensors, const Metadata& metadata);
 Header safetensors_header(const std::vector<PlannedTensor>& tensors, const Metadata& metadata);
@@ -58,8 +55,7 @@ enum class FileKind : uint8_t { npy, safetensors, gguf, json };
 /// Goes by the first bytes. Anything else fails, and is named for what it is.
 FileKind kind_of(const Bytes& file);
 
-/// A tensor of one plane as a file holds it. With `wide`, its elements are the f64 or i64 that
-/// read as the type's f32 or i32.
+/// A tensor of one plane as a file holds it. With `wide`, its elements are f64, read as f32.
 struct StoredArray {
   TensorType type;
   Bytes bytes;

@@ -38,7 +38,7 @@ constexpr std::array<Dtype, 14> kDtypes = {{{"F32", f32},
                                             {"U8", u8},
                                             {"BOOL", boolean},
                                             {"F64", f32},
-                                            {"I64", i32},
+                                            {"I64", i64},
                                             {"F8_E4M3", u8},
                                             {"F8_E5M2", u8}}};
 
@@ -59,7 +59,7 @@ SafeArray parse_array(const std::string& name, const Json& entry, const Bytes& d
   const auto* known = std::ranges::find(kDtypes, array.dtype, &Dtype::name);
   if (known == kDtypes.end()) return array;
 
-  const StoredArray stored{{known->scalar, array.shape}, array.bytes, array.dtype.ends_with("64")};
+  const StoredArray stored{{known->scalar, array.shape}, array.bytes, array.dtype == "F64"};
   validate(stored.type);
   if (stored.expected_bytes() != end - start)
     reject("tensor '{}' is {}, which needs {} bytes, but it has {}", name, to_string(stored.type),
@@ -105,9 +105,7 @@ Json table_of(const std::vector<PlannedTensor>& tensors, const Metadata& metadat
     for (size_t i = 0; i < planes.size(); ++i) {
       const std::string key = tensor.name + planes[i].suffix;
       const auto* dtype = std::ranges::find(kDtypes, views[i].type, &Dtype::scalar);
-      if (tensor.make_wide)
-        dtype =
-            std::ranges::find(kDtypes, wide_name(tensor) == "f64" ? "F64" : "I64", &Dtype::name);
+      if (tensor.make_wide) dtype = std::ranges::find(kDtypes, "F64", &Dtype::name);
       if (dtype == kDtypes.end())
         reject("'{}' holds {}, which heddle does not write", key, views[i].type);
       if (key == kMetadata || table.contains(key)) reject("the name '{}' is taken", key);

@@ -47,6 +47,10 @@ detail::Contents read_contents(const fs::path& path, const Formats& formats) try
 
 detail::Header header_for(const fs::path& path, const std::vector<PlannedTensor>& tensors,
                           const Metadata& metadata) try {
+  for (const PlannedTensor& tensor : tensors) {
+    if (tensor.make_wide && tensor.type.element != f32)
+      reject("'{}' is {}, and only f32 is written wide", tensor.name, to_string(tensor.type));
+  }
   if (path.extension() == ".npy") return detail::npy_header(tensors, metadata);
   if (path.extension() == ".gguf") return detail::gguf_header(tensors, metadata);
   if (path.extension() == ".safetensors") return detail::safetensors_header(tensors, metadata);
@@ -74,37 +78,21 @@ std::vector<Bytes> make_planes(const fs::path& path, const PlannedTensor& planne
 
 }  // namespace
 
-std::string detail::wide_name(const PlannedTensor& tensor) {
-  if (tensor.type.element != f32 && tensor.type.element != i32)
-    reject("'{}' is {}, and only f32 and i32 are written wide", tensor.name,
-           to_string(tensor.type));
-  return tensor.type.element == f32 ? "f64" : "i64";
-}
-
 HostTensor detail::StoredArray::read() const {
   if (!wide) return {type, {bytes}};
   std::vector<double> values(type.count());
   for (size_t i = 0; i < values.size(); ++i) {
-    int64_t whole = 0;
-    std::memcpy(&whole, &bytes.span()[8 * i], 8);
-    std::memcpy(&values[i], &whole, 8);
-    if (type.element.scalar() == f32) {
-      if (std::isfinite(values[i]) && std::isinf(from_bits(f32, to_bits(f32, values[i]))))
-        reject("element {} is {}, which does not fit f32", i, values[i]);
-      continue;
-    }
-    if (!std::in_range<int32_t>(whole))
-      reject("element {} is {}, which does not fit i32", i, whole);
-    values[i] = double(whole);
+    std::memcpy(&values[i], &bytes.span()[8 * i], 8);
+    if (std::isfinite(values[i]) && std::isinf(rounded_to(f32, values[i])))
+      reject("element {} is {}, which does not fit f32", i, values[i]);
   }
   return HostTensor::from_values(type, values);
 }
 
 TensorFile::Entry detail::StoredArray::entry(const std::string& name) const {
-  const char* narrowed = type.element == f32 ? "f64 is read as f32" : "i64 is read as i32";
   return {
       .name = name,
-      .note = wide ? narrowed : "",
+      .note = wide ? "f64 is read as f32" : "",
       .read = [*this] { return StoredArray{type, borrow_pages(bytes), wide}.read(); },
       .element = type.element,
       .element_name = to_string(type.element),

@@ -1,6 +1,7 @@
 #include "heddle/tensor/format.hpp"
 
 #include "heddle/ir/detail/fail.hpp"
+#include "heddle/ir/detail/i64.hpp"
 
 namespace heddle {
 
@@ -31,9 +32,15 @@ std::vector<View> contiguous_planes(const TensorType& type) {
 }
 
 Expr PlaneMemory::index(const Coords& coords, Expr column) const {
-  Expr row = memory.builder().constant(u32, 0);
-  for (size_t axis = 0; axis + 1 < strides.size(); ++axis) row = row + coords[axis] * strides[axis];
-  return row + column;
+  Builder& builder = memory.builder();
+  Expr row = builder.constant(u32, 0);
+  Expr start = builder.constant(i64, 0);
+  for (size_t axis = 0; axis + 1 < strides.size(); ++axis) {
+    Expr& sum = strides[axis].type() == i64 ? start : row;
+    sum = sum + coords[axis] * strides[axis];
+  }
+  if (strides.empty() || strides[0].type() != i64) return row + column;
+  return strides.back().type() == i64 ? start + column : detail::offset_from(start, row + column);
 }
 
 std::vector<Bytes> Format::encode(const TensorType&, std::span<const float>,

@@ -18,7 +18,17 @@ TEST_CASE("an export refuses the sizes that its ops would") {
   CHECK(exported.refusal({{"m", 101}, {"k", 64}}) == "'m' must be from 3 to 100");
   CHECK(exported.refusal({{"m", 3}, {"k", 48}}).starts_with("'k' must be a multiple of 32"));
   CHECK(occurrences(exported.refusal({{"m", 100}, {"k", 1 << 20}}), "reaches in one buffer") == 1);
-  CHECK(occurrences(exported.refusal({{"m", 100}, {"k", 1 << 30}}), "less than 4 GiB") == 1);
+  CHECK(occurrences(exported.refusal({{"m", 100}, {"k", 1 << 30}}), "reaches in one buffer") == 1);
+}
+
+TEST_CASE("weights of over 4 GiB are exported") {
+  const Shell shell;
+  shell.write("g.hd", R"(
+    graph g(x: bf16[1,7168], w: bf16[256,2048,7168], ids: i64[1,8], z: f32[n<=400000,4096]) -> (a, b) {
+      a = nn.expert_linear(x, w, ids)
+      b = math.exp(z)
+    })");
+  CHECK(Exported(shell, "g.hd", "rdna3").refusal({{"n", 400000}}).empty());
 }
 
 TEST_CASE("an export checks what ops need of several names, at any sizes") {
@@ -49,7 +59,7 @@ TEST_CASE("a size that two inputs share lends its bound to no other") {
     })");
   const Exported exported(shell, "g.hd", "portable");
   CHECK(exported.refusal({{"m", 2}, {"n", 1000}}).empty());
-  CHECK(occurrences(exported.refusal({{"m", 2}, {"n", 1 << 30}}), "less than 4 GiB") == 1);
+  CHECK(occurrences(exported.refusal({{"m", 2}, {"n", 1 << 30}}), "reaches in one buffer") == 1);
 }
 
 TEST_CASE("an export waits only between steps that share written memory") {

@@ -192,6 +192,13 @@ TEST_CASE("an export for a card takes its buffers by address") {
            {.inputs = {{"a", "f32[m,7]"}, {"b", "f32[7]"}}, .sizes = {{"m", 50}}});
 }
 
+TEST_CASE("an exported weight that is past a descriptor's range is split") {
+  check_op(
+      "nn.embedding",
+      {"", {{"table", "f32[70000,512]"}, {"ids", "i64[3]", data::values({69999, 65535, 65536})}}},
+      {{}});
+}
+
 TEST_CASE("an exported grid that is past the target's limit comes in pieces") {
   if (!can_run("portable")) return;
   Builder b("count", Workgroup{1});

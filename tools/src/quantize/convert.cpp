@@ -29,14 +29,8 @@ bool has_separate_rows(const TensorType& type) {
 std::vector<float> floats_of(const HostTensor& tensor) {
   if (const Format* format = tensor.type().element.format()) return format->decode(tensor);
   const Scalar scalar = tensor.type().element.scalar();
-  const size_t size = size_of(scalar);
-  const std::byte* bytes = tensor.planes()[0].span().data();
   std::vector<float> values(tensor.type().count());
-  for (size_t i = 0; i < values.size(); ++i) {
-    uint32_t bits = 0;
-    std::memcpy(&bits, bytes + i * size, size);
-    values[i] = float(from_bits(scalar, bits));
-  }
+  for (size_t i = 0; i < values.size(); ++i) values[i] = float(tensor.planes()[0].at(scalar, i));
   return values;
 }
 

@@ -112,7 +112,7 @@ void check_no_loose_parts(const std::vector<Conversion>& steps,
   for (const Conversion& step : steps) {
     const Scalar scalar = step.type.element.scalar();
     const auto beside = scales.find(module_of(step.name));
-    if (beside == scales.end() || is_float(scalar) || scalar == boolean || step.stays_wide ||
+    if (beside == scales.end() || is_float(scalar) || scalar == boolean || scalar == i64 ||
         step.type.rank() < 2 || step.name.ends_with("bias") || is_skipped(*step.entry, skips))
       continue;
     reject(

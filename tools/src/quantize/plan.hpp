@@ -21,7 +21,7 @@ struct Conversion {
   TensorType type;
   std::string note;
   bool is_fallback = false;
-  bool stays_wide = false;  ///< It is f64 or i64, and is copied as such.
+  bool stays_wide = false;  ///< It is f64, and is copied as such.
   Loss loss;
 
   bool converts() const { return type.element != *entry->element; }

@@ -101,8 +101,7 @@ void report(const Options& options, const std::vector<Conversion>& steps) {
   uint64_t bytes_in = 0;
   uint64_t bytes_out = 0;
   for (const Conversion& step : steps) {
-    std::string held = step.entry->element_name;
-    if (step.entry->read_wide) held = *step.entry->element == f32 ? "f64" : "i64";
+    const std::string held = step.entry->read_wide ? "f64" : step.entry->element_name;
     const std::string format = step.stays_wide ? held : to_string(step.type.element);
     const std::string was = held + to_string(step.type.shape);
     bytes_in += step.entry->bytes;

@@ -24,11 +24,21 @@ struct ImplicitParam {
   uint32_t index;
 };
 
+/// The part of one of a launch's buffers that a binding reaches. It counts from where the buffer is
+/// bound, which is early by its `lead`.
+struct BoundRange {
+  uint32_t buffer = 0;
+  uint64_t start = 0;
+  uint64_t max_bytes = 0;
+};
+
 /// A program that uses only what its target has.
 struct LegalProgram {
   Program program;
   Target target;
   std::vector<ImplicitParam> implicit_params;
+  /// For each binding. A buffer that is split has more of them, after those of all the buffers.
+  std::vector<BoundRange> ranges;
   uint32_t workgroup_bytes = 0;
   /// What a CUDA launch must ask for: all of that once it passes 48 KiB, and otherwise 0.
   uint32_t dynamic_workgroup_bytes = 0;
@@ -36,6 +46,9 @@ struct LegalProgram {
   bool uses_subgroups = false;
   /// What the target lacks and the program had to spell out, in words.
   std::vector<std::string> emulated;
+
+  /// The most bytes that the kernel reaches in one of a launch's buffers.
+  uint64_t reach(uint32_t buffer) const;
 };
 
 /// Verifies, simplifies and lowers. Fails as `unsupported` past one of the target's limits.

@@ -4,6 +4,7 @@
 // not. So loop bodies become arms, and the loads of short arms are kept within their buffers.
 #include <algorithm>
 
+#include "heddle/ir/detail/i64.hpp"
 #include "heddle/ir/detail/op_table.hpp"
 #include "heddle/ir/detail/rewriter.hpp"
 #include "legalise/quirks/quirks.hpp"
@@ -120,6 +121,14 @@ std::vector<bool> loads_in_short_arms(const Program& program) {
   return found;
 }
 
+/// The offset and the base of a load, kept within `bytes`.
+std::array<Expr, 2> clamp_with_base(Expr offset, Expr base, Expr bytes) {
+  const Position end = split_position(bytes, 1);
+  base = min(base, end.base);
+  const Expr room = min(end.base - base, UINT32_MAX / kBaseBytes) * kBaseBytes + end.offset;
+  return {min(offset, room), base};
+}
+
 Program clamp_loads(const Program& source, const Target& target) {
   const std::vector<bool> clamps = loads_in_short_arms(source);
   Builder builder(source.name);
@@ -131,8 +140,12 @@ Program clamp_loads(const Program& source, const Target& target) {
                     const BufferDecl& buffer = source.buffers[node.immediates[0]];
                     // A buffer may be bound early. Its allocation has spare bytes at the end.
                     Expr limit = rewriter[buffer.count] + target.binding_alignment;
+                    if (has_base(node)) {
+                      const Expr bytes = cast(i64, limit) * size_of(buffer.type);
+                      return rewriter.copy(id, clamp_with_base(operands[0], operands[1], bytes));
+                    }
                     if (node.op == Opcode::load_bytes) limit = limit * size_of(buffer.type);
-                    return rewriter.copy(id, std::array{min(operands[0], limit)});
+                    return rewriter.copy(id, std::array{min(operands[0], cast(u32, limit))});
                   });
   return rewriter.finish();
 }

@@ -27,13 +27,15 @@ class Var {
 
  private:
   friend class Builder;
-  explicit Var(std::vector<Expr> elements) : elements_(std::move(elements)) {}
-  std::vector<Expr> elements_;
+  Var(Type type, std::vector<Expr> parts) : type_(type), parts_(std::move(parts)) {}
+  Type type_;
+  std::vector<Expr> parts_;
 };
 
 enum class Atomic : uint8_t { add, min, max, bit_and, bit_or, bit_xor, exchange };
 
-/// A declared buffer, in any space.
+/// A declared buffer, in any space. Indices and offsets are u32, which reach 4 GiB. In storage they
+/// may be i64, as may its count.
 class Memory {
  public:
   Memory(Builder& builder, uint32_t index) : builder_(&builder), index_(index) {}

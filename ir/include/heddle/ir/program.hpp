@@ -112,11 +112,15 @@ struct BufferDecl {
   uint32_t binding = 0;  ///< For storage, its place among a launch's buffers.
   Access access = Access::read;
   Scalar type = u32;
-  Id count = kNoId;  ///< Elements: a launch value for storage, otherwise a constant.
+  /// Elements. For storage it is a launch value, u32 or i64, and otherwise a constant.
+  Id count = kNoId;
   Space space = Space::storage;
   uint32_t alignment = 1;  ///< Its first byte lies at a multiple of this.
   TileLayout tile;
   std::vector<uint32_t> values;  ///< The bits of a table's elements.
+  /// Without device addresses, storage is split over this many bindings, or as many as a constant
+  /// count needs.
+  uint32_t bindings = 1;
   friend bool operator==(const BufferDecl&, const BufferDecl&) = default;
 };
 

@@ -43,6 +43,7 @@ struct Target {
   std::array<uint32_t, 3> max_grid = {65535, 65535, 65535};
   uint32_t max_buffers = 16;
   uint32_t max_parameter_bytes = 128;
+  /// What one binding reaches. Without device addresses, a larger buffer takes several.
   uint64_t max_buffer_bytes = uint64_t{1} << 27;
   /// What a buffer's start must be a multiple of. Other starts cost a launch parameter.
   uint32_t binding_alignment = 256;
@@ -67,6 +68,8 @@ struct Target {
 
   /// Null if its matrix units do not take these types.
   const MatrixShape* matrix_shape(Scalar a, Scalar b) const;
+  /// How many bindings a buffer of this size takes.
+  uint64_t bindings_for(uint64_t bytes) const;
   friend bool operator==(const Target&, const Target&) = default;
 };
 

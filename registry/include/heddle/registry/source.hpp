@@ -30,9 +30,17 @@ struct Extent {
 using Extents = std::vector<Extent>;
 
 Extents extents_of(Builder& builder, const Shape& shape);
+/// It is a u32. A constant that does not fit is refused, and so is a launch whose grid it would
+/// wrap.
 Extent product(Builder& builder, std::span<const Extent> extents);
-/// The coordinates of the `index`-th element, in row-major order.
+/// Whether it has 2³² elements or more, or its names have bounds that allow as many.
+bool needs_wide_index(std::span<const Extent> shape);
+/// The coordinates of the `index`-th element, in row-major order. `index` is a u32 or an i64.
 Coords unflatten(Expr index, std::span<const Extent> shape);
+/// Runs `body` once for each `run` elements along the last axis, however many there are, and sizes
+/// the grid to suit. `run` divides that axis.
+void for_each_run(Builder& builder, const Extents& shape, uint32_t run,
+                  const std::function<void(const Coords& start)>& body);
 
 /// Maps a place in a view to a place in what it views.
 using IndexMap = std::function<Coords(const Coords&)>;

@@ -54,7 +54,7 @@ class TensorFile {
     std::string element_name;        ///< If it cannot be read, the file's name for its type.
     Shape shape;
     uint64_t bytes = 0;  ///< In the file, with its scales. 0 if that is not known.
-    /// Only for f64 and i64, which `read` narrows: their own bytes, in row-major order.
+    /// Only for f64, which `read` narrows: its own bytes, in row-major order.
     std::function<Bytes()> read_wide = {};
   };
 
@@ -88,7 +88,7 @@ struct PlannedTensor {
   std::string name;
   TensorType type;
   std::function<HostTensor()> make;
-  /// In place of `make`, an entry's `read_wide`: f32 is then written as f64, and i32 as i64.
+  /// In place of `make`, an entry's `read_wide`: f32 is then written as f64.
   std::function<Bytes()> make_wide = {};
 };
 

@@ -42,11 +42,11 @@ using Coords = std::vector<Expr>;
 /// A plane as a kernel sees it.
 struct PlaneMemory {
   Memory memory;
-  std::vector<Expr> strides;
+  std::vector<Expr> strides;     ///< In a plane of 4 GiB or more, the leading ones are i64.
   std::vector<Expr> shape = {};  ///< Of an operand's plane, for bounding an index that is data.
 
   /// The element at `column` of the plane's row for `coords`, whose last entry is ignored. On
-  /// an axis that the plane has in blocks, give the block's index.
+  /// an axis that the plane has in blocks, give the block's index. It is an i64 if a stride is.
   Expr index(const Coords& coords, Expr column) const;
 };
 

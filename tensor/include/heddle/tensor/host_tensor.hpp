@@ -45,7 +45,7 @@ class HostTensor {
 
   const TensorType& type() const { return type_; }
   const std::vector<Bytes>& planes() const { return planes_; }
-  /// Every value, decoded, in row-major order.
+  /// Every value, decoded, in row-major order. An i64 past 2⁵³ is rounded.
   std::vector<double> values() const;
   HostTensor convert(const Element& element) const;
 

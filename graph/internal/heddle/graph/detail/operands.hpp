@@ -17,6 +17,9 @@ struct PlaneLayout {
   uint32_t stride_multiple = 0;
   /// The strides themselves, for a kernel that has no room for them among its parameters.
   std::vector<int64_t> fixed_strides = {};
+  // What a large plane needs, where its type does not show that.
+  uint32_t wide_axes = 0;  ///< The leading ones, whose strides are i64.
+  uint32_t bindings = 1;
 
   static PlaneLayout of(const Tensor::PlaneView& plane);
   friend auto operator<=>(const PlaneLayout&, const PlaneLayout&) = default;
@@ -32,6 +35,7 @@ struct OperandPlane {
   std::string buffer, operand;
   size_t index;                  ///< Among the operand's planes.
   std::optional<size_t> output;  ///< Which it is, if the operand is no input.
+  uint32_t block_bytes;
 };
 
 /// Those of the inputs, and then of the outputs that are not updated in place.
@@ -41,7 +45,7 @@ Shape named_dims(const OpCall& call);
 
 /// What `check_addressable` needs of named sizes.
 std::vector<Constraint> addressing_limits(const OpEntry& op, const OpCall& call);
-/// Refuses an operand whose offsets would not fit the IR's 32 bits.
+/// Refuses an operand that is larger than any kernel reaches.
 void check_addressable(const OpEntry& op, const OpCall& call);
 /// `wanted` with the settings that it leaves out filled in, or without it the rule's choice.
 Schedule choose_schedule(const OpEntry& op, const OpCall& call, const Target& target,

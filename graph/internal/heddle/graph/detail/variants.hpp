@@ -55,6 +55,9 @@ class Variants {
   std::vector<Choice> choose_all(bool must_fit);
 
  private:
+  /// These, or the variants for what the sizes make large: planes, or with `scratch` anything.
+  Variants& for_large(const Named<int64_t>& params, bool scratch);
+  Choice choose_own(const Named<int64_t>& params);
   Variant& variant_for(const Named<int64_t>& params, bool may_be_tuned);
   Variant build_variant(const OpCall& planned, const Schedule& schedule) const;
   Choice with_scratch(Variant& variant, const Named<int64_t>& params) const;
@@ -66,6 +69,8 @@ class Variants {
   std::vector<OperandPlane> planes_;
   Named<Variant> by_schedule_;
   std::map<std::vector<int64_t>, Variant*> by_classes_;
+  /// By their layouts, and the tighter bounds that they give names.
+  std::map<std::pair<Layouts, Named<int64_t>>, std::unique_ptr<Variants>> large_;
 };
 
 /// Equal steps share their variants, in all the plans of a graph. It is not thread-safe.

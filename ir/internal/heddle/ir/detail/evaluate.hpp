@@ -27,11 +27,16 @@ uint32_t extend(Scalar type, uint32_t bits);
 class LaunchValues {
  public:
   LaunchValues(const Program& program, std::span<const uint32_t> params);
-  uint32_t operator[](Id id) const { return values_[id]; }
+  uint64_t operator[](Id id) const { return values_[id]; }
+  /// Fails as `unsupported` if the grid comes of a product that has wrapped, or is too large.
+  std::array<uint32_t, 3> grid(const Program& program) const;
 
  private:
-  std::vector<uint32_t> values_;
+  std::vector<uint64_t> values_;
 };
+
+/// The u32 products that a canonical program's grid depends on. None of them may wrap.
+std::vector<Id> products_in_grid(const Program& program);
 
 /// In a canonical program, the nodes before this one are the floating nodes and launch values.
 Id end_of_launch_values(const Program& program);

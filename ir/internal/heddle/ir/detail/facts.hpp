@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -25,5 +26,7 @@ struct Facts {
 /// The facts of node `id`, given those of the nodes before it.
 Facts derive_facts(const Program& program, Id id, std::span<const Facts> earlier);
 std::vector<Facts> analyse(const Program& program);
+/// The most that a u32 can be. Nothing if it depends on a parameter that can reach `unbounded`.
+std::optional<uint32_t> upper_bound(const Program& program, Id id, uint32_t unbounded);
 
 }  // namespace heddle::detail::inline ir

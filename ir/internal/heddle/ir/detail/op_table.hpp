@@ -53,6 +53,12 @@ constexpr bool is_atomic(Opcode op) {
 }
 constexpr bool is_load(Opcode op) { return op == Opcode::load || op == Opcode::load_bytes; }
 constexpr bool is_store(Opcode op) { return op == Opcode::store || op == Opcode::store_bytes; }
+constexpr bool is_copy(Opcode op) {
+  return op == Opcode::copy_async || op == Opcode::copy_bytes_async;
+}
+constexpr bool is_access(Opcode op) {
+  return is_load(op) || is_store(op) || is_atomic(op) || is_copy(op);
+}
 constexpr bool is_reduction(Opcode op) {
   return op >= Opcode::reduce_add && op <= Opcode::reduce_max;
 }
@@ -74,11 +80,25 @@ constexpr bool names_buffer(std::string_view immediate) {
   return immediate == "buffer" || immediate == "from";
 }
 
+/// An access to storage may have one more operand, its base. Its position then counts from that
+/// many times `kBaseBytes` into the buffer, which keeps every alignment.
+inline constexpr uint32_t kBaseBytes = 256;
+inline bool has_base(const Node& node) {
+  return is_access(node.op) && node.operand_count > info(node.op).arity;
+}
+/// The buffer that an access's base applies to: for a copy, its source.
+inline uint32_t accessed_buffer(const Node& node) {
+  return node.immediates[is_copy(node.op) ? 1 : 0];
+}
+
 /// The arithmetic that an atomic or a reduction applies.
 Opcode combining_op(Opcode op);
 
 /// For each node that opens a block, and each `else_`, the `else_`, `end` or `yield` that follows.
 std::vector<Id> block_ends(const Program& program);
+
+/// These nodes, and all that they are computed from, in order.
+std::vector<Id> dependencies(const Program& program, std::span<const Id> roots);
 
 /// The names of a region and of those around it, outermost first: `nn.linear/epilogue`.
 std::string region_path(const Program& program, uint32_t region);
