@@ -6,7 +6,6 @@
 
 #include "heddle/conformance/conformance.hpp"
 #include "heddle/conformance/detail/graph_run.hpp"
-#include "heddle/graph/detail/tuning.hpp"
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/support/strings.hpp"
 #include "host_call.hpp"
@@ -186,9 +185,6 @@ class Walk {
 
 GraphCheck walk(const Device& device, const Registry& registry, const Graph& meaning,
                 const Graph& rewritten, const Named<HostTensor>& inputs) {
-  for (const Graph::Input& input : meaning.inputs) {
-    if (!inputs.contains(input.name)) reject("the input '{}' is not given", input.name);
-  }
   const StoredValues stored(device, registry, rewritten, inputs);
   return Walk(registry, meaning, rewritten, stored).run(inputs);
 }

@@ -2,6 +2,7 @@
 
 #include <unordered_set>
 
+#include "heddle/graph/detail/size_checks.hpp"
 #include "heddle/ir/detail/fail.hpp"
 
 namespace heddle::detail::inline conformance {
@@ -20,6 +21,16 @@ void add_outputs(Graph& graph, const std::vector<std::string>& values) {
   for (const std::string& value : values) {
     if (present.insert(value).second) graph.outputs.push_back(value);
   }
+}
+
+Named<int64_t> sizes_of_inputs(const Graph& graph, const Named<HostTensor>& inputs,
+                               bool only_constants) {
+  Named<int64_t> sizes;
+  for (const Graph::Input& input : graph.inputs) {
+    if (!only_constants || input.kind == Graph::Kind::constant)
+      match(input.name, input.type, given(input, inputs).type(), sizes);
+  }
+  return sizes;
 }
 
 Constants constants_of(const Device& device, const Graph& graph, const Named<HostTensor>& inputs) {

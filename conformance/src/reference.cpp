@@ -6,7 +6,7 @@
 
 #include "heddle/conformance/detail/expectation.hpp"
 #include "heddle/conformance/detail/results.hpp"
-#include "heddle/graph/detail/tuning.hpp"
+#include "heddle/graph/detail/size_checks.hpp"
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/registry/detail/trial_rounding.hpp"
 #include "heddle/registry/terms.hpp"
@@ -98,6 +98,22 @@ Expected stand_in(const HostTensor& values) {
         value, 0x1p-11 * (size + sizes[sizes.size() / 2]) + rounding_error(type) * size);
   }
   return expected;
+}
+
+Named<int64_t> sizes_of_call(const OpEntry& op, const OpCall& call,
+                             const Named<HostTensor>& inputs) {
+  Named<int64_t> sizes;
+  Named<TensorType> types;
+  for (const auto& [name, type] : call.inputs) {
+    if (!inputs.contains(name)) reject("{}: '{}' is not given", op.id, name);
+    match(name, type, types[name] = inputs.at(name).type(), sizes);
+  }
+  if (inputs.size() != types.size()) reject("{}: more is given than the call takes", op.id);
+  const std::vector<TensorType> outputs =
+      op.resolve(types, op.with_sizes(call.attributes, sizes), call.formats).outputs;
+  for (size_t i = 0; i < outputs.size(); ++i)
+    match(op.outputs[i], call.outputs[i], outputs[i], sizes);
+  return sizes;
 }
 
 OpCall concrete_call(const OpEntry& op, const OpCall& call, const Named<HostTensor>& inputs) {

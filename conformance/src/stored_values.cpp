@@ -5,7 +5,6 @@
 #include "heddle/conformance/detail/graph_run.hpp"
 #include "heddle/conformance/detail/poison.hpp"
 #include "heddle/graph/detail/steps.hpp"
-#include "heddle/graph/detail/tuning.hpp"
 
 namespace heddle::detail::inline conformance {
 namespace {

@@ -57,33 +57,6 @@ std::optional<Schedule> tuned_schedule(const Device& device, const OpEntry& op,
   return std::nullopt;
 }
 
-Named<int64_t> sizes_of_call(const OpEntry& op, const OpCall& call,
-                             const Named<HostTensor>& inputs) {
-  Named<int64_t> sizes;
-  Named<TensorType> types;
-  for (const auto& [name, type] : call.inputs) {
-    if (!inputs.contains(name)) reject("{}: '{}' is not given", op.id, name);
-    match(name, type, types[name] = inputs.at(name).type(), sizes);
-  }
-  if (inputs.size() != types.size()) reject("{}: more is given than the call takes", op.id);
-  const std::vector<TensorType> outputs =
-      op.resolve(types, op.with_sizes(call.attributes, sizes), call.formats).outputs;
-  for (size_t i = 0; i < outputs.size(); ++i)
-    match(op.outputs[i], call.outputs[i], outputs[i], sizes);
-  return sizes;
-}
-
-Named<int64_t> sizes_of_inputs(const Graph& graph, const Named<HostTensor>& inputs,
-                               bool only_constants) {
-  Named<int64_t> sizes;
-  for (const Graph::Input& input : graph.inputs) {
-    if (!inputs.contains(input.name)) reject("the input '{}' is not given", input.name);
-    if (!only_constants || input.kind == Graph::Kind::constant)
-      match(input.name, input.type, inputs.at(input.name).type(), sizes);
-  }
-  return sizes;
-}
-
 Commands launches_of(const Device& device, const OpEntry& op, const OpCall& call,
                      const Schedule& schedule, const Named<Tensor>& operands,
                      const Named<int64_t>& sizes) {

@@ -4,7 +4,6 @@
 
 #include "heddle/conformance/detail/graph_run.hpp"
 #include "heddle/graph/detail/steps.hpp"
-#include "heddle/graph/detail/tuning.hpp"
 #include "tuner.hpp"
 
 namespace heddle {

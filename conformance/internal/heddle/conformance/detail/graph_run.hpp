@@ -22,6 +22,10 @@ struct Rewrite {
 /// Makes outputs of those of these values that are not yet.
 void add_outputs(Graph& graph, const std::vector<std::string>& values);
 
+/// The values of the named dimensions of a graph's inputs, or only of its `const` ones.
+Named<int64_t> sizes_of_inputs(const Graph& graph, const Named<HostTensor>& inputs,
+                               bool only_constants = false);
+
 Constants constants_of(const Device& device, const Graph& graph, const Named<HostTensor>& inputs);
 /// Uploads the plain and the `state` inputs.
 Named<Tensor> variables_of(const Device& device, const Graph& graph,
