@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <locale>
 
+#include "heddle/codegen/detail/toolchain.hpp"
 #include "testing/every_op.hpp"
 #include "testing/support.hpp"
 
@@ -33,8 +34,8 @@ void check_compiles(const Program& program, const Target& target) {
   INFO(source);
   if (target.api == Api::vulkan) {
     CHECK(occurrences(disassemble_spirv(compile_glsl(source)), "OpEntryPoint GLCompute") == 1);
-  } else if (!why_no_nvrtc().empty()) {
-    testing::skip(why_no_nvrtc());
+  } else if (!detail::why_no_nvrtc().empty()) {
+    testing::skip(detail::why_no_nvrtc());
   } else {
     const CudaBinary binary = compile_cuda(source, target.cuda_arch);
     CHECK(occurrences(binary.ptx, ".entry " + entry_point(legal) + "(") == 1);
@@ -64,7 +65,7 @@ TEST_CASE("any name compiles and runs") {
   CHECK(parse_program(to_text(program)) == program);
   check_compiles(program, find_target("sm_80"));
 
-  // The portable target has room for these parameters only if no buffer needs a lead.
+  // The portable target has room for these parameters only if no buffer is misaligned.
   Program aligned = program;
   for (BufferDecl& buffer : aligned.buffers) buffer.alignment = 256;
   std::vector<Argument> arguments;
@@ -183,7 +184,7 @@ TEST_CASE("a program past a target's limit is refused, with both numbers") {
 TEST_CASE("a compiler's complaint is passed on") {
   check_error([] { compile_glsl("#version 450\nvoid main() { nonsense; }"); }, {"nonsense"},
               ErrorKind::toolchain);
-  if (!why_no_nvrtc().empty()) return testing::skip(why_no_nvrtc());
+  if (!detail::why_no_nvrtc().empty()) return testing::skip(detail::why_no_nvrtc());
   check_error([] { compile_cuda("__global__ void k() { nonsense; }", "sm_80"); }, {"nonsense"},
               ErrorKind::toolchain);
 }

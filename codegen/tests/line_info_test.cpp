@@ -4,6 +4,7 @@
 
 #include "heddle/codegen/codegen.hpp"
 #include "heddle/codegen/detail/nvrtc.hpp"
+#include "heddle/codegen/detail/toolchain.hpp"
 #include "heddle/graph/compiled_op.hpp"
 #include "heddle/ops/ops.hpp"
 #include "testing/support.hpp"
@@ -43,7 +44,7 @@ std::string resources(const CudaBinary& binary) {
 }  // namespace
 
 TEST_CASE("a cubin names its op and has its lines, with the same registers") {
-  if (!why_no_nvrtc().empty()) return testing::skip(why_no_nvrtc());
+  if (!detail::why_no_nvrtc().empty()) return testing::skip(detail::why_no_nvrtc());
   std::vector<std::string> names;
   for (const char* x : {"f32[1,256]", "f16[64,256]"}) {
     const std::string source = linear_source(x);
@@ -64,7 +65,7 @@ TEST_CASE("a cubin names its op and has its lines, with the same registers") {
 }
 
 TEST_CASE("a cubin does not depend on the working directory, nor its file's name on odd text") {
-  if (!why_no_nvrtc().empty()) return testing::skip(why_no_nvrtc());
+  if (!detail::why_no_nvrtc().empty()) return testing::skip(detail::why_no_nvrtc());
   Builder b("../a \"b\"\n");
   b.output("out", u32, 64).store(b.local_index(), b.local_index());
   const std::string source = to_source(legalise(b.finish(), find_target("sm_80")));

@@ -30,8 +30,12 @@ ExportPlan::Launch make_launch(ExportPlan& plan, size_t kernel, Formula when,
                              canonical.name, param.name, param.multiple_of, param.max));
   }
 
-  const auto lead_of = [&](const Span& span) { return span.offset % target.binding_alignment; };
-  const auto bytes_of = [&](const Span& span) { return rounded_up(span.bytes + lead_of(span), 4); };
+  const auto misalignment_of = [&](const Span& span) {
+    return span.offset % target.binding_alignment;
+  };
+  const auto bytes_of = [&](const Span& span) {
+    return rounded_up(span.bytes + misalignment_of(span), 4);
+  };
   for (const BufferDecl& declared : canonical.buffers) {
     if (declared.space != Space::storage) continue;
     const uint64_t reach = legal.reach(declared.binding);
@@ -46,12 +50,14 @@ ExportPlan::Launch make_launch(ExportPlan& plan, size_t kernel, Formula when,
     if (legal.ranges.size() > spans.size()) bytes = smaller(bytes, range.max_bytes);
     // A descriptor cannot be empty, and an empty view may lie past the end of its buffer.
     launch.bindings.push_back(
-        {span.buffer, span.start + choose(bytes, span.offset - lead_of(span) + range.start, 0),
+        {span.buffer,
+         span.start + choose(bytes, span.offset - misalignment_of(span) + range.start, 0),
          choose(bytes, bytes, 4)});
   }
   for (const ImplicitParam& param : legal.implicit_params) {
-    launch.params.push_back(param.kind == ImplicitParam::Kind::lead ? lead_of(spans[param.index])
-                                                                    : formulas.number(0));
+    launch.params.push_back(param.kind == ImplicitParam::Kind::misalignment
+                                ? misalignment_of(spans[param.index])
+                                : formulas.number(0));
   }
 
   const LaunchFormulas values(formulas, canonical, params);

@@ -2,6 +2,7 @@
 #include "heddle/graph/compiled_op.hpp"
 #include "heddle/graph/detail/steps.hpp"
 #include "heddle/ir/detail/fail.hpp"
+#include "heddle/ir/profile.hpp"
 
 namespace heddle {
 namespace {
@@ -41,8 +42,7 @@ bool can_be_repacked_to(const Scheme& scheme, uint32_t block) {
 
 Element repacked_element(const Element& element, const Target& target) {
   const std::string name = element.format() == nullptr ? "" : element.format()->repacks_to();
-  // A CPU's lanes gather word by word, however the words lie.
-  if (name.empty() || target.cpu_class) return element;
+  if (name.empty() || profile_of(target).loads_by_words) return element;
   const Element better = parse_element(name);
   const Scheme* scheme = better.format() == nullptr ? nullptr : better.format()->scheme();
   if (scheme == nullptr || !can_be_repacked_to(*scheme, element.format()->block_length())) {

@@ -37,7 +37,7 @@ std::string hash(const Program& program) {
     for (const uint32_t value : buffer.values) put({value});
   }
   put_count(program.nodes);
-  for (const Node& node : program.nodes) {
+  for (const detail::Node& node : program.nodes) {
     put({uint32_t(node.op), node.flags, uint32_t(node.type.scalar), uint32_t(node.type.role),
          node.type.rows, node.type.cols, node.immediates[0], node.immediates[1], node.immediates[2],
          node.first_operand, node.operand_count, node.region, node.name});

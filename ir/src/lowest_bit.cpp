@@ -8,6 +8,9 @@
 namespace heddle {
 namespace {
 
+using detail::Node;
+using detail::Opcode;
+
 constexpr int kLowestOfF16 = -24;
 constexpr int kLowestOfF32 = -149;
 /// Decoding is a short expression, and a fused one may share its terms without limit.

@@ -4,6 +4,7 @@
 #include "testing/support.hpp"
 
 using namespace heddle;
+using detail::Opcode;
 
 namespace {
 

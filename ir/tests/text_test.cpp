@@ -8,6 +8,8 @@
 #include "testing/support.hpp"
 
 using namespace heddle;
+using detail::Node;
+using detail::Opcode;
 using testing::check_error;
 
 namespace {

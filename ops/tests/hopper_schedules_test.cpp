@@ -124,7 +124,8 @@ TEST_CASE("with any setting doubled or halved, warpgroups are used or the schedu
       INFO(to_string(schedule));
       try {
         const Program program = on_hopper(call, schedule).program;
-        CHECK(std::ranges::count(program.nodes, Opcode::start_product, &Node::op) > 0);
+        CHECK(std::ranges::count(program.nodes, detail::Opcode::start_product, &detail::Node::op) >
+              0);
         ++built;
       } catch (const Error& error) {
         CHECK(error.kind() == ErrorKind::input);

@@ -74,7 +74,7 @@ TEST_CASE("attention refuses what is ambiguous or does not divide") {
 
 TEST_CASE("every op's schedules compile through shaderc and NVRTC") {
   const Registry registry = builtin_ops();
-  const bool has_nvrtc = why_no_nvrtc().empty();
+  const bool has_nvrtc = detail::why_no_nvrtc().empty();
   size_t turn = 0;
   for (const auto& [id, op] : registry.ops()) {
     // The first case with every schedule, and the others in turn, each on the next target.
@@ -101,7 +101,7 @@ TEST_CASE("every op's schedules compile through shaderc and NVRTC") {
           } else if (has_nvrtc) {
             CHECK(compile_cuda(source, target.cuda_arch).cubin.starts_with("\177ELF"));
           } else {
-            testing::skip(why_no_nvrtc());
+            testing::skip(detail::why_no_nvrtc());
           }
         }
       }

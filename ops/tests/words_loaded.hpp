@@ -10,8 +10,8 @@ namespace heddle::testing {
 /// Those that redo a sum which overflowed are left out, as ordinary data never reaches them.
 inline size_t words_loaded(const Program& program, const std::string& buffer) {
   size_t words = 0;
-  for (const Node& node : program.nodes) {
-    const bool loads = node.op == Opcode::load || node.op == Opcode::load_bytes;
+  for (const detail::Node& node : program.nodes) {
+    const bool loads = node.op == detail::Opcode::load || node.op == detail::Opcode::load_bytes;
     if (loads && program.buffers[node.immediates[0]].name == buffer &&
         program.regions[node.region].name != "redo")
       words += node.type.cols;

@@ -63,9 +63,9 @@ struct CompiledKernel : Owned {
 /// A buffer as a launch uses it.
 struct Binding {
   std::shared_ptr<Allocation> allocation;
-  uint64_t offset = 0;  ///< Where the declared elements start.
-  uint64_t size = 0;    ///< Their bytes.
-  uint32_t lead = 0;    ///< The kernel's pointer is this many bytes before them.
+  uint64_t offset = 0;        ///< Where the declared elements start.
+  uint64_t size = 0;          ///< Their bytes.
+  uint32_t misalignment = 0;  ///< The kernel's pointer is this many bytes before them.
   bool written = false;
 };
 
@@ -132,9 +132,9 @@ Device first_that_opens(size_t count, const std::function<Device(size_t)>& open)
 struct Internals {
   static Buffer buffer(std::shared_ptr<Allocation> allocation);
   /// A buffer over `size` bytes of the caller's memory, which the stats do not count. `allocation`
-  /// starts `lead` bytes before them, at a multiple of `kAllocationAlignment`.
-  static Buffer adopt(const Device& device, std::shared_ptr<Allocation> allocation, uint64_t lead,
-                      uint64_t size);
+  /// starts `misalignment` bytes before them, at a multiple of `kAllocationAlignment`.
+  static Buffer adopt(const Device& device, std::shared_ptr<Allocation> allocation,
+                      uint64_t misalignment, uint64_t size);
   static Kernel kernel(std::shared_ptr<const CompiledKernel> kernel) {
     return Kernel(std::move(kernel));
   }

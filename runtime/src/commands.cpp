@@ -50,14 +50,14 @@ Binding bind(const CompiledKernel& kernel, const BufferDecl& declared, uint64_t 
   if (allocation->is_read_only && declared.access != Access::read)
     reject("'{}': buffer '{}' is read-only, and would be written", name, declared.name);
   const Target& target = kernel.legal.target;
-  const auto lead = uint32_t(buffer.offset() % target.binding_alignment);
+  const auto misalignment = uint32_t(buffer.offset() % target.binding_alignment);
   const uint64_t reach = kernel.legal.reach(declared.binding);
-  if ((lead + bytes + 3) / 4 * 4 > reach) {
+  if ((misalignment + bytes + 3) / 4 * 4 > reach) {
     fail(ErrorKind::unsupported,
          "'{}': buffer '{}' spans {} bytes, and on {} the kernel reaches {} in one buffer", name,
-         declared.name, lead + bytes, target.name, reach);
+         declared.name, misalignment + bytes, target.name, reach);
   }
-  return {allocation, buffer.offset(), bytes, lead, declared.access != Access::read};
+  return {allocation, buffer.offset(), bytes, misalignment, declared.access != Access::read};
 }
 
 }  // namespace
@@ -89,8 +89,9 @@ void Dispatch::launch(Commands& commands, std::span<const Buffer> buffers) const
   }
   size_t implicit = program.params.size();
   for (const ImplicitParam& param : compiled.legal.implicit_params) {
-    launch.params[implicit++] =
-        param.kind == ImplicitParam::Kind::lead ? launch.bindings[param.index].lead : 0;
+    launch.params[implicit++] = param.kind == ImplicitParam::Kind::misalignment
+                                    ? launch.bindings[param.index].misalignment
+                                    : 0;
   }
   if (std::ranges::min(grid_) > 0)
     Internals::add(commands, std::make_shared<Launch>(std::move(launch)));
@@ -113,14 +114,14 @@ const Kernel& Commands::kernel(size_t index) const {
 
 Binding detail::part_of(const Launch& launch, const BoundRange& range) {
   Binding part = launch.bindings[range.buffer];
-  const uint64_t end = std::min(part.lead + part.size, range.start + range.max_bytes);
+  const uint64_t end = std::min(part.misalignment + part.size, range.start + range.max_bytes);
   if (range.start == 0) {
-    part.size = end - part.lead;
+    part.size = end - part.misalignment;
   } else if (range.start < end) {
-    part = {part.allocation, part.offset - part.lead + range.start, end - range.start, 0,
+    part = {part.allocation, part.offset - part.misalignment + range.start, end - range.start, 0,
             part.written};
   } else {
-    part.size = part.lead = 0;
+    part.size = part.misalignment = 0;
   }
   return part;
 }

@@ -88,13 +88,13 @@ Buffer Internals::buffer(std::shared_ptr<Allocation> allocation) {
   return whole;
 }
 
-Buffer Internals::adopt(const Device& device, std::shared_ptr<Allocation> allocation, uint64_t lead,
-                        uint64_t size) {
+Buffer Internals::adopt(const Device& device, std::shared_ptr<Allocation> allocation,
+                        uint64_t misalignment, uint64_t size) {
   if (size > kMaxBytes) reject("no device has {} bytes to adopt", size);
   allocation->is_adopted = true;
-  allocation->size = lead + size;
+  allocation->size = misalignment + size;
   allocation->owner = of(device).ledger;
-  return buffer(std::move(allocation)).view(lead, size);
+  return buffer(std::move(allocation)).view(misalignment, size);
 }
 
 detail::Launches Internals::launches_on(const Device& device, const Commands& commands) {

@@ -37,7 +37,8 @@ int64_t loads_on_a_cpu(const Program& program) {
   Target cpu = find_target("rdna2");
   cpu.cpu_class = true;
   cpu.subgroup_size = kLanes;
-  return std::ranges::count_if(legalise(program, cpu).program.nodes, detail::is_load, &Node::op);
+  return std::ranges::count_if(legalise(program, cpu).program.nodes, detail::is_load,
+                               &detail::Node::op);
 }
 
 }  // namespace

@@ -8,6 +8,8 @@
 
 using namespace heddle;
 using namespace heddle::testing;
+using detail::Node;
+using detail::Opcode;
 
 namespace {
 

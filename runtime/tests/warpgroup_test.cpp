@@ -7,7 +7,8 @@
 
 using namespace heddle;
 using namespace heddle::testing;
-using Fp8;
+using detail::Node;
+using detail::Opcode;
 
 namespace {
 

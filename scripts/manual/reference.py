@@ -107,7 +107,7 @@ def api_page() -> list[str]:
     ]
     for folder in FOLDERS:
         lines += ["", f"## heddle::{folder}"]
-        for path in sorted((ROOT / folder / "include").rglob("*.hpp")):
+        for path in sorted((ROOT / folder / "include").glob("heddle/*/*.hpp")):
             text = path.read_text(encoding="utf-8")
             opening = re.match(r"(?:// .*\n)+", text)
             if not opening:

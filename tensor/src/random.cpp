@@ -4,6 +4,7 @@
 #include <cstring>
 #include <random>
 
+#include "heddle/tensor/detail/imitate.hpp"
 #include "heddle/tensor/format.hpp"
 #include "heddle/tensor/split.hpp"
 #include "stored_bits.hpp"
@@ -36,7 +37,7 @@ HostTensor random_plain(const TensorType& type, std::mt19937_64& engine, double 
 HostTensor random_format(const TensorType& type, std::mt19937_64& engine, double low, double high) {
   std::vector<float> values(type.count());
   for (float& value : values) value = float(low + unit_interval(engine) * (high - low));
-  return {type, type.element.format()->imitate(type, values)};
+  return detail::imitate(type, values);
 }
 
 /// The type with its outer axes cut short, but not inside a block.

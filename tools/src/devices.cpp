@@ -4,6 +4,7 @@
 
 #include "commands.hpp"
 #include "heddle/codegen/codegen.hpp"
+#include "heddle/codegen/detail/toolchain.hpp"
 #include "heddle/runtime/detail/listing.hpp"
 #include "heddle/support/strings.hpp"
 
@@ -97,7 +98,7 @@ int devices_command(const Options& options) {
   for (const Target& target : known_targets())
     rows.push_back(
         to_row("--for " + target.name, document["targets"].emplace_back(to_json(target))));
-  const std::string no_nvrtc = why_no_nvrtc();
+  const std::string no_nvrtc = detail::why_no_nvrtc();
   document["nvrtc"] = no_nvrtc.empty();
   if (!no_nvrtc.empty()) document["no_nvrtc"] = no_nvrtc;
   if (options.json) {

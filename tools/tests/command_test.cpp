@@ -2,6 +2,7 @@
 #include <nlohmann/json.hpp>
 
 #include "heddle/codegen/codegen.hpp"
+#include "heddle/codegen/detail/toolchain.hpp"
 #include "heddle/ops/ops.hpp"
 #include "heddle/support/files.hpp"
 #include "heddle/tensor/files.hpp"
@@ -102,9 +103,9 @@ TEST_CASE("emit gives every op in every form, with no device") {
   size_t turn = 0;
   for (const auto& [id, op] : registry.ops()) {
     for (const std::string form : {"ir", "glsl", "spirv", "spirv-asm", "cuda", "ptx", "cubin"}) {
-      if ((form == "ptx" || form == "cubin") && !why_no_nvrtc().empty()) {
+      if ((form == "ptx" || form == "cubin") && !detail::why_no_nvrtc().empty()) {
         shell.fails(3, "emit " + op.id + " --to " + form + " -o code/", "NVRTC");
-        testing::skip(why_no_nvrtc());
+        testing::skip(detail::why_no_nvrtc());
         continue;
       }
       const bool is_cuda = form == "cuda" || form == "ptx" || form == "cubin";

@@ -1,4 +1,5 @@
 // Machines whose driver, loader or NVRTC is missing or does not fit.
+#include "heddle/codegen/detail/toolchain.hpp"
 #include "stand_ins.hpp"
 
 using namespace heddle;
@@ -75,7 +76,7 @@ TEST_CASE("with no card, gpu-check rehearses on request and claims no pass", "[d
 }
 
 TEST_CASE("ptxas reports on every compile, whether or not NVRTC has a cache", "[drivers]") {
-  if (!why_no_nvrtc().empty()) return skip(why_no_nvrtc());
+  if (!detail::why_no_nvrtc().empty()) return skip(detail::why_no_nvrtc());
   // As that version does beside a driver: one with a cache has a hit, and so runs no ptxas.
   static detail::Nvrtc played;
   played = detail::nvrtc();

@@ -2,6 +2,7 @@
 #include <fmt/format.h>
 #include <sys/resource.h>
 
+#include "heddle/codegen/detail/toolchain.hpp"
 #include "shell.hpp"
 
 using namespace heddle;
@@ -123,7 +124,8 @@ TEST_CASE("inspect says which tool is missing, and gives the rest", "[inspect]")
     CHECK(kernel.at("shared_bytes") == 1024);
     CHECK(kernel.at("main_loop").at("opcodes").at("OpExtInst") == 8);
   }
-  if (!why_no_nvrtc().empty()) return shell.fails(3, "inspect carry.hd --for sm_80", "NVRTC");
+  if (!detail::why_no_nvrtc().empty())
+    return shell.fails(3, "inspect carry.hd --for sm_80", "NVRTC");
   const json report = shell.inspect("carry.hd --for sm_80", "PATH=/nonexistent");
   CHECK(occurrences(report.at("notes").dump(), "nvdisasm is not on PATH") == 1);
   CHECK(report.at("kernels").at(0).at("registers") > 8);

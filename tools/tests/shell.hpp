@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 
 #include "heddle/codegen/codegen.hpp"
+#include "heddle/codegen/detail/toolchain.hpp"
 #include "heddle/support/files.hpp"
 #include "testing/support.hpp"
 
@@ -44,7 +45,7 @@ class Shell : public TemporaryFolder {
   /// each of its kernels has every figure, and its instructions are machine code.
   std::optional<nlohmann::json> machine_code(const std::string& arguments,
                                              const std::string& target) const {
-    if (const std::string why = why_no_nvrtc(); target.starts_with("sm_") && !why.empty()) {
+    if (const std::string why = detail::why_no_nvrtc(); target.starts_with("sm_") && !why.empty()) {
       skip(why);
       return std::nullopt;
     }

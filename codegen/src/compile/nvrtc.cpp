@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "heddle/codegen/codegen.hpp"
+#include "heddle/codegen/detail/toolchain.hpp"
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/support/shared_library.hpp"
 #include "heddle/support/strings.hpp"
@@ -150,7 +151,7 @@ std::string detail::cuda_source_name(std::string_view source) {
   return fmt::format("{}-{}.cu", stem, digest(source).substr(0, 8));
 }
 
-std::string why_no_nvrtc() try {
+std::string detail::why_no_nvrtc() try {
   detail::nvrtc();
   return {};
 } catch (const Error& error) {

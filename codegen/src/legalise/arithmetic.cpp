@@ -7,6 +7,7 @@
 #include "heddle/ir/detail/facts.hpp"
 #include "heddle/ir/detail/op_table.hpp"
 #include "heddle/ir/detail/rewriter.hpp"
+#include "heddle/ir/profile.hpp"
 #include "legalise/passes.hpp"
 #include "legalise/soft_float.hpp"
 
@@ -113,7 +114,8 @@ class ArithmeticLowering {
       case Opcode::add:
       case Opcode::sub: return node.type == f32 ? fuse(id) : std::nullopt;
       case Opcode::div:
-        return legal_.target.cpu_class ? std::nullopt : std::optional(divide_by_any(a, b));
+        if (profile_of(legal_.target).full_range_division) return std::nullopt;
+        return divide_by_any(a, b);
       case Opcode::tanh: return bounded_tanh(a);
       case Opcode::erf: return approximate_erf(a);
       case Opcode::sin:

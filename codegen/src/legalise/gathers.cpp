@@ -5,6 +5,7 @@
 
 #include "heddle/ir/detail/op_table.hpp"
 #include "heddle/ir/detail/rewriter.hpp"
+#include "heddle/ir/profile.hpp"
 #include "legalise/passes.hpp"
 #include "legalise/uniformity.hpp"
 
@@ -54,7 +55,7 @@ void replace_gathers(LegalProgram& legal) {
   const Program& program = legal.program;
   const uint32_t lanes = legal.target.subgroup_size;
   // Through a descriptor, each plain load would check its bounds.
-  if (!legal.target.cpu_class || !legal.target.device_addresses ||
+  if (!profile_of(legal.target).slow_gathers || !legal.target.device_addresses ||
       program.workgroup.size() != lanes)
     return;
   std::vector<Depends> depends(program.nodes.size());

@@ -8,6 +8,7 @@
 #include "heddle/ir/detail/facts.hpp"
 #include "heddle/ir/detail/op_table.hpp"
 #include "heddle/ir/detail/rewriter.hpp"
+#include "heddle/ir/profile.hpp"
 #include "legalise/passes.hpp"
 #include "legalise/word_access.hpp"
 
@@ -80,7 +81,7 @@ class MemoryLowering {
     bool has_atomics = false;
     bool shares_words = false;  ///< Two invocations may write parts of one word.
     Scalar word = u32;
-    Expr lead;
+    Expr misalignment;
   };
 
   void survey() {
@@ -134,8 +135,8 @@ class MemoryLowering {
     if (buffer.space == Space::storage) {
       const uint32_t required = legal_.target.binding_alignment;
       if (!plan.used || buffer.alignment >= required) return;
-      legal_.implicit_params.push_back({ImplicitParam::Kind::lead, buffer.binding});
-      plan.lead = add_implicit_param(
+      legal_.implicit_params.push_back({ImplicitParam::Kind::misalignment, buffer.binding});
+      plan.misalignment = add_implicit_param(
           builder_, {buffer.name + ".lead", u32, buffer.alignment, required - buffer.alignment});
       buffer.alignment = required;
     } else if (plan.as_words) {
@@ -154,8 +155,8 @@ class MemoryLowering {
     const uint32_t modulus = std::min(unit << std::min(known.known_bits, 8U),
                                       buffer.space == Space::storage ? buffer.alignment : 16);
     const Expr offset = position * unit;
-    return {plans_[index].lead.empty() ? offset : offset + plans_[index].lead, modulus,
-            known.remainder * unit % modulus};
+    return {plans_[index].misalignment.empty() ? offset : offset + plans_[index].misalignment,
+            modulus, known.remainder * unit % modulus};
   }
 
   /// Of a load or a store, or of a copy's source.
@@ -179,11 +180,12 @@ class MemoryLowering {
     return {legal_, Memory(builder_, index), source_.buffers[index].space, plans_[index].word};
   }
 
-  /// A few selects cost less than lanes that read different places, above all on a CPU.
+  /// A few selects cost less than lanes that read different places.
   bool reads_small_table(const Node& node) const {
     const BufferDecl& buffer = source_.buffers[node.immediates[0]];
     return buffer.space == Space::table && node.op == Opcode::load && node.type.is_scalar() &&
-           buffer.values.size() * size_of(buffer.type) <= (legal_.target.cpu_class ? 64 : 16);
+           buffer.values.size() * size_of(buffer.type) <=
+               profile_of(legal_.target).select_table_bytes;
   }
 
   std::optional<Expr> lower(Id id, std::span<const Expr> operands) {
@@ -202,8 +204,8 @@ class MemoryLowering {
     }
     if (!plan.as_words || is_atomic(node.op)) {
       std::vector<Expr> moved(operands.begin(), operands.end());
-      if (!plan.lead.empty())
-        moved[0] = moved[0] + (is_atomic(node.op) ? plan.lead : plan.lead / 4);
+      if (!plan.misalignment.empty())
+        moved[0] = moved[0] + (is_atomic(node.op) ? plan.misalignment : plan.misalignment / 4);
       return rewriter_.copy(id, moved);
     }
     const Type type = is_load(node.op) ? node.type : operands[1].type();

@@ -3,6 +3,7 @@
 #include <map>
 
 #include "heddle/ir/detail/rewriter.hpp"
+#include "heddle/ir/profile.hpp"
 #include "legalise/passes.hpp"
 #include "legalise/uniformity.hpp"
 
@@ -42,7 +43,7 @@ void shuffle_tables(LegalProgram& legal) {
            program.buffers[node.immediates[0]].values.size() <= size_t{2} * kLanes;
   };
   const uint32_t invocations = program.workgroup.size();
-  if (!legal.target.cpu_class || legal.target.subgroup_size != kLanes ||
+  if (!profile_of(legal.target).slow_gathers || legal.target.subgroup_size != kLanes ||
       invocations % kLanes != 0 || invocations / kLanes > legal.target.max_subgroups ||
       !has_node(program, reads_small_table))
     return;

@@ -5,6 +5,7 @@
 #include <functional>
 
 #include "heddle/ir/detail/draft.hpp"
+#include "heddle/ir/profile.hpp"
 #include "legalise/passes.hpp"
 
 namespace heddle::detail::inline codegen {
@@ -82,8 +83,7 @@ std::vector<Expr> WordAccess::read(const Address& address, uint32_t bytes) const
   }
 
   const bool in_one_word = bytes <= address.alignment();
-  // A CPU gathers words in one instruction, and anything narrower a lane at a time.
-  if (in_one_word && has_narrow_access(bytes) && !legal_.target.cpu_class)
+  if (in_one_word && has_narrow_access(bytes) && !profile_of(legal_.target).loads_by_words)
     return {read_narrow(address, bytes)};
   std::vector<Expr> held = read_words(word_holding(address), words_for(bytes), true);
   const Expr shift = (address.offset & 3) * 8;

@@ -5,7 +5,7 @@
 
 #include "fuzz/random.hpp"
 #include "heddle/ir/detail/fail.hpp"
-#include "heddle/tensor/format.hpp"
+#include "heddle/tensor/detail/imitate.hpp"
 #include "trial.hpp"
 
 namespace heddle::mutation {
@@ -47,11 +47,9 @@ CaseData drawn(Flavour flavour, int64_t size, uint64_t seed) {
     std::vector<double> values(type.count());
     for (double& value : values)
       value = is_float(scalar) ? draw_float(flavour, random) : draw_integer(scalar, size, random);
-    const Format* format = type.element.format();
-    if (format == nullptr) return HostTensor::from_values(type, values);
+    if (type.element.format() == nullptr) return HostTensor::from_values(type, values);
     std::ranges::replace_if(values, [](double value) { return !std::isfinite(value); }, 0);
-    return HostTensor(type,
-                      format->imitate(type, std::vector<float>(values.begin(), values.end())));
+    return detail::imitate(type, {values.begin(), values.end()});
   };
 }
 

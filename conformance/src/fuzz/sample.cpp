@@ -8,7 +8,7 @@
 #include "heddle/graph/detail/steps.hpp"
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/support/strings.hpp"
-#include "heddle/tensor/format.hpp"
+#include "heddle/tensor/detail/imitate.hpp"
 #include "random.hpp"
 
 namespace heddle::detail::inline conformance {
@@ -132,7 +132,6 @@ Filling Filling::usual_for(const Element& element) {
 
 HostTensor Filling::operator()(const TensorType& type, uint64_t seed) const {
   if (rare.empty()) return HostTensor::random(type, seed, low, high);
-  const Format* format = type.element.format();
   std::vector<double> values =
       HostTensor::random({type.element.scalar(), type.shape}, seed, low, high).values();
   // A few in all, or else NaN would be in every sum.
@@ -141,8 +140,8 @@ HostTensor Filling::operator()(const TensorType& type, uint64_t seed) const {
     const double value = random.pick(rare);
     values[random.below(values.size())] = value;
   }
-  if (format == nullptr) return HostTensor::from_values(type, values);
-  return {type, format->imitate(type, std::vector<float>(values.begin(), values.end()))};
+  if (type.element.format() == nullptr) return HostTensor::from_values(type, values);
+  return imitate(type, {values.begin(), values.end()});
 }
 
 Filling Sample::filling_of(const Graph::Input& input) const {

@@ -15,6 +15,8 @@ namespace heddle {
 
 using detail::Draft;
 using detail::emit;
+using detail::Node;
+using detail::Opcode;
 using detail::reject;
 
 namespace {

@@ -12,6 +12,8 @@ namespace heddle {
 using detail::apply;
 using detail::Draft;
 using detail::emit;
+using detail::Node;
+using detail::Opcode;
 using detail::reject;
 
 namespace {

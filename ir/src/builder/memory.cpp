@@ -7,6 +7,8 @@
 namespace heddle {
 
 using detail::emit;
+using detail::Node;
+using detail::Opcode;
 
 namespace {
 

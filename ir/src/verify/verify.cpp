@@ -67,6 +67,8 @@ void check_declaration(Workgroup workgroup) {
 
 namespace {
 
+using detail::Node;
+using detail::Opcode;
 using detail::reject;
 
 void check_header(const Program& program) {

@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "builtin.hpp"
+#include "heddle/ir/profile.hpp"
 #include "heddle/ops/schedules.hpp"
 #include "quantize/kernels.hpp"
 #include "quantize/scheme_rounding.hpp"
@@ -144,7 +145,7 @@ Expr is_overwritten(const Source& slots, Expr row) {
 
 std::vector<Program> build(const BuildContext& context) {
   const TensorType& cache = context.call.input("cache");
-  Builder builder("nn.cache_write", {context.target.cpu_class ? lanes_of(context.target) : 128});
+  Builder builder("nn.cache_write", {profile_of(context.target).workgroup_size});
   const Source x = context.source(builder, "x").as(f32);
   const Source slots = context.source(builder, "slots").as(i32);
   const std::vector<PlaneMemory> planes = context.planes(builder, "cache", Access::read_write);

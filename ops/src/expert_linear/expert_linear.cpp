@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "builtin.hpp"
+#include "heddle/ir/profile.hpp"
 #include "heddle/ops/code_product.hpp"
 #include "heddle/ops/schedules.hpp"
 
@@ -224,8 +225,7 @@ std::vector<Program> build(const BuildContext& context) {
            grouped ? routing.sorted_tile(own) : routing.one_pair(own));
   if (!grouped) return {builder.finish()};
 
-  Builder sorter("nn.expert_linear.sort",
-                 {context.target.cpu_class ? lanes_of(context.target) : 128});
+  Builder sorter("nn.expert_linear.sort", {profile_of(context.target).workgroup_size});
   Routing(context, sorter, loop.rows()).sort();
   return {sorter.finish(), builder.finish()};
 }

@@ -1,6 +1,7 @@
 #include "loops/flash_schedule.hpp"
 
 #include "heddle/ir/matrix_units.hpp"
+#include "heddle/ir/profile.hpp"
 #include "heddle/ops/attention.hpp"
 #include "loops/flash_sequence.hpp"
 #include "loops/limits.hpp"
@@ -46,11 +47,11 @@ class FlashRule {
 
   /// Whether keys and values reach their tiles without passing through registers.
   bool copies() const { return copies_; }
-  bool is_decoding() const { return rows_ < lanes_of(target_) && rows_ <= 16; }
+  bool is_decoding() const { return rows_ < profile_of(target_).lanes && rows_ <= 16; }
 
   /// Each lane owns rows, and all lanes read the same keys and values: the cheap loads of a CPU.
   FlashSchedule lanes_on_rows() const {
-    const uint32_t lanes = lanes_of(target_);
+    const uint32_t lanes = profile_of(target_).lanes;
     const bool hold = !head_.is_named() && head_.size <= kLargestHeldHead;
     const bool small = hold && head_.size <= 64 && value_size_ <= 64 && rows_ > lanes;
     return split({small ? 2 * lanes : lanes, 1, 8, values(8, 128), lanes, 1, 0, hold});
@@ -58,7 +59,7 @@ class FlashRule {
 
   /// Too few rows to go round, so lanes take keys for the scores and columns for the output.
   FlashSchedule lanes_on_keys() const {
-    const uint32_t lanes = lanes_of(target_);
+    const uint32_t lanes = profile_of(target_).lanes;
     const uint32_t rows = covering(rows_, 1, 4);
     const uint32_t columns = values(2 * lanes, 16 * lanes);
     if (target_.cpu_class) return split({rows, 1, 2 * lanes, columns, 1, lanes});

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "heddle/ir/matrix_units.hpp"
+#include "heddle/ir/profile.hpp"
 #include "heddle/ops/schedules.hpp"
 #include "loops/matmul_loops.hpp"
 
@@ -23,22 +24,23 @@ RowsSchedule cpu_rows(const MatmulProblem& problem, const Target& target) {
   // Up to eight, and shared out evenly: nine rows are five and four.
   const int64_t all = std::max<int64_t>(problem.m, 1);
   const auto m = uint32_t(divide_up(all, divide_up(all, 8)));
-  if (!problem.transpose_b) return {lanes_of(target), 1, m, 4, 4};
+  if (!problem.transpose_b) return {profile_of(target).lanes, 1, m, 4, 4};
   if (const uint32_t rows = rows_a_word(problem); rows > 1)
-    return {lanes_of(target), 1, m, rows, covering(problem.k, 4, 16), rows};
+    return {profile_of(target).lanes, 1, m, rows, covering(problem.k, 4, 16), rows};
   // Two blocks of an even number of bytes are a whole number of words, and of an odd number four.
   const Plane codes = planes_of(problem.b)[0];
   const uint32_t block_bytes = codes.elements_per_block * size_of(codes.type);
   if (m == 1 && block_bytes > 1 && block_bytes % 2 != 0)
-    return {lanes_of(target), 1, m, 1, covering(problem.k, 4, 128)};
+    return {profile_of(target).lanes, 1, m, 1, covering(problem.k, 4, 128)};
   // Memory is the limit for plain weights, and a CPU follows only so many rows of it at once.
   if (problem.b.format() == nullptr)
-    return {lanes_of(target), 1, m, 1, covering(problem.k, 4, m == 1 ? 128 : 64)};
-  return {lanes_of(target), 1, m, 2, covering(problem.k, 4, 64), codes.transposed ? 2U : 1U};
+    return {profile_of(target).lanes, 1, m, 1, covering(problem.k, 4, m == 1 ? 128 : 64)};
+  return {profile_of(target).lanes,  1, m, 2, covering(problem.k, 4, 64),
+          codes.transposed ? 2U : 1U};
 }
 
 TiledSchedule cpu_tiles(const MatmulProblem& problem, const Target& target) {
-  const uint32_t lanes = lanes_of(target);
+  const uint32_t lanes = profile_of(target).lanes;
   return {covering(problem.m, 2, 16),
           covering(problem.n, lanes, 4 * lanes),
           problem.transpose_b ? covering(problem.k, 4, problem.b.format() != nullptr ? 32 : 16) : 8,

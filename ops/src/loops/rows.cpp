@@ -1,5 +1,6 @@
 #include "heddle/ops/rows.hpp"
 
+#include "heddle/ir/profile.hpp"
 #include "heddle/ops/arithmetic.hpp"
 #include "heddle/ops/operands.hpp"
 #include "heddle/ops/schedules.hpp"
@@ -108,16 +109,17 @@ std::vector<Schedule> row_schedules(const OpCall& call, size_t axis, const Targe
   const TensorType& x = call.input("x");
   const int64_t length = x.shape[axis].size;
   const bool contiguous = axis + 1 == x.rank();
-  const uint32_t width = contiguous && (target.cpu_class || x.element != f32) ? 8 : 4;
+  const Profile profile = profile_of(target);
+  const uint32_t width = !contiguous ? 4 : x.element == f32 ? profile.vector_width : 8;
   const auto schedule = [&](uint32_t threads, uint32_t lanes, uint32_t hold) {
     return Schedule{"rows",
                     {{"threads", threads}, {"lanes", lanes}, {"run", width}, {"hold", hold}}};
   };
-  const uint32_t threads = target.cpu_class ? lanes_of(target) : 128;
+  const uint32_t threads = profile.workgroup_size;
   // More than 512 invocations would leave each too few registers for its share of a row.
-  const uint32_t most = target.cpu_class ? threads : std::bit_floor(target.max_invocations);
-  const uint32_t lanes = covering(length / 16, 2, std::min(most, length > 32768 ? 1024U : 512U));
-  const Schedule shared = schedule(std::max(threads, lanes), lanes, target.cpu_class ? 0 : 64);
+  const uint32_t most = std::min(profile.largest_workgroup, length > 32768 ? 1024U : 512U);
+  const uint32_t lanes = covering(length / 16, 2, most);
+  const Schedule shared = schedule(std::max(threads, lanes), lanes, profile.spare_registers);
   const Schedule alone = schedule(threads, 1, 0);
   if (contiguous) return {shared, alone};
   // Neighbouring rows lie side by side, so a lane takes a whole one if that occupies the device.

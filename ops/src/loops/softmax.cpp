@@ -1,3 +1,4 @@
+#include "heddle/ir/profile.hpp"
 #include "heddle/ops/arithmetic.hpp"
 #include "heddle/ops/parts.hpp"
 #include "heddle/ops/rows.hpp"
@@ -23,7 +24,7 @@ std::vector<Schedule> softmax_schedules(int64_t row_length, bool rows_are_contig
   const auto schedule = [](uint32_t threads, uint32_t lanes) {
     return Schedule{"rows", {{"threads", threads}, {"lanes", lanes}}};
   };
-  const uint32_t threads = target.cpu_class ? lanes_of(target) : 128;
+  const uint32_t threads = profile_of(target).workgroup_size;
   const Schedule shared = schedule(threads, covering(row_length / 8, 2, threads));
   const Schedule alone = schedule(threads, 1);
   if (rows_are_contiguous) return {shared, alone, schedule(128, 128)};

@@ -47,10 +47,11 @@ Buffer adopt_cuda_buffer(const Device& device, uint64_t address, uint64_t bytes,
   if (address == 0 && bytes > 0) reject("the address of the {} bytes to adopt is null", bytes);
   if (bytes > UINT64_MAX - address)
     reject("{} bytes from {:#x} pass the last address", bytes, address);
-  const uint64_t lead = address % kAllocationAlignment;
-  auto allocation = std::make_shared<AdoptedCudaMemory>(context, address - lead, options.owner);
+  const uint64_t misalignment = address % kAllocationAlignment;
+  auto allocation =
+      std::make_shared<AdoptedCudaMemory>(context, address - misalignment, options.owner);
   allocation->is_read_only = options.read_only;
-  return Internals::adopt(device, std::move(allocation), lead, bytes);
+  return Internals::adopt(device, std::move(allocation), misalignment, bytes);
 }
 
 uint64_t cuda_address(const Buffer& buffer) {

@@ -14,7 +14,7 @@ void issue_pieces(const CudaApi& api, const Launch& launch,
   // An empty binding need not be aligned, and a copy of no bytes still takes its address.
   for (const Binding& binding : launch.bindings)
     addresses.push_back(binding.allocation->start +
-                        (binding.size == 0 ? 0 : binding.offset - binding.lead));
+                        (binding.size == 0 ? 0 : binding.offset - binding.misalignment));
   for_each_piece(launch, [&](const std::array<uint32_t, 3>& groups,
                              std::span<const uint32_t> params) {
     std::vector<uint32_t> words(params.begin(), params.end());

@@ -35,9 +35,9 @@ AddressSpace::AddressSpace(const Launch& launch)
     if (buffer.space == Space::storage) {
       const Binding binding =
           part_of(launch, Internals::of(launch.kernel).legal.ranges[buffer.binding]);
-      windows_.push_back({&static_cast<HostAllocation&>(*binding.allocation).memory,
-                          binding.offset - binding.lead, binding.offset,
-                          binding.offset + binding.size});
+      mappings_.push_back({&static_cast<HostAllocation&>(*binding.allocation).memory,
+                           binding.offset - binding.misalignment, binding.offset,
+                           binding.offset + binding.size});
       continue;
     }
     const uint32_t size = size_of(buffer.type);
@@ -48,9 +48,9 @@ AddressSpace::AddressSpace(const Launch& launch)
       std::memcpy(&memory.bytes[i * size], &buffer.values[i], size);
     if (buffer.space == Space::table) std::ranges::fill(memory.initialised, 1);
     RaceDetector* races = buffer.space == Space::workgroup
-                              ? &detectors_.emplace_back(0, bytes, grains[windows_.size()])
+                              ? &detectors_.emplace_back(0, bytes, grains[mappings_.size()])
                               : nullptr;
-    windows_.push_back({&memory, 0, 0, bytes, stride, races});
+    mappings_.push_back({&memory, 0, 0, bytes, stride, races});
   }
   watch_storage(grains);
 }
@@ -58,58 +58,59 @@ AddressSpace::AddressSpace(const Launch& launch)
 /// Buffers that overlap a written one share its detector, so a race through two names is seen.
 void AddressSpace::watch_storage(const std::vector<uint32_t>& grains) {
   std::vector<size_t> order;
-  for (size_t i = 0; i < windows_.size(); ++i) {
+  for (size_t i = 0; i < mappings_.size(); ++i) {
     if (program_.buffers[i].space == Space::storage) order.push_back(i);
   }
   std::ranges::sort(order, {}, [&](size_t i) {
-    return std::pair(reinterpret_cast<uintptr_t>(windows_[i].memory), windows_[i].first);
+    return std::pair(reinterpret_cast<uintptr_t>(mappings_[i].memory), mappings_[i].first);
   });
   for (size_t start = 0, stop = 0; start < order.size(); start = stop) {
-    const Window& lowest = windows_[order[start]];
+    const Mapping& lowest = mappings_[order[start]];
     uint64_t end = lowest.end;
     uint32_t grain = 4;
     bool written = false;
-    for (; stop == start || (stop < order.size() && windows_[order[stop]].memory == lowest.memory &&
-                             windows_[order[stop]].first < end);
+    for (;
+         stop == start || (stop < order.size() && mappings_[order[stop]].memory == lowest.memory &&
+                           mappings_[order[stop]].first < end);
          ++stop) {
-      end = std::max(end, windows_[order[stop]].end);
+      end = std::max(end, mappings_[order[stop]].end);
       grain = std::min(grain, grains[order[stop]]);
       written |= program_.buffers[order[stop]].access != Access::read;
     }
     if (!written) continue;
     RaceDetector& races = detectors_.emplace_back(lowest.first, end - lowest.first, grain);
-    for (size_t i = start; i < stop; ++i) windows_[order[i]].races = &races;
+    for (size_t i = start; i < stop; ++i) mappings_[order[i]].races = &races;
   }
 }
 
 void AddressSpace::start_workgroup() {
-  for (size_t i = 0; i < windows_.size(); ++i) {
+  for (size_t i = 0; i < mappings_.size(); ++i) {
     const Space space = program_.buffers[i].space;
     if (space == Space::workgroup || space == Space::local)
-      std::ranges::fill(windows_[i].memory->initialised, 0);
-    if (space == Space::workgroup) windows_[i].races->clear();
+      std::ranges::fill(mappings_[i].memory->initialised, 0);
+    if (space == Space::workgroup) mappings_[i].races->clear();
   }
 }
 
 void AddressSpace::fault(const Request& request, const std::string& why) const {
   const BufferDecl& buffer = program_.buffers[request.buffer];
-  const Window& window = windows_[request.buffer];
+  const Mapping& mapping = mappings_[request.buffer];
   const int64_t index =
-      (int64_t(window.pointer + request.offset) - int64_t(window.first)) / size_of(buffer.type);
+      (int64_t(mapping.pointer + request.offset) - int64_t(mapping.first)) / size_of(buffer.type);
   throw MemoryFault{fmt::format("{} of '{}'[{}] {}", kTouchNames[size_t(request.touch)],
                                 buffer.name, index, why)};
 }
 
 std::byte* AddressSpace::resolve(const Request& request, const Actor& actor) {
-  const Window& window = windows_[request.buffer];
-  const uint64_t start = window.pointer + request.offset;
+  const Mapping& mapping = mappings_[request.buffer];
+  const uint64_t start = mapping.pointer + request.offset;
   // A partial access may reach the ends of the words that hold the buffer's first and last bytes.
-  const uint64_t first = std::max(start, window.first);
-  const uint64_t end = std::min(start + request.size, window.end);
+  const uint64_t first = std::max(start, mapping.first);
+  const uint64_t end = std::min(start + request.size, mapping.end);
   const uint64_t slack = request.partial ? 3 : 0;
   if (first >= end || first - start > slack || start + request.size - end > slack) {
     const uint64_t count =
-        (window.end - window.first) / size_of(program_.buffers[request.buffer].type);
+        (mapping.end - mapping.first) / size_of(program_.buffers[request.buffer].type);
     fault(request,
           fmt::format("is out of bounds: it takes {} bytes, and the buffer has {} elements",
                       request.size, count));
@@ -117,17 +118,17 @@ std::byte* AddressSpace::resolve(const Request& request, const Actor& actor) {
   if ((start & (request.alignment - 1)) != 0)
     fault(request, fmt::format("is not aligned to {} bytes", request.alignment));
 
-  const uint64_t lane_start = actor.lane * window.lane_stride;
-  uint8_t* initialised = &window.memory->initialised[lane_start + first];
+  const uint64_t lane_start = actor.lane * mapping.lane_stride;
+  uint8_t* initialised = &mapping.memory->initialised[lane_start + first];
   if (request.touch == Touch::write || (request.touch == Touch::atomic && request.partial)) {
     std::memset(initialised, 1, end - first);
   } else if (!request.partial && std::memchr(initialised, 0, end - first) != nullptr) {
     fault(request, "finds uninitialised memory");
   }
-  if (window.races != nullptr && !(request.partial && request.touch == Touch::read)) {
+  if (mapping.races != nullptr && !(request.partial && request.touch == Touch::read)) {
     // A barrier does not order a write-only buffer, which spares devices from making it coherent.
     const bool fenced = program_.buffers[request.buffer].access == Access::read_write;
-    if (const auto conflict = window.races->touch(
+    if (const auto conflict = mapping.races->touch(
             first, uint32_t(end - first), request.touch,
             {actor.group, actor.lane, fenced ? actor.epoch : 0, actor.team,
              program_.buffers[request.buffer].space == Space::workgroup ? actor.team_epoch : 0})) {
@@ -140,11 +141,11 @@ std::byte* AddressSpace::resolve(const Request& request, const Actor& actor) {
                                  kTouchNames[size_t(conflict->touch)], other));
     }
   }
-  return &window.memory->bytes[lane_start + start];
+  return &mapping.memory->bytes[lane_start + start];
 }
 
 void AddressSpace::invalidate(const Request& request) {
-  std::memset(&windows_[request.buffer].memory->initialised[request.offset], 0, request.size);
+  std::memset(&mappings_[request.buffer].memory->initialised[request.offset], 0, request.size);
 }
 
 }  // namespace heddle::detail::inline runtime

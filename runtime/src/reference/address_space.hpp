@@ -36,7 +36,8 @@ class AddressSpace {
   void invalidate(const Request& request);
 
  private:
-  struct Window {
+  /// Where one of the program's buffers lies.
+  struct Mapping {
     HostMemory* memory = nullptr;
     uint64_t pointer = 0;  ///< Where offset 0 lies.
     uint64_t first = 0, end = 0;
@@ -48,7 +49,7 @@ class AddressSpace {
   [[noreturn]] void fault(const Request& request, const std::string& why) const;
 
   const Program& program_;
-  std::vector<Window> windows_;
+  std::vector<Mapping> mappings_;
   std::deque<HostMemory> arrays_;
   std::deque<RaceDetector> detectors_;
 };

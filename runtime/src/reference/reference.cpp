@@ -71,7 +71,7 @@ void rehearse(const Launch& launch, const std::shared_ptr<CompiledKernel>& as_wr
     copies[binding.allocation.get()] = copy;
   }
   for (Binding& binding : plain.bindings) {
-    binding.lead = 0;
+    binding.misalignment = 0;
     if (const auto copy = copies.find(binding.allocation.get()); copy != copies.end())
       binding.allocation = copy->second;
   }

@@ -151,14 +151,14 @@ Buffer adopt_vulkan_buffer(const Device& device, const VulkanBuffer& buffer) {
   // Alignment is that of the address where kernels are given one, and otherwise of the offset.
   const VkDeviceAddress base =
       context.capabilities.target.device_addresses ? context.address_of(buffer.buffer) : 0;
-  const uint64_t lead = (base + buffer.offset) % kAllocationAlignment;
+  const uint64_t misalignment = (base + buffer.offset) % kAllocationAlignment;
   auto allocation = std::make_shared<VulkanAllocation>();
   allocation->buffer = buffer.buffer;
   allocation->usage = buffer.usage;
   allocation->space = number_of(buffer.buffer);
-  allocation->start = buffer.offset - lead;
+  allocation->start = buffer.offset - misalignment;
   allocation->address = base + allocation->start;
-  return Internals::adopt(device, std::move(allocation), lead, buffer.size);
+  return Internals::adopt(device, std::move(allocation), misalignment, buffer.size);
 }
 
 VulkanBuffer vulkan_buffer_of(const Buffer& buffer) {

@@ -19,9 +19,9 @@ const VulkanAllocation& allocation_of(const Binding& binding) {
 /// The whole words that a kernel is given through a binding.
 Extent extent_of(const Binding& binding) {
   // A descriptor cannot be empty, and an empty view may lie at the start of the next allocation.
-  if (binding.lead + binding.size == 0) return {binding.allocation.get(), 0, 4};
-  return {binding.allocation.get(), binding.offset - binding.lead,
-          (binding.lead + binding.size + 3) / 4 * 4};
+  if (binding.misalignment + binding.size == 0) return {binding.allocation.get(), 0, 4};
+  return {binding.allocation.get(), binding.offset - binding.misalignment,
+          (binding.misalignment + binding.size + 3) / 4 * 4};
 }
 
 /// Some bytes of the device's memory, as ranges that do not meet.
@@ -100,7 +100,8 @@ std::vector<Dispatches::Piece> Dispatches::pieces_of(const Launch& launch,
   std::vector<uint32_t> addresses;
   if (*pipeline_of(launch).set_layout == VK_NULL_HANDLE) {
     for (const Binding& binding : launch.bindings) {
-      const uint64_t address = allocation_of(binding).address + binding.offset - binding.lead;
+      const uint64_t address =
+          allocation_of(binding).address + binding.offset - binding.misalignment;
       addresses.insert(addresses.end(), {uint32_t(address), uint32_t(address >> 32)});
     }
   }

@@ -9,6 +9,7 @@
 #include "formats/builtin.hpp"
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/support/strings.hpp"
+#include "heddle/tensor/detail/imitate.hpp"
 
 namespace heddle::detail::inline tensor {
 namespace {
@@ -66,7 +67,7 @@ class Places {
   size_t rows_;
 };
 
-class LayerFormat final : public Format {
+class LayerFormat final : public ImitatedFormat {
  public:
   explicit LayerFormat(const Layer& layer) : layer_(layer) {}
 

@@ -57,8 +57,4 @@ void Format::store_padded_block(std::span<const PlaneMemory> planes, const Coord
   store_block(planes, coords, values);
 }
 
-std::vector<Bytes> Format::imitate(const TensorType& type, std::span<const float> values) const {
-  return encode(type, values, {});
-}
-
 }  // namespace heddle

@@ -52,7 +52,8 @@ KernelFacts examine(const LegalProgram& legal, Notes& notes) {
 }  // namespace
 
 Compiler cuda_compiler(const Target& target) {
-  if (const std::string why = why_no_nvrtc(); !why.empty()) fail(ErrorKind::toolchain, "{}", why);
+  if (const std::string why = detail::why_no_nvrtc(); !why.empty())
+    fail(ErrorKind::toolchain, "{}", why);
   return {"ptxas", target, examine};
 }
 

@@ -16,7 +16,7 @@ namespace heddle {
 struct ImplicitParam {
   enum class Kind : uint8_t {
     /// Buffer `index` is bound this many bytes early, at a multiple of `binding_alignment`.
-    lead,
+    misalignment,
     /// Added to the workgroup id on axis `index`, so that a large grid can go in pieces.
     first_group,
   };
@@ -25,7 +25,7 @@ struct ImplicitParam {
 };
 
 /// The part of one of a launch's buffers that a binding reaches. It counts from where the buffer is
-/// bound, which is early by its `lead`.
+/// bound, which is early by its `misalignment`.
 struct BoundRange {
   uint32_t buffer = 0;
   uint64_t start = 0;
@@ -72,7 +72,5 @@ struct CudaBinary {
 
 /// Compiles for an architecture such as `sm_80`. Fails as `toolchain` without NVRTC.
 CudaBinary compile_cuda(std::string_view source, std::string_view arch);
-/// Why `compile_cuda` cannot work on this machine, or nothing if it can.
-std::string why_no_nvrtc();
 
 }  // namespace heddle

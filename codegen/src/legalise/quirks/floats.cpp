@@ -98,15 +98,10 @@ bool may_widen_what_it_narrows(const Program& program) {
 
 }  // namespace
 
-void mend_floats(LegalProgram& legal) {
+void mend_floats(LegalProgram& legal, Drivers possible) {
   const Program& source = legal.program;
-  const Target& target = legal.target;
-  // A target that promises nothing of NaN, as `portable` does, may stand for any driver.
-  const bool may_be_software = target.cpu_class || !target.f32_keeps_specials;
-  const bool may_be_lavapipe = may_be_software && !target.name.starts_with("SwiftShader");
-  const bool may_be_swiftshader = may_be_software && !target.name.starts_with("llvmpipe");
   const bool hides_narrowing = may_widen_what_it_narrows(source);
-  if (!may_be_software && !hides_narrowing) return;
+  if (!possible.lavapipe && !possible.swiftshader && !hides_narrowing) return;
   if (hides_narrowing) note_emulated(legal, "f16 conversions, in integer code");
 
   Builder builder(source.name);
@@ -116,8 +111,9 @@ void mend_floats(LegalProgram& legal) {
         if (node.op == Opcode::pack_f16 && hides_narrowing) return soft_pack_f16(operands[0]);
         if (node.type != f32 || !is_arithmetic(node.op)) return std::nullopt;
         std::optional<Expr> mended;
-        if (may_be_lavapipe) mended = mend_for_lavapipe(node.op, operands.front(), operands.back());
-        if (may_be_swiftshader && !mended) mended = mend_for_swiftshader(node.op, operands[0]);
+        if (possible.lavapipe)
+          mended = mend_for_lavapipe(node.op, operands.front(), operands.back());
+        if (possible.swiftshader && !mended) mended = mend_for_swiftshader(node.op, operands[0]);
         return mended;
       });
 }

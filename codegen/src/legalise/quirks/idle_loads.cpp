@@ -153,7 +153,6 @@ Program clamp_loads(const Program& source, const Target& target) {
 }  // namespace
 
 void guard_idle_loads(LegalProgram& legal) {
-  if (!legal.target.cpu_class || !legal.target.device_addresses) return;
   legal.program = clamp_loads(LoopGuard(legal.program).run(), legal.target);
 }
 

@@ -42,7 +42,7 @@ struct ExportPlan {
     std::string schedule;
   };
 
-  /// Whole words, and never empty. Any lead is included.
+  /// Whole words, and never empty. Any misalignment is included.
   struct Binding {
     size_t buffer;
     Formula offset, bytes;

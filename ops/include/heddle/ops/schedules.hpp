@@ -21,9 +21,4 @@ inline uint32_t covering(int64_t size, uint32_t lowest, uint32_t highest) {
 
 inline int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
-/// How many invocations move in step.
-inline uint32_t lanes_of(const Target& target) {
-  return target.subgroup_size != 0 ? target.subgroup_size : target.cpu_class ? 8 : 32;
-}
-
 }  // namespace heddle

@@ -126,8 +126,7 @@ class Format {
   /// the block's `values` lie in the tensor, and the rest are zeros. By default, `store_block`.
   virtual void store_padded_block(std::span<const PlaneMemory> planes, const Coords& coords,
                                   std::span<const Expr> values, Expr count) const;
-  /// Planes that decode to about `values`, for `HostTensor::random`. By default, `encode`.
-  virtual std::vector<Bytes> imitate(const TensorType& type, std::span<const float> values) const;
+
   /// Null unless it is a scheme, which `quant.quantize` encodes from this description.
   virtual const Scheme* scheme() const { return nullptr; }
   /// The name of a scheme that holds the codes and scales of `load` without loss, if its rows can
