@@ -153,9 +153,9 @@ Attributes OpEntry::with_sizes(const Attributes& given, const Named<int64_t>& si
   for (const AttributeSpec& spec : attributes) {
     std::vector<std::string> parts;
     for (const std::string_view size : sizes_in(given, spec)) {
-      const auto value = sizes.find(size);
-      const bool is_fixed = value != sizes.end() && given.dims.contains(size);
-      parts.push_back(is_fixed ? fmt::format("{}={}", size, value->second) : std::string(size));
+      const auto fixed = sizes.find(size);
+      const bool is_fixed = fixed != sizes.end() && given.dims.contains(size);
+      parts.push_back(is_fixed ? fmt::format("{}={}", size, fixed->second) : std::string(size));
     }
     if (!parts.empty()) sized.set(spec.name, detail::join(parts, "x"));
   }
