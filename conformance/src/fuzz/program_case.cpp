@@ -14,7 +14,7 @@
 namespace heddle::detail::inline conformance {
 namespace {
 
-using Bytes = std::vector<std::byte>;
+using RawBytes = std::vector<std::byte>;
 
 /// Of the data's seed, so that the data does not repeat the writer's own draws.
 constexpr uint64_t kDataStream = 0x9e3779b97f4a7c15;
@@ -26,10 +26,10 @@ struct Contents {
   std::string name;
   uint32_t margin = 0;  ///< Bytes before it.
   uint64_t size = 0;
-  Bytes bytes;
+  RawBytes bytes;
 };
 
-std::vector<uint32_t> words_of(const Contents& buffer, const Bytes& bytes) {
+std::vector<uint32_t> words_of(const Contents& buffer, const RawBytes& bytes) {
   std::vector<uint32_t> words(buffer.size / 4);
   std::memcpy(words.data(), &bytes[buffer.margin], 4 * words.size());
   return words;
@@ -105,8 +105,8 @@ class ProgramCase final : public FuzzCase {
     if (expected_.empty()) expected_ = launch(Device::open("reference", kNoFiles), program_);
   }
 
-  std::vector<Bytes> launch(const Device& device, const Program& program,
-                            Simplifier simplifier = Simplifier::on) const {
+  std::vector<RawBytes> launch(const Device& device, const Program& program,
+                               Simplifier simplifier = Simplifier::on) const {
     std::vector<Buffer> wholes;
     std::vector<Buffer> views;
     for (const Contents& buffer : buffers_)
@@ -115,12 +115,12 @@ class ProgramCase final : public FuzzCase {
     Commands commands;
     commands.launch(compile_once(device, program, simplifier), views, arguments_);
     device.submit(commands).wait();
-    std::vector<Bytes> after;
+    std::vector<RawBytes> after;
     for (const Buffer& whole : wholes) device.read(whole, after.emplace_back(whole.size()));
     return after;
   }
 
-  std::string judge(std::vector<Bytes> actual, const Target& target) const {
+  std::string judge(std::vector<RawBytes> actual, const Target& target) const {
     for (size_t i = 0; i < buffers_.size(); ++i) {
       const Contents& buffer = buffers_[i];
       if (buffer.name == kProbes) {
@@ -132,7 +132,7 @@ class ProgramCase final : public FuzzCase {
       if (differs == actual[i].end()) continue;
       const auto at = size_t(differs - actual[i].begin());
       const size_t from = at - (at >= buffer.margin ? (at - buffer.margin) % 4 : 0);
-      const auto word = [&](const Bytes& bytes) {
+      const auto word = [&](const RawBytes& bytes) {
         uint32_t bits = 0;
         std::memcpy(&bits, &bytes[from], std::min<size_t>(4, bytes.size() - from));
         return bits;
@@ -145,8 +145,8 @@ class ProgramCase final : public FuzzCase {
   }
 
   /// A result that keeps its bound is replaced by the expected one. All else must be equal.
-  static std::string judge_probes(const Contents& buffer, Bytes& actual, const Bytes& expected,
-                                  const Target& target) {
+  static std::string judge_probes(const Contents& buffer, RawBytes& actual,
+                                  const RawBytes& expected, const Target& target) {
     const std::vector<uint32_t> words = words_of(buffer, actual);
     for (size_t at = 0; at + kProbeWords <= words.size(); at += kProbeWords) {
       if (words[at] >= kProbedOps.size()) continue;
@@ -166,7 +166,7 @@ class ProgramCase final : public FuzzCase {
   uint64_t seed_;
   std::vector<Argument> arguments_;
   std::vector<Contents> buffers_;
-  std::vector<Bytes> expected_;
+  std::vector<RawBytes> expected_;
 };
 
 }  // namespace
