@@ -11,11 +11,17 @@ using namespace heddle;
 
 namespace {
 
+std::vector<TensorType> infer(const OpCall& call, Constraints& needs) {
+  const TensorType& x = call.input("x");
+  const TensorType& w = call.input("w");
+  needs.require(x.rank() == 2 && is_float(x.element.scalar()), "x", "floats of [M,K]");
+  needs.require(is_float(w.element.scalar()), "w", "floats");
+  needs.require_shape("w", {{}, x.dim(1)}, "[E,K], with the K of 'x'");
+  return {{x.element.scalar(), {x.dim(0), w.dim(0)}}};
+}
+
 OpEntry squared_product() {
-  OpEntry op{.id = "my.squared", .inputs = {{"x"}, {"w"}}};
-  op.infer = [](const OpCall& call) {
-    return builtin_ops().find("nn.linear").resolve(call.inputs, {}).outputs;
-  };
+  OpEntry op{.id = "my.squared", .inputs = {{"x"}, {"w"}}, .infer = infer};
   op.schedules = [](const OpCall& call, const Target& target) {
     const TensorType& x = call.input("x");
     const TensorType& w = call.input("w");

@@ -153,9 +153,24 @@ class StageWriter {
     return chosen;
   }
 
+  /// Kernels for sizes with no bound count values in 32 bits, and an export has no others.
+  void require_narrow(const Step& step) const {
+    std::vector<TensorType> types = step.call.outputs;
+    for (const auto& [name, type] : step.call.inputs) types.push_back(type);
+    for (const TensorType& type : types) {
+      const auto has_bound = [](const Dim& dim) { return dim.most() < kMaxDim; };
+      if (std::ranges::all_of(type.shape, has_bound)) continue;
+      made_.formulas->require(
+          at_most(formula_of_(product(type.shape)), UINT32_MAX),
+          fmt::format("{}: {} has a size with no bound, so it holds less than 2^32 values",
+                      step.op->id, to_string(type)));
+    }
+  }
+
   TaskFormulas formulas_of(const Plan::Task& task) const {
     TaskFormulas made{.scratch_bytes = number(0)};
     if (plan_.dims[task.written].is(0)) return made;
+    require_narrow(graph_.steps[task.step]);
     Variants& variants = variants_.of(graph_.steps[task.step], task.layouts);
     std::vector<const Variant*> distinct;
     std::vector<uint64_t> choices;

@@ -108,6 +108,29 @@ TEST_CASE("axes of a strided input that have no gap between them are joined with
         std::vector<double>{1, 9, 25, 33});
 }
 
+TEST_CASE("a kernel never counts past 2^32 values in 32 bits") {
+  const Device device = Device::open("reference");
+  const auto index = data::by_index([](int64_t i) { return double(i); });
+  const auto last_of = [&](const std::string& m, const std::string& n, const std::string& shape) {
+    const std::string text = "graph g(a: f32[" + m + ",1], b: f32[1," + n + R"(]) -> (y) {
+      fused {
+        sum = math.sub(a, b)
+        other = tensor.reshape(sum, shape=)" +
+                             shape + R"()
+        y = tensor.slice(other, start=-1)
+      }
+    })";
+    return testing::GraphRun(device, text, {"none"},
+                             {{"a", index(parse_type("f32[70000,1]"), 0)},
+                              {"b", index(parse_type("f32[1,70000]"), 0)}})
+        .outputs.at("y");
+  };
+  CHECK(last_of("70000", "70000", "-1x7") == std::vector<double>{6, 5, 4, 3, 2, 1, 0});
+  testing::check_error([&] { last_of("m<=70000", "n<=70000", "-1x7"); }, {"2^32 values"});
+  testing::check_error([&] { last_of("m", "70000", "-1x7"); }, {"'sum'", "2^32 values"},
+                       ErrorKind::unsupported);
+}
+
 TEST_CASE("a view with gaps may be empty at one size and not at another") {
   const std::string text = R"(graph g(x: f32[m,4], more: f32[1,2]) -> (y) {
     right = tensor.slice(x, axis=1, start=2)

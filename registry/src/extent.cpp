@@ -3,8 +3,8 @@
 #include <numeric>
 
 #include "heddle/ir/detail/draft.hpp"
+#include "heddle/ir/detail/facts.hpp"
 #include "heddle/ir/detail/fail.hpp"
-#include "heddle/registry/detail/planes.hpp"
 #include "heddle/registry/source.hpp"
 
 namespace heddle {
@@ -48,12 +48,14 @@ Extent product(Builder& builder, std::span<const Extent> extents) {
 }
 
 bool needs_wide_index(std::span<const Extent> shape) {
-  std::vector<Expr> sizes;
+  double count = 1;
   for (const Extent& extent : shape) {
-    if (!extent.value.is_literal()) sizes.push_back(extent.value);
+    if (extent.value.is_literal()) continue;
+    const Program& program = detail::Draft::of(extent.value.builder()).program;
+    // With no bound it is taken to be small. A call that is larger gets a kernel of its own.
+    count *= detail::upper_bound(program, extent.value.id(), kMaxDim).value_or(0);
   }
-  const std::optional<View> largest = detail::largest_array(u8, sizes);
-  return largest && largest->count() > UINT32_MAX;
+  return count > UINT32_MAX;
 }
 
 Coords unflatten(Expr index, std::span<const Extent> shape) {

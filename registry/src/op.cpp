@@ -1,6 +1,7 @@
 #include "heddle/registry/op.hpp"
 
 #include <algorithm>
+#include <array>
 
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/support/strings.hpp"
@@ -91,6 +92,28 @@ void look_up_names(const OpEntry& op, OpCall& call, const Named<Dim>& others) {
         call.attributes.dims.insert(*found);
     }
   }
+}
+
+/// Passes look these operands up by name.
+void check_traits(const OpEntry& op) {
+  using enum OpTraits::Kind;
+  const OpTraits::Kind kind = op.traits.kind;
+  std::string operands = kind == other                                                 ? ""
+                         : kind == where                                               ? "cond a b"
+                         : kind == linear || kind == convolution                       ? "x w"
+                         : kind == attention || kind == multi_head_attention           ? "q k v"
+                         : kind == add || kind == mul || kind == div || kind == matmul ? "a b"
+                                                                                       : "x";
+  if (!op.traits.activation.empty()) operands += " x";
+  for (const std::string_view name : detail::split(operands, ' ')) {
+    if (!name.empty() && std::ranges::count(op.inputs, name, &OperandSpec::name) == 0)
+      reject("op '{}' needs an operand '{}' to have its traits", op.id, name);
+  }
+  constexpr std::array<std::string_view, 5> kActivations = {"", "relu", "gelu", "gelu_tanh",
+                                                            "silu"};
+  if (std::ranges::count(kActivations, op.traits.activation) == 0)
+    reject("op '{}' has the activation '{}', which nn.linear does not", op.id,
+           op.traits.activation);
 }
 
 /// What `validate` can only check of numbers.
@@ -215,6 +238,7 @@ void Registry::add(OpEntry entry) {
       entry.attributes.push_back(spec);
   }
   if (!entry.traits.declared_by.empty() && entry.traits.declared_by != entry.id) entry.traits = {};
+  check_traits(entry);
   const std::string id = entry.traits.declared_by = entry.id;
   ops_.emplace(id, std::move(entry));
 }

@@ -115,7 +115,7 @@ class LinearFuser {
   }
 
   /// What a kernel reads for a value once decoding has been fused into it.
-  std::vector<std::string> rounded_to(const std::string& value) const {
+  std::vector<std::string> stored_as(const std::string& value) const {
     constexpr size_t kMostValues = 64;
     std::vector<std::string> all = {value};
     std::vector<std::string> stored;
@@ -179,7 +179,7 @@ class LinearFuser {
             return fmt::format("'{}' is updated between them", read.value);
         }
       }
-      std::ranges::copy(rounded_to(linear.weight), std::back_inserter(values));
+      std::ranges::copy(stored_as(linear.weight), std::back_inserter(values));
       if (!linear.bias.empty()) values.push_back(undecoded(linear.bias));
     }
     return check_buffers(context_.target, types_, values, false);

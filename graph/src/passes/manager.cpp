@@ -102,9 +102,10 @@ std::vector<PassReport> PassManager::run(Graph& graph,
 
   Graph edited = graph;
   PassContext context(edited, registry_, target_);
-  // Verifying is making these two afresh, so the next pass may as well have them.
+  // Verifying is making the first two afresh, so the next pass may as well have them. A user's pass
+  // cannot name the third.
   const auto check = [&] {
-    for (const std::string_view name : {Types::kName, Uses::kName})
+    for (const std::string_view name : {Types::kName, Uses::kName, detail::StateOrder::kName})
       context.analyses_.erase(std::string(name));
     const auto& types = context.analysis<Types>();
     check_blocks(edited, types, context.analysis<Uses>());

@@ -21,7 +21,7 @@ void check_call(const SizeChecks::Call& known, Named<int64_t>& sizes) try {
   const auto is_broken = [&](const Constraint& constraint) {
     return constraint.condition.holds.at(sizes) == 0;
   };
-  if (!op.infer.states_constraints()) infer_again(op, known.call, sizes);
+  if (op.infer && !op.infer.states_constraints()) infer_again(op, known.call, sizes);
   if (const auto broken = std::ranges::find_if(known.call.constraints, is_broken);
       broken != known.call.constraints.end()) {
     // Given numbers, the op says better what is wrong.
@@ -92,6 +92,10 @@ void SizeChecks::add(std::shared_ptr<const OpEntry> op, const OpCall& call, std:
   infers_again_ |= !op->infer.states_constraints();
   std::vector<Constraint> limits = addressing_limits(*op, call);
   calls_.push_back({std::move(op), call, std::move(place), std::move(limits)});
+}
+
+void SizeChecks::add_limits(std::shared_ptr<const OpEntry> op, std::vector<Constraint> limits) {
+  calls_.push_back({.op = std::move(op), .limits = std::move(limits)});
 }
 
 void SizeChecks::check(Named<int64_t>& sizes) {

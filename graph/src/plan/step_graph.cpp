@@ -1,3 +1,5 @@
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <unordered_map>
 #include <unordered_set>
@@ -21,6 +23,23 @@ SizeChecks checks_of(const Graph& graph, const Types& types) {
   return checks;
 }
 
+/// A kernel gets 64-bit indices by its operands' sizes, which say nothing of the values between.
+std::vector<Constraint> limits_inside(const Step& step, const Graph& graph, const Types& types) {
+  std::vector<Constraint> limits;
+  for (const Graph::Node& node : std::span(graph.nodes).subspan(step.first, step.count)) {
+    for (const std::string& value : node.results) {
+      const TensorType& type = types[value].type;
+      if (!type.has_names() || std::ranges::count(step.outputs, value) != 0) continue;
+      limits.push_back({at_most(product(type.shape), UINT32_MAX),
+                        fmt::format("'{}' is {}, and a value with named sizes that is fused away "
+                                    "holds less than 2^32 values",
+                                    value, to_string(type))});
+    }
+  }
+  std::erase_if(limits, [](const Constraint& limit) { return limit.condition.always(); });
+  return limits;
+}
+
 }  // namespace
 
 StepGraph StepGraph::of(const Graph& graph, const Registry& registry) {
@@ -28,6 +47,11 @@ StepGraph StepGraph::of(const Graph& graph, const Registry& registry) {
   StepGraph made{"graph " + graph.name, graph.inputs, steps_of(graph, registry), graph.outputs,
                  checks_of(graph, types)};
   for (Graph::Input& input : made.inputs) input.type = types[input.name].type;
+  std::unordered_set<const OpEntry*> seen;
+  for (const Step& step : made.steps) {
+    if (step.count > 1 && seen.insert(step.op.get()).second)
+      made.checks.add_limits(step.op, limits_inside(step, graph, types));
+  }
   return made;
 }
 

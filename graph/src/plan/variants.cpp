@@ -93,9 +93,9 @@ void add_bounds(Named<int64_t>& bounds, const Shape& shape, const Named<int64_t>
   }
   for (const auto& [name, dim] : names) {
     const auto size = params.find(name);
-    if (size == params.end() || dim.bound < kMaxDim) continue;
+    if (size == params.end()) continue;
     const auto power = int64_t(std::bit_ceil(uint64_t(size->second)));
-    bounds[name] = std::max(size->second, std::min(power, kMaxDim - 1));
+    bounds[name] = std::max(size->second, std::min({power, dim.bound, kMaxDim - 1}));
   }
 }
 

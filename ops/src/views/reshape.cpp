@@ -73,6 +73,18 @@ std::vector<Axis> axes_of(const Attributes& attributes, const std::vector<int64_
   return axes;
 }
 
+/// Whether the size that is left is a plain product of some of these axes and a number.
+bool cancels(const std::vector<Axis>& axes, Shape x) {
+  Dim over = 1;
+  for (const Axis& axis : axes) {
+    const auto same = std::ranges::find(x, axis.size.value_or(1));
+    if (same != x.end()) *same = 1;
+    if (same == x.end()) over = over * axis.size.value_or(1);
+  }
+  std::erase_if(x, [](const Dim& dim) { return dim.is_named(); });
+  return divides(over, product(x)).always();
+}
+
 std::vector<TensorType> infer_reshape(const OpCall& call, Constraints& needs) {
   const TensorType& x = call.input("x");
   const std::string& shape = call.attributes.text("shape");
@@ -99,6 +111,11 @@ std::vector<TensorType> infer_reshape(const OpCall& call, Constraints& needs) {
   }
   needs.require(has_rest ? divides(given, left) : equal(product(x.shape), product(y.shape)), "x",
                 fmt::format("as many values as the shape {} holds", shape));
+  if (has_rest && left.is_named() && !cancels(axes, unkept)) {
+    needs.require(
+        at_most(left, UINT32_MAX), "x",
+        fmt::format("of less than 2^32 values, for a kernel to divide them as {} does", shape));
+  }
   return {y};
 }
 
@@ -170,7 +187,7 @@ Coords regrouped(Builder& builder, std::span<const Expr> at, std::span<const Ext
     }
   }
   Expr index = at.empty() ? builder.constant(u32, 0) : at[0];
-  if (needs_wide_index(from)) index = cast(i64, index);
+  if (needs_wide_index(from) || needs_wide_index(to)) index = cast(i64, index);
   for (size_t axis = 1; axis < at.size(); ++axis) index = index * from[axis].value + at[axis];
   return unflatten(index, to);
 }

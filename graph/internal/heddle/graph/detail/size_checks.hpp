@@ -32,6 +32,8 @@ class SizeChecks {
 
   /// In the order of the nodes, and once for those that are alike.
   void add(std::shared_ptr<const OpEntry> op, const OpCall& call, std::string place = {});
+  /// For a fused op, which has no `infer`.
+  void add_limits(std::shared_ptr<const OpEntry> op, std::vector<Constraint> limits);
   const std::vector<Call>& calls() const { return calls_; }
   /// Fails unless the ops take these sizes. It adds the names that an op's `infer` makes up.
   void check(Named<int64_t>& sizes);
