@@ -203,7 +203,8 @@ Storage Engine::make_storage(std::span<const std::byte> contents, bool has_addre
       .descriptorSetCount = 1,
       .pSetLayouts = &set_layout_};
   check(vkAllocateDescriptorSets(device, &allocate, &storage.descriptors));
-  const VkDescriptorBufferInfo range{storage.handle, 0, VK_WHOLE_SIZE};
+  constexpr size_t kPromisedRange = 1 << 27;  // What every device's descriptors reach.
+  const VkDescriptorBufferInfo range{storage.handle, 0, std::min(contents.size(), kPromisedRange)};
   const VkWriteDescriptorSet write{.sType = VK_STRUCTURE_TYPE_WRITE_DESCRIPTOR_SET,
                                    .dstSet = storage.descriptors,
                                    .descriptorCount = 1,

@@ -172,10 +172,11 @@ class Spreader {
 bool check_spread(const Device& device, const Buffer& buffer, const OpEntry& op,
                   const Case& given) {
   Named<HostTensor> host;
-  for (const Case::Input& input : given.inputs)
-    host.emplace(input.name,
-                 make_input(input.name, parse_type(input.type), input.data, given.sizes, 1));
-  const OpCall call = op.resolve(types_of(host), op.with_sizes(given.attributes, given.sizes));
+  Named<TensorType> declared;
+  for (const auto& [name, type, data] : given.inputs)
+    host.emplace(name, make_input(name, declared[name] = parse_type(type), data, given.sizes, 1));
+  const OpCall named = op.resolve(declared, given.attributes);
+  const OpCall call = op.resolve(types_of(host), op.with_sizes(named.attributes, given.sizes));
   Spreader spreader(buffer);
   Named<Tensor> inputs;
   for (const auto& [name, tensor] : host) inputs.emplace(name, spreader.place(tensor.type()));
@@ -185,7 +186,7 @@ bool check_spread(const Device& device, const Buffer& buffer, const OpEntry& op,
                                               : spreader.place(call.outputs[i]));
   if (!spreader.fits) return false;
   for (const auto& [name, tensor] : host) write(device, inputs.at(name), tensor);
-  device.submit(CompiledOp(device, op, call).bind(inputs, outputs).commands).wait();
+  device.submit(CompiledOp(device, op, named).bind(inputs, outputs).commands).wait();
   const std::vector<Expected> expected = expected_outputs(op, call, host);
   INFO(op.id << ", " << given.name << " on " << device.info().id);
   for (size_t i = 0; i < outputs.size(); ++i)

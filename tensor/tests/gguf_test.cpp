@@ -105,7 +105,7 @@ TEST_CASE("a GGUF tensor of an unknown type is listed, and the rest are usable")
                            tensor("ids", {1}, 27, 128)};
   const TensorFile file(folder.write(
       "m.gguf", padded(header({}, tensors)) + std::string(128, '\0') + bytes_of(int64_t{-3})));
-  CHECK(testing::listing(file) == Strings{"old iq2_xxs[256]", "new ggml_999[2,5]", "ids i32[1]"});
+  CHECK(testing::listing(file) == Strings{"old iq2_xxs[256]", "new ggml_999[2,5]", "ids i64[1]"});
   CHECK(!file.entry("old").element);
   CHECK(file.entry("old").bytes == 66);
   check_error([&] { file.read("old"); }, {"tensor 'old'", "iq2_xxs is not one that heddle reads"});

@@ -121,10 +121,10 @@ TEST_CASE("a tensor that is too large is refused before its data is made") {
   shell.refuses(run + "'x=f32[1,1,1,1,1,1,1,1,1]'", "9 axes, and the limit is 8");
   shell.refuses(run + "'x=f32[2147483648]'", "from 0 to 2147483647");
   shell.refuses(run + "'x=f32[2147483647,2147483647]'", "more than 2^48 elements");
-  shell.refuses(run + "'x=f32[4194304,4194304]'", "and the host has");
-  shell.refuses(run + "'x=f32[n,4194304]' --set n=4194304", "and the host has");
+  shell.refuses(run + "'x=f32[4194304,4194304]'", "at most 1 TiB");
+  shell.refuses(run + "'x=f32[n,500000]' --set n=500000", "and the host has", 3);
   shell.write("g.hd", "graph g(x: q2s[8388608,8388608]) -> (y) { y = math.sum(x) }");
-  shell.refuses("run g.hd --device reference", "and the host has");
+  shell.refuses("run g.hd --device reference", "and the host has", 3);
 }
 
 TEST_CASE("a header that is too large is refused") {

@@ -40,6 +40,9 @@ std::vector<TensorType> infer(const OpCall& call, Constraints& needs) {
       "x", {{}, cache.dim(2), cache.dim(3)},
       fmt::format("[n,{},{}] to fit 'cache'", to_string(cache.dim(2)), to_string(cache.dim(3))));
   require_vector(needs, "slots", i32, x.dim(0), "a slot for each row of 'x'");
+  // A slot outside i32 is read as the last that i32 has.
+  needs.require(call.input("slots").element == i32 || at_most(cache.dim(0) * cache.dim(1), kMaxDim),
+                "cache", "of fewer than 2^31 slots, since 'slots' is i64");
   return {cache};
 }
 

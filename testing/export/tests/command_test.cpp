@@ -139,7 +139,8 @@ TEST_CASE("a bad export says why, and writes nothing") {
   shell.fails(2, "export nn.softmax --for sm_81 -o x", "sm_80");
   shell.fails(2, "export nn.softmax --for portable -o x --name ../up", "--name cannot be");
   shell.fails(2, "export nn.softmax --for portable -o x --name heddle_export", "--name cannot be");
-  shell.fails(2, "export nn.softmax --in 'x=f32[8192,8192]' --for portable -o x", "in one buffer");
+  shell.fails(2, "export nn.softmax --in 'x=f32[65536,8192]' --for portable -o x",
+              "16 bindings in all");
   shell.fails(
       2, "export nn.linear --in 'x=f32[1,64]' --in 'w=f32[n,64]' --constant w --for portable -o x",
       "needs a value");
