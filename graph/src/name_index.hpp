@@ -1,31 +1,32 @@
 #pragma once
 
 #include <cstddef>
-#include <cstdint>
 #include <string>
-#include <string_view>
+#include <unordered_map>
 #include <vector>
 
 namespace heddle::detail::inline graph {
 
-/// Numbers names as they come. It is flat and small, so that a large graph's stays in the cache.
+/// Numbers names as they come.
 class NameIndex {
  public:
   /// `size()` if it is absent.
-  size_t find(std::string_view name) const;
+  size_t find(const std::string& name) const {
+    const auto found = numbers_.find(name);
+    return found == numbers_.end() ? size() : found->second;
+  }
   /// Its number, whether or not it is new.
-  size_t add(std::string_view name);
-  size_t size() const { return names_.size(); }
-  const std::vector<std::string>& names() const { return names_; }
+  size_t add(const std::string& name) { return numbers_.try_emplace(name, size()).first->second; }
+  size_t size() const { return numbers_.size(); }
+
+  std::vector<std::string> names() const {
+    std::vector<std::string> in_order(size());
+    for (const auto& [name, number] : numbers_) in_order[number] = name;
+    return in_order;
+  }
 
  private:
-  struct Slot {
-    uint32_t hash = 0, number_after = 0;
-  };
-  size_t slot_of(std::string_view name, uint32_t hash) const;
-
-  std::vector<std::string> names_;
-  std::vector<Slot> slots_ = std::vector<Slot>(16);
+  std::unordered_map<std::string, size_t> numbers_;
 };
 
 }  // namespace heddle::detail::inline graph

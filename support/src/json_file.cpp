@@ -2,37 +2,19 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
-#include <unistd.h>
 
 #include "heddle/support/fail.hpp"
 #include "heddle/support/files.hpp"
-#include "heddle/support/json_depth.hpp"
+#include "heddle/support/json.hpp"
+#include "heddle/support/pending_file.hpp"
 
 namespace heddle::detail::inline support {
 namespace {
 
 using Json = nlohmann::json;
 
-/// The file itself is replaced, so it is its folder that is locked. Not every file system can.
-class FolderLock {
- public:
-  explicit FolderLock(const std::filesystem::path& file)
-      : descriptor_(open((file.parent_path() / ".").c_str(), O_RDONLY | O_CLOEXEC)) {
-    if (descriptor_ >= 0) flock(descriptor_, LOCK_EX);
-  }
-  FolderLock(const FolderLock&) = delete;
-  FolderLock& operator=(const FolderLock&) = delete;
-  ~FolderLock() {
-    if (descriptor_ >= 0) close(descriptor_);
-  }
-
- private:
-  int descriptor_;
-};
-
-Json parse_json(const std::string& text) try {
-  check_json_depth(text);
-  return Json::parse(text);
+Json parse_or_reject(const std::string& text) try {
+  return parse_json(text);
 } catch (const Json::exception& error) {
   // After the library's own tag, it gives the line and column.
   const std::string_view cause = error.what();
@@ -41,7 +23,7 @@ Json parse_json(const std::string& text) try {
 
 Json parse(const std::string& text, const JsonFile& file) {
   if (text.empty()) reject("it is empty, so it is no {} file. Remove it to start anew", file.kind);
-  Json document = parse_json(text);
+  Json document = parse_or_reject(text);
   if (!document.contains("format") || document["format"] != "heddle-" + file.kind)
     reject("it is no {0} file, whose 'format' is \"heddle-{0}\"", file.kind);
   if (!document.contains("version") || !document["version"].is_number_unsigned())
@@ -70,7 +52,10 @@ void JsonFile::read(const std::function<void(const Json&)>& use) const {
 void JsonFile::update(const std::function<void(Json&)>& edit) const {
   std::error_code absent;
   const std::filesystem::path linked = std::filesystem::canonical(path, absent);
-  const FolderLock lock(absent ? path : linked);
+  // The file itself is replaced, so it is its folder that is locked. Not every file system can.
+  const std::filesystem::path folder = (absent ? path : linked).parent_path() / ".";
+  const Descriptor lock(open(folder.c_str(), O_RDONLY | O_CLOEXEC));
+  if (lock) flock(*lock, LOCK_EX);
   Json document;
   if (exists()) {
     read([&](const Json& old) { edit(document = old); });

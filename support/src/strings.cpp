@@ -1,5 +1,6 @@
 #include "heddle/support/strings.hpp"
 
+#include <fmt/ranges.h>
 #include <fnmatch.h>
 #include <xxhash.h>
 
@@ -10,7 +11,6 @@
 #include <utility>
 
 #include "heddle/support/fail.hpp"
-#include "heddle/support/lower_case.hpp"
 
 namespace heddle::detail::inline support {
 namespace {
@@ -74,9 +74,7 @@ std::vector<std::string_view> split(std::string_view text, char separator) {
 }
 
 std::string join(const std::vector<std::string>& parts, std::string_view separator) {
-  std::string text;
-  for (size_t i = 0; i < parts.size(); ++i) text.append(i > 0 ? separator : "").append(parts[i]);
-  return text;
+  return fmt::to_string(fmt::join(parts, separator));
 }
 
 std::string_view trim(std::string_view text) {
@@ -84,6 +82,14 @@ std::string_view trim(std::string_view text) {
   const size_t first = text.find_first_not_of(kBlanks);
   if (first == text.npos) return {};
   return text.substr(first, text.find_last_not_of(kBlanks) - first + 1);
+}
+
+std::string lower_case(std::string_view text) {
+  std::string lowered(text);
+  for (char& letter : lowered) {
+    if (letter >= 'A' && letter <= 'Z') letter += 'a' - 'A';
+  }
+  return lowered;
 }
 
 std::optional<int64_t> parse_integer(std::string_view text) { return parse_whole<int64_t>(text); }

@@ -5,7 +5,6 @@
 
 #include "formats/builtin.hpp"
 #include "heddle/ir/detail/fail.hpp"
-#include "heddle/support/lower_case.hpp"
 #include "heddle/support/strings.hpp"
 
 namespace heddle {

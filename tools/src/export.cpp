@@ -6,7 +6,6 @@
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/support/file_guard.hpp"
 #include "heddle/support/files.hpp"
-#include "heddle/support/lower_case.hpp"
 #include "heddle/support/strings.hpp"
 #include "output.hpp"
 #include "subject.hpp"

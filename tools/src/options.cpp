@@ -7,7 +7,6 @@
 #include "heddle/ops/ops.hpp"
 #include "heddle/registry/op_library.hpp"
 #include "heddle/support/files.hpp"
-#include "heddle/support/lower_case.hpp"
 #include "heddle/support/strings.hpp"
 
 namespace heddle::tools {

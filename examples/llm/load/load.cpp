@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "heddle/support/files.hpp"
-#include "heddle/support/python_json.hpp"
+#include "heddle/support/json.hpp"
 
 namespace llm {
 

@@ -7,7 +7,7 @@
 #include <nlohmann/json.hpp>
 
 #include "heddle/ir/detail/fail.hpp"
-#include "heddle/support/json_depth.hpp"
+#include "heddle/support/json.hpp"
 #include "heddle/tensor/format.hpp"
 
 namespace heddle::detail::inline tensor {
@@ -146,8 +146,7 @@ SafeArrays list_arrays(const Bytes& file) try {
   if (length > kMaxJsonBytes)
     reject("its header has {} bytes, and the limit is {}", length, kMaxJsonBytes);
   const std::string_view header = as_text(file).substr(8, length);
-  check_json_depth(header);
-  return parse_table(Json::parse(header), file.slice(8 + length, file.size() - 8 - length));
+  return parse_table(parse_json(header), file.slice(8 + length, file.size() - 8 - length));
 } catch (const Json::exception& error) {
   reject("its header is not a table of tensors: {}", error.what());
 }

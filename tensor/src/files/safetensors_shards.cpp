@@ -5,7 +5,7 @@
 
 #include "files/safetensors.hpp"
 #include "heddle/ir/detail/fail.hpp"
-#include "heddle/support/python_json.hpp"
+#include "heddle/support/json.hpp"
 
 namespace heddle::detail::inline tensor {
 namespace {

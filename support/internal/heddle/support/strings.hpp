@@ -11,6 +11,8 @@ namespace heddle::detail::inline support {
 std::vector<std::string_view> split(std::string_view text, char separator);
 std::string join(const std::vector<std::string>& parts, std::string_view separator = ", ");
 std::string_view trim(std::string_view text);
+/// Only ASCII's letters change, whatever the locale.
+std::string lower_case(std::string_view text);
 
 // These take the whole text or nothing, whatever the locale.
 std::optional<int64_t> parse_integer(std::string_view text);

@@ -3,8 +3,8 @@
 
 #include "files/layers/layers.hpp"
 #include "heddle/ir/detail/fail.hpp"
-#include "heddle/support/lower_case.hpp"
-#include "heddle/support/python_json.hpp"
+#include "heddle/support/json.hpp"
+#include "heddle/support/strings.hpp"
 
 namespace heddle::detail::inline tensor {
 namespace {

@@ -1,4 +1,4 @@
-#include "heddle/support/python_json.hpp"
+#include "heddle/support/json.hpp"
 
 #include <rapidjson/error/en.h>
 #include <rapidjson/reader.h>
@@ -7,12 +7,28 @@
 #include <nlohmann/json.hpp>
 
 #include "heddle/support/fail.hpp"
-#include "heddle/support/json_depth.hpp"
 
 namespace heddle::detail::inline support {
 namespace {
 
 using Json = nlohmann::json;
+
+/// Fails before a parser has spent memory or stack on it. nlohmann's callback could tell, but makes
+/// it take quadratic time.
+void check_json_depth(std::string_view text) {
+  constexpr int kDeepest = 64;
+  int depth = 0;
+  bool in_string = false;
+  for (size_t i = 0; i < text.size(); ++i) {
+    const char character = text[i];
+    if (character == '"') in_string = !in_string;
+    if (character == '\\') ++i;
+    if (in_string) continue;
+    if (depth > 0 && (character == ']' || character == '}')) --depth;
+    if ((character == '[' || character == '{') && ++depth > kDeepest)
+      reject("its JSON nests more than {} deep", kDeepest);
+  }
+}
 
 /// Makes a document of the reader's events.
 class Builder : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, Builder> {
@@ -59,6 +75,11 @@ class Builder : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, Builder> 
 };
 
 }  // namespace
+
+Json parse_json(std::string_view text) {
+  check_json_depth(text);
+  return Json::parse(text);
+}
 
 Json parse_python_json(std::string_view text) {
   check_json_depth(text);
