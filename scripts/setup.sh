@@ -22,19 +22,33 @@ environment() {
   prepend PATH "$root/build/bin"
 }
 
+# quietly COMMAND...: shows its output only if it fails.
+quietly() {
+  local output status=0
+  output=$("$@" 2>&1) || status=$?
+  ((status == 0)) || echo "$output" >&2
+  return "$status"
+}
+
 # install_conda FILE FOLDER. A prefix holds absolute paths, so a moved checkout needs a new one.
 install_conda() {
-  local prefix=$root/$2 wanted
+  local prefix=$root/$2 wanted create=(env create)
   wanted="$prefix $(sha256sum <"$1")"
   [[ -f $prefix/.installed && $(<"$prefix/.installed") == "$wanted" ]] && return
   echo "Installing $1 into $2" >&2
   rm -rf "$prefix"
-  if [[ $conda == *micromamba ]]; then
-    "$conda" create --yes --quiet --prefix "$prefix" --file "$1" >&2
-  else
-    "$conda" env create --yes --quiet --prefix "$prefix" --file "$1" >&2
-  fi
+  [[ $conda != *micromamba ]] || create=(create)
+  quietly "$conda" "${create[@]}" --yes --quiet --prefix "$prefix" --file "$1"
   echo "$wanted" >"$prefix/.installed"
+}
+
+# add_conda FILE FOLDER adds a list of packages to what install_conda has made.
+add_conda() {
+  cmp --silent "$1" "$2/.added" && return
+  echo "Adding $1 to $2" >&2
+  quietly "$conda" install --yes --quiet --prefix "$root/$2" --override-channels \
+    --channel conda-forge --file "$1"
+  cp "$1" "$2/.added"
 }
 
 install_system() {
@@ -50,9 +64,9 @@ install_system() {
   ((${#missing[@]} > 0)) || return 0
   ((EUID == 0)) || as_root=(sudo)
   echo "Installing ${missing[*]}" >&2
-  "${as_root[@]}" apt-get update -qq >&2
-  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
-    apt-get install -qq --yes --no-install-recommends "${missing[@]}" >&2
+  quietly "${as_root[@]}" apt-get update -qq
+  quietly "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -qq --yes --no-install-recommends "${missing[@]}"
 }
 
 # unpack_driver NAME WITHOUT_IT. Little needs such a driver, so this is tried once and may fail.
@@ -66,16 +80,14 @@ unpack_driver() {
   touch "$root/$folder/.tried"
 }
 
+# What the libraries, the simulator and the command need.
 setup() {
   command -v "${CXX:-c++}" >/dev/null || install_system g++
   if [[ -n $conda ]]; then
     install_conda environment.yml .deps/env
-    unpack_driver RADV "heddle inspect may lack AMD's figures"
   elif [[ ! -d .deps/env ]]; then
-    install_system cmake ninja-build pkg-config ccache catch2 libcli11-dev libfmt-dev \
-      nlohmann-json3-dev libxxhash-dev libpcre2-dev libutf8proc-dev libshaderc-dev \
-      glslc spirv-tools libvulkan-dev vulkan-validationlayers mesa-vulkan-drivers libopenmpi-dev \
-      rapidjson-dev
+    install_system cmake ninja-build pkg-config ccache libcli11-dev libfmt-dev nlohmann-json3-dev \
+      rapidjson-dev libxxhash-dev libshaderc-dev spirv-tools libvulkan-dev mesa-vulkan-drivers
     cat >&2 <<'TEXT'
 There is no micromamba, mamba or conda on PATH, so the system's packages are used. They leave out:
   - NVRTC, unless CUDA is installed: CUDA C is written, but not compiled to PTX or cubins.
@@ -88,8 +100,19 @@ TEXT
   export CMAKE_CXX_COMPILER_LAUNCHER=ccache CCACHE_BASEDIR=$root CCACHE_NOHASHDIR=1
 }
 
-setup_tests() {
+# Also what the tests and the examples are built with.
+setup_all() {
   setup
+  if [[ -n $conda ]]; then
+    add_conda environment-test.txt .deps/env
+    unpack_driver RADV "heddle inspect may lack AMD's figures"
+  elif [[ ! -d .deps/env ]]; then
+    install_system catch2 glslc vulkan-validationlayers libpcre2-dev libutf8proc-dev libopenmpi-dev
+  fi
+}
+
+setup_tests() {
+  setup_all
   unpack_driver SwiftShader "the tests on it are skipped"
 }
 
