@@ -17,20 +17,37 @@ function(heddle_compile_options target)
   heddle_unity_build(${target})
 endfunction()
 
-# A folder's sources are compiled as one unit. That takes a fifth of the time, since most of it goes
+# A target's sources are compiled as one unit. That takes a quarter of the time, since most of it goes
 # to the same templates of the standard library.
 function(heddle_unity_build target)
   set_target_properties(${target} PROPERTIES UNITY_BUILD ${HEDDLE_UNITY_BUILD} UNITY_BUILD_MODE GROUP)
   # GCC takes an included source for a header, where a type of an unnamed namespace is a mistake.
   target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
+  if(HEDDLE_QUICK_BUILD)
+    # GCC would spend a twelfth of its time collecting garbage, to save a quarter of its memory.
+    target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:--param=ggc-min-heapsize=1048576>)
+  endif()
   get_target_property(sources ${target} SOURCES)
-  get_target_property(root ${target} SOURCE_DIR)
-  foreach(source IN LISTS sources)
-    cmake_path(ABSOLUTE_PATH source BASE_DIRECTORY ${root})
-    cmake_path(GET source PARENT_PATH folder)
-    cmake_path(GET folder FILENAME group)
-    set_source_files_properties(${source} TARGET_DIRECTORY ${target} PROPERTIES UNITY_GROUP ${group})
+  set_source_files_properties(${sources} PROPERTIES UNITY_GROUP all)
+endfunction()
+
+# heddle_cold_code(target...): little of a run's time is spent there, so a quick build optimises less.
+# -O0 would compile no faster, and could give a whole program its slow copies of shared templates.
+function(heddle_cold_code)
+  foreach(target IN LISTS ARGN)
+    target_compile_options(${target} PRIVATE $<$<BOOL:${HEDDLE_QUICK_BUILD}>:-Og>)
   endforeach()
+endfunction()
+
+# heddle_hot_code(target regex): a quick build optimises these sources fully, in a unit of their own.
+function(heddle_hot_code target regex)
+  get_target_property(sources ${target} SOURCES)
+  list(FILTER sources INCLUDE REGEX ${regex})
+  set_source_files_properties(${sources} PROPERTIES UNITY_GROUP hot)
+  if(HEDDLE_UNITY_BUILD)
+    set(sources ${CMAKE_CURRENT_BINARY_DIR}/CMakeFiles/${target}.dir/Unity/unity_hot_cxx.cxx)
+  endif()
+  set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS $<$<BOOL:${HEDDLE_QUICK_BUILD}>:-O2>)
 endfunction()
 
 # heddle_executable(target source...)

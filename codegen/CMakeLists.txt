@@ -4,5 +4,5 @@ if(HEDDLE_VULKAN)
 endif()
 heddle_library(codegen USES ir LINKS ${libraries} VULKAN ^src/compile/spirv CUDA ^src/compile/nvrtc)
 # shaderc cannot be asked for its version, which the kernel cache needs.
-set_source_files_properties(src/compile/spirv.cpp PROPERTIES
-  COMPILE_DEFINITIONS "HEDDLE_SHADERC_VERSION=\"${heddle_shaderc_VERSION}\";HEDDLE_SHADERC_HAS_MATRICES=$<BOOL:${HEDDLE_SHADERC_HAS_MATRICES}>")
+target_compile_definitions(heddle_codegen PRIVATE HEDDLE_SHADERC_VERSION="${heddle_shaderc_VERSION}"
+                           HEDDLE_SHADERC_HAS_MATRICES=$<BOOL:${HEDDLE_SHADERC_HAS_MATRICES}>)

@@ -1,4 +1,5 @@
 heddle_library(conformance USES graph)
+heddle_cold_code(heddle_conformance)
 if(HEDDLE_BUILD_TESTS)
   add_subdirectory(mutation)
 endif()

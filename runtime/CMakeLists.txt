@@ -1,5 +1,6 @@
 heddle_library(runtime USES codegen LINKS Threads::Threads nlohmann_json::nlohmann_json
                VULKAN ^src/vulkan/ /vulkan.hpp$ CUDA ^src/cuda/ /cuda.hpp$)
+heddle_hot_code(heddle_runtime ^src/reference/)
 if(HEDDLE_VULKAN)
   # Only the headers: the loader is opened at run time.
   find_path(HEDDLE_VULKAN_INCLUDE_DIR vulkan/vulkan_core.h REQUIRED)

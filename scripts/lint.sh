@@ -21,7 +21,8 @@ tidy() {
     cd build && cat "${inputs[@]}"
   } | sed "s|$PWD||g" | sha256sum | cut -d' ' -f1)
   [[ ! -f $passed/$key ]] || return 0
-  if ! report=$(cd build && clang-tidy -p . --quiet --extra-arg=-Wno-unknown-warning-option "${inputs[0]}" 2>&1); then
+  if ! report=$(cd build && clang-tidy -p . --quiet --extra-arg=-Wno-unknown-warning-option \
+    --extra-arg=-Qunused-arguments "${inputs[0]}" 2>&1); then
     echo "$report"
     return 1
   fi

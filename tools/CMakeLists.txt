@@ -2,17 +2,19 @@ if(NOT TARGET CLI11::CLI11)
   find_package(CLI11 REQUIRED)
 endif()
 
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} src/*.cpp)
-# The tests also call these directly.
-set(analysis src/inspect/listing.cpp src/inspect/loops.cpp src/child.cpp src/gpu_check/supervisor.cpp)
-list(REMOVE_ITEM sources ${analysis})
-add_library(heddle_analysis STATIC ${analysis})
-heddle_compile_options(heddle_analysis)
-target_link_libraries(heddle_analysis PRIVATE heddle::ir nlohmann_json::nlohmann_json)
+# The subcommands, and export/, which nothing else uses. The tests also call some of this directly.
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
+     src/*.cpp ../export/src/*.cpp)
+list(REMOVE_ITEM sources src/main.cpp)
+add_library(heddle_tools STATIC ${sources})
+heddle_compile_options(heddle_tools)
+target_include_directories(heddle_tools PRIVATE ../export/internal)
+target_link_libraries(heddle_tools PUBLIC heddle::heddle nlohmann_json::nlohmann_json)
 
-heddle_executable(heddle_command ${sources})
+heddle_executable(heddle_command src/main.cpp)
 add_executable(heddle::command ALIAS heddle_command)
-target_link_libraries(heddle_command PRIVATE heddle_analysis heddle_exporter)
+target_link_libraries(heddle_command PRIVATE heddle_tools CLI11::CLI11)
+heddle_cold_code(heddle_tools heddle_command)
 # The build folder and a bundle keep their libraries in ../lib, and so do most installations.
 set(search_path $ORIGIN/../lib)
 if(HEDDLE_INSTALL)
@@ -23,8 +25,6 @@ list(APPEND search_path ${heddle_dependency_dirs} ${CMAKE_INSTALL_RPATH})
 list(REMOVE_DUPLICATES search_path)
 set_target_properties(heddle_command PROPERTIES
   OUTPUT_NAME heddle EXPORT_NAME command BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH "${search_path}")
-target_link_libraries(heddle_command PRIVATE heddle::heddle CLI11::CLI11 nlohmann_json::nlohmann_json)
-target_compile_definitions(heddle_command PRIVATE HEDDLE_VERSION="${PROJECT_VERSION}")
 heddle_install(heddle_command)
 
 # The command holds these files as strings.
@@ -35,8 +35,7 @@ foreach(path IN LISTS embedded)
   file(READ ${path} text)
   file(CONFIGURE OUTPUT embedded/${name}.inc CONTENT "R\"file(@text@)file\"" @ONLY)
 endforeach()
-set_source_files_properties(src/gpu_check/pytorch.cpp src/export.cpp PROPERTIES
-  INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR}/embedded)
+target_include_directories(heddle_tools PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/embedded)
 
 heddle_tests(tools)
 if(TARGET test_tools)
@@ -51,13 +50,12 @@ if(TARGET test_tools)
   target_link_libraries(fake_driver PRIVATE heddle_cuda_sim)
   target_link_options(fake_driver PRIVATE LINKER:--no-as-needed)
   target_include_directories(fake_driver PRIVATE ${PROJECT_SOURCE_DIR}/runtime/internal)
-  target_compile_definitions(test_tools PRIVATE HEDDLE_FAKE_CUBLAS="$<TARGET_FILE:fake_cublas>")
-  set_source_files_properties(tests/drivers_test.cpp tests/gpu_check_test.cpp PROPERTIES COMPILE_DEFINITIONS
-    "HEDDLE_FAKE_DRIVER=\"$<TARGET_FILE:fake_driver>\";HEDDLE_FAKE_NVRTC=\"$<TARGET_FILE:fake_nvrtc>\"")
+  target_compile_definitions(test_tools PRIVATE HEDDLE_FAKE_CUBLAS="$<TARGET_FILE:fake_cublas>"
+    HEDDLE_FAKE_DRIVER="$<TARGET_FILE:fake_driver>" HEDDLE_FAKE_NVRTC="$<TARGET_FILE:fake_nvrtc>")
   # GCC 12's leak checker misreads NVRTC's thread-local storage, and crashes at exit.
   set_property(TEST tools APPEND PROPERTY ENVIRONMENT ASAN_OPTIONS=intercept_tls_get_addr=0)
   add_dependencies(test_tools heddle_command heddle_cuda_sim)
-  target_link_libraries(test_tools PRIVATE heddle_analysis nlohmann_json::nlohmann_json)
+  target_link_libraries(test_tools PRIVATE heddle_tools)
   find_path(HEDDLE_CUDA_OCCUPANCY_DIR cuda_occupancy.h PATHS /usr/local/cuda
             PATH_SUFFIXES include targets/${CMAKE_SYSTEM_PROCESSOR}-linux/include)
   if(HEDDLE_CUDA_OCCUPANCY_DIR)

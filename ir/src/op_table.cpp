@@ -11,6 +11,8 @@ constexpr ScalarSet kNumber = kInteger | kFloat;
 constexpr ScalarSet kLogic = kInteger | only(boolean);
 constexpr ScalarSet kWord = kNumber | only(boolean);
 
+// The short names stay in here.
+namespace rows {
 using enum Effect;
 using enum Rule;
 
@@ -148,6 +150,8 @@ constexpr std::array kOps = {
     OpInfo{Opcode::start_product, "start_product", writes, 2, own, 0, {"buffer", "form"}},
     OpInfo{Opcode::wait_products, "wait_products", writes, 0, own, 0, {"buffer"}},
 };
+}  // namespace rows
+using rows::kOps;
 
 constexpr bool rows_follow_the_enum() {
   for (size_t i = 0; i < kOps.size(); ++i) {

@@ -85,7 +85,9 @@ shared_clang() {
     echo "skipped the build with Clang: CLANG names none"
     return
   fi
-  CXX=$CLANG install_variant -DBUILD_SHARED_LIBS=ON -DHEDDLE_WERROR=ON -DCMAKE_CXX_FLAGS_RELEASE=-O0
+  # This also shows that each source compiles alone.
+  CXX=$CLANG install_variant -DBUILD_SHARED_LIBS=ON -DHEDDLE_WERROR=ON -DHEDDLE_UNITY_BUILD=OFF \
+    -DCMAKE_CXX_FLAGS_RELEASE=-O0 -DHEDDLE_QUICK_BUILD=OFF
   "$heddle" devices | grep '^cuda-sim' || fail "the command does not find the simulator"
   CXX=$CLANG WITH_PROJECTS=1 "$here/use.sh" "$prefix"
 }

@@ -11,7 +11,7 @@
 namespace heddle::tools {
 namespace {
 
-using enum CaseResult::Status;
+using Status = CaseResult::Status;
 
 /// Under `--device all`, a device that cannot be opened counts as one skipped case.
 std::vector<Device> open_devices(const std::string& wanted, std::vector<CaseResult>& unusable) {
@@ -22,8 +22,11 @@ std::vector<Device> open_devices(const std::string& wanted, std::vector<CaseResu
       devices.push_back(Device::open(info.id, {.validate = true}));
     } catch (const Error& error) {
       if (error.kind() != ErrorKind::device) throw;
-      unusable.push_back(
-          {.op = "*", .name = "*", .device = info.id, .status = skipped, .message = error.what()});
+      unusable.push_back({.op = "*",
+                          .name = "*",
+                          .device = info.id,
+                          .status = Status::skipped,
+                          .message = error.what()});
     }
   }
   return devices;
@@ -46,9 +49,9 @@ void print_summary(const ConformanceReport& report, const std::vector<Device>& d
   }
   std::map<std::string, std::map<std::string, std::pair<size_t, size_t>>> counts;
   for (const CaseResult& result : report.results) {
-    if (result.status == skipped) continue;
+    if (result.status == Status::skipped) continue;
     auto& [good, run] = counts[result.op][result.device];
-    good += result.status == passed ? 1 : 0;
+    good += result.status == Status::passed ? 1 : 0;
     ++run;
   }
   for (auto& [op, by_device] : counts) {
@@ -59,22 +62,25 @@ void print_summary(const ConformanceReport& report, const std::vector<Device>& d
   }
   print_table(rows);
   if (report.not_sampled > 0) fmt::print("The sample left out {} more.\n", report.not_sampled);
-  fmt::print("{} passed, {} failed, {} skipped\n", report.count(passed), report.count(failed),
-             report.count(skipped));
+  fmt::print("{} passed, {} failed, {} skipped\n", report.count(Status::passed),
+             report.count(Status::failed), report.count(Status::skipped));
 }
 
 Json to_json(const ConformanceReport& report, const std::vector<Device>& devices) {
-  Json document = {{"passed", report.count(passed)},   {"failed", report.count(failed)},
-                   {"skipped", report.count(skipped)}, {"not_sampled", report.not_sampled},
-                   {"failures", Json::array()},        {"skips", Json::array()}};
+  Json document = {{"passed", report.count(Status::passed)},
+                   {"failed", report.count(Status::failed)},
+                   {"skipped", report.count(Status::skipped)},
+                   {"not_sampled", report.not_sampled},
+                   {"failures", Json::array()},
+                   {"skips", Json::array()}};
   for (const Device& device : devices) {
     document["devices"].push_back({{"id", device.info().id},
                                    {"subgroup_size", device.target().subgroup_size},
                                    {"validated", device.is_validated()}});
   }
   for (const CaseResult& result : report.results) {
-    if (result.status == passed) continue;
-    document[result.status == failed ? "failures" : "skips"].push_back(
+    if (result.status == Status::passed) continue;
+    document[result.status == Status::failed ? "failures" : "skips"].push_back(
         {{"op", result.op},
          {"case", result.name},
          {"device", result.device},
@@ -140,7 +146,7 @@ int conform_command(const Options& options) {
   const std::vector<Device> devices = open_devices(options.device, unusable);
   Progress progress;
   const auto show = [&](const CaseResult& result) {
-    if (result.status == passed || options.json) return;
+    if (result.status == Status::passed || options.json) return;
     progress.clear();
     fmt::print("{}\n", detail::describe_problem(with_libraries(result, options)));
   };
@@ -159,9 +165,9 @@ int conform_command(const Options& options) {
     print_summary(report, devices);
   }
   if (!options.junit.empty()) detail::write_file(options.junit, {report.to_junit()});
-  if (report.count(failed) + report.count(passed) == 0)
+  if (report.count(Status::failed) + report.count(Status::passed) == 0)
     detail::reject("no case ran, so nothing was shown");
-  return report.count(failed) == 0 ? kSuccess : kCheckFailed;
+  return report.count(Status::failed) == 0 ? kSuccess : kCheckFailed;
 }
 
 }  // namespace heddle::tools

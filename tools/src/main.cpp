@@ -6,6 +6,7 @@
 
 #include "commands.hpp"
 #include "heddle/ir/error.hpp"
+#include "heddle/ir/version.hpp"
 #include "heddle/support/parallel.hpp"
 
 namespace heddle::tools {
@@ -17,7 +18,7 @@ class CommandLine {
  public:
   CommandLine() {
     options_.jobs = std::clamp(std::thread::hardware_concurrency(), 1U, 8U);
-    app_.set_version_flag("--version", HEDDLE_VERSION);
+    app_.set_version_flag("--version", std::string(version()));
     app_.require_subcommand(0, 1);
     app_.footer(
         "A SUBJECT is an op id, or a .hd graph or program. Each subcommand's --help has examples.\n"

@@ -11,7 +11,7 @@ namespace heddle::detail::inline codegen {
 namespace {
 
 /// An integer of at most 8 bits, within a word.
-struct Code {
+struct PackedCode {
   Id word;
   uint32_t first, bits;
   bool has_sign;
@@ -36,7 +36,7 @@ std::optional<Id> operand_of(const Program& program, Id id, Opcode op) {
 }
 
 /// The code that an f32 was cast from, if it was.
-std::optional<Code> as_code(const Program& program, Id value) {
+std::optional<PackedCode> as_code(const Program& program, Id value) {
   const std::optional<Id> integer = operand_of(program, value, Opcode::cast);
   if (!integer || program.nodes[value].type != f32) return std::nullopt;
   const Field field = field_of(program, *integer);
@@ -44,7 +44,7 @@ std::optional<Code> as_code(const Program& program, Id value) {
   const auto bits = uint32_t(std::countr_one(field.kept));
   if (bits == 0 || bits > 8 || (has_sign ? field.signs : field.zeros) != ~0U << bits)
     return std::nullopt;
-  Code code{field.word, uint32_t(field.shift), bits, has_sign};
+  PackedCode code{field.word, uint32_t(field.shift), bits, has_sign};
   const std::span<const Id> sides = program.operands_of(code.word);
   if (program.nodes[code.word].op == Opcode::bit_xor &&
       program.nodes[sides[1]].op == Opcode::constant) {
@@ -56,7 +56,7 @@ std::optional<Code> as_code(const Program& program, Id value) {
 
 /// A code within one byte, times an f16 scale.
 struct Weight {
-  Code code;
+  PackedCode code;
   Id scale;
   std::optional<Id> condition;  ///< Unless it holds, the scale is 0.
 };
@@ -88,7 +88,7 @@ class ConversionRewriter {
   Program run() {
     rewriter_.replay(
         0, Id(source_.nodes.size()), [this](Id id, std::span<const Expr>) -> std::optional<Expr> {
-          if (const std::optional<Code> code = as_code(source_, id)) return widen(*code);
+          if (const std::optional<PackedCode> code = as_code(source_, id)) return widen(*code);
           return source_.nodes[id].op == Opcode::bit_or ? narrow_pair(id) : std::nullopt;
         });
     return rewriter_.finish();
@@ -102,7 +102,7 @@ class ConversionRewriter {
     return weight.condition ? select(rewriter_[*weight.condition], bits, 0) : bits;
   }
 
-  Expr widen(const Code& code) {
+  Expr widen(const PackedCode& code) {
     const uint32_t shift = code.first + code.bits > 23 ? 16 : 0;
     const auto [mask, flips, bias] = code.recipe(f32, code.first - shift);
     return bitcast(f32, apply(Opcode::mask_and_flip, {word(code.word) >> shift, mask, flips})) -
@@ -125,8 +125,8 @@ class ConversionRewriter {
   Expr decode(const Weight& first, const Weight& second) {
     constexpr uint32_t kOnes = 0x3c003c00;
     constexpr uint32_t kMinusZeros = 0x80008000;
-    const Code::Recipe low = first.code.recipe(f16, first.code.first % 8);
-    const Code::Recipe high = second.code.recipe(f16, second.code.first % 8);
+    const PackedCode::Recipe low = first.code.recipe(f16, first.code.first % 8);
+    const PackedCode::Recipe high = second.code.recipe(f16, second.code.first % 8);
     const Expr bytes = apply(Opcode::permute_bytes,
                              {word(first.code.word), word(second.code.word),
                               first.code.first / 8 * 0x11 + (4 + second.code.first / 8) * 0x1100});

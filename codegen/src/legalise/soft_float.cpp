@@ -6,7 +6,7 @@ namespace heddle::detail::inline codegen {
 namespace {
 
 constexpr uint32_t kSign = 0x80000000;
-constexpr uint32_t kInfinity = 0x7f800000;
+constexpr uint32_t kInfinityBits = 0x7f800000;
 constexpr uint32_t kNan = 0x7fc00000;
 
 /// An f32 as significand · 2^power, the significand's leading one at bit 23 unless it is zero.
@@ -22,8 +22,8 @@ struct Parts {
     power = bitcast(i32, exponent - shift) - 150;
   }
   Expr is_zero() const { return magnitude == 0; }
-  Expr is_infinite() const { return magnitude == kInfinity; }
-  Expr is_nan() const { return magnitude > kInfinity; }
+  Expr is_infinite() const { return magnitude == kInfinityBits; }
+  Expr is_nan() const { return magnitude > kInfinityBits; }
 };
 
 /// Shifts a number below 2^31 right, and sets the lowest bit if any set bit is lost.
@@ -42,18 +42,19 @@ Expr round_to_f32(Expr number, Expr power) {
   const Expr exponent = power - bitcast(i32, shift) + 157;
   const Expr aligned = shift_right_sticky(number << shift, bitcast(u32, max(1 - exponent, 0)));
   // The leading one, or a carry out of the rounding, adds itself to the exponent field.
-  return min((bitcast(u32, clamp(exponent, 1, 255) - 1) << 23) + round_off(aligned, 7), kInfinity);
+  return min((bitcast(u32, clamp(exponent, 1, 255) - 1) << 23) + round_off(aligned, 7),
+             kInfinityBits);
 }
 
 Expr with_specials(const Parts& a, const Parts& b, Expr ordinary, Expr zero, Expr infinite) {
-  const Expr magnitude = select(zero, 0, select(infinite, kInfinity, ordinary));
+  const Expr magnitude = select(zero, 0, select(infinite, kInfinityBits, ordinary));
   return bitcast(f32, select(a.is_nan() || b.is_nan() || (zero && infinite), kNan,
                              (a.sign ^ b.sign) | magnitude));
 }
 
 }  // namespace
 
-Expr soft_is_nan(Expr value) { return (bitcast(u32, value) & ~kSign) > kInfinity; }
+Expr soft_is_nan(Expr value) { return (bitcast(u32, value) & ~kSign) > kInfinityBits; }
 
 Expr soft_mul(Expr a, Expr b) {
   const Parts x(a);
@@ -97,7 +98,7 @@ Expr soft_add(Expr a, Expr b) {
   const Expr finite =
       select(sum == 0, large.sign & small.sign, large.sign | round_to_f32(sum, large.power - 6));
   const Expr special = select(small.is_infinite() && opposed, kNan, large.sign | large.magnitude);
-  return bitcast(f32, select(large.magnitude < kInfinity, finite, special));
+  return bitcast(f32, select(large.magnitude < kInfinityBits, finite, special));
 }
 
 Expr soft_to_f32(Expr integer) {

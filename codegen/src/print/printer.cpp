@@ -13,7 +13,7 @@ namespace {
 
 using namespace detail;
 
-bool is_narrow(Type type) { return type == u8 || type == u16; }
+bool is_narrow_word(Type type) { return type == u8 || type == u16; }
 
 /// A printf format in quotes. Debug printf in GLSL has no way to show some characters.
 std::string printf_format(std::string_view text, const std::vector<Type>& types) {
@@ -131,8 +131,8 @@ class Printer {
       case Opcode::load:
       case Opcode::load_bytes: {
         const std::string place = dialect_->place(node, node.type, operands[0]);
-        return is_narrow(node.type) ? Code{dialect_->convert_narrow(u32, place)}
-                                    : Code{place, place.starts_with('*')};
+        return is_narrow_word(node.type) ? Code{dialect_->convert_narrow(u32, place)}
+                                         : Code{place, place.starts_with('*')};
       }
       default:
         return spell(legal_.target.api, node,
@@ -198,7 +198,7 @@ class Printer {
       case Opcode::store:
       case Opcode::store_bytes: {
         const Type type = operand_type(id, 1);
-        const std::string stored = is_narrow(type)
+        const std::string stored = is_narrow_word(type)
                                        ? dialect_->convert_narrow(type.scalar, operands[1].text)
                                        : operands[1].text;
         return line(id, fmt::format("{} = {};", dialect_->place(node, type, operands[0]), stored));

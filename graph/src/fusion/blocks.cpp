@@ -42,13 +42,13 @@ std::optional<DimView> view_through(const OpEntry& op, const OpCall& call, const
 }
 
 std::string call_key(const OpEntry& op, const OpCall& call) {
-  std::string key = quoted(op.id);
+  std::string key = in_quotes(op.id);
   for (const auto& [name, type] : call.inputs) {
     key += fmt::format(" {}:{}", name, to_string(type));
     for (const Dim& dim : type.shape) key += fmt::format("%{}", dim.multiple_of);
   }
   for (const auto& [name, value] : call.attributes.all())
-    key += fmt::format(" {}={}", name, quoted(value));
+    key += fmt::format(" {}={}", name, in_quotes(value));
   return key;
 }
 

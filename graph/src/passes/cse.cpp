@@ -10,13 +10,13 @@ namespace {
 /// The same for two nodes only if they give the same results.
 std::string meaning_of(const Graph::Node& node, const OpCall& call, const StateOrder& order,
                        size_t index) {
-  std::string key = fmt::format("{} {}", quoted(node.op), node.is_const);
+  std::string key = fmt::format("{} {}", in_quotes(node.op), node.is_const);
   for (const auto& [name, operand] : node.operands) {
     key += fmt::format(" {}={}:{}:{}", name, operand.value, operand.number,
                        order.updates_before(operand.value, index));
   }
   for (const auto& [name, value] : call.attributes.all())
-    key += fmt::format(" {}={}", name, quoted(value));
+    key += fmt::format(" {}={}", name, in_quotes(value));
   return key;
 }
 

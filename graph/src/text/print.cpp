@@ -15,7 +15,7 @@ std::string word(std::string_view text, std::string_view others = "") {
   const bool plain = !text.empty() && std::ranges::all_of(text, [&](char c) {
     return is_identifier_character(c) || c == '.' || others.find(c) != others.npos;
   });
-  return plain ? std::string(text) : quoted(text);
+  return plain ? std::string(text) : in_quotes(text);
 }
 
 std::string declaration(const Graph::Input& input) {

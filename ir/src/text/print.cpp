@@ -20,7 +20,7 @@ std::string declared_name(char sigil, std::string_view name) {
   const bool plain = !name.empty() && std::ranges::all_of(name, [](char c) {
     return is_identifier_character(c) || c == '.';
   });
-  return sigil + (plain ? std::string(name) : quoted(name));
+  return sigil + (plain ? std::string(name) : in_quotes(name));
 }
 
 std::string literal(Scalar type, uint32_t bits) {
@@ -45,7 +45,7 @@ class Printer {
     const Workgroup& size = program_.workgroup;
     const Spread& spread = program_.spread;
     out_ = fmt::format("heddle {}\nprogram {} workgroup({}, {}, {})", kTextVersion,
-                       quoted(program_.name), size.x, size.y, size.z);
+                       in_quotes(program_.name), size.x, size.y, size.z);
     if (spread != Spread{})
       out_ += fmt::format(" spread({}, {}, {})", spread.down, spread.across, spread.run);
     if (spread.depth != 0) out_ += fmt::format(" depth({})", spread.depth);
@@ -79,7 +79,7 @@ class Printer {
       if (names_buffer(op.immediates[i])) {
         arguments.push_back(declared_name('@', program_.buffers[immediate].name));
       } else if (op.immediates[i] == "text") {
-        arguments.push_back(quoted(program_.strings[immediate]));
+        arguments.push_back(in_quotes(program_.strings[immediate]));
       } else {
         settings += setting(op.immediates[i], immediate);
       }
@@ -97,7 +97,7 @@ class Printer {
       if (node.type == Type{} || info(node.op).effect == Effect::floating) continue;
       const std::string& given = program_.strings[node.name];
       const uint32_t count = ++uses[node.name];
-      if (node.name != 0) name += is_identifier(given) ? given : quoted(given);
+      if (node.name != 0) name += is_identifier(given) ? given : in_quotes(given);
       if (node.name == 0 || count > 1)
         name += fmt::format("{}{}", node.name == 0 ? "" : ".", count);
     }
@@ -160,7 +160,7 @@ class Printer {
     region_ = region;
     std::vector<std::string> path;
     for (; region != 0; region = program_.regions[region].parent)
-      path.insert(path.begin(), quoted(program_.regions[region].name));
+      path.insert(path.begin(), in_quotes(program_.regions[region].name));
     line(path.empty() ? "region" : "region " + join(path));
   }
 

@@ -116,7 +116,7 @@ std::vector<Program> CodeProduct::multiply(std::string_view name,
     }
     return applied;
   };
-  return matmul(name, codes, schedule);
+  return heddle::matmul(name, codes, schedule);
 }
 
 }  // namespace heddle

@@ -21,10 +21,10 @@ constexpr double kIntegerBoost = 0x1p6;
 /// Floats run much closer to 0, and with this they fit from 2⁻²⁵ to 2⁵.
 constexpr double kFloatBoost = 0x1p11;
 
-uint32_t bits_of(double value) { return std::bit_cast<uint32_t>(float(value)); }
+uint32_t float_bits(double value) { return std::bit_cast<uint32_t>(float(value)); }
 
 /// Of a power of two, exactly.
-Expr inverse(Expr power) { return bitcast(f32, 2 * bits_of(1) - bitcast(u32, power)); }
+Expr inverse(Expr power) { return bitcast(f32, 2 * float_bits(1) - bitcast(u32, power)); }
 
 /// `value` · `boost`, unless that is below `least` and not 0. Bits tell even a subnormal from 0.
 Expr boosted(Expr value, Expr boost, double least) {
@@ -72,7 +72,7 @@ Expr Narrowing::boost_of(const Coords& at) const {
   if (!each_row_) return fixed;
   // It brings the row's first scale to between 1 and 2, unless that is 0 or as good as it.
   const Expr power = bitcast(u32, operand_.load_codes({at[0], 0}, 1)[0].scale) & kExponentBits;
-  return select(power - bits_of(0x1p-100) <= bits_of(0x1p100) - bits_of(0x1p-100),
+  return select(power - float_bits(0x1p-100) <= float_bits(0x1p100) - float_bits(0x1p-100),
                 inverse(bitcast(f32, power)), fixed);
 }
 

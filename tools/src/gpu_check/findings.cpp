@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "heddle/ir/version.hpp"
 #include "heddle/support/files.hpp"
 #include "measure.hpp"
 
@@ -32,13 +33,13 @@ bool any_result(const Json& part, const std::function<bool(const Json&)>& holds)
 Findings::Findings(std::filesystem::path report, std::filesystem::path sweep)
     : report_path_(std::move(report)),
       sweep_path_(std::move(sweep)),
-      document_({{"version", HEDDLE_VERSION},
+      document_({{"version", version()},
                  {"verdict", "Unfinished"},
                  {"no_card", Json::object()},
                  {"devices", Json::array()}}),
       sweep_({{"format", "heddle-sweep"},
               {"version", kSweepVersion},
-              {"heddle", HEDDLE_VERSION},
+              {"heddle", version()},
               {"devices", Json::array()}}) {
   save();
 }

@@ -172,7 +172,7 @@ class Timer {
       const Workload workload(device_, registry_.find(plain.op), plain, uncached_bytes(bench_));
       const Contender cublas = cublas_contender(device_, workload);
       workload.check(cublas.enqueue);
-      return to_json(time_calls(device_, cublas, row_effort(bench_)));
+      return describe_times(time_calls(device_, cublas, row_effort(bench_)));
     });
   }
 

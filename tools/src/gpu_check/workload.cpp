@@ -121,11 +121,11 @@ Json Workload::measure(const Schedule& schedule, const Effort& effort) const {
                  {"bytes", bytes_},
                  {"weight_copies", copies},
                  {"kernels", kernels_of(calls(1))}};
-  result.update(to_json(times));
+  result.update(describe_times(times));
   return result;
 }
 
-Json to_json(const detail::Measurements& ms) {
+Json describe_times(const detail::Measurements& ms) {
   return {{"ms", ms.median}, {"fastest_ms", ms.least}, {"slowest_ms", ms.most}};
 }
 

@@ -38,6 +38,6 @@ class Workload {
   std::vector<detail::Expectation> expected_;
 };
 
-Json to_json(const detail::Measurements& ms);
+Json describe_times(const detail::Measurements& ms);
 
 }  // namespace heddle::tools

@@ -99,7 +99,7 @@ Compiler radv_compiler(Target target, Notes& notes) {
   if (!radv) {
     notes.push_back(fmt::format(
         "RADV is not installed, or cannot stand in for {}, so only the SPIR-V is known. It is in "
-        "mesa-vulkan-drivers, which ./dev unpacks for HEDDLE_RADV_DIR",
+        "mesa-vulkan-drivers, which ./dev build unpacks for HEDDLE_RADV_DIR",
         target.name));
     return without_driver(target);
   }

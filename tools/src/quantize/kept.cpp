@@ -13,13 +13,13 @@ namespace {
 /// Each glob is matched from the start of one part of a name to the end of the same or a later one.
 using Globs = std::vector<std::string>;
 
-struct Kind {
+struct KeptKind {
   std::string_view what;
   Globs globs;
   Globs exceptions = {};
 };
 
-const std::vector<Kind> kKinds = {
+const std::vector<KeptKind> kKinds = {
     {"a router",
      {"ffn_gate_inp*", "ffn_gate_tid2eid", "gate", "gate_weight", "*router*", "shared_expert_gate"},
      {"attention.gate", "self_attn.gate", "experts.gate", "shared_expert.gate"}},
@@ -75,7 +75,7 @@ bool matches_any(const Globs& globs, const std::string& name) {
 
 std::string_view sensitive_kind(const std::string& name, const Shape& shape,
                                 const std::string& architecture) {
-  for (const Kind& kind : kKinds) {
+  for (const KeptKind& kind : kKinds) {
     if (matches_any(kind.globs, name) && !matches_any(kind.exceptions, name)) return kind.what;
   }
   for (const Architecture& known : kArchitectures) {

@@ -9,7 +9,7 @@
 namespace heddle::detail::inline tensor {
 namespace {
 
-struct Layout {
+struct ForeignLayout {
   std::string_view name;
   std::string codes;       ///< The last part of that array's name, or with a separator its end.
   std::string_view dtype;  ///< That array's, where its name alone says too little.
@@ -17,7 +17,7 @@ struct Layout {
 };
 
 /// The first that fits names the layer.
-const std::vector<Layout> kLayouts = {
+const std::vector<ForeignLayout> kForeignLayouts = {
     {"compressed-tensors", "weight_packed"},
     {"compressed-tensors' sparse bitmask", "compressed", "", "bitmask"},
     {"bitsandbytes", "weight", "", "weight.absmax"},
@@ -100,7 +100,7 @@ void reject_layout(std::string_view layout, const QuantConfig& config) {
 
 std::optional<SavedLayer> find_foreign_layer(const std::string& codes, const SafeArrays& arrays,
                                              const QuantConfig& config) {
-  for (const Layout& layout : kLayouts) {
+  for (const ForeignLayout& layout : kForeignLayouts) {
     if (!codes.ends_with(layout.codes)) continue;
     const std::string stem = codes.substr(0, codes.size() - layout.codes.size());
     const bool is_in_module = !layout.codes.ends_with("blocks");

@@ -7,7 +7,7 @@
 namespace heddle::detail::inline ir {
 
 /// As `Scanner::string` reads it back.
-std::string quoted(std::string_view text);
+std::string in_quotes(std::string_view text);
 
 /// Reads a `.hd` file a token at a time. Blanks and `#` comments are skipped, line ends are not.
 class Scanner {
