@@ -11,7 +11,6 @@ dependencies:
   - cli11=2.7
   - fmt=12.2
   - nlohmann_json=3.12
-  - rapidjson=1.1
   - xxhash=0.8
   - dlpack=1.3
   - shaderc=2026.3

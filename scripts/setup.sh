@@ -87,7 +87,7 @@ setup() {
     install_conda environment.yml .deps/env
   elif [[ ! -d .deps/env ]]; then
     install_system cmake ninja-build pkg-config ccache libcli11-dev libfmt-dev nlohmann-json3-dev \
-      rapidjson-dev libxxhash-dev libshaderc-dev spirv-tools libvulkan-dev mesa-vulkan-drivers
+      libxxhash-dev libshaderc-dev spirv-tools libvulkan-dev mesa-vulkan-drivers
     cat >&2 <<'TEXT'
 There is no micromamba, mamba or conda on PATH, so the system's packages are used. They leave out:
   - NVRTC, unless CUDA is installed: CUDA C is written, but not compiled to PTX or cubins.

@@ -23,8 +23,6 @@ std::vector<TensorType> infer(const OpCall& call, Constraints& needs) {
 
   for (const char* operand : {"cache", "x"}) require_floats(call, operand);
   require(cache.rank() == 4, call, "cache", "[pages,page,G,D]");
-  needs.require(at_most(cache.dim(0) * cache.dim(1), kMaxDim), "cache",
-                "[pages,page,G,D] with less than 2^31 slots");
   const std::vector<Plane> planes = planes_of(cache.element);
   if (std::ranges::any_of(planes, spans_tokens)) {
     reject(

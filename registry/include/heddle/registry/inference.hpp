@@ -47,7 +47,9 @@ class Inference {
   template <std::invocable<const OpCall&> Function>
     requires(!std::same_as<Function, Inference>)
   Inference(Function infer)
-      : infer_([infer](const OpCall& call, Constraints&) mutable { return infer(call); }) {}
+      : infer_([plain = std::move(infer)](const OpCall& call, Constraints&) mutable {
+          return plain(call);
+        }) {}
 
   std::vector<TensorType> operator()(const OpCall& call, Constraints& constraints) const {
     return infer_(call, constraints);
