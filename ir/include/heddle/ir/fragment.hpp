@@ -1,5 +1,5 @@
-// Tiles and fragments: matrices in workgroup memory and in registers. Kernels written with them
-// never see a lane, so legalisation is free to choose the instructions.
+// Tiles and fragments: matrices in workgroup memory and in registers. A kernel chooses their layout
+// and indexes them by row and column, and legalisation chooses the instructions.
 #pragma once
 
 #include <cstdint>
