@@ -43,6 +43,31 @@ OpEntry squared_product() {
   return op;
 }
 
+OpEntry running_sum() {
+  OpEntry op{.id = "my.running_sum", .inputs = {{"x"}}};
+  op.infer = [](const OpCall& call) { return std::vector<TensorType>{call.input("x")}; };
+  op.build = [](const BuildContext& context) {
+    Builder b("my.running_sum");
+    const Source x = context.source(b, "x");
+    const Sink y = context.sink(b);
+    b.for_each(x.extent(0).value, [&](Expr row) {
+      const Var total = b.var(0.0F);
+      b.loop(0, x.extent(1).value, 1, [&](Expr col) {
+        total.set(total.get() + x.at({row, col}));
+        y.store({row, col}, std::vector{total.get()});
+      });
+    });
+    return std::vector{b.finish()};
+  };
+  op.cases = [] {
+    return std::vector<Case>{{.name = "golden",
+                              .inputs = {{"x", "f32[m,3]", data::values({1, 2, 3, 4, 5, 6})}},
+                              .golden = {data::values({1, 3, 6, 4, 9, 15})},
+                              .sizes = {{"m", 2}}}};
+  };
+  return op;
+}
+
 OpEntry low_byte() {
   OpEntry op = builtin_ops().find("quant.int8_pack");
   op.id = "my.low_byte";
@@ -71,6 +96,12 @@ TEST_CASE("the manual's matmul squares its result") {
   const CompiledOp compiled(device, op, call);
   const HostTensor y = compiled({{"x", x}, {"w", w}})[0].download(device);
   CHECK(y.values() == std::vector<double>(64, 4096));
+}
+
+TEST_CASE("the manual's running sum conforms") {
+  Registry registry;
+  registry.add(running_sum());
+  CHECK(run_conformance(registry, {Device::open("reference")}));
 }
 
 TEST_CASE("the manual's elementwise op survives fuzzing") {
