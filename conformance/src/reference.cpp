@@ -119,6 +119,7 @@ Named<int64_t> sizes_of_call(const OpEntry& op, const OpCall& call,
 OpCall concrete_call(const OpEntry& op, const OpCall& call, const Named<HostTensor>& inputs) {
   Named<TensorType> types;
   for (const auto& [name, host] : inputs) types.emplace(name, host.type());
+  if (call.attributes.dims.empty()) return op.resolve(types, call.attributes, call.formats);
   return op.resolve(types, op.with_sizes(call.attributes, sizes_of_call(op, call, inputs)),
                     call.formats);
 }

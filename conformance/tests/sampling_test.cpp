@@ -44,10 +44,9 @@ int check_samples_agree(const OpEntry& op, const Case& definition) {
   for (const Case::Input& input : definition.inputs) {
     inputs.emplace(input.name,
                    make_input(input.name, parse_type(input.type), input.data, definition.sizes, 0));
-    types.emplace(input.name, inputs.at(input.name).type());
+    types.emplace(input.name, parse_type(input.type));
   }
-  const OpCall call = op.resolve(types, definition.attributes, {},
-                                 {definition.sizes.begin(), definition.sizes.end()});
+  const OpCall call = op.resolve(types, definition.attributes);
   const std::vector<detail::Expectation> wholes = detail::expectations(op, call, inputs);
   const std::vector<detail::Expectation> samples =
       detail::expectations(always_sampled(op), call, inputs);
@@ -56,7 +55,7 @@ int check_samples_agree(const OpEntry& op, const Case& definition) {
     if (!samples[output].sample) continue;
     ++sampled;
     const std::vector<int64_t> places =
-        places_of(*samples[output].sample, call.outputs[output].shape);
+        places_of(*samples[output].sample, samples[output].type.shape);
     REQUIRE(places.size() == samples[output].expected.values.size());
     const Expected& all = wholes[output].expected;
     const std::vector<double> decoded = all.bytes ? all.bytes->values() : std::vector<double>();

@@ -47,7 +47,7 @@ TEST_CASE("[b,s,8] is flattened and restored, and a slice stops at a named size"
       const testing::GraphRun run(device, text, {passes}, inputs);
       CHECK(run.outputs.at("y") == expected);
       CHECK(run.outputs.at("z") == std::vector<double>{2});
-      CHECK(check_graph(device, testing::ops(), graph, inputs, {passes}).failure == "");
+      CHECK(check_graph(device, testing::ops(), graph, inputs, {passes}).failure.empty());
     }
   });
 }

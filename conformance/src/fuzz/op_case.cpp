@@ -49,7 +49,7 @@ class OpCase final : public FuzzCase {
       if (error.kind() != ErrorKind::unsupported || !any_fits(candidates, device)) throw;
       check.failure = error.what();
     }
-    const std::string wrong = failure_or_skip(check);
+    std::string wrong = failure_or_skip(check);
     if (wrong.empty() || !trial_.op().schedules) return wrong;
     return fmt::format("{}, with the schedule {}", wrong,
                        to_string(forced.value_or(candidates[0])));

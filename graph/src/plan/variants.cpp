@@ -230,7 +230,7 @@ Variants& Variants::for_large(const Named<int64_t>& params, bool scratch) {
 }
 
 Variants::Choice Variants::choose(const Named<int64_t>& params) {
-  const Choice choice = for_large(params, false).choose_own(params);
+  Choice choice = for_large(params, false).choose_own(params);
   const auto is_large = [](uint64_t bytes) { return bytes > kMaxNarrowBytes; };
   if (std::ranges::none_of(choice.scratch, is_large)) return choice;
   return for_large(params, true).choose_own(params);

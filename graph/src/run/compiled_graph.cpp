@@ -6,6 +6,12 @@
 namespace heddle {
 
 struct CompiledGraph::State {
+  State(Graph rewritten, uint64_t bytes, const Device& device, detail::StepGraph steps,
+        detail::Binder::Options options)
+      : graph(std::move(rewritten)),
+        constant_bytes(bytes),
+        binder(device, std::move(steps), std::move(options)) {}
+
   Graph graph;
   uint64_t constant_bytes;
   detail::Binder binder;
@@ -37,8 +43,8 @@ CompiledGraph::CompiledGraph(const Constants& constants, const Registry& registr
   uint64_t bytes = 0;
   for (const auto& owner : memory) bytes += owner.second;
   steps.take_const_steps();
-  state_.reset(
-      new State{std::move(graph), bytes, {store.device, std::move(steps), std::move(binding)}});
+  state_ = std::make_shared<State>(std::move(graph), bytes, store.device, std::move(steps),
+                                   std::move(binding));
   state_->binder.prepare();
 }
 

@@ -4,7 +4,7 @@ namespace heddle::ops::binary {
 
 /// `golden` is of [6, -3, inf, NaN, 1] and [4, 0.5, -inf, 1, NaN].
 auto cases(const std::vector<double>& golden, const std::string& integers, const Case& more) {
-  const std::vector<Case> all = {
+  std::vector<Case> all = {
       {.name = "golden",
        .inputs = {{"a", "f32[5]", data::values({6, -3, kInfinity, NAN, 1})},
                   {"b", "f32[5]", data::values({4, 0.5, -kInfinity, 1, NAN})}},
@@ -14,7 +14,7 @@ auto cases(const std::vector<double>& golden, const std::string& integers, const
         {"b", integers + "[4]", data::values({-1, 0, 3, 0x1p31})}}},
       more,
   };
-  return [all] { return all; };
+  return [all = std::move(all)] { return std::vector(all); };
 }
 
 std::vector<Case> sum_cases() {
