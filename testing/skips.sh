@@ -7,7 +7,8 @@ set -euo pipefail
 skips=$({
   sed -n 's/.*<testcase name="\([^"]*\)".* status="\(notrun\|disabled\)".*/skipped the whole test \1/p' \
     "$1/tests.xml"
-  sed -n '/^skipped /p' "$1/Testing/Temporary/LastTest.log"
+  # A conformance case has its reason on the next line.
+  sed -n "/^skipped /{/' on [^ ]*\$/N;s/\\n */: /;p}" "$1/Testing/Temporary/LastTest.log"
 } | sort | uniq -c)
 
 if [[ ${2:-} != --strict ]]; then

@@ -18,7 +18,7 @@ TEST_CASE("an export refuses the sizes that its ops would") {
   CHECK(exported.refusal({{"m", 101}, {"k", 64}}) == "'m' must be from 3 to 100");
   CHECK(exported.refusal({{"m", 3}, {"k", 48}}).starts_with("'k' must be a multiple of 32"));
   CHECK(occurrences(exported.refusal({{"m", 100}, {"k", 1 << 20}}), "reaches in one buffer") == 1);
-  CHECK(occurrences(exported.refusal({{"m", 100}, {"k", 1 << 30}}), "reaches in one buffer") == 1);
+  CHECK(occurrences(exported.refusal({{"m", 100}, {"k", 1 << 30}}), "less than 2^32 values") == 1);
 }
 
 TEST_CASE("weights of over 4 GiB are exported") {
@@ -59,7 +59,7 @@ TEST_CASE("a size that two inputs share lends its bound to no other") {
     })");
   const Exported exported(shell, "g.hd", "portable");
   CHECK(exported.refusal({{"m", 2}, {"n", 1000}}).empty());
-  CHECK(occurrences(exported.refusal({{"m", 2}, {"n", 1 << 30}}), "reaches in one buffer") == 1);
+  CHECK(occurrences(exported.refusal({{"m", 2}, {"n", 1 << 30}}), "less than 2^32 values") == 1);
 }
 
 TEST_CASE("an export waits only between steps that share written memory") {
