@@ -168,6 +168,7 @@ void Binder::check_outputs(const Named<Tensor>& outputs, Call& call) const {
   }
 }
 
+/// Checks a call's tensors, and finds its plan, sizes, variants and the bytes of each slot.
 Binder::Call Binder::evaluate(const Named<Tensor>& inputs, const Named<Tensor>& outputs) {
   Call call{.sizes = options_.sizes, .footprints = constant_footprints_};
   check_inputs(inputs, call);
@@ -207,7 +208,8 @@ Binder::Call Binder::evaluate(const Named<Tensor>& inputs, const Named<Tensor>& 
   return call;
 }
 
-/// Side by side. After a failure they are taken one at a time, to name the step.
+/// Compiles the variants that have no kernels, side by side. After a failure they are taken one at
+/// a time, to name the step.
 void Binder::compile(const Planned& planned,
                      const std::vector<std::pair<size_t, Variant*>>& tasks) const {
   std::set<Variant*> seen;
@@ -295,6 +297,7 @@ const std::vector<Buffer>& Binder::own_slots(const std::vector<uint64_t>& bytes)
   return slots_;
 }
 
+/// The buffer of each of the plan's memories. It allocates the outputs that are not given.
 /// Temporaries have none: they lie in their slots.
 std::vector<Buffer> Binder::memories_of(const Call& call, const Named<Tensor>& inputs,
                                         const Named<Tensor>& outputs) const {
@@ -317,6 +320,7 @@ std::vector<Buffer> Binder::memories_of(const Call& call, const Named<Tensor>& i
   return memories;
 }
 
+/// Lists the launches, and runs nothing.
 Commands Binder::launch(const Call& call, const std::vector<Buffer>& memories,
                         const std::vector<Buffer>& slots) const {
   const Plan& plan = call.planned->plan;
