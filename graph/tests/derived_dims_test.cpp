@@ -182,6 +182,21 @@ TEST_CASE("an op that states no constraints is asked again, and may make up a na
   testing::check_error([&] { graph({{"x", x.slice(0, 0, 3)}}); }, {"at 'h'", "it takes pairs"});
 }
 
+TEST_CASE("a value that is longer than its op's output writes nothing past it") {
+  OpEntry op = testing::ops().find("math.relu");
+  op.infer = [](const OpCall& call, Constraints&) {
+    return std::vector<TensorType>{{f32, {call.input("x").dim(0) - 1}}};
+  };
+  const Device device = Device::open("reference");
+  const auto compiled = [&](const char* type) {
+    return CompiledOp(device, op, op.resolve({{"x", parse_type(type)}}, {}));
+  };
+  testing::check_error([&] { compiled("f32[3]"); },
+                       {"`value` gave axis 0 a size of 3, and `infer` 2"});
+  const Tensor x = Tensor::upload(device, data::values({1, -2, 3})(parse_type("f32[3]"), 0));
+  CHECK(compiled("f32[n]")({{"x", x}})[0].download(device).values() == std::vector<double>{1, 0});
+}
+
 TEST_CASE("one op's output type can be another's input type") {
   const Device device = Device::open("reference");
   const OpEntry& concat = testing::ops().find("tensor.concat");

@@ -94,6 +94,21 @@ void look_up_names(const OpEntry& op, OpCall& call, const Named<Dim>& others) {
   }
 }
 
+/// The output's own extents size the grid, so that a wrong `value` cannot write past it.
+Source in_shape(const Source& result, const Extents& shape) {
+  if (result.shape().size() != shape.size())
+    reject("`value` gave {} axes, and `infer` {}", result.shape().size(), shape.size());
+  bool is_same = true;
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    const Extent& own = result.shape()[axis];
+    if (own.constant >= 0 && shape[axis].constant >= 0 && own.constant != shape[axis].constant)
+      reject("`value` gave axis {} a size of {}, and `infer` {}", axis, own.constant,
+             shape[axis].constant);
+    is_same = is_same && own.value.id() == shape[axis].value.id();
+  }
+  return is_same ? result : result.view(shape, [](const Coords& at) { return at; }, true);
+}
+
 /// Passes look these operands up by name.
 void check_traits(const OpEntry& op) {
   using enum OpTraits::Kind;
@@ -195,7 +210,8 @@ std::vector<Program> OpEntry::programs(const BuildContext& context) const {
       sources.emplace(input.name, context.source(builder, input.name));
   }
   const Source result = value(sources, context.call.attributes);
-  copy(result, context.sink(builder, outputs[0]));
+  const Sink y = context.sink(builder, outputs[0]);
+  copy(in_shape(result, y.shape()), y);
   return {builder.finish()};
 }
 
