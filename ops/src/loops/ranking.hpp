@@ -48,7 +48,8 @@ class Ranking {
 /// False if the kernel would spill. A producer gives most of its registers to the consumers, so
 /// there the count becomes the workgroup's mean.
 inline bool fit_registers(KernelCounts& counts, bool has_producer) {
-  constexpr uint32_t kMost = 248, kMostOfAConsumer = 224;
+  // An invocation can have 255, and ptxas takes up to a tenth more than is counted.
+  constexpr uint32_t kMost = 232, kMostOfAConsumer = 224;
   if (!has_producer || counts.invocations <= 256) return counts.registers <= kMost;
   const bool fits = counts.registers <= kMostOfAConsumer;
   counts.registers = kRegisterFile / counts.invocations / 8 * 8;
