@@ -29,7 +29,7 @@ bool is_quantised_on_devices(const OpEntry& quantize, const Case& definition,
 }  // namespace
 
 std::vector<Element> added_formats(const Formats& formats) {
-  return {formats.named().begin() + std::ssize(Formats().named()), formats.named().end()};
+  return {formats.added().begin(), formats.added().end()};
 }
 
 std::vector<Case> format_cases(const OpEntry& op, const Element& format, const Formats& formats) {

@@ -247,7 +247,7 @@ std::vector<Expectation> expectations(const OpEntry& op, const OpCall& call,
   for (const auto& [name, tensor] : inputs) operands.emplace(name, HostValue::exact(tensor));
   const HostCall host(op, concrete_call(op, call, inputs), std::move(operands), effort);
   std::vector<Expectation> all;
-  for (const std::string& name : op.outputs) {
+  for (const std::string& name : op.outputs_for(call.attributes)) {
     all.push_back(host.expectation(all.size(), name));
     if (!op.reference) all.back().source = "reference device";
   }
@@ -268,7 +268,7 @@ std::vector<Expectation> expectations(const Step& step, const Graph& graph, cons
     for (size_t i = 0; i < node.results.size(); ++i) {
       known.insert_or_assign(node.results[i], call.result(i));
       const size_t place = std::ranges::find(step.outputs, node.results[i]) - step.outputs.begin();
-      if (place < all.size()) all[place] = call.expectation(i, step.op->outputs[place]);
+      if (place < all.size()) all[place] = call.expectation(i, step.output_name(place));
     }
   }
   return all;

@@ -59,8 +59,8 @@ std::vector<Expected> from_reference_device(const OpEntry& op, const OpCall& cal
 std::vector<Expected> host_reference(const OpEntry& op, const OpCall& call,
                                      const Named<HostTensor>& inputs) {
   std::vector<Expected> outputs = op.reference(call, inputs);
-  if (outputs.size() != op.outputs.size())
-    reject("{}: the reference gave {} outputs, not {}", op.id, outputs.size(), op.outputs.size());
+  if (outputs.size() != call.outputs.size())
+    reject("{}: the reference gave {} outputs, not {}", op.id, outputs.size(), call.outputs.size());
   std::vector<Loose> loose = loose_values(outputs);
   for (uint32_t seed = 0; seed <= kRandomTrials && !loose.empty(); ++seed) {
     const TrialRounding rounding(seed);

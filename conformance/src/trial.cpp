@@ -47,7 +47,7 @@ GuardedCall::GuardedCall(const CompiledOp& compiled, const Device& device, const
   const Named<Tensor> given = tensors;
   std::vector<Tensor> outputs;
   for (const TensorType& type : concrete_call(op, compiled.call(), inputs).outputs) {
-    const std::string& name = op.outputs[outputs.size()];
+    const std::string name = op.outputs_for(compiled.call().attributes)[outputs.size()];
     if (!tensors.contains(name)) tensors.emplace(name, guarded_tensor(device, type, strided));
     outputs.push_back(tensors.at(name));
   }
@@ -67,9 +67,10 @@ void Trial::prepare() {
   if (case_.golden.size() > outputs.size())
     reject("the case has {} golden outputs, and the op {}", case_.golden.size(), outputs.size());
 
+  const std::vector<std::string> names = op_.outputs_for(call_.attributes);
   std::vector<Expectation> expected;
   const auto expect = [&](size_t i, const Expected& values, std::string_view source) {
-    expected.push_back({op_.outputs[i], types[i], values, {}, {}, source, true});
+    expected.push_back({names[i], types[i], values, {}, {}, source, true});
   };
   for (size_t i = 0; i < case_.golden.size(); ++i) {
     const HostTensor golden = case_.golden[i](types[i], seed_);
@@ -82,7 +83,7 @@ void Trial::prepare() {
     expect(i, outputs[i], op_.reference ? "host reference" : "reference device");
     if (const std::string why = expected.back().why_inconclusive();
         inconclusive_.empty() && !why.empty())
-      inconclusive_ = fmt::format("the bound of '{}' is so wide that {}", op_.outputs[i], why);
+      inconclusive_ = fmt::format("the bound of '{}' is so wide that {}", names[i], why);
   }
   expected_ = std::move(expected);
 }

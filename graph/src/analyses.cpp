@@ -56,12 +56,15 @@ struct Types::State {
   uint32_t intern(Value value);
   std::string key_of(const Graph::Node& node) const;
   KnownCall resolve(const Graph::Node& node, const OpEntry& op);
+  /// The op as passes must see it in a call that keeps a format: with kernels of its own.
+  const OpEntry& without_value(const OpEntry& op);
 
   const Registry* registry = nullptr;
   // A model repeats its layers, so equal values and equal calls are each held and checked once.
   detail::NameIndex value_names, value_keys, call_keys;
   std::deque<Value> values, states;
   std::deque<KnownCall> calls;
+  Named<OpEntry> built_ops;
   std::vector<Known> value_of;    ///< By name.
   std::vector<uint32_t> call_of;  ///< By node.
   uint32_t dims_changes = 0;
@@ -143,8 +146,9 @@ std::string Types::State::key_of(const Graph::Node& node) const {
 
 void Types::State::add(const Graph::Node& node) try {
   const OpEntry& op = registry->find(node.op);
-  if (node.results.size() != op.outputs.size())
-    reject("{} gives {}, so it needs as many names", op.id, detail::join(op.outputs));
+  const std::vector<std::string> outputs = op.outputs_for(node.attributes);
+  if (node.results.size() != outputs.size())
+    reject("{} gives {}, so it needs as many names", op.id, detail::join(outputs));
   for (const std::string& result : node.results) {
     check_new_name(result);
     if (std::ranges::count(node.results, result) > 1) reject("'{}' is defined twice", result);
@@ -153,12 +157,19 @@ void Types::State::add(const Graph::Node& node) try {
   if (call_keys.find(key) == calls.size()) calls.push_back(resolve(node, op));
   const KnownCall& known = calls[call_of.emplace_back(call_keys.add(key))];
   for (size_t i = 0; i < node.results.size(); ++i) {
-    const auto updated = node.operands.find(op.outputs[i]);
+    const auto updated = node.operands.find(outputs[i]);
     define(node.results[i], known.results[i],
            updated == node.operands.end() ? "" : find(updated->second.value).value->state);
   }
 } catch (const Error& error) {
   detail::fail(error.kind(), "at '{}': {}", detail::join(node.results), error.what());
+}
+
+const OpEntry& Types::State::without_value(const OpEntry& op) {
+  OpEntry& built = built_ops.try_emplace(op.id, op).first->second;
+  built.value = nullptr;
+  built.view = nullptr;
+  return built;
 }
 
 Types::State::KnownCall Types::State::resolve(const Graph::Node& node, const OpEntry& op) {
@@ -181,15 +192,16 @@ Types::State::KnownCall Types::State::resolve(const Graph::Node& node, const OpE
       reject("it is const, and each call gives '{}'", name);
   }
   std::vector<uint32_t> results;
-  for (size_t i = 0; i < op.outputs.size(); ++i) {
-    const auto updated = node.operands.find(op.outputs[i]);
+  for (const std::string& output : op.outputs_for(call.attributes)) {
+    const auto updated = node.operands.find(output);
     const bool updates = updated != node.operands.end();
     if (updates &&
         (updated->second.is_number() || find(updated->second.value).value->state.empty()))
       reject("{} updates '{}' in place, so that must be a state input", op.id, updated->first);
-    results.push_back(intern({call.outputs[i], node.is_const, updates ? "any" : ""}));
+    results.push_back(intern({call.outputs[results.size()], node.is_const, updates ? "any" : ""}));
   }
-  return {{&op, std::move(call)}, results};
+  const bool is_built = op.value && op.build && call.outputs[0].element.format() != nullptr;
+  return {{is_built ? &without_value(op) : &op, std::move(call)}, results};
 }
 
 const Types::State::Known& Types::State::find(const std::string& value) const {

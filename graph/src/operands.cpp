@@ -15,7 +15,9 @@ class MemoryOperands final : public BuildContext {
  public:
   MemoryOperands(const OpEntry& op, const OpCall& op_call, const Target& for_target,
                  const Schedule& chosen, const Layouts& layouts)
-      : BuildContext(op_call, for_target, chosen), op_(op), layouts_(layouts) {}
+      : BuildContext(op_call, for_target, chosen),
+        outputs_(op.outputs_for(op_call.attributes)),
+        layouts_(layouts) {}
 
   Source source(Builder& builder, std::string_view input) const override {
     const TensorType& type = call.input(input);
@@ -33,7 +35,7 @@ class MemoryOperands final : public BuildContext {
 
   std::vector<PlaneMemory> planes(Builder& builder, std::string_view operand,
                                   Access access) const override {
-    if (access != Access::read && std::ranges::count(op_.outputs, operand) == 0)
+    if (access != Access::read && std::ranges::count(outputs_, operand) == 0)
       reject("'{}' is not an output", operand);
     const TensorType& type = type_of(operand);
     std::vector<Expr> sizes;
@@ -48,9 +50,8 @@ class MemoryOperands final : public BuildContext {
 
  private:
   const TensorType& type_of(std::string_view operand) const {
-    const auto output = std::ranges::find(op_.outputs, operand);
-    return output != op_.outputs.end() ? call.outputs[output - op_.outputs.begin()]
-                                       : call.input(operand);
+    const auto output = std::ranges::find(outputs_, operand);
+    return output != outputs_.end() ? call.outputs[output - outputs_.begin()] : call.input(operand);
   }
 
   static Expr stride(Builder& builder, const std::string& name, size_t axis,
@@ -92,7 +93,7 @@ class MemoryOperands final : public BuildContext {
     return {memory, strides, shape};
   }
 
-  const OpEntry& op_;
+  std::vector<std::string> outputs_;
   const Layouts& layouts_;
 };
 
@@ -112,8 +113,9 @@ std::vector<OperandPlane> operand_planes(const OpEntry& op, const OpCall& call) 
                      plane.elements_per_block * size_of(plane.type)});
   };
   for (const auto& [name, type] : call.inputs) add(name, type, std::nullopt);
-  for (size_t i = 0; i < op.outputs.size(); ++i) {
-    if (!call.has(op.outputs[i])) add(op.outputs[i], call.outputs[i], i);
+  const std::vector<std::string> outputs = op.outputs_for(call.attributes);
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (!call.has(outputs[i])) add(outputs[i], call.outputs[i], i);
   }
   return all;
 }
@@ -165,7 +167,8 @@ std::vector<Constraint> addressing_limits(const OpEntry& op, const OpCall& call)
                                         to_string(type))});
   };
   for (const auto& [name, type] : call.inputs) add(name, type);
-  for (size_t i = 0; i < op.outputs.size(); ++i) add(op.outputs[i], call.outputs[i]);
+  const std::vector<std::string> outputs = op.outputs_for(call.attributes);
+  for (size_t i = 0; i < outputs.size(); ++i) add(outputs[i], call.outputs[i]);
   return limits;
 }
 

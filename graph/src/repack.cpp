@@ -93,7 +93,7 @@ Tensor repack(const Device& device, const Tensor& weights) {
 namespace detail::inline graph {
 
 bool is_linear_weight(const OpEntry& op, std::string_view operand) {
-  if (op.traits.kind == OpTraits::Kind::expert_linear) return operand == "w";
+  if (std::ranges::count(op.traits.experts, operand) != 0) return true;
   return op.traits.kind != OpTraits::Kind::convolution &&
          std::ranges::count(op.traits.weights, operand) != 0;
 }
@@ -103,7 +103,7 @@ Element repacked_operand(const OpEntry& op, const OpCall& call, std::string_view
   const TensorType& type = call.input(operand);
   const bool is_weight = is_linear_weight(op, operand);
   std::vector<std::string> activations = op.traits.activations;
-  if (op.traits.kind == OpTraits::Kind::expert_linear) activations.emplace_back("x");
+  if (!op.traits.experts.empty()) activations.emplace_back("x");
   // Codes multiply codes as they are stored.
   for (const std::string& name : activations) {
     if (name != operand && call.has(name) && call.input(name).element.format() != nullptr)

@@ -34,24 +34,32 @@ Adder add_references, add_cases, add_paged_reference, add_paged_cases;
 }
 namespace binary { Adder add_entries, add_references, add_cases; }
 namespace cache_write { Adder add_entries, add_references, add_cases; }
-namespace convolution { Adder add_entries, add_references, add_cases; }
+namespace convolution {
+Adder add_entries, add_references, add_cases;
+Adder add_pooling, add_pooling_references, add_pooling_cases;
+}
 namespace embedding { Adder add_entries, add_references, add_cases; }
 namespace expert_linear { Adder add_entries, add_references, add_cases; }
+namespace gather { Adder add_entries, add_references, add_cases; }
 namespace int8 { Adder add_entries, add_references, add_cases; }
 namespace linear { Adder add_entries, add_references, add_cases, add_siblings; }
 namespace matmul { Adder add_entries, add_references, add_cases; }
+namespace mixture { Adder add_router, add_experts, add_references, add_cases; }
 namespace norm { Adder add_entries, add_references, add_cases; }
 namespace quantize {
 Adder add_entries;
 Adder add_references, add_cases, add_scheme_cases, add_named_cases;
 }
-namespace reduce { Adder add_entries, add_references, add_cases; }
+namespace recurrent { Adder add_entries, add_convolution, add_references, add_cases; }
+namespace reduce { Adder add_entries, add_cumsum, add_references, add_cases; }
 namespace rope { Adder add_entries, add_references, add_cases; }
+namespace sample { Adder add_entries, add_references, add_cases; }
 namespace softmax { Adder add_entries, add_references, add_cases; }
+namespace sort { Adder add_entries, add_references, add_cases; }
 namespace top_k { Adder add_entries, add_references, add_cases; }
 namespace unary { Adder add_entries, add_references, add_cases; }
 namespace views {
-Adder add_reshape, add_transpose, add_slice, add_concat;
+Adder add_reshape, add_transpose, add_slice, add_concat, add_fills;
 Adder add_references, add_cases;
 }
 // clang-format on

@@ -111,6 +111,11 @@ Estimate exp(Estimate a) {
                   3 + 2 * std::abs(a.value));
 }
 
+Estimate log(Estimate a) {
+  const auto clamped = [](double x) { return std::log(std::max(x, 0.0)); };
+  return computed(std::log(a.value), spread(clamped, a) + 0x1p-21, 3);
+}
+
 Estimate tanh(Estimate a) {
   return computed(std::tanh(a.value), spread([](double x) { return std::tanh(x); }, a), 12);
 }

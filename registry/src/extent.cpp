@@ -29,6 +29,13 @@ Extents extents_of(Builder& builder, const Shape& shape) {
   return extents;
 }
 
+Extent broadcast(const Extent& a, const Extent& b) {
+  if (b.constant == 1 || a.value.id() == b.value.id()) return a;
+  if (a.constant == 1 || b.constant >= 0) return b;
+  if (a.constant >= 0) return a;
+  return {select(a.value == 1, b.value, a.value), std::gcd(a.multiple_of, b.multiple_of)};
+}
+
 Extent product(Builder& builder, std::span<const Extent> extents) {
   if (extents.empty()) return Extent::of(builder, 1);
   Extent all = extents[0];

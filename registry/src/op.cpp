@@ -22,10 +22,13 @@ const Spec& find_spec(const std::vector<Spec>& specs, const std::string& name,
 }
 
 template <class Value>
-void check_operands(const OpEntry& op, const Named<Value>& given) {
+void check_operands(const OpEntry& op, const Named<Value>& given, const Attributes& attributes) {
   for (const auto& operand : given) find_spec(op.inputs, operand.first, "operand");
   for (const OperandSpec& spec : op.inputs) {
-    if (!spec.optional && !given.contains(spec.name))
+    const bool is_replaced = attributes.has(spec.replaced_by);
+    if (is_replaced && given.contains(spec.name))
+      reject("operand '{}' and attribute '{}' cannot both be given", spec.name, spec.replaced_by);
+    if (!spec.optional && !is_replaced && !given.contains(spec.name))
       reject("operand '{}' ({}) is needed", spec.name, spec.help);
   }
 }
@@ -83,7 +86,7 @@ void look_up_names(const OpEntry& op, OpCall& call, const Named<Dim>& others) {
       for (const auto& [operand, type] : call.inputs) {
         for (const Dim& dim : type.shape) dim.add_names(known);
       }
-      if (spec.sizes == AttributeSpec::Sizes::one) known.insert(others.begin(), others.end());
+      if (spec.sizes != AttributeSpec::Sizes::list) known.insert(others.begin(), others.end());
       if (const size_t sign = size.find('='); sign != size.npos) {
         const int64_t value = detail::parse_integer(size.substr(sign + 1)).value_or(-1);
         if (value >= 0 && value <= kMaxDim) known.emplace(size, value);
@@ -113,17 +116,30 @@ Source in_shape(const Source& result, const Extents& shape) {
 void check_traits(const OpEntry& op) {
   using enum OpTraits::Kind;
   const OpTraits::Kind kind = op.traits.kind;
-  std::string operands = kind == other   ? ""
-                         : kind == where ? "cond a b"
-                         : kind == linear || kind == convolution || kind == expert_linear ? "x w"
-                         : kind == attention || kind == multi_head_attention              ? "q k v"
-                         : kind == add || kind == mul || kind == div || kind == matmul    ? "a b"
-                                                                                          : "x";
+  std::string operands =
+      kind == other                                                                  ? ""
+      : kind == where                                                                ? "cond a b"
+      : kind == linear || kind == convolution || kind == expert_linear               ? "x w"
+      : kind == attention || kind == multi_head_attention || kind == flash_attention ? "q k v"
+      : kind == add || kind == mul || kind == div || kind == matmul                  ? "a b"
+                                                                                     : "x";
   if (!op.traits.activation.empty()) operands += " x";
   for (const std::string_view name : detail::split(operands, ' ')) {
     if (!name.empty() && std::ranges::count(op.inputs, name, &OperandSpec::name) == 0)
       reject("op '{}' needs an operand '{}' to have its traits", op.id, name);
   }
+}
+
+void settle_origins(std::vector<OperandSpec>& inputs) {
+  using enum OperandSpec::Origin;
+  std::vector<OperandSpec> kept;
+  for (OperandSpec spec : inputs) {
+    const bool is_shared = std::ranges::count(inputs, spec.name, &OperandSpec::name) > 1;
+    if (is_shared && spec.origin != fresh) continue;
+    if (spec.origin == fresh) spec.origin = is_shared ? redeclared : registered;
+    kept.push_back(std::move(spec));
+  }
+  inputs = std::move(kept);
 }
 
 /// What `validate` can only check of numbers.
@@ -155,25 +171,41 @@ Precision OpCall::precision() const {
   return attributes.text("precision") == "fast" ? Precision::fast : Precision::exact;
 }
 
+std::vector<std::string> OpEntry::outputs_for(const Attributes& given) const {
+  std::vector<std::string> names = outputs;
+  std::ranges::copy_if(optional_outputs, std::back_inserter(names), [&](const std::string& name) {
+    return given.has(name) && given.flag(name);
+  });
+  return names;
+}
+
+void OpEntry::ask_for_outputs(size_t count, Attributes& given) const {
+  for (const std::string& name : optional_outputs) {
+    if (outputs_for(given).size() < count && !given.has(name)) given.set(name, "true");
+  }
+}
+
 OpCall OpEntry::resolve(Named<TensorType> operands, const Attributes& given, const Formats& formats,
                         const Named<Dim>& dims) const try {
-  check_operands(*this, operands);
+  check_operands(*this, operands, given);
   OpCall call{std::move(operands), with_defaults(*this, given), {}, formats};
   Constraints constraints{call};
   for (const auto& [name, type] : call.inputs) require_valid(constraints, name, type);
   unify_names(call.inputs);
   look_up_names(*this, call, dims);
+  for (const OperandSpec& spec : inputs) {
+    if (spec.origin == OperandSpec::Origin::redeclared) call.redeclared.push_back(spec.name);
+  }
   call.outputs = infer(call, constraints);
-  if (call.outputs.size() != outputs.size())
-    reject("inference gave {} outputs, and the op declares {}", call.outputs.size(),
-           outputs.size());
+  const std::vector<std::string> names = outputs_for(call.attributes);
+  if (call.outputs.size() != names.size())
+    reject("inference gave {} outputs, and the op declares {}", call.outputs.size(), names.size());
   if (call.attributes.has("dtype")) {
     if (call.outputs[0].element.format() != nullptr || call.has(outputs[0]))
       reject("dtype cannot change '{}', which is {}", outputs[0], to_string(call.outputs[0]));
     call.outputs[0].element = parse_element(call.attributes.text("dtype"));
   }
-  for (size_t i = 0; i < outputs.size(); ++i)
-    require_valid(constraints, outputs[i], call.outputs[i]);
+  for (size_t i = 0; i < names.size(); ++i) require_valid(constraints, names[i], call.outputs[i]);
   call.constraints = std::move(constraints.kept);
   return call;
 } catch (const Error& error) {
@@ -196,7 +228,8 @@ Attributes OpEntry::with_sizes(const Attributes& given, const Named<int64_t>& si
 }
 
 std::vector<Program> OpEntry::programs(const BuildContext& context) const {
-  if (build) return build(context);
+  if (build && (!value || context.call.outputs.at(0).element.format() != nullptr))
+    return build(context);
   if (!value || outputs.empty()) reject("'{}' has no kernel", id);
   Builder builder(id);
   Named<Source> sources;
@@ -212,7 +245,7 @@ std::vector<Program> OpEntry::programs(const BuildContext& context) const {
 
 Source OpEntry::apply(const Named<Source>& operands, const Attributes& given) const try {
   if (!value) reject("it has kernels of its own, so it cannot be part of another");
-  check_operands(*this, operands);
+  check_operands(*this, operands, given);
   const Source result = value(operands, with_defaults(*this, given));
   return {result.builder(), result.type(), result.shape(), result.longest_run(),
           [result, name = id](const Coords& coords, uint32_t count) {
@@ -226,29 +259,34 @@ Source OpEntry::apply(const Named<Source>& operands, const Attributes& given) co
 
 void Registry::add(OpEntry entry) {
   if (ops_.contains(entry.id)) reject("there already is an op '{}'", entry.id);
-  if (entry.id.empty() || entry.outputs.empty() || !entry.infer ||
-      bool(entry.value) == bool(entry.build)) {
+  if (entry.id.empty() || entry.outputs.empty() || !entry.infer || (!entry.value && !entry.build)) {
     reject("op '{}' needs an id, an output, `infer`, and one of `value` and `build`", entry.id);
   }
   if (entry.value && (entry.inputs.empty() || entry.outputs.size() != 1))
     reject("op '{}' has `value`, so it needs an input and exactly one output", entry.id);
-  const std::vector<AttributeSpec> common = {
-      {"dtype",
-       "another type for the output",
-       "",
-       {"f32", "f16", "bf16", "i32", "u32", "i8", "u8"}},
-      {"precision", "fast allows operands to be rounded further", "exact", {"exact", "fast"}},
-      {"batch_invariant",
-       "a row's bits do not depend on the other rows",
-       "false",
-       {"false", "true"}},
-  };
+  std::vector<AttributeSpec> common;
+  for (const std::string& name : entry.optional_outputs)
+    common.push_back({name, fmt::format("also give the output '{}'", name), "", {"false", "true"}});
+  common.insert(
+      common.end(),
+      {
+          {"dtype",
+           "another type for the output",
+           "",
+           {"f32", "f16", "bf16", "i32", "u32", "i8", "u8"}},
+          {"precision", "fast allows operands to be rounded further", "exact", {"exact", "fast"}},
+          {"batch_invariant",
+           "a row's bits do not depend on the other rows",
+           "false",
+           {"false", "true"}},
+      });
   for (const AttributeSpec& spec : common) {
     // A copy of a registered entry has them already.
     if (std::ranges::count(entry.attributes, spec.name, &AttributeSpec::name) == 0)
       entry.attributes.push_back(spec);
   }
   if (!entry.traits.declared_by.empty() && entry.traits.declared_by != entry.id) entry.traits = {};
+  settle_origins(entry.inputs);
   check_traits(entry);
   const std::string id = entry.traits.declared_by = entry.id;
   ops_.emplace(id, std::move(entry));

@@ -83,8 +83,8 @@ Registry with_additions(Registry registry, const OpLibrary& library) try {
 /// Entries are added, and none replaced, so that the caller's references to them still hold.
 void take_additions(Registry& registry, const Registry& larger, const std::string& digest) {
   Formats formats = registry.formats;
-  for (size_t i = formats.named().size(); i < larger.formats.named().size(); ++i)
-    formats.add(larger.formats.named()[i]);
+  for (const auto& format : larger.formats.added().subspan(formats.added().size()))
+    formats.add(format);
   registry.formats = std::move(formats);
   for (const auto& [id, op] : larger.ops()) {
     if (registry.ops().contains(id)) continue;

@@ -124,6 +124,12 @@ std::vector<Expr> Source::load(const Coords& coords, uint32_t count) const {
   return values;
 }
 
+std::vector<Expr> Source::load_if(Expr is_inside, const Coords& coords, uint32_t count) const {
+  const Var run = builder_->var(pack(std::vector(count, builder_->constant(type_, 0))));
+  builder_->if_(is_inside, [&] { run.set(pack(load(coords, count))); });
+  return unpack(run.get());
+}
+
 std::vector<Expr> Source::load_padded(const Coords& coords, uint32_t count) const {
   const Coords start = detail::checked_run(*builder_, shape_, coords, count);
   // A piece of this length lies wholly inside or wholly outside.

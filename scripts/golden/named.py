@@ -29,6 +29,14 @@ HALVES = {
     "iq4_xs": [0],
     "mxfp4": [],
 }
+# Drawn after all else. iq1_m has its f16 in pieces, and nvfp4 has none.
+LATER_HALVES = {
+    **{name: [0] for name in ("iq1_s", "iq2_xxs", "iq2_xs", "iq2_s", "iq3_xxs", "iq3_s")},
+    "iq1_m": [],
+    "tq1_0": [52],
+    "tq2_0": [64],
+    "nvfp4": [],
+}
 random = np.random.RandomState(4)
 
 
@@ -36,7 +44,7 @@ def gguf_decoded(name: str) -> Vector:
     kind = gguf.GGMLQuantizationType[name.upper()]
     length, size = gguf.GGML_QUANT_SIZES[kind]
     blocks = random.randint(0, 256, (2 if length == 32 else 1, size)).astype(np.uint8)
-    for place in HALVES[name]:
+    for place in (HALVES | LATER_HALVES)[name]:
         halves = random.uniform(-0.1, 0.1, (len(blocks), 1)).astype(np.float16)
         if name == "q6_k" or length == 32:
             halves[-1] = 379 * 2.0**-24  # Subnormal, as in most q6_k blocks of a real model.
@@ -44,6 +52,8 @@ def gguf_decoded(name: str) -> Vector:
     if name == "mxfp4":
         blocks[:, 0] = [2, 130]
         blocks[0, 1:] = np.arange(16) * 15 + 15
+    if name == "iq1_m":
+        blocks[:, 55] &= 0xBF
     values = gguf.dequantize(blocks, kind)
     return f"{name}[{len(blocks)},{length}]", [blocks], values
 
@@ -122,6 +132,7 @@ def main() -> None:
     decoded = [gguf_decoded(name) for name in HALVES] + [pair[0] for pair in mlc_vectors]
     decoded += [layer("awq/b8", 4, 16), layer("gptq4/b8", 4, 8), layer("gptq8/b8", 8, 4)]
     decoded += [layer("gptq4/b8/v2/g_idx", 4, 8), layer("gptq8/b8/v2", 8, 4)]
+    decoded += [gguf_decoded(name) for name in LATER_HALVES]
     encoded = [gguf_encoded(name, values) for name in ("q4_1", "q5_0", "q5_1", "mxfp4")]
     encoded += [pair[1] for pair in mlc_vectors]
     OUTPUT.write_text(

@@ -86,6 +86,9 @@ int64_t TensorType::count() const {
 }
 
 Formats::Formats() : named_(detail::gguf_formats()) {
+  std::ranges::copy(detail::grid_formats(), std::back_inserter(named_));
+  named_.push_back(detail::tq1_0_format());
+  std::ranges::copy(detail::planar_formats(), std::back_inserter(named_));
   for (const uint32_t bits : {4, 3}) named_.push_back(detail::mlc_format(bits));
 }
 
@@ -94,11 +97,14 @@ void Formats::add(std::shared_ptr<const Format> format) {
   const std::string name = format->name();
   const std::string tidy = tidy_element(name);
   if (tidy.ends_with("/tiled")) reject("'{}' ends in /tiled, as only heddle's own names do", name);
-  const bool known = std::ranges::any_of(
-      named_, [&](const auto& other) { return tidy_element(other->name()) == tidy; });
-  if (known || parse_scalar(tidy) || detail::parse_scheme(tidy) || detail::parse_layer_format(tidy))
+  const auto has_name = [&](const auto& other) { return tidy_element(other->name()) == tidy; };
+  if (std::ranges::any_of(added(), has_name) || std::ranges::count(named_, format) != 0 ||
+      parse_scalar(tidy) || detail::parse_scheme(tidy) || detail::parse_layer_format(tidy) ||
+      detail::parse_planar_format(tidy))
     reject("there already is a format or type '{}'", name);
+  std::erase_if(named_, has_name);
   named_.push_back(std::move(format));
+  ++added_;
 }
 
 Element parse_element(std::string_view text, const Formats& formats) {
@@ -116,7 +122,8 @@ Element parse_element(std::string_view text, const Formats& formats) {
     return tiled_or_refused(parse_element(text.substr(0, text.rfind('/')), formats));
   if (auto scheme = detail::parse_scheme(tidy)) return scheme;
   if (auto layer = detail::parse_layer_format(tidy)) return layer;
-  names.insert(names.end(), {"awq/b128", "gptq4/b128", "gptq8/b128"});
+  if (auto planar = detail::parse_planar_format(tidy)) return planar;
+  names.insert(names.end(), {"awq/b128", "gptq4/b128", "gptq8/b128", "mlx4/b64/bf16", "nf4/b64"});
   for (const std::string& value : detail::scheme_value_names()) names.push_back(value);
   reject("there is no type or format '{}'. {}", text, detail::suggest(text, names));
 }

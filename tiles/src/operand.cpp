@@ -71,9 +71,8 @@ void settle_route(const TileSchedule& schedule, Usage& usage, const Window& wind
   usage.raw_shape = bytes.shape;
 }
 
-/// Three terms hold all of an f32's digits, unless the last would be subnormal. Then it is NaN, so
-/// that the loss shows.
-std::vector<Expr> split_value(Expr value, uint32_t count) {
+/// Three terms hold all of an f32's digits, unless the last would be subnormal.
+std::vector<Expr> split_value(Expr value, uint32_t count, bool shows_loss) {
   constexpr uint32_t kLeast = (127U - 102) << 24;
   std::vector<Expr> terms;
   Expr rest = value;
@@ -81,8 +80,9 @@ std::vector<Expr> split_value(Expr value, uint32_t count) {
     terms.push_back(bitcast(f32, (bitcast(u32, rest) + 0x8000) & 0xffff0000));
     rest = rest - terms.back();
   }
-  terms.push_back(count < 3 ? rest
-                            : select((bitcast(u32, value) << 1) - 1 < kLeast - 1, NAN, rest));
+  terms.push_back(count < 3 || !shows_loss
+                      ? rest
+                      : select((bitcast(u32, value) << 1) - 1 < kLeast - 1, NAN, rest));
   return terms;
 }
 
@@ -192,8 +192,9 @@ std::vector<Expr> DotOperand::terms(Expr first, uint32_t depth) const {
   if (count == 1) return {converted(whole, bf16)};
   std::vector<Expr> all;
   for (uint32_t term = 0; term < count; ++term) {
-    all.push_back(converted(
-        whole, bf16, [&](Expr value) { return split_value(cast(f32, value), count)[term]; }));
+    all.push_back(converted(whole, bf16, [&](Expr value) {
+      return split_value(cast(f32, value), count, context_.schedule.shows_lost_digits)[term];
+    }));
   }
   return all;
 }

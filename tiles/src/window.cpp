@@ -150,13 +150,21 @@ void convert_window(const Window& window, const SharedTile& to, Expr top, const 
   const uint32_t each = std::bit_floor(std::max(rows * cols / crew.size, chunk / 4));
   const uint32_t width =
       std::gcd(cols, std::min({std::max(window.matrix.longest_run(), 4U), 16U, each}));
-  each_vector(crew, rows, cols, width, [&](Expr down, Expr across) {
+  const auto convert = [&](Expr down, Expr across) {
     const std::vector<Expr> values = window.read(type, down, across, width);
     for (uint32_t done = 0; done < width; done += chunk) {
       to.store(top + down, across + done,
                pack(std::span(values).subspan(done, std::min(width, chunk))));
     }
-  });
+  };
+  // Unrolled, much of what a fused op computes would be under way at once, and spill.
+  constexpr uint32_t kMostComputed = 64;
+  if (window.matrix.storage() != nullptr || each <= kMostComputed)
+    return each_vector(crew, rows, cols, width, convert);
+  const uint32_t in_a_row = cols / width;
+  crew.index.builder().loop(
+      crew.index, rows * in_a_row, crew.size,
+      [&](Expr index) { convert(index / in_a_row, index % in_a_row * width); }, Unroll::never);
 }
 
 bool can_copy(const Window& window) {

@@ -11,9 +11,12 @@ namespace heddle::tools {
 namespace {
 
 /// Ranges from data that nobody asked for would quietly spoil the file.
-void check_all_given(const Graph& graph, const Options& options) {
+void check_all_given(const GraphSubject& subject, const Options& options) {
+  const Graph& graph = subject.graph;
   std::vector<std::string> missing;
-  for (const Graph::Input& input : graph.inputs) missing.push_back(input.name);
+  for (const Graph::Input& input : graph.inputs) {
+    if (!subject.inputs.at(input.name).data) missing.push_back(input.name);
+  }
   for (const std::string& argument : options.inputs)
     std::erase(missing, split_assignment("--in", argument).first);
   if (!missing.empty()) {
@@ -30,8 +33,8 @@ int calibrate_command(const Options& options) {
   // A file of another kind is refused before the graph has run.
   if (std::error_code absent; std::filesystem::is_regular_file(options.path, absent))
     read_calibration(options.path);
-  check_all_given(read_graph(options.subject, registry_of(options)), options);
   const GraphSubject subject(options);
+  check_all_given(subject, options);
   Graph graph = subject.graph;
   const Device device = Device::open(options.device);
   PassManager(subject.registry, device.target()).run(graph, options.passes);

@@ -19,7 +19,7 @@ struct Options {
   std::string subject;
   std::vector<std::string> inputs, conversions, constants, settings, outputs, passes;
   std::vector<std::string> libraries;
-  std::string schedule;
+  std::string schedule, weights;
   std::string device, tuning_file;
   uint64_t seed = 0;
   bool json = false;

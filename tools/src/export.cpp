@@ -55,7 +55,7 @@ Graph graph_of(const OpSubject& subject, Registry& registry, const Target& targe
     graph.nodes.push_back({{name + "_repacked"}, repack.id, {{"x", {name}}}, {}, true});
     registry.add(repack);
   }
-  for (const std::string& output : subject.op.outputs)
+  for (const std::string& output : subject.op.outputs_for(subject.call.attributes))
     node.results.push_back(subject.call.has(output) ? output + "_updated" : output);
   graph.outputs = node.results;
   graph.nodes.push_back(node);

@@ -5,6 +5,7 @@
 #include "heddle/conformance/detail/valid_indices.hpp"
 #include "heddle/graph/detail/steps.hpp"
 #include "heddle/ir/detail/fail.hpp"
+#include "heddle/support/files.hpp"
 
 namespace heddle::tools {
 namespace {
@@ -48,20 +49,28 @@ Named<int64_t> sizes_of_constants(const Graph& graph, const Named<int64_t>& size
 
 }  // namespace
 
-GraphSubject::GraphSubject(const Options& options)
-    : Subject(options), graph(read_graph(options.subject, registry)) {
+GraphSubject::GraphSubject(const Options& options) : Subject(options) {
+  Named<std::string> settings;
+  for (const std::string& argument : options.settings) {
+    const auto [name, value] = split_assignment("--set", argument);
+    settings[name] = value;
+  }
+  graph = detail::parse_graph_taking(detail::read_file(options.subject), registry, options.subject,
+                                     settings);
   if (!options.schedule.empty())
     reject("--schedule applies to one op. Each op of a graph takes its rule's choice");
   if (!options.constants.empty())
     reject("--constant applies to one op. A graph declares its constants, as in 'w: const f32[8]'");
   inputs_named(graph, "--in", options.inputs);
-  const std::vector<std::string> converted = inputs_named(graph, "--as", options.conversions);
+  std::vector<std::string> converted = inputs_named(graph, "--as", options.conversions);
 
   take_inputs(options.inputs);
-  for (const std::string& argument : options.settings) {
-    require_known(split_assignment("--set", argument).first, dimension_names(graph),
+  if (!options.weights.empty())
+    std::ranges::copy(take_weights(options.weights), std::back_inserter(converted));
+  for (const auto& [name, value] : settings) {
+    require_known(name, dimension_names(graph),
                   fmt::format("--set: {} has no named dimension", graph.name));
-    take_size(argument);
+    take_size(fmt::format("{}={}", name, value));
   }
   for (const Graph::Input& input : graph.inputs) inputs.try_emplace(input.name, Input{input.type});
   take_conversions(options.conversions);
@@ -81,10 +90,33 @@ GraphSubject::GraphSubject(const Options& options)
   try {
     if (!converted.empty()) verify(graph, registry);
   } catch (const Error& error) {
-    detail::fail(error.kind(), "with the types of --as, {}", error.what());
+    detail::fail(error.kind(), "with the types of {}, {}",
+                 options.weights.empty() ? "--as" : "--weights", error.what());
   }
   graph = detail::with_sizes(graph, registry, sizes_of_constants(graph, sizes));
   declare(graph.name, graph.inputs);
+}
+
+std::vector<std::string> GraphSubject::take_weights(const std::string& path) try {
+  const TensorFile file(path, registry.formats);
+  std::vector<std::string> found;
+  for (const Graph::Input& input : graph.inputs) {
+    // An AWQ or GPTQ layer has the name of its module.
+    const std::string module = input.name.substr(0, input.name.rfind(".weight"));
+    const std::string& name =
+        !file.contains(input.name) && file.contains(module) ? module : input.name;
+    if (inputs.contains(input.name) ||
+        (input.kind != Graph::Kind::constant && !file.contains(name)))
+      continue;
+    const TensorType& type =
+        inputs.emplace(input.name, from_file(file, name, name)).first->second.type;
+    if (!std::ranges::equal(type.shape, input.type.shape, &Dim::may_equal))
+      reject("'{}' is {}, and the graph declares {}", name, to_string(type), to_string(input.type));
+    found.push_back(input.name);
+  }
+  return found;
+} catch (const Error& error) {
+  detail::fail(error.kind(), "--weights: {}", error.what());
 }
 
 void GraphSubject::fit_shape(const Graph::Input& declared) {

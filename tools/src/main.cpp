@@ -276,9 +276,12 @@ class CommandLine {
   void add_operands(CLI::App& command, const std::string& about_absent) {
     command.add_option("--in", options_.inputs,
                        "NAME=FILE[:TENSOR], or NAME=TYPE for random data. " + about_absent);
+    command.add_option("--weights", options_.weights,
+                       "FILE: each input of a graph that has no --in is the tensor of its name");
     command.add_option("--as", options_.conversions,
                        "NAME=ELEMENT: convert or quantise that operand first");
-    command.add_option("--set", options_.settings, "KEY=VALUE: an attribute, or a named dimension");
+    command.add_option("--set", options_.settings,
+                       "KEY=VALUE: an attribute, a named dimension, or a graph's let");
     command.add_option("--seed", options_.seed, "For random data");
   }
 

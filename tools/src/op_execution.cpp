@@ -13,8 +13,9 @@ class OpExecution : public Execution {
   OpExecution(const Options& options, const OpSubject& subject)
       : Execution(options, subject), is_program_(is_hd_file(options.subject)), subject_(subject) {
     const OpEntry& op = subject_.op;
+    const std::vector<std::string> names = op.outputs_for(subject_.call.attributes);
     for (const std::string& argument : options.outputs) {
-      require_known(split_assignment("--out", argument).first, op.outputs,
+      require_known(split_assignment("--out", argument).first, names,
                     fmt::format("--out: {} has no output", op.id));
     }
     Progress progress;
@@ -29,8 +30,7 @@ class OpExecution : public Execution {
       tensors.at(name) = detail::repack_as(device, tensors.at(name), call.input(name).element);
     const BoundOp bound = compiled.bind(tensors);
     commands = bound.commands;
-    for (const Tensor& output : bound.outputs)
-      outputs_.emplace(op.outputs[outputs_.size()], output);
+    for (const Tensor& output : bound.outputs) outputs_.emplace(names[outputs_.size()], output);
 
     document["schedule"] = to_string(bound.schedule);
     lines.push_back({"  schedule", to_string(bound.schedule)});
@@ -39,7 +39,7 @@ class OpExecution : public Execution {
 
   std::vector<NamedTensor> download() const override {
     std::vector<NamedTensor> all;
-    for (const std::string& name : subject_.op.outputs)
+    for (const std::string& name : subject_.op.outputs_for(subject_.call.attributes))
       all.push_back({name, outputs_.at(name).download(device)});
     return all;
   }

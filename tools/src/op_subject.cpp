@@ -18,12 +18,18 @@ OpSubject::OpSubject(const Options& options)
   op = program ? program_as_op(*program) : registry.find(options.subject);
   if (!options.passes.empty())
     reject("--pass applies to graphs, and {} is not one", options.subject);
+  if (!options.weights.empty())
+    reject("--weights applies to graphs, and {} is not one", options.subject);
   const bool convolves = std::ranges::count(op.attributes, "kernel", &AttributeSpec::name) != 0;
 
   Attributes attributes;
   if (options.inputs.empty() && !program) take_golden_case(attributes);
   take_inputs(options.inputs, convolves ? "w" : "");
   for (const std::string& argument : options.settings) take_setting(argument, attributes);
+  for (const std::string& argument : options.outputs) {
+    const std::string name = split_assignment("--out", argument).first;
+    if (std::ranges::count(op.optional_outputs, name) != 0) attributes.set(name, "true");
+  }
   if (program) {
     for (const auto& [name, type] : declared_inputs(*program, attributes))
       inputs.try_emplace(name, Input{type});

@@ -13,7 +13,9 @@ std::string signature(const OpEntry& op) {
   std::vector<std::string> inputs;
   for (const OperandSpec& input : op.inputs)
     inputs.push_back(input.name + (input.optional ? "?" : ""));
-  return fmt::format("{}({}) -> {}", op.id, detail::join(inputs), detail::join(op.outputs));
+  std::vector<std::string> outputs = op.outputs;
+  for (const std::string& output : op.optional_outputs) outputs.push_back(output + "?");
+  return fmt::format("{}({}) -> {}", op.id, detail::join(inputs), detail::join(outputs));
 }
 
 std::vector<std::string> case_names(const OpEntry& op) {
@@ -27,6 +29,7 @@ Json to_json(const OpEntry& op) {
                 {"category", op.category},
                 {"summary", op.summary},
                 {"outputs", op.outputs},
+                {"optional_outputs", op.optional_outputs},
                 {"cases", case_names(op)}};
   for (const OperandSpec& input : op.inputs)
     entry["inputs"].push_back(

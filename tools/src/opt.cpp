@@ -29,7 +29,7 @@ int opt_command(const Options& options) {
   detail::FileGuard guard;
   guard.add_output(options.path);
   const Registry registry = registry_of(options);
-  Graph graph = read_graph(options.subject, registry);
+  Graph graph = parse_graph(detail::read_file(options.subject), registry, options.subject);
   const Target target = target_named(options.target.empty() ? "portable" : options.target);
   const std::vector<PassReport> reports =
       PassManager(registry, target).run(graph, passes_of(options));

@@ -42,8 +42,9 @@ std::optional<Schedule> schedule_of(const Options& options) {
 }
 
 bool has_operand_options(const Options& options) {
-  return !options.inputs.empty() || !options.conversions.empty() || !options.settings.empty() ||
-         !options.constants.empty() || !options.schedule.empty() || !options.passes.empty();
+  return !options.inputs.empty() || !options.weights.empty() || !options.conversions.empty() ||
+         !options.settings.empty() || !options.constants.empty() || !options.schedule.empty() ||
+         !options.passes.empty();
 }
 
 bool is_device_id(std::string_view name) {
@@ -62,10 +63,6 @@ Program read_program(const std::string& path) {
 
 bool is_graph_file(const std::string& subject) {
   return is_hd_file(subject) && detail::is_graph_text(detail::read_file(subject));
-}
-
-Graph read_graph(const std::string& path, const Registry& registry) {
-  return parse_graph(detail::read_file(path), registry, path);
 }
 
 }  // namespace heddle::tools

@@ -33,7 +33,7 @@ Target target_named(const std::string& name);
 
 bool is_hd_file(std::string_view subject);
 bool is_graph_file(const std::string& subject);
-Graph read_graph(const std::string& path, const Registry& registry);
+
 Program read_program(const std::string& path);
 
 }  // namespace heddle::tools

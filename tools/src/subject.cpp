@@ -80,21 +80,23 @@ void Subject::Input::flatten_kernel() {
   };
 }
 
+Subject::Input Subject::from_file(const TensorFile& file, const std::string& tensor,
+                                  const std::string& text) {
+  const TensorFile::Entry& entry = file.entry(tensor);
+  // Reading it says why it cannot be read.
+  const Element element = entry.element ? *entry.element : file.read(tensor).type().element;
+  // A GPTQ layer may be relabelled before the data is asked for. Its zeros are then the file's.
+  const auto data = [file, layer = entry.name, element](const TensorType& type, uint64_t) {
+    std::vector<Bytes> planes = file.read(layer).planes();
+    if (type.element != element) planes[1] = file.read(layer + ".qzeros").planes()[0];
+    return HostTensor(type, planes);
+  };
+  return {{element, entry.shape}, data, {}, entry.note.empty() ? "" : text + ": " + entry.note};
+}
+
 Subject::Input Subject::read_input(const std::string& text, bool is_kernel) const {
-  if (const auto found = find_file(text)) {
-    const TensorFile file(found->first, registry.formats);
-    const HostTensor tensor = file.read(found->second);
-    const std::string& change = file.entry(found->second).note;
-    // A GPTQ layer may be relabelled before the data is asked for. Its zeros are then the file's.
-    const auto data = [tensor, file, layer = file.entry(found->second).name](const TensorType& type,
-                                                                             uint64_t) {
-      std::vector<Bytes> planes = tensor.planes();
-      if (type.element != tensor.type().element)
-        planes[1] = file.read(layer + ".qzeros").planes()[0];
-      return HostTensor(type, planes);
-    };
-    return {tensor.type(), data, {}, change.empty() ? "" : text + ": " + change};
-  }
+  if (const auto found = find_file(text))
+    return from_file(TensorFile(found->first, registry.formats), found->second, text);
   const size_t open = text.find('[');
   if (open == std::string::npos)
     reject("'{}' is neither a file nor a type such as f32[1,576]", text);

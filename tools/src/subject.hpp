@@ -5,6 +5,7 @@
 #include <string>
 #include <string_view>
 
+#include "heddle/tensor/files.hpp"
 #include "options.hpp"
 
 namespace heddle::tools {
@@ -42,6 +43,9 @@ class Subject {
 
   /// `kernel` names the operand that is a convolution's weights, if one is.
   void take_inputs(const std::vector<std::string>& arguments, std::string_view kernel = {});
+  /// `text` is how the command line names it.
+  static Input from_file(const TensorFile& file, const std::string& tensor,
+                         const std::string& text);
   /// Then prints the notes that still hold.
   void take_conversions(const std::vector<std::string>& arguments);
   /// Gives a named dimension its value.
@@ -90,6 +94,8 @@ struct GraphSubject final : Subject {
   Graph graph;
 
  private:
+  /// Gives the names of the inputs that it found.
+  std::vector<std::string> take_weights(const std::string& path);
   /// Takes the values of the declaration's named dimensions.
   void fit_shape(const Graph::Input& declared);
 };

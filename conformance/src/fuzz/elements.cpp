@@ -27,7 +27,8 @@ Element random_format(Random& random, const Formats& formats) {
   if (random.one_in(2)) return random_scheme(random);
   if (!random.one_in(6)) return random.pick(formats.named());
   return parse_element(random.pick({"awq/b16", "awq/b32", "gptq4/b16", "gptq4/b32/v2", "gptq8/b8",
-                                    "gptq4/b8/g_idx", "gptq8/b32/v2/g_idx"}));
+                                    "gptq4/b8/g_idx", "gptq8/b32/v2/g_idx", "mlx3/b32/f16",
+                                    "mlx4/b64/bf16", "mlx6/b32/f32", "nf4/b16"}));
 }
 
 }  // namespace heddle::detail::inline conformance

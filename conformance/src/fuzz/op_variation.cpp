@@ -69,7 +69,7 @@ class Variation {
  private:
   void start_from(const Case& parent) {
     Graph::Node node{.op = op_.id, .attributes = parent.attributes};
-    for (const std::string& output : op_.outputs) {
+    for (const std::string& output : op_.outputs_for(parent.attributes)) {
       const bool in_place = std::ranges::count(op_.inputs, output, &OperandSpec::name) != 0;
       node.results.push_back(value_name(in_place ? "" : output, "result", node.results.size()));
     }

@@ -81,7 +81,7 @@ Config config_of(const Keys& keys, Tensors& tensors) {
   if (family != "llama" && family != "qwen2")
     reject("the architecture '{}' is not supported: only llama and qwen2 are", family);
   if (keys.get("split.count", 1) > 1)
-    reject("{} is one part of a split model, which is not supported: merge the parts", keys.file);
+    reject("{} is a later part of a split model: give the first", keys.file);
   check_all_known(keys, family + ".",
                   {"vocab_size",
                    "context_length",

@@ -119,7 +119,7 @@ class AnchorContext final : public BuildContext {
       programs.push_back(builder.finish());
     }
     for (Program& program : anchor_.op->build(*this)) programs.push_back(std::move(program));
-    for (const std::string& output : anchor_.op->outputs) {
+    for (const std::string& output : anchor_.op->outputs_for(call.attributes)) {
       if (!spilled_.contains(output)) continue;
       Builder builder(anchor_.op->id + "." + output);
       const Source from = spill(builder, output, Access::read).source();
@@ -133,7 +133,7 @@ class AnchorContext final : public BuildContext {
   Graph::Operand operand_of(std::string_view name) const {
     if (const auto found = anchor_.operands.find(name); found != anchor_.operands.end())
       return found->second;
-    const std::vector<std::string>& outputs = anchor_.op->outputs;
+    const std::vector<std::string> outputs = anchor_.op->outputs_for(call.attributes);
     const auto output = std::ranges::find(outputs, name);
     if (output == outputs.end()) reject("operand '{}' is needed", name);
     return {anchor_.results[output - outputs.begin()]};

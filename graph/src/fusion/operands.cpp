@@ -23,7 +23,8 @@ class OperandFolder : GraphEditor {
     for (size_t node = 0; node < graph_.nodes.size(); ++node) {
       if (kind_of(types_, node) == OpKind::transpose) cancel_swaps(node);
       if (kind_of(types_, node) == OpKind::matmul) fold_transposes(node);
-      if (what_ != Fusing::decoders || !types_.node(node).op->build) continue;
+      if (kind_of(types_, node) == OpKind::flash_attention) fold_values(node);
+      if (what_ != Fusing::decoders || types_.node(node).op->value) continue;
       for (const OperandSpec& spec : types_.node(node).op->inputs) fold_dequantize(node, spec.name);
     }
     if (bypassed_.empty()) return false;
@@ -73,6 +74,24 @@ class OperandFolder : GraphEditor {
     }
   }
 
+  /// Values that are the first columns of the keys are then read with those.
+  void fold_values(size_t index) {
+    const size_t slice = maker(index, "v", OpKind::slice, index);
+    Graph::Node& node = graph_.nodes[index];
+    if (slice == kNone || graph_.nodes[slice].operands.at("x").value != node.operands.at("k").value)
+      return;
+    const OpCall& call = types_.node(slice).call;
+    const Attributes& cut = call.attributes;
+    const Dim& width = call.outputs[0].dim(-1);
+    const bool takes_first =
+        (!cut.has("start") || cut.text("start") == "0") && cut.integer("step") == 1;
+    if ((cut.integer("axis") + 4) % 4 != 3 || !takes_first || cut.has("dtype") ||
+        width.is_named() || width.is(0))
+      return;
+    bypassed_.insert(node.operands.extract("v").mapped().value);
+    node.attributes.set("values", std::to_string(width.size));
+  }
+
   void fold_dequantize(size_t index, const std::string& operand) {
     const size_t dequantize = maker(index, operand, OpKind::dequantize, index);
     if (dequantize == kNone) return;
@@ -82,6 +101,7 @@ class OperandFolder : GraphEditor {
     if (!is_float(types_.node(dequantize).call.outputs[0].element.scalar())) return;
     const auto& [op, call] = types_.node(index);
     Named<TensorType> given = call.inputs;
+    std::erase_if(given, [&](const auto& input) { return !node.operands.contains(input.first); });
     for (const auto& [name, now] : node.operands) {
       if (!now.is_number()) given[name] = types_[name == operand ? codes.value : now.value].type;
     }

@@ -30,7 +30,7 @@ class StepMaker {
  private:
   /// A copy, so that steps can outlive the registry.
   std::shared_ptr<const OpEntry> entry_of(size_t node) {
-    std::shared_ptr<const OpEntry>& entry = entries_[graph_.nodes[node].op];
+    std::shared_ptr<const OpEntry>& entry = entries_[types_.node(node).op];
     if (!entry) entry = std::make_shared<const OpEntry>(*types_.node(node).op);
     return entry;
   }
@@ -56,11 +56,11 @@ class StepMaker {
         if (!operand.is_number()) operand.value = name_for(operand.value, name + '.');
         key += fmt::format(" {}:{}", operand.value, operand.number);
       }
-      for (size_t i = 0; i < op->outputs.size(); ++i) {
+      const std::vector<std::string> outputs = op->outputs_for(call.attributes);
+      for (size_t i = 0; i < outputs.size(); ++i) {
         const std::string& result = graph_.nodes[index].results[i];
-        if (node.operands.contains(op->outputs[i]))
-          local[result] = node.operands[op->outputs[i]].value;
-        node.results.push_back(name_for(result, op->outputs[i] + '.'));
+        if (node.operands.contains(outputs[i])) local[result] = node.operands[outputs[i]].value;
+        node.results.push_back(name_for(result, outputs[i] + '.'));
       }
     }
     for (const std::string& value : block.inputs)
@@ -80,7 +80,8 @@ class StepMaker {
   const Graph& graph_;
   const Types& types_;
   BlockRules rules_;
-  std::unordered_map<std::string, std::shared_ptr<const OpEntry>> entries_, fused_ops_;
+  std::unordered_map<const OpEntry*, std::shared_ptr<const OpEntry>> entries_;
+  std::unordered_map<std::string, std::shared_ptr<const OpEntry>> fused_ops_;
 };
 
 }  // namespace

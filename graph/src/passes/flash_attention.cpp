@@ -170,12 +170,14 @@ class FlashRewriter : GraphEditor {
     const OpCall& call = types_.node(index).call;
     const std::string& result = node.results[0];
     const Attributes swap = {{"order", "0x2x1x3"}};
-    Graph::Node flash{{fresh_(result + ".heads")}, kFlash, node.operands};
+    Graph::Node flash{node.results, kFlash, node.operands};
+    flash.results[0] = fresh_(result + ".heads");
     for (const auto& [name, value] : node.attributes.all()) {
       if (name != "heads" && name != "kv_heads") flash.attributes.set(name, value);
     }
     std::map<std::pair<std::string, int64_t>, std::string> taken_apart;
     for (const std::string operand : {"q", "k", "v"}) {
+      if (!call.has(operand)) continue;
       const int64_t heads = call.attributes.integer(
           operand != "q" && call.attributes.has("kv_heads") ? "kv_heads" : "heads");
       std::string& value = flash.operands.at(operand).value;

@@ -6,6 +6,7 @@ namespace {
 
 bool mark_constant_nodes(Graph& graph, PassContext& context) {
   const auto& types = context.analysis<Types>();
+  const auto& uses = context.analysis<Uses>();
   std::unordered_set<std::string> folded;
   for (size_t i = 0; i < graph.nodes.size(); ++i) {
     Graph::Node& node = graph.nodes[i];
@@ -16,7 +17,11 @@ bool mark_constant_nodes(Graph& graph, PassContext& context) {
       is_constant &=
           operand.is_number() || types[operand.value].is_const || folded.contains(operand.value);
       const double bytes = bytes_at_bounds(call.input(name));
-      largest = types.node(i).op->joins_inputs ? largest + bytes : std::max(largest, bytes);
+      // What only this node reads is dropped once it has been joined.
+      const bool is_replaced = types.node(i).op->joins_inputs ||
+                               (!types.node(i).op->joined_by.empty() && !operand.is_number() &&
+                                uses[operand.value].users.size() == 1);
+      largest = is_replaced ? largest + bytes : std::max(largest, bytes);
     }
     if (!is_constant) continue;
     double made = 0;

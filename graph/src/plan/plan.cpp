@@ -80,7 +80,7 @@ class Planner {
   void add_updates(size_t index) {
     const Step& step = graph_.steps[index];
     for (size_t i = 0; i < step.outputs.size(); ++i) {
-      const auto updated = step.inputs.find(step.op->outputs[i]);
+      const auto updated = step.inputs.find(step.output_name(i));
       if (updated == step.inputs.end()) continue;
       const Plan::Value state = plan_.values.at(updated->second);
       const auto is_it = [&](const auto& input) {
@@ -233,7 +233,7 @@ GivenLayouts with_all_outputs(const StepGraph& graph, GivenLayouts given) {
   const std::unordered_set<std::string> outputs(graph.outputs.begin(), graph.outputs.end());
   for (const Step& step : graph.steps) {
     for (size_t i = 0; i < step.outputs.size(); ++i) {
-      if (outputs.contains(step.outputs[i]) && !step.inputs.contains(step.op->outputs[i]))
+      if (outputs.contains(step.outputs[i]) && !step.inputs.contains(step.output_name(i)))
         given[step.outputs[i]].resize(planes_of(step.call.outputs[i].element).size());
     }
   }

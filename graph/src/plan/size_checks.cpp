@@ -53,8 +53,9 @@ OpCall infer_again(const OpEntry& op, const OpCall& call, Named<int64_t>& sizes)
   Named<TensorType> types;
   for (const auto& [name, type] : call.inputs) types.emplace(name, with_sizes(type, sizes));
   OpCall sized = op.resolve(types, op.with_sizes(call.attributes, sizes), call.formats);
-  for (size_t i = 0; i < op.outputs.size(); ++i)
-    match(op.outputs[i], call.outputs[i], sized.outputs[i], sizes);
+  const std::vector<std::string> outputs = op.outputs_for(call.attributes);
+  for (size_t i = 0; i < outputs.size(); ++i)
+    match(outputs[i], call.outputs[i], sized.outputs[i], sizes);
   return sized;
 }
 

@@ -56,7 +56,7 @@ StepGraph StepGraph::of(const Graph& graph, const Registry& registry) {
 }
 
 StepGraph StepGraph::of(std::shared_ptr<const OpEntry> op, OpCall call) {
-  StepGraph made{.name = op->id, .outputs = op->outputs, .is_op = true};
+  StepGraph made{.name = op->id, .outputs = op->outputs_for(call.attributes), .is_op = true};
   Step step{.op = std::move(op), .call = std::move(call), .outputs = made.outputs};
   for (const auto& [name, type] : step.call.inputs) {
     const bool is_updated = std::ranges::count(made.outputs, name) != 0;

@@ -44,7 +44,7 @@ struct CompiledOp::State {
 CompiledOp::CompiledOp(const Device& device, const OpEntry& op, const OpCall& call,
                        const OpOptions& options)
     : state_(new State{op.id,
-                       op.outputs,
+                       op.outputs_for(call.attributes),
                        call,
                        {device,
                         steps_of_op(op, call),

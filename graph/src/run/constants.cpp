@@ -99,7 +99,7 @@ void Constants::State::compute(const Step& step, const Named<std::string>& recip
   }
   const BoundGraph bound = run_once(device, step, operands);
   for (size_t i = 0; i < step.outputs.size(); ++i) {
-    Held result{bound.outputs.at(step.op->outputs[i])};
+    Held result{bound.outputs.at(step.output_name(i))};
     const Buffer& own = result.tensor.planes()[0].buffer;
     const bool is_view = std::ranges::any_of(operands, [&](const auto& operand) {
       return operand.second.planes()[0].buffer.overlaps(own);

@@ -3,7 +3,8 @@
 #include "heddle/graph/passes.hpp"
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/ir/detail/scanner.hpp"
-#include "text/arguments.hpp"
+#include "heddle/support/strings.hpp"
+#include "text/version.hpp"
 
 namespace heddle {
 namespace {
@@ -29,9 +30,10 @@ std::string declaration(const Graph::Input& input) {
 std::string call_text(const Graph::Node& node, const Registry& registry) {
   std::vector<std::string> arguments;
   bool by_name = false;
-  for (const OperandSpec& spec : registry.find(node.op).inputs) {
-    by_name |= spec.optional;
+  const OpEntry& op = registry.find(node.op);
+  for (const OperandSpec& spec : op.inputs) {
     const auto found = node.operands.find(spec.name);
+    by_name |= found == node.operands.end() || (spec.optional && op.joined_by.empty());
     if (found == node.operands.end()) continue;
     const Graph::Operand& operand = found->second;
     arguments.push_back((by_name ? word(spec.name) + "=" : "") +

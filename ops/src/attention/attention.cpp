@@ -7,29 +7,48 @@
 
 namespace heddle::ops::attention {
 
-std::vector<TensorType> infer(const OpCall& call, Constraints& needs) {
-  for (const char* operand : {"q", "k", "v"}) require_floats(call, operand);
-  require(call.input("q").rank() == 4, call, "q", "[B,H,S,D]");
-  const Shape& q = call.input("q").shape;
+std::vector<TensorType> infer_outputs(Constraints& needs, const Shape& scores) {
+  const OpCall& call = needs.call;
   const Shape& k = call.input("k").shape;
-  const Shape& v = call.input("v").shape;
-  needs.require_shape("k", {q[0], {}, {}, q[3]},
-                      fmt::format("[{},G,T,{}] to fit 'q'", to_string(q[0]), to_string(q[3])));
-  needs.require_shape(
-      "v", {k[0], k[1], k[2], {}},
-      fmt::format("[{},{},{},E] to fit 'k'", to_string(k[0]), to_string(k[1]), to_string(k[2])));
-  require_groups(needs, k[1], "[B,G,T,D]");
+  Shape y = call.input("q").shape;
+  for (const char* operand : {"q", "k"}) require_floats(call, operand);
+  if (call.has("v")) {
+    require_floats(call, "v");
+    needs.require_shape(
+        "v", {k[0], k[1], k[2], {}},
+        fmt::format("[{},{},{},E] to fit 'k'", to_string(k[0]), to_string(k[1]), to_string(k[2])));
+  }
+  y.back() = value_type(call).dim(3);
+  if (!call.has("v"))
+    needs.require(
+        at_most(y.back(), k[3]), "k",
+        fmt::format("at least as wide as the {} values that are taken from it", y.back().size));
   if (call.has("mask")) {
     const TensorType& mask = call.input("mask");
-    const Shape scores = {q[0], q[1], q[2], k[2]};
     needs.require((mask.element == boolean || is_float(mask.element.scalar())) &&
                       broadcasts_to(mask.shape, scores),
                   "mask", "bool or floats that broadcast to " + to_string(scores));
   }
-  require_vector(needs, "kv_len", i32, q[0], "a length for each sequence");
-  require_vector(needs, "sinks", f32, q[1], "a logit for each head");
+  require_vector(needs, "sinks", f32, y[1], "a logit for each head");
+  if (has_alibi(call)) require_vector(needs, "slopes", f32, y[1], "a slope for each head");
   static_cast<void>(AttentionOptions(call));
-  return {{call.input("q").element.scalar(), {q[0], q[1], q[2], v[3]}}};
+  std::vector<TensorType> outputs = {{call.input("q").element.scalar(), y}};
+  if (call.attributes.has("lse") && call.attributes.flag("lse")) {
+    needs.require(at_most(1, y.back()), "lse needs values of at least one column");
+    outputs.push_back({f32, {y.begin(), y.end() - 1}});
+  }
+  return outputs;
+}
+
+std::vector<TensorType> infer(const OpCall& call, Constraints& needs) {
+  require(call.input("q").rank() == 4, call, "q", "[B,H,S,D]");
+  const Shape& q = call.input("q").shape;
+  const Shape& k = call.input("k").shape;
+  needs.require_shape("k", {q[0], {}, {}, q[3]},
+                      fmt::format("[{},G,T,{}] to fit 'q'", to_string(q[0]), to_string(q[3])));
+  require_groups(needs, k[1], "[B,G,T,D]");
+  require_vector(needs, "kv_len", i32, q[0], "a length for each sequence");
+  return infer_outputs(needs, {q[0], q[1], q[2], k[2]});
 }
 
 OpEntry attention_entry(std::string_view id, std::string_view summary) {
@@ -38,22 +57,27 @@ OpEntry attention_entry(std::string_view id, std::string_view summary) {
       .summary = std::string(summary),
       .inputs = {{"q", "[B,H,S,D]"},
                  {"k", "[B,G,T,D], in any format"},
-                 {"v", "[B,G,T,E], in any format"},
+                 {.name = "v", .help = "[B,G,T,E], in any format", .replaced_by = "values"},
                  {"mask", "bool (true: seen) or floats (added), broadcast to [B,H,S,T]", true},
                  {.name = "kv_len",
                   .help = "i32[B] or i64[B], the keys in use",
                   .optional = true,
                   .valid_indices = full_lengths},
-                 {"sinks", "f32[H], one more logit a head", true}},
+                 {"sinks", "f32[H], one more logit a head", true},
+                 {"slopes",
+                  "f32[H], for ALiBi: a score falls by this for each place between query and key",
+                  true}},
       .attributes = {{"causal",
                       "where the queries stand among the keys",
                       "none",
                       {"none", "top_left", "bottom_right", "true", "false"}},
                      {"scale", "multiplies the scores; by default 1/sqrt(D)"},
                      {"softcap", "scores become softcap * tanh(score / softcap); 0 is off", "0"},
-                     {"window", "a query sees only this many keys; 0 is off", "0"}},
+                     {"window", "a query sees only this many keys; 0 is off", "0"},
+                     {"values", "in place of v: the values are so many first columns of k"}},
       .infer = infer,
       .traits = {.activations = {"q", "k", "v"}},
+      .optional_outputs = {"lse"},
   };
 }
 
@@ -113,14 +137,15 @@ class ThreeSteps {
     const int64_t planned =
         keys.is_named() || call_.attributes.flag("batch_invariant") ? 256 : keys.size;
     heddle::softmax(logits.source().rows(), logits.sink().rows(),
-                    softmax_schedules(planned, true, context_.target)[0], sink_of_row);
+                    softmax_schedules(planned, true, context_.target)[0], sink_of_row,
+                    log_sum_sink(context_, builder));
     return builder.finish();
   }
 
   MatmulOperands mix(Builder& builder) const {
     const Source weights = scores(builder, Access::read).source();
     const Keys keys(context_, builder);
-    Source v = context_.source(builder, "v");
+    Source v = value_source(context_, builder);
     // A slot that no query sees may hold NaN, which a weight of 0 would not hide.
     if (call_.has("kv_len") || AttentionOptions(call_).causal != Causal::none) {
       v = v.map(v.type(), [keys](Expr value, const Coords& at) {
@@ -200,6 +225,7 @@ OpEntry attention_op() {
 
 OpEntry flash_attention_op() {
   OpEntry op = attention_entry("nn.flash_attention", "Attention in memory linear in S and T");
+  op.traits.kind = OpTraits::Kind::flash_attention;
   op.inputs[0].reads = Reads::few_times;
   op.build = [](const BuildContext& context) { return flash_attention(context); };
   op.schedules = flash_schedules;

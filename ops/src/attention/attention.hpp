@@ -7,6 +7,9 @@ namespace heddle::ops::attention {
 
 /// Requires that the kv heads divide the heads of `q`.
 void require_groups(Constraints& needs, const Dim& groups, std::string_view layout);
+/// Checks what all forms of attention have in common, and gives their outputs. `scores` is what a
+/// mask broadcasts to.
+std::vector<TensorType> infer_outputs(Constraints& needs, const Shape& scores);
 /// Valid data for `kv_len`: every key is in use.
 std::vector<double> full_lengths(const OpCall& call, uint64_t seed);
 

@@ -2,13 +2,14 @@
 #include <algorithm>
 
 #include "attention/attention.hpp"
+#include "heddle/ops/attention.hpp"
 #include "heddle/ops/references.hpp"
 
 namespace heddle::ops::attention {
 
 /// For each value of a result. Bounding a weighted value costs about three multiply-adds.
 int64_t terms_of(const OpCall& call, int64_t keys) {
-  return keys * (3 + call.input("q").dim(-1).size / call.input("v").dim(-1).size);
+  return keys * (3 + call.input("q").dim(-1).size / value_type(call).dim(-1).size);
 }
 
 /// Those of the picked heads: one if they all share it, and otherwise one for each.
@@ -16,6 +17,16 @@ std::vector<int64_t> kv_heads_of(const std::vector<int64_t>& heads, int64_t grou
   std::vector<int64_t> kv_heads = divided(heads, group);
   if (kv_heads.front() == kv_heads.back()) kv_heads.resize(1);
   return kv_heads;
+}
+
+/// Gives an excerpt of `q` and `k` the rest that all forms of attention may have.
+void complete(Excerpt& excerpt, const OpCall& call) {
+  const Picks y = excerpt.outputs[0];
+  if (call.outputs.size() > 1) excerpt.outputs.emplace_back(y.begin(), y.end() - 1);
+  if (call.has("v")) (excerpt.operands["v"] = excerpt.operands["k"]).back() = y.back();
+  for (const char* operand : {"sinks", "slopes"}) {
+    if (call.has(operand)) excerpt.operands[operand] = {y[1]};
+  }
 }
 
 Excerpt attention_excerpt(const ExcerptRequest& request) {
@@ -38,16 +49,15 @@ Excerpt attention_excerpt(const ExcerptRequest& request) {
   }
 
   const std::vector<int64_t> keys = every_index(longest);
-  const std::vector<int64_t> width = every_index(call.input("v").dim(3));
+  const std::vector<int64_t> width = every_index(value_type(call).dim(3));
   Excerpt excerpt{{{batches, heads, queries, width}},
                   {{"q", {batches, heads, queries, every_index(q[3])}},
-                   {"k", {batches, kv_heads, keys, every_index(q[3])}},
-                   {"v", {batches, kv_heads, keys, width}}}};
+                   {"k", {batches, kv_heads, keys, every_index(q[3])}}}};
   if (call.has("mask")) {
     excerpt.operands["mask"] =
         broadcast_picks(call.input("mask").shape, Picks{batches, heads, queries, keys});
   }
-  if (call.has("sinks")) excerpt.operands["sinks"] = {heads};
+  complete(excerpt, call);
   if (call.has("kv_len")) excerpt.operands["kv_len"] = {batches};
   excerpt.indices.emplace("positions", index_tensor(shape_of({batches, queries}), positions));
   excerpt.terms = terms_of(call, longest);
@@ -57,8 +67,12 @@ Excerpt attention_excerpt(const ExcerptRequest& request) {
 Excerpt multi_head_excerpt(const ExcerptRequest& request) {
   const OpCall inner = by_heads(request.call);
   const Picks& wanted = request.wanted;
-  const Picks apart = {
-      wanted[0], sorted_set(divided(wanted[2], inner.outputs[0].dim(3).size)), wanted[1], {0}};
+  const Picks apart = request.output == 1
+                          ? wanted
+                          : Picks{wanted[0],
+                                  sorted_set(divided(wanted[2], inner.outputs[0].dim(3).size)),
+                                  wanted[1],
+                                  {0}};
   Excerpt excerpt = attention_excerpt({inner, 0, apart, request.read});
   excerpt.attributes = {{"heads", std::to_string(apart[1].size())},
                         {"kv_heads", std::to_string(excerpt.operands["k"][1].size())}};
@@ -66,7 +80,9 @@ Excerpt multi_head_excerpt(const ExcerptRequest& request) {
     picks = {picks[0], picks[2], indices_of_runs(picks[1], std::ssize(picks[3]))};
   };
   join(excerpt.outputs[0]);
-  for (const char* operand : {"q", "k", "v"}) join(excerpt.operands[operand]);
+  for (auto& [name, picks] : excerpt.operands) {
+    if (has_heads(name)) join(picks);
+  }
   return excerpt;
 }
 
@@ -108,15 +124,17 @@ Excerpt paged_attention_excerpt(const ExcerptRequest& request) {
   for (const double page : table) own_table.push_back(place_in(pages, int64_t(page)));
 
   const std::vector<int64_t> kv_heads = kv_heads_of(heads, q[1].size / k[2].size);
-  const std::vector<int64_t> width = every_index(call.input("v").dim(3));
+  const std::vector<int64_t> width = every_index(value_type(call).dim(3));
   Excerpt excerpt{{{rows, heads, width}},
                   {{"q", {rows, heads, every_index(q[2])}},
-                   {"k", {pages, every_index(k[1]), kv_heads, every_index(q[2])}},
-                   {"v", {pages, every_index(k[1]), kv_heads, width}}},
+                   {"k", {pages, every_index(k[1]), kv_heads, every_index(q[2])}}},
                   {{"page_table", index_tensor(table_shape, own_table)},
                    {"q_start", index_tensor({std::ssize(starts)}, own_starts)},
                    {"positions", index_tensor({std::ssize(rows)}, positions)}}};
-  if (call.has("sinks")) excerpt.operands["sinks"] = {heads};
+  complete(excerpt, call);
+  if (call.has("mask"))
+    excerpt.operands["mask"] = broadcast_picks(
+        call.input("mask").shape, Picks{rows, heads, every_index(entries * k[1].size)});
   excerpt.terms = terms_of(call, longest);
   return excerpt;
 }

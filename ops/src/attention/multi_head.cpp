@@ -1,5 +1,6 @@
 // `nn.attention` on views that take each token's heads apart.
 #include "attention/attention.hpp"
+#include "heddle/ops/attention.hpp"
 
 namespace heddle::ops::attention {
 
@@ -38,6 +39,7 @@ class HeadsApart final : public BuildContext {
   }
 
   Sink sink(Builder& builder, std::string_view output) const override {
+    if (output == "lse") return outer_.sink(builder, output);
     const Extents shape = extents_of(builder, call.outputs[0].shape);
     return outer_.sink(builder, output).view(shape, joining_heads(shape), true);
   }
@@ -61,7 +63,7 @@ OpCall by_heads(const OpCall& call) {
     type.shape = {type.dim(0), heads, type.dim(1), type.dim(2).size / heads};
   }
   const Shape& q = inner.input("q").shape;
-  for (TensorType& y : inner.outputs) y.shape = {q[0], q[1], q[2], inner.input("v").dim(3)};
+  if (!inner.outputs.empty()) inner.outputs[0].shape = {q[0], q[1], q[2], value_type(inner).dim(3)};
   return inner;
 }
 
@@ -79,10 +81,11 @@ void add_multi_head(Entries& ops) {
     const OpCall inner = by_heads(call);
     try {
       Constraints inner_needs{inner};
-      const TensorType y = infer(inner, inner_needs)[0];
+      std::vector<TensorType> outputs = infer(inner, inner_needs);
+      Shape& y = outputs[0].shape;
       needs.kept.insert(needs.kept.end(), inner_needs.kept.begin(), inner_needs.kept.end());
-      return std::vector{
-          TensorType{y.element, {y.dim(0), y.dim(2), y.dim(1).size * y.dim(3).size}}};
+      y = {y[0], y[2], y[1].size * y[3].size};
+      return outputs;
     } catch (const Error& error) {
       throw Error(error.kind(), fmt::format("with the heads taken apart, {}", error.what()));
     }

@@ -129,6 +129,21 @@ std::vector<Case> paged_attention_cases() {
                                  {"v", fmt::format("f16[2,3,1,{}]", e)}},
                                 {{1, 0}, {6}, {0, 2}})});
   }
+  const Batch two = {{3, 0, 2, 1, 4, -1}, {45, 20}, {1, 4, 5}};
+  cases.push_back(
+      {"latent keys, with lse and sinks",
+       with_batch({{"q", "f16[6,8,48]", large}, {"k", "f16[5,16,1,48]"}, {"sinks", "f32[8]"}}, two),
+       {{"values", "32"}, {"causal", "bottom_right"}, {"lse", "true"}}});
+  for (const char* mask : {"bool[6,1,48]", "f16[2,48]"}) {
+    cases.push_back({fmt::format("slopes, and a mask of {}", mask),
+                     with_batch({{"q", "f16[6,2,16]", large},
+                                 {"k", "f16[5,16,1,16]"},
+                                 {"v", "f16[5,16,1,16]"},
+                                 {"slopes", "f32[2]", data::uniform(0, 0.2)},
+                                 {"mask", mask}},
+                                two),
+                     {{"causal", "bottom_right"}}});
+  }
   repeat_past_range(cases);
   return cases;
 }

@@ -20,21 +20,29 @@ class HostPages {
   HostPages(const OpCall& call, const Named<HostTensor>& inputs)
       : call_(call), inputs_(inputs), values_(values_of(inputs)) {}
 
-  Expected run() const {
+  std::vector<Expected> run() const {
     const int64_t heads = size("q", 1);
-    const int64_t width = size("v", 3);
     const std::vector<double> starts = ordered_starts(values_.at("q_start"), size("q", 0));
-    std::vector<Estimate> y(call_.outputs[0].count());
+    std::vector<Expected> outputs;
+    for (const TensorType& type : call_.outputs)
+      outputs.push_back({std::vector<Estimate>(type.count(), outputs.empty() ? 0 : -kInfinity)});
+    // A row of no sequence still has its sink.
+    for (int64_t row = 0; outputs.size() > 1 && call_.has("sinks") && row < size("q", 0) * heads;
+         ++row)
+      outputs[1].values[row] = values_.at("sinks")[row % heads] + log(Estimate(1, 4 * kF32Ulp));
     for (size_t batch = 0; batch + 1 < starts.size(); ++batch) {
       const auto first = int64_t(starts[batch]);
       const int64_t count = int64_t(starts[batch + 1]) - first;
       if (count == 0) continue;
-      const std::vector<Estimate> own = attend(first, count, slots_of(batch));
-      for (int64_t row = 0; row * width < int64_t(own.size()); ++row)
-        std::copy_n(&own[row * width], width,
-                    &y[((first + row % count) * heads + row / count) * width]);
+      const std::vector<Expected> own = attend(first, count, slots_of(batch));
+      for (size_t i = 0; i < own.size(); ++i) {
+        const int64_t width = i == 0 ? call_.outputs[0].dim(2).size : 1;
+        for (int64_t row = 0; row * width < std::ssize(own[i].values); ++row)
+          std::copy_n(&own[i].values[row * width], width,
+                      &outputs[i].values[((first + row % count) * heads + row / count) * width]);
+      }
     }
-    return {y};
+    return outputs;
   }
 
  private:
@@ -69,25 +77,45 @@ class HostPages {
         {call_.input(operand).element.scalar(), {1, heads, int64_t(tokens.size()), width}}, values);
   }
 
-  std::vector<Estimate> attend(int64_t first, int64_t count,
+  /// The call's mask as [1,heads,rows,keys] of floats, with the keys of bad pages hidden.
+  HostTensor mask_of(const std::vector<int64_t>& rows, const std::vector<int64_t>& slots) const {
+    const Shape scores = {size("q", 0), size("q", 1), size("page_table", 1) * size("k", 1)};
+    const auto entry = [&](int64_t row, int64_t head, int64_t key) {
+      if (!call_.has("mask")) return 0.0;
+      const TensorType& mask = call_.input("mask");
+      const double value = values_.at("mask")[broadcast_index(
+          mask.shape, scores, (row * scores[1].size + head) * scores[2].size + key)];
+      return mask.element != boolean ? value : value != 0 ? 0 : -kInfinity;
+    };
+    std::vector<double> entries;
+    for (int64_t head = 0; head < scores[1].size; ++head) {
+      for (const int64_t row : rows) {
+        for (int64_t key = 0; key < std::ssize(slots); ++key)
+          entries.push_back(slots[key] < 0 ? -kInfinity : entry(row, head, key));
+      }
+    }
+    return HostTensor::from_values({f32, {1, scores[1], std::ssize(rows), std::ssize(slots)}},
+                                   entries);
+  }
+
+  std::vector<Expected> attend(int64_t first, int64_t count,
                                const std::vector<int64_t>& slots) const {
     std::vector<int64_t> rows;
     for (int64_t i = 0; i < count; ++i) rows.push_back(first + i);
-    std::vector<double> seen;
-    for (const int64_t slot : slots) seen.push_back(slot >= 0 ? 1 : 0);
     Named<HostTensor> dense = {
-        {"q", gather("q", rows)},
-        {"k", gather("k", slots)},
-        {"v", gather("v", slots)},
-        {"mask", HostTensor::from_values({boolean, {int64_t(seen.size())}}, seen)}};
-    if (call_.has("sinks")) dense.emplace("sinks", inputs_.at("sinks"));
+        {"q", gather("q", rows)}, {"k", gather("k", slots)}, {"mask", mask_of(rows, slots)}};
+    if (call_.has("v")) dense.emplace("v", gather("v", slots));
+    for (const char* operand : {"sinks", "slopes"}) {
+      if (call_.has(operand)) dense.emplace(operand, inputs_.at(operand));
+    }
     if (call_.has("positions")) dense.emplace("positions", take(inputs_.at("positions"), {rows}));
-    OpCall call{.attributes = call_.attributes,
-                .outputs = {{call_.outputs[0].element, {1, size("q", 1), count, size("v", 3)}}}};
+    OpCall call = call_;
+    call.outputs[0].shape = {1, size("q", 1), count, call_.outputs[0].dim(2)};
+    call.inputs.clear();
     for (const auto& [name, tensor] : dense) call.inputs.emplace(name, tensor.type());
     // It says what the products may be rounded to.
     call.inputs.at("q").element = call_.input("q").element;
-    return attention_on_host(call, dense)[0].values;
+    return attention_on_host(call, dense);
   }
 
   const OpCall& call_;
@@ -102,7 +130,7 @@ std::vector<double> ordered_starts(std::vector<double> starts, int64_t rows) {
 
 void add_paged_reference(Entries& ops) {
   const auto reference = [](const OpCall& call, const Named<HostTensor>& inputs) {
-    return std::vector{HostPages(call, inputs).run()};
+    return HostPages(call, inputs).run();
   };
   ops["nn.paged_attention"].reference = SampledReference{reference, paged_attention_excerpt};
 }

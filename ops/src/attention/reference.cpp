@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "attention/attention.hpp"
+#include "heddle/ops/attention.hpp"
 #include "heddle/ops/references.hpp"
 
 namespace heddle::ops::attention {
@@ -18,7 +19,7 @@ Scalar activations_of(const OpCall& call) {
     const auto fits_f16 = [](const Element& cache) {
       return cache == f16 || cache.format() != nullptr;
     };
-    return fits_f16(call.input("k").element) && fits_f16(call.input("v").element) ? f16 : bf16;
+    return fits_f16(call.input("k").element) && fits_f16(value_type(call).element) ? f16 : bf16;
   }
   if (q.format() == nullptr) return q.scalar();
   if (call.outputs[0].element == bf16) return bf16;
@@ -34,7 +35,7 @@ class HostAttention {
         depth_(size("q", 3)),
         kv_heads_(size("k", 1)),
         keys_(size("k", 2)),
-        width_(size("v", 3)),
+        width_(value_type(call).dim(3).size),
         activations_(activations_of(call)),
         causal_(call.attributes.text("causal")),
         window_(call.attributes.integer("window")),
@@ -45,8 +46,8 @@ class HostAttention {
                                           : Estimate(usual, 2 * kF32Ulp * usual);
   }
 
-  Expected run() const {
-    Expected expected;
+  std::vector<Expected> run() const {
+    std::vector<Expected> expected(call_.outputs.size());
     for (int64_t row = 0; row * width_ < call_.outputs[0].count(); ++row) {
       const int64_t head = row / queries_ % heads_;
       const int64_t batch = row / queries_ / heads_;
@@ -61,9 +62,11 @@ class HostAttention {
               : position_on_host(call_, row % queries_, queries_, length);
       std::vector<Estimate> logits;
       for (int64_t key = 0; key < length; ++key)
-        logits.push_back(sees(position, key) ? logit(row, key, first_slot + key) : -kInfinity);
+        logits.push_back(sees(position, key) ? logit(row, key, first_slot + key, position)
+                                             : -kInfinity);
       if (call_.has("sinks")) logits.emplace_back(values_.at("sinks")[head]);
-      mix(logits, length, first_slot, expected.values);
+      mix(logits, length, first_slot, expected[0].values);
+      if (expected.size() > 1) expected[1].values.push_back(log_sum(logits));
     }
     return expected;
   }
@@ -76,7 +79,19 @@ class HostAttention {
     return key <= position && (window_ == 0 || position - key < window_);
   }
 
-  Estimate logit(int64_t row, int64_t key, int64_t slot) const {
+  static Estimate log_sum(const std::vector<Estimate>& logits) {
+    double largest = -kInfinity;
+    for (const Estimate& each : logits)
+      largest = each.value > largest || std::isnan(each.value) ? each.value : largest;
+    if (!std::isfinite(largest)) return largest < 0 ? largest : NAN;
+    std::vector<Estimate> weights;
+    for (const Estimate& each : logits) weights.push_back(exp(each - largest));
+    const Estimate total = sum_on_host(weights) * Estimate(1, softmax_on_host(logits).rescaling);
+    // A kernel may scale the largest product apart from the others.
+    return Estimate(largest, 3 * kF32Ulp * (std::abs(largest) + 16)) + log(total);
+  }
+
+  Estimate logit(int64_t row, int64_t key, int64_t slot, int64_t position) const {
     const auto q = std::span(values_.at("q")).subspan(row * depth_, depth_);
     const auto k = std::span(values_.at("k")).subspan(slot * depth_, depth_);
     Estimate score = dot_in_range(q, k, activations_);
@@ -86,6 +101,9 @@ class HostAttention {
     }
     score = scale_ * score;
     if (softcap_ != 0) score = rounded(softcap_) * tanh(score / rounded(softcap_));
+    if (has_alibi(call_))
+      score = score - values_.at("slopes")[row / queries_ % heads_] *
+                          rounded(double(std::abs(position - key)));
     if (!call_.has("mask")) return score;
     const TensorType& mask = call_.input("mask");
     const double entry = values_.at("mask")[broadcast_index(
@@ -108,9 +126,9 @@ class HostAttention {
     const double narrowing = rounding_error(activations_) + kF32Ulp;
     // Weights are boosted before they become f16, whose smallest number is then this.
     const double least_weight = activations_ == f16 ? 0x1p-39 : 0;
-    const auto row_of = [&, v = std::span(values_.at("v"))](int64_t key) {
-      return v.subspan((first_slot + key) * width_, width_);
-    };
+    const char* operand = call_.has("v") ? "v" : "k";
+    const auto row_of = [&, v = std::span(values_.at(operand)), pitch = size(operand, 3)](
+                            int64_t key) { return v.subspan((first_slot + key) * pitch, width_); };
     std::vector<int64_t> keys;
     std::vector<Mean> means(width_);
     for (int64_t key = 0; key < length; ++key) {
@@ -190,7 +208,9 @@ std::vector<Expected> multi_head_on_host(const OpCall& call, const Named<HostTen
           {f32, shape}, swap_axes(tensor.values(), shape[2].size, shape[1].size, shape[3].size));
   }
   const Shape& y = inner.outputs[0].shape;
-  return {{swap_axes(attention_on_host(inner, apart)[0].values, y[1].size, y[2].size, y[3].size)}};
+  std::vector<Expected> outputs = attention_on_host(inner, apart);
+  outputs[0].values = swap_axes(outputs[0].values, y[1].size, y[2].size, y[3].size);
+  return outputs;
 }
 
 int64_t position_on_host(const OpCall& call, int64_t query, int64_t queries, int64_t length) {
@@ -198,7 +218,7 @@ int64_t position_on_host(const OpCall& call, int64_t query, int64_t queries, int
 }
 
 std::vector<Expected> attention_on_host(const OpCall& call, const Named<HostTensor>& inputs) {
-  return {HostAttention(call, inputs).run()};
+  return HostAttention(call, inputs).run();
 }
 
 void add_references(Entries& ops) {

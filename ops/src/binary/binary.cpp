@@ -1,7 +1,7 @@
 #include <algorithm>
-#include <numeric>
 
 #include "builtin.hpp"
+#include "loops/functions.hpp"
 
 namespace heddle::ops::binary {
 
@@ -11,6 +11,17 @@ struct Binary {
   OpTraits::Kind kind = OpTraits::Kind::other;
 };
 
+Shape broadcast_shape(const OpCall& call, Constraints& needs) {
+  Shape shape;
+  for (const auto& [name, type] : call.inputs) {
+    const Shape wider = broadcast_shapes(shape, type.shape);
+    needs.require(broadcasts_to(shape, wider) && broadcasts_to(type.shape, wider), name,
+                  "able to broadcast with " + to_string(shape));
+    shape = wider;
+  }
+  return shape;
+}
+
 std::vector<TensorType> infer(const OpCall& call, Constraints& needs) {
   const Scalar a = call.input("a").element.scalar();
   const Scalar b = call.input("b").element.scalar();
@@ -19,14 +30,7 @@ std::vector<TensorType> infer(const OpCall& call, Constraints& needs) {
                       is_signed(a) ? "signed" : "unsigned"));
   if (!call.attributes.has("dtype") && !is_float(a) && is_float(b))
     reject("'a' is {} and 'b' holds floats, so dtype must give the output's type", to_string(a));
-  Shape shape;
-  for (const auto& [name, type] : call.inputs) {
-    const Shape wider = broadcast_shapes(shape, type.shape);
-    needs.require(broadcasts_to(shape, wider) && broadcasts_to(type.shape, wider), name,
-                  "able to broadcast with " + to_string(shape));
-    shape = wider;
-  }
-  return {{a, shape}};
+  return {{a, broadcast_shape(call, needs)}};
 }
 
 /// The kernels' side of `broadcast_shapes`.
@@ -38,14 +42,7 @@ Extents broadcast_extents(const Named<Source>& inputs) {
       shape.insert(shape.begin(), rank - shape.size(), Extent::of(source.builder(), 1));
     for (size_t axis = 0; axis < rank; ++axis) {
       Extent& wide = shape[shape.size() - rank + axis];
-      const Extent& own = source.shape()[axis];
-      if (own.constant == 1 || own.value.id() == wide.value.id()) continue;
-      if (wide.constant == 1 || own.constant >= 0) {
-        wide = own;
-      } else if (wide.constant < 0) {
-        wide = {select(wide.value == 1, own.value, wide.value),
-                std::gcd(wide.multiple_of, own.multiple_of)};
-      }
+      wide = broadcast(wide, source.shape()[axis]);
     }
   }
   return shape;
@@ -65,8 +62,8 @@ uint32_t longest_run(const Named<Source>& inputs) {
 }
 
 /// 'a' and 'b' in the type that they are computed in, and the output's shape.
-std::pair<Source, Source> operands(const Named<Source>& inputs) {
-  const Scalar type = computed_in(inputs.at("a").type(), inputs.at("b").type());
+std::pair<Source, Source> operands(const Named<Source>& inputs, Scalar type = Scalar::none) {
+  if (type == Scalar::none) type = computed_in(inputs.at("a").type(), inputs.at("b").type());
   const Extents shape = broadcast_extents(inputs);
   return {inputs.at("a").as(type).broadcast(shape), inputs.at("b").as(type).broadcast(shape)};
 }
@@ -85,18 +82,37 @@ Source scaled(const Source& codes, const Source& factor) {
           }};
 }
 
-Source combine(const Binary& op, const Named<Source>& inputs) {
-  const auto [a, b] = operands(inputs);
-  const bool b_is_factor = is_constant_along_runs(inputs.at("b"));
-  if (op.name == "mul" && a.type() == f32 && b_is_factor != is_constant_along_runs(inputs.at("a")))
-    return b_is_factor ? scaled(a, b) : scaled(b, a);
-  return {a.builder(), a.type(), a.shape(), longest_run(inputs),
-          [a = a, b = b, compute = op.compute](const Coords& at, uint32_t count) {
+Source pairwise(const Binary& op, Scalar type, const Source& a, const Source& b, uint32_t run) {
+  return {a.builder(), type, a.shape(), run,
+          [a, b, compute = op.compute](const Coords& at, uint32_t count) {
             std::vector<Expr> values = a.load(at, count);
             const std::vector<Expr> others = b.load(at, count);
             for (uint32_t i = 0; i < count; ++i) values[i] = compute(values[i], others[i]);
             return Codes{values};
           }};
+}
+
+Source combine(const Binary& op, const Named<Source>& inputs) {
+  const auto [a, b] = operands(inputs);
+  const bool b_is_factor = is_constant_along_runs(inputs.at("b"));
+  if (op.name == "mul" && a.type() == f32 && b_is_factor != is_constant_along_runs(inputs.at("a")))
+    return b_is_factor ? scaled(a, b) : scaled(b, a);
+  return pairwise(op, a.type(), a, b, longest_run(inputs));
+}
+
+/// Any two integers are compared by their values.
+Scalar compared_in(Scalar a, Scalar b) {
+  if (is_float(a) || is_float(b)) return f32;
+  const bool is_mixed = (a == u32 || b == u32) && (is_signed(a) || is_signed(b));
+  return a == i64 || b == i64 || is_mixed ? i64 : computed_in(a, b);
+}
+
+Source decide(const Binary& op, const Named<Source>& inputs) {
+  const auto [a, b] =
+      operands(inputs, op.name.starts_with("logical")
+                           ? boolean
+                           : compared_in(inputs.at("a").type(), inputs.at("b").type()));
+  return pairwise(op, boolean, a, b, longest_run(inputs));
 }
 
 Source choose(const Named<Source>& inputs, const Attributes&) {
@@ -126,6 +142,19 @@ OpEntry binary_op(const Binary& op) {
           },
       .value = [op](const Named<Source>& inputs, const Attributes&) { return combine(op, inputs); },
       .traits = {op.kind},
+  };
+}
+
+OpEntry predicate_op(const Binary& op) {
+  return {
+      .id = "math." + op.name,
+      .summary = op.summary,
+      .inputs = {{"a", "any tensor"}, {"b", "the same; the two broadcast"}},
+      .infer =
+          [](const OpCall& call, Constraints& needs) {
+            return std::vector<TensorType>{{boolean, broadcast_shape(call, needs)}};
+          },
+      .value = [op](const Named<Source>& inputs, const Attributes&) { return decide(op, inputs); },
   };
 }
 
@@ -161,8 +190,20 @@ void add_entries(Entries& ops) {
        [](Expr a, Expr b) { return winner(a < b, a, b); }},
       {"max", "The greater of a and b, or NaN if either is",
        [](Expr a, Expr b) { return winner(a > b, a, b); }},
+      {"pow", "a to the power of b", power},
+  };
+  const std::vector<Binary> predicates = {
+      {"equal", "a == b", [](Expr a, Expr b) { return a == b; }},
+      {"not_equal", "a != b, which is true for NaN", [](Expr a, Expr b) { return !(a == b); }},
+      {"less", "a < b", [](Expr a, Expr b) { return a < b; }},
+      {"less_equal", "a <= b", [](Expr a, Expr b) { return a <= b; }},
+      {"greater", "a > b", [](Expr a, Expr b) { return a > b; }},
+      {"greater_equal", "a >= b", [](Expr a, Expr b) { return a >= b; }},
+      {"logical_and", "Whether neither is false or zero", [](Expr a, Expr b) { return a && b; }},
+      {"logical_or", "Whether not both are false or zero", [](Expr a, Expr b) { return a || b; }},
   };
   for (const Binary& op : table) ops.add(binary_op(op));
+  for (const Binary& op : predicates) ops.add(predicate_op(op));
   ops.add(where_op());
 }
 

@@ -41,7 +41,55 @@ std::vector<Case> where_cases() {
   };
 }
 
+auto predicate_cases(const std::vector<double>& golden) {
+  return [golden] {
+    return std::vector<Case>{
+        {.name = "golden",
+         .inputs = {{"a", "f32[8]", data::values({1, 2, 3, -0.0, NAN, 1, kInfinity, 0})},
+                    {"b", "f32[8]", data::values({2, 2, -3, 0, 1, NAN, kInfinity, 5})}},
+         .golden = {data::values(golden)}},
+        {"integers by their values",
+         {{"a", "i64[4,1]", data::values({-1, 0, 0x1p32 - 1, 0x1p32})},
+          {"b", "u32[4]", data::values({0, 1, 0x1p31, 0x1p32 - 1})}}},
+        {"bools and bytes",
+         {{"a", "bool[m,8]"}, {"b", "i8[8]", data::uniform(-1, 2)}},
+         {},
+         {},
+         {{"m", 5}},
+         true},
+    };
+  };
+}
+
+std::vector<Case> power_cases() {
+  return {
+      {.name = "golden",
+       .inputs = {{"a", "f32[13]",
+                   data::values({3, -2, -2, -2, 2, 0, 0, NAN, 1, -1, -kInfinity, 0.5, -8})},
+                  {"b", "f32[13]",
+                   data::values({6, 3, -2, 0.5, 0.5, 0, -1, 0, NAN, kInfinity, 3, kInfinity, 65})}},
+       .golden = {data::values({729, -8, 0.25, NAN, 1.41421356, 1, kInfinity, 1, 1, 1, -kInfinity,
+                                0, -5.02168139e+58})}},
+      {"any exponent",
+       {{"a", "f32[9,1]", data::uniform(0, 9)}, {"b", "f16[16]", data::uniform(-9, 9)}}},
+      {"whole exponents",
+       {{"a", "f32[9,1]", data::uniform(-2, 2)}, {"b", "i8[16]", data::uniform(-70, 70)}}},
+      {"integers",
+       {{"a", "i32[9,1]", data::uniform(-3, 3)}, {"b", "i32[12]", data::uniform(-9, 40)}}},
+  };
+}
+
+// The golden values are NumPy's.
 void add_cases(Entries& ops) {
+  ops["math.pow"].cases = power_cases;
+  ops["math.equal"].cases = predicate_cases({0, 1, 0, 1, 0, 0, 1, 0});
+  ops["math.not_equal"].cases = predicate_cases({1, 0, 1, 0, 1, 1, 0, 1});
+  ops["math.less"].cases = predicate_cases({1, 0, 0, 0, 0, 0, 0, 1});
+  ops["math.less_equal"].cases = predicate_cases({1, 1, 0, 1, 0, 0, 1, 1});
+  ops["math.greater"].cases = predicate_cases({0, 0, 1, 0, 0, 0, 0, 0});
+  ops["math.greater_equal"].cases = predicate_cases({0, 1, 1, 1, 0, 0, 1, 0});
+  ops["math.logical_and"].cases = predicate_cases({1, 1, 1, 0, 1, 1, 1, 0});
+  ops["math.logical_or"].cases = predicate_cases({1, 1, 1, 0, 1, 1, 1, 1});
   ops["math.add"].cases = sum_cases;
   ops["math.sub"].cases =
       cases({2, -3.5, kInfinity, NAN, NAN}, "u32",

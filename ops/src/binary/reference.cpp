@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cfloat>
 
 #include "builtin.hpp"
 #include "heddle/ops/references.hpp"
@@ -7,13 +8,13 @@ namespace heddle::ops::binary {
 
 /// An operand's value at each place of the output. An integer among floats is first made one.
 std::vector<double> broadcast_on_host(const OpCall& call, const HostTensor& operand) {
-  const Scalar type =
-      computed_in(call.input("a").element.scalar(), call.input("b").element.scalar());
+  const bool has_floats =
+      is_float(call.input("a").element.scalar()) || is_float(call.input("b").element.scalar());
   const std::vector<double> values = operand.values();
   std::vector<double> all(call.outputs[0].count());
   for (size_t i = 0; i < all.size(); ++i) {
     all[i] = values[broadcast_index(operand.type().shape, call.outputs[0].shape, int64_t(i))];
-    if (type == f32) all[i] = float(all[i]);
+    if (has_floats) all[i] = float(all[i]);
   }
   return all;
 }
@@ -51,6 +52,42 @@ std::vector<Expected> choose_on_host(const OpCall& call, const Named<HostTensor>
   return {expected};
 }
 
+bool is_subnormal(double value) { return value != 0 && std::abs(value) < FLT_MIN; }
+
+Estimate power_on_host(Estimate a, Estimate b) {
+  const double value = std::pow(a.value, b.value);
+  if (b.value == 0 || !std::isfinite(value) || !std::isfinite(b.value) || !std::isnormal(a.value))
+    return value;
+  if (is_subnormal(a.value) && std::abs(b.value) >= 1)
+    return {value, b.value > 0 ? FLT_MIN : kInfinity};
+  // Either a product of so many factors, or 2 to the power of a product by a logarithm.
+  const double ulps =
+      3 + 4 * std::abs(b.value) + 6 * std::abs(b.value * std::log2(std::abs(a.value)));
+  return {value, std::abs(value) * std::expm1(std::min(ulps * kF32Ulp, 1.0)) + FLT_MIN};
+}
+
+int64_t integer_power_on_host(int64_t a, int64_t b) {
+  if (b < 0) return std::abs(a) != 1 ? 0 : b % 2 == 0 ? 1 : a;
+  if (b == 0) return 1;
+  const auto half = uint64_t(integer_power_on_host(a, b / 2));
+  return int64_t(half * half * uint64_t(b % 2 == 0 ? 1 : a));
+}
+
+using Predicate = std::function<bool(double, double)>;
+
+std::vector<Expected> decide_on_host(const Predicate& holds, const OpCall& call,
+                                     const Named<HostTensor>& inputs) {
+  const std::vector<double> a = broadcast_on_host(call, inputs.at("a"));
+  const std::vector<double> b = broadcast_on_host(call, inputs.at("b"));
+  const auto flushed = [](double value) { return is_subnormal(value) ? 0 : value; };
+  Expected expected;
+  for (size_t i = 0; i < a.size(); ++i) {
+    const bool result = holds(a[i], b[i]);
+    expected.values.emplace_back(result, result != holds(flushed(a[i]), flushed(b[i])));
+  }
+  return {expected};
+}
+
 void add_references(Entries& ops) {
   const auto add = [](auto a, auto b) { return a + b; };
   const auto subtract = [](auto a, auto b) { return a - b; };
@@ -67,7 +104,19 @@ void add_references(Entries& ops) {
       {"max",
        [](Estimate a, Estimate b) { return std::isnan(b.value) || b.value > a.value ? b : a; },
        [](int64_t a, int64_t b) { return std::max(a, b); }},
+      {"pow", power_on_host, integer_power_on_host},
   };
+  const Named<Predicate> predicates = {{"equal", std::equal_to()},
+                                       {"not_equal", std::not_equal_to()},
+                                       {"less", std::less()},
+                                       {"less_equal", std::less_equal()},
+                                       {"greater", std::greater()},
+                                       {"greater_equal", std::greater_equal()},
+                                       {"logical_and", std::logical_and()},
+                                       {"logical_or", std::logical_or()}};
+  for (const auto& [name, holds] : predicates)
+    ops["math." + name].reference =
+        SampledReference{std::bind_front(decide_on_host, holds), elementwise_excerpt};
   for (const Binary& op : table) {
     ops["math." + op.name].reference =
         SampledReference{std::bind_front(reference, op), elementwise_excerpt};

@@ -9,34 +9,9 @@
 
 namespace heddle::ops::convolution {
 
-/// One number, or one for each axis, as in `2x1`.
-std::vector<int64_t> per_axis(const OpCall& call, std::string_view attribute, int64_t lowest) {
-  constexpr int64_t kHighest = 1 << 20;
-  const size_t axes = call.input("x").rank() - 2;
-  const std::string& text = call.attributes.text(attribute);
-  std::vector<int64_t> numbers = call.attributes.integers(attribute);
-  if (numbers.size() == 1) numbers.assign(axes, int64_t{numbers[0]});
-  if (numbers.size() != axes || std::ranges::any_of(numbers, [&](int64_t number) {
-        return number < lowest || number > kHighest;
-      })) {
-    reject("{} is '{}', and must be a number from {} to {}{}", attribute, text, lowest, kHighest,
-           axes == 1 ? "" : ", or one for each axis, as in 2x1");
-  }
-  return numbers;
-}
-
 int64_t taps_of(const ConvolutionOptions& options) {
   return std::accumulate(options.kernel.begin(), options.kernel.end(), int64_t{1},
                          std::multiplies());
-}
-
-Dim output_size(Constraints& needs, const ConvolutionOptions& options, size_t axis) {
-  const Dim& input = needs.call.input("x").shape[2 + axis];
-  const int64_t reach = (options.kernel[axis] - 1) * options.dilation[axis] + 1;
-  const int64_t least = std::max<int64_t>(reach - 2 * options.pad[axis], 1);
-  needs.require(at_most(least, input), "x",
-                fmt::format("at least {} long on axis {}, to hold the kernel", least, 2 + axis));
-  return (input + (2 * options.pad[axis] + options.stride[axis]) - reach) / options.stride[axis];
 }
 
 std::vector<TensorType> infer(const OpCall& call, Constraints& needs, size_t axes) {
@@ -59,7 +34,7 @@ std::vector<TensorType> infer(const OpCall& call, Constraints& needs, size_t axe
                         fmt::format("[{}], a value for each output channel", w.dim(0).size));
   }
   TensorType y{x.element.scalar(), {x.dim(0), w.dim(0)}};
-  for (size_t axis = 0; axis < axes; ++axis) y.shape.push_back(output_size(needs, options, axis));
+  for (size_t axis = 0; axis < axes; ++axis) y.shape.push_back(options.output_size(needs, axis));
   return {y};
 }
 
@@ -192,11 +167,13 @@ OpEntry convolution_op(size_t axes) {
       .inputs = {{"x", axes == 1 ? "[B,C,L]" : "[B,C,H,W]"},
                  {"w", "[O,C/groups,...], or in any format [O, all the rest] with `kernel`"},
                  {"bias", "[O]", true}},
-      .attributes = {{"stride", "one number, or one for each axis", "1"},
-                     {"pad", "zeros before and after each axis", "0"},
-                     {"dilation", "the step between a kernel's taps", "1"},
-                     {"groups", "channels are convolved in this many separate sets", "1"},
-                     {"kernel", "the kernel's size, if w is given as a matrix"}},
+      .attributes =
+          {{"stride", "one number, or one for each axis", "1"},
+           {"pad", "zeros on each side, as for stride; or those before each axis, then those after",
+            "0"},
+           {"dilation", "the step between a kernel's taps", "1"},
+           {"groups", "channels are convolved in this many separate sets", "1"},
+           {"kernel", "the kernel's size, if w is given as a matrix"}},
       .infer = [axes](const OpCall& call, Constraints& needs) { return infer(call, needs, axes); },
       .build =
           [id](const BuildContext& context) {
@@ -210,10 +187,7 @@ OpEntry convolution_op(size_t axes) {
 }
 
 ConvolutionOptions::ConvolutionOptions(const OpCall& call)
-    : stride(per_axis(call, "stride", 1)),
-      pad(per_axis(call, "pad", 0)),
-      dilation(per_axis(call, "dilation", 1)),
-      groups(call.attributes.integer("groups")) {
+    : Window(call), groups(call.attributes.integer("groups")) {
   if (groups < 1 || groups > kMaxDim)
     reject("groups is {}, and must be from 1 to {}", groups, kMaxDim);
   const TensorType& w = call.input("w");

@@ -21,13 +21,8 @@ Source look_up(const Named<Source>& inputs, const Attributes&) {
   shape.push_back(table.extent(1));
   return {table.builder(), table.type(), shape, std::min(table.longest_run(), 32U),
           [table, ids](const Coords& at, uint32_t count) {
-            Builder& builder = table.builder();
             const Expr id = bitcast(u32, ids.at({at.begin(), at.end() - 1}));
-            const Var run =
-                builder.var(pack(std::vector(count, builder.constant(table.type(), 0))));
-            builder.if_(id < table.extent(0).value,
-                        [&] { run.set(pack(table.load({id, at.back()}, count))); });
-            return Codes{unpack(run.get())};
+            return Codes{table.load_if(id < table.extent(0).value, {id, at.back()}, count)};
           }};
 }
 

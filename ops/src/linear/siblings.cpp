@@ -26,28 +26,14 @@ bool multiply_codes(const OpCall& call, Layers layers) {
   });
 }
 
-/// Of its first plane, which holds the codes.
-double bytes_a_value(const Element& element) {
-  const Plane codes = planes_of(element)[0];
-  double bytes = codes.elements_per_block * size_of(codes.type);
-  for (const uint32_t values : codes.block) bytes /= std::max(values, 1U);
-  return bytes;
-}
-
-/// One schedule serves all the weights. It is chosen for the widest, which takes most registers.
-/// But one that needs more range than f16 has comes before that, and so does one that is not
-/// repacked, as it takes more workgroup memory.
 MatmulProblem problem_of(const OpCall& call, Layers layers) {
   const TensorType& x = call.input("x");
   const auto element = [&](const Layer& layer) { return call.input(layer.weight).element; };
-  const Layer widest = std::ranges::max(layers, {}, [&](const Layer& layer) {
-    return std::tuple(x.element == f16 && !weights_suit_f16(element(layer)),
-                      !is_repacked(element(layer)), bytes_a_value(element(layer)));
-  });
   std::vector<Element> distinct;
   for (const Layer& layer : layers) {
     if (std::ranges::count(distinct, element(layer)) == 0) distinct.push_back(element(layer));
   }
+  const Layer& widest = *std::ranges::find(layers, most_demanding(x.element, distinct), element);
   const auto weights = uint32_t(layers.size() / call.outputs.size());
   MatmulProblem problem{.m = planned_count(std::span(x.shape).first(x.rank() - 1)),
                         .n = 0,

@@ -23,12 +23,15 @@ Attended attend(TileKernel& k, const FlashOperands& in, const QueryTile& rows) {
   const Tile out = k.zeros(f32, {schedule.tile_rows(), schedule.values});
   k.pipeline(rows.first_key, rows.end_key, schedule.keys, [&](Expr key) {
     k.builder().if_(in.is_seen(rows, key), [&] {
-      const Tile logits = scores.at(key);
+      const std::optional<Tile> latents = in.latents(k, key);
+      const Tile logits = scores.at(key, latents);
       const Tile next = max(peak, row_max(logits));
       const Tile weights = exponentials.weights(logits, next);
       const Tile decay = exponentials.decay(peak, next);
       total.set(total * decay + row_sum(weights));
-      out.set(dot(cast(in.type, weights), in.values(k, key), out * decay));
+      const Tile values =
+          latents ? slice(*latents, {schedule.keys, schedule.values}, 0, 0) : in.values(k, key);
+      out.set(dot(cast(in.type, weights), values, out * decay));
       peak.set(next);
     });
   });

@@ -23,20 +23,21 @@ bool can_copy_cache(const OperandFacts& facts, const Dim& size) {
 
 FlashCounter::FlashCounter(const OpCall& call, const Target& target)
     : head(call.input("q").dim(-1).size),
-      value_size(call.input("v").dim(3).is_named() ? 64 : call.input("v").dim(3).size),
+      value_size(value_type(call).dim(3).is_named() ? 64 : value_type(call).dim(3).size),
       is_causal(call.attributes.text("causal") != "none" &&
                 call.attributes.text("causal") != "false"),
       call_(call),
       target_(target),
       k_(call.input("k").element),
-      v_(call.input("v").element),
+      v_(value_type(call).element),
       products_(product_type(call)),
       type_(product_type(call)),
       copies_(target.async_copies && can_copy_cache(k_, call.input("k").dim(3)) &&
-              can_copy_cache(v_, call.input("v").dim(3))),
+              can_copy_cache(v_, value_type(call).dim(3))),
       is_aligned_with_end_(call.attributes.text("causal") == "bottom_right"),
       window_(call.attributes.integer("window")),
-      scores_briefly_(!call.has("mask") && call.attributes.real("softcap") == 0) {
+      scores_briefly_(!call.has("mask") && !has_alibi(call) &&
+                      call.attributes.real("softcap") == 0) {
   if (call.attributes.flag("batch_invariant")) {
     head = call.input("q").dim(-1).is_named() ? 64 : head;
     return;
@@ -60,7 +61,7 @@ FlashCounter::FlashCounter(const OpCall& call, const Target& target)
 }
 
 double FlashCounter::decoded_bytes() const {
-  if (call_.input("k").element == type_ && call_.input("v").element == type_) return 0;
+  if (call_.input("k").element == type_ && value_type(call_).element == type_) return 0;
   return double(matrices) * double(keys) * double(head + value_size) * size_of(type_);
 }
 
@@ -97,6 +98,7 @@ struct FlashCounter::Trip {
         type(flash.uses_matrix_units() ? counter.type_ : f32),
         held(type),
         depth(flash.padded(counter.head)),
+        values(flash.shares_tiles(counter.call_) ? 0 : flash.values),
         scores(double(flash.tile_rows() * flash.keys) / counts.subgroups / kLanes),
         outputs(double(flash.tile_rows() * flash.values) / counts.subgroups / kLanes) {
     // Plain values lie in their stages as they are stored.
@@ -106,7 +108,7 @@ struct FlashCounter::Trip {
 
   double tile_bytes() const {
     return tiles.bytes_of(held, {schedule.keys, depth}) +
-           tiles.bytes_of(held, {schedule.keys, schedule.values});
+           (values == 0 ? 0 : tiles.bytes_of(held, {schedule.keys, values}));
   }
   double query_bytes() const {
     if (schedule.hold || schedule.stages == 0) return 0;
@@ -119,13 +121,14 @@ struct FlashCounter::Trip {
   bool splits, is_copied, is_decoded;
   Scalar type, held;  ///< Of the products, and of the stages.
   uint32_t depth;
+  uint32_t values;         ///< The columns that are loaded beside the keys.
   double scores, outputs;  ///< Of a lane.
 };
 
 void FlashCounter::count_loads(const Trip& trip, KernelCounts& counts) const {
   const FlashSchedule& schedule = trip.schedule;
   const double key_bytes = double(head) * trip.k.bytes;
-  counts.loaded_bytes = schedule.keys * (key_bytes + schedule.values * trip.v.bytes);
+  counts.loaded_bytes = schedule.keys * (key_bytes + trip.values * trip.v.bytes);
   counts.load_width = trip.is_copied ? std::gcd(uint32_t(key_bytes), 16U) : trip.k.load_width;
   if (trip.is_copied) counts.trips_ahead = schedule.stages - 1;
   if (!schedule.producer) counts.barriers = trip.is_copied ? 1 : 2;
@@ -223,7 +226,7 @@ KernelCounts FlashCounter::of(const FlashSchedule& schedule) const {
   const double each = call_.input("q").element == f32 ? 4 : 2;
   counts.memory_bytes = counts.least_bytes =
       double(matrices) * double(longest_keys(schedule)) *
-          (double(head) * k_.bytes + double(value_size) * v_.bytes) +
+          (double(head) * k_.bytes + (call_.has("v") ? double(value_size) * v_.bytes : 0)) +
       all_rows * double(head + value_size) * each;
   counts.least_matrix_flops = 2 * all_rows * mean * double(head + value_size);
   if (schedule.splits > 1) {

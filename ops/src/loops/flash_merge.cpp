@@ -42,6 +42,7 @@ FlashResults::FlashResults(const BuildContext& context, Builder& builder, uint32
   if (splits == 1) {
     sinks_ = optional_source(context, builder, "sinks");
     means_ = context.sink(builder);
+    log_sums_ = log_sum_sink(context, builder);
     return;
   }
   const Partials partials(context, builder, splits, Access::write);
@@ -61,13 +62,18 @@ void FlashResults::store(TileKernel& kernel, const FlashOperands& in, const Quer
                                                 kernel.row_indices(in.schedule.tile_rows()));
   kernel.store(sequence.rows_of(means_.value(), states_ ? in.split : Expr{}), mean, rows.first_row,
                in.first_value);
-  if (!states_) return;
-  const Sink states = sequence.rows_of(*states_, in.split);
+  if (!states_ && !log_sums_) return;
+  const auto store_state = [&](Expr down, Expr, std::span<const Expr> state) {
+    const Expr row = rows.first_row + down;
+    if (states_) return sequence.rows_of(*states_, in.split).store_clipped({row, 0}, state);
+    const Expr head = sequence.head_of(row);
+    kernel.builder().if_(row < sequence.rows(), [&] {
+      log_sums_->store(sequence.place(head, row / sequence.group),
+                       std::vector{with_sink({state[0], state[1]}, sinks_, head).log_sum()});
+    });
+  };
   kernel.builder().if_(in.first_value == 0, [&] {
-    kernel.visit(std::array<TileOperand, 2>{result.peak, result.total},
-                 [&](Expr row, Expr, std::span<const Expr> state) {
-                   states.store_clipped({rows.first_row + row, 0}, state);
-                 });
+    kernel.visit(std::array<TileOperand, 2>{result.peak, result.total}, store_state);
   });
 }
 
@@ -116,6 +122,9 @@ Program merge_splits(const BuildContext& context, uint32_t splits) {
   std::vector<Expr> results = unpack(output.get());
   for (Expr& result : results) result = reduce_add(result, lanes);
   builder.if_(index < count && lane == 0, [&] { y.store(followed_by(row, {col}), results); });
+  if (const std::optional<Sink> log_sums = log_sum_sink(context, builder))
+    builder.if_(index < count && lane == 0 && col == 0,
+                [&] { log_sums->store(row, std::vector{whole.log_sum()}); });
   return builder.finish();
 }
 

@@ -23,6 +23,7 @@ class FlashResults {
   std::optional<Sink> means_;
   std::optional<Sink> states_;   ///< If the keys are split,
   std::optional<Source> sinks_;  ///< and otherwise these, if there are any.
+  std::optional<Sink> log_sums_;
 };
 
 Program merge_splits(const BuildContext& context, uint32_t splits);

@@ -21,17 +21,18 @@ FlashOperands::FlashOperands(const BuildContext& context, Builder& builder,
     : schedule(chosen),
       q(context.source(builder, "q")),
       k(context.source(builder, "k")),
-      v(context.source(builder, "v")),
+      v(value_source(context, builder)),
       sequence(Sequence::of(context, builder,
                             {schedule.tile_rows(), schedule.keys,
                              ceil_div(v.extent(-1).value, schedule.values) * schedule.splits,
                              schedule.stages > 1, schedule.folds})),
-      scoring(context, builder, sequence->queries, sequence->capacity, hook),
+      scoring(context, builder, sequence->queries, sequence->capacity, hook, sequence->first_query),
       type(schedule.uses_matrix_units() ? product_type(context.call) : f32),
       // Under `precision=fast` an f32 is rounded as it is, and may lose its least digits.
       narrow_q(q, context.call.input("q").element == f32 ? f32 : type, Narrowing::Boost::fixed),
       narrow_k(k, type, Narrowing::Boost::fixed),
       narrow_v(v, type, Narrowing::Boost::fixed),
+      shares_tiles(schedule.shares_tiles(context.call)),
       rounds_scores(type != f32 &&
                     (q.type() != type ||
                      (narrow_k.rounds() && may_outgrow(context.call.input("k").element, type)))),
@@ -98,15 +99,23 @@ Tile FlashOperands::keys(TileKernel& kernel, Expr key, Expr first, uint32_t dept
   return cast(type, sequence->load(kernel, narrow_k.source(), key, first, depth, {}));
 }
 
+// A key that is missing or out of view has a weight of 0, which would not hide a NaN.
+Sequence::KeyTest FlashOperands::is_in_view() const {
+  return [this](Expr key) { return scoring.is_in_view(key, sequence->key_count); };
+}
+
 Tile FlashOperands::values(TileKernel& kernel, Expr key) const {
-  // A key that is missing or out of view has a weight of 0, which would not hide a NaN.
-  const auto is_in_view = [this](Expr each) {
-    return scoring.is_in_view(each, sequence->key_count);
-  };
   if (decoded_v)
-    return sequence->load_dense(kernel, *decoded_v, key, first_value, schedule.values, is_in_view);
+    return sequence->load_dense(kernel, *decoded_v, key, first_value, schedule.values,
+                                is_in_view());
   return cast(type, sequence->load(kernel, narrow_v.source(), key, first_value, schedule.values,
-                                   is_in_view));
+                                   is_in_view()));
+}
+
+std::optional<Tile> FlashOperands::latents(TileKernel& kernel, Expr key) const {
+  if (!shares_tiles) return std::nullopt;
+  return cast(type, sequence->load(kernel, narrow_k.source(), key, 0,
+                                   schedule.padded(k.extent(-1).constant), is_in_view()));
 }
 
 bool FlashOperands::may_overflow() const {

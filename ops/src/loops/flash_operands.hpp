@@ -30,7 +30,10 @@ struct FlashOperands {
   Tile queries(TileKernel& kernel, const QueryTile& rows, Expr first, uint32_t depth) const;
   Tile keys(TileKernel& kernel, Expr key, Expr first, uint32_t depth) const;
   Tile values(TileKernel& kernel, Expr key) const;
+  /// The whole keys, if their first columns serve as the values.
+  std::optional<Tile> latents(TileKernel& kernel, Expr key) const;
 
+  Sequence::KeyTest is_in_view() const;
   /// Whether a result may not be finite where the plain formula's is.
   bool may_overflow() const;
 
@@ -40,6 +43,7 @@ struct FlashOperands {
   Scoring scoring;
   Scalar type;  ///< Of the products' operands.
   Narrowing narrow_q, narrow_k, narrow_v;
+  bool shares_tiles;
   bool rounds_scores;   ///< In a way that can overflow.
   bool keeps_specials;  ///< No compiler takes infinity times 0 for 0.
   Expr split, first_value;

@@ -51,9 +51,9 @@ FlashSchedule FlashSchedule::from(const Schedule& given, const OpCall& call) {
                       setting(schedule, "splits", 1, 256),
                       power_of_two(schedule, "teams_across", 8),
                       flag(schedule, "folds"),
-                      call.has("mask") && flag(schedule, "skips")};
+                      may_skip(call) && flag(schedule, "skips")};
   flash.swizzle = warpgroups || (flash.uses_matrix_units() && flag(schedule, "swizzle"));
-  flash.decoded = flash.uses_matrix_units() && flag(schedule, "decoded");
+  flash.decoded = flash.uses_matrix_units() && call.has("v") && flag(schedule, "decoded");
   flash.producer = warpgroups && flag(schedule, "producer");
   // Only as many warps lie across as can each have whole instructions.
   while (flash.uses_matrix_units() && flash.warps_across > 1 &&
@@ -69,6 +69,11 @@ FlashSchedule FlashSchedule::from(const Schedule& given, const OpCall& call) {
   limit_unrolling(uint64_t{flash.rows} * flash.keys *
                   (flash.values + (flash.hold ? head.size : 0)) / flash.down / across);
   return flash;
+}
+
+bool FlashSchedule::shares_tiles(const OpCall& call) const {
+  return !call.has("v") && stages != 0 && values >= value_type(call).dim(3).size &&
+         values <= padded(call.input("k").dim(3).size);
 }
 
 std::string_view FlashSchedule::kind_name() const { return kFlashKinds[size_t(kind)]; }
@@ -107,7 +112,8 @@ TileSchedule FlashSchedule::for_tiles() const {
                                       : reloaded,
           .swizzle = swizzle,
           .prefetch = uses_matrix_units(),
-          .producer = producer};
+          .producer = producer,
+          .shows_lost_digits = true};
 }
 
 }  // namespace heddle::ops

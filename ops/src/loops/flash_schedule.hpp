@@ -8,6 +8,8 @@ namespace heddle::ops {
 inline constexpr int64_t kLargestStagedHead = 1024;
 
 inline bool is_paged(const OpCall& call) { return call.has("page_table"); }
+/// Whether it has a mask whose tiles are the same for all calls of these sizes.
+inline bool may_skip(const OpCall& call) { return call.has("mask") && !is_paged(call); }
 inline std::string flash_name(const OpCall& call) {
   return is_paged(call) ? "nn.paged_attention" : "nn.flash_attention";
 }
@@ -41,6 +43,8 @@ struct FlashSchedule {
   TileSchedule for_tiles() const;
   bool uses_matrix_units() const { return kind != Kind::flash; }
   uint32_t tile_rows() const { return rows * warps; }
+  /// Whether the values are the first columns of the keys' tiles, which are then loaded once.
+  bool shares_tiles(const OpCall& call) const;
   /// A head's size, as a multiple of what each multiply-add takes.
   uint32_t padded(int64_t head) const {
     const uint32_t depth = uses_matrix_units() ? 16 : 8;

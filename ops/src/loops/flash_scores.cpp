@@ -21,8 +21,10 @@ FlashScores::FlashScores(TileKernel& kernel, const FlashOperands& in, const Quer
     queries_ = in.queries(kernel, rows, 0, in.schedule.padded(head));
 }
 
-Tile FlashScores::products(Expr key) const {
-  if (queries_) return dot(*queries_, transpose(in_.keys(kernel_, key, 0, queries_->shape().cols)));
+Tile FlashScores::products(Expr key, const std::optional<Tile>& loaded) const {
+  if (queries_)
+    return dot(*queries_,
+               transpose(loaded ? *loaded : in_.keys(kernel_, key, 0, queries_->shape().cols)));
   const Extent& head = in_.q.extent(-1);
   const uint32_t step = in_.schedule.padded(head.common_run(32));
   Tile sum = kernel_.zeros(f32, {in_.schedule.tile_rows(), in_.schedule.keys});
@@ -33,7 +35,7 @@ Tile FlashScores::products(Expr key) const {
   return sum;
 }
 
-Tile FlashScores::at(Expr key) const {
+Tile FlashScores::at(Expr key, const std::optional<Tile>& loaded) const {
   const Sequence& sequence = *in_.sequence;
   const Scoring& scoring = in_.scoring;
   const Tile row = kernel_.row_indices(in_.schedule.tile_rows());
@@ -47,7 +49,7 @@ Tile FlashScores::at(Expr key) const {
     if (!late_scale(in_).empty()) return product;
     return scoring.visible_logit(product, in_.site(rows_, down, key + across), sequence.key_count);
   };
-  Tile logits = kernel_.variable(map(f32, logit, products(key), row, col));
+  Tile logits = kernel_.variable(map(f32, logit, products(key, loaded), row, col));
 
   const auto hide = [&](Expr value, Expr down, Expr across) {
     value = scoring.hide_invisible(value, in_.site(rows_, down, key + across), sequence.key_count);

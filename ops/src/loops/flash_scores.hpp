@@ -10,10 +10,10 @@ class FlashScores {
   FlashScores(TileKernel& kernel, const FlashOperands& in, const QueryTile& rows);
 
   /// −inf for a key that is hidden. A plain scale may be left to `Exponentials`.
-  Tile at(Expr key) const;
+  Tile at(Expr key, const std::optional<Tile>& loaded) const;
 
  private:
-  Tile products(Expr key) const;
+  Tile products(Expr key, const std::optional<Tile>& loaded) const;
 
   TileKernel& kernel_;
   const FlashOperands& in_;

@@ -160,8 +160,8 @@ class FlashSearch {
     constexpr double kMostBytes = 256 << 20;
     const double bytes = sizes_.decoded_bytes();
     return rows_ > 128 && !is_invariant_ && product_type(call_) != f32 && bytes != 0 &&
-           bytes <= kMostBytes && !call_.input("v").dim(3).is_named() && sizes_.head % 2 == 0 &&
-           sizes_.value_size % 2 == 0;
+           bytes <= kMostBytes && call_.has("v") && !call_.input("v").dim(3).is_named() &&
+           sizes_.head % 2 == 0 && sizes_.value_size % 2 == 0;
   }
 
   bool can_stage() const {
@@ -194,7 +194,7 @@ class FlashSearch {
   /// What a mask hides is not known, so its survey has to cost little beside the rest.
   bool should_skip(const FlashSchedule& schedule) const {
     constexpr double kFewestScores = 1 << 18;
-    return call_.has("mask") && !is_invariant_ && sizes_.keys >= 4 * int64_t{schedule.keys} &&
+    return may_skip(call_) && !is_invariant_ && sizes_.keys >= 4 * int64_t{schedule.keys} &&
            double(sizes_.matrices) * double(std::max<int64_t>(rows_, 16)) * double(sizes_.keys) >=
                kFewestScores;
   }
@@ -229,7 +229,7 @@ std::vector<Schedule> flash_schedules(const OpCall& call, const Target& target) 
   // The ways that the best one does not take, for a tuner to start from.
   other.splits = other.splits == 1 ? 3 : 1;
   other.folds = true;
-  other.skips = call.has("mask") && !other.skips;
+  other.skips = may_skip(call) && !other.skips;
   all.push_back(other.to_schedule());
   return all;
 }

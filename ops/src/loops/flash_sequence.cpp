@@ -58,7 +58,7 @@ class PagedSequence final : public Sequence {
     key_count = clamp_length(length.get(), capacity);
   }
 
-  Coords place(Expr head, Expr query) const override { return {first_query_ + query, head}; }
+  Coords place(Expr head, Expr query) const override { return {first_query + query, head}; }
   Coords slot(Expr first, Expr offset) const override {
     // A stale slot may hold NaN. Without the clamp, a tile's slots share their arithmetic.
     const Expr key = tiling_.copies ? offset + first : min(offset + first, key_count - 1);
@@ -95,9 +95,7 @@ class PagedSequence final : public Sequence {
   }
 
  private:
-  Expr first_workgroup(Expr part, Expr first_query) const {
-    return part + first_query * group / tiling_.rows;
-  }
+  Expr first_workgroup(Expr part, Expr start) const { return part + start * group / tiling_.rows; }
 
   /// Bisects. Each start is clamped between those met before it, so that all workgroups agree on
   /// parts that do not overlap, whatever `starts` holds.
@@ -118,9 +116,9 @@ class PagedSequence final : public Sequence {
                      first.set(select(is_past, first.get(), start));
                      end.set(select(is_past, start, end.get()));
                    });
-    first_query_ = first.get();
-    queries = (end.get() - first_query_).named("queries");
-    workgroup_ = builder.group_id(0) - first_workgroup(low.get(), first_query_);
+    first_query = first.get();
+    queries = (end.get() - first_query).named("queries");
+    workgroup_ = builder.group_id(0) - first_workgroup(low.get(), first_query);
     return low.get();
   }
 
@@ -133,7 +131,7 @@ class PagedSequence final : public Sequence {
   Source table_;
   Extents cache_;
   uint32_t piece_;  ///< So many keys of a tile lie in one page.
-  Expr all_queries_, first_query_;
+  Expr all_queries_;
 };
 
 }  // namespace

@@ -66,7 +66,8 @@ class Sequence {
   Expr batch, kv_head;
   Expr group;  ///< Heads that share the kv head.
   Expr queries;
-  Expr key_count;  ///< `kv_len`, clamped to `capacity`.
+  Expr first_query;  ///< Its place in a paged call's `q`.
+  Expr key_count;    ///< `kv_len`, clamped to `capacity`.
   Expr capacity;
 
  protected:

@@ -72,6 +72,15 @@ OperandFacts::OperandFacts(const Element& element)
   }
 }
 
+// The widest take most registers. But those that need more range than f16 has come before them, and
+// so do those that are not repacked, as they take more workgroup memory.
+Element most_demanding(const Element& x, std::span<const Element> weights) {
+  return std::ranges::max(weights, {}, [&](const Element& element) {
+    return std::tuple(x == f16 && !weights_suit_f16(element), !is_repacked(element),
+                      OperandFacts(element).bytes);
+  });
+}
+
 /// One operand's part of a trip.
 struct MatmulCounter::Side {
   double loaded = 0;  ///< Bytes, for the workgroup.

@@ -93,6 +93,9 @@ const Source& bytes_of(const Source& source);
 /// A vector across several scales comes with them applied, so its codes are taken `singly`.
 Source codes_of(const Source& source, Scalar type, bool singly);
 
+/// Of weights that one schedule must serve beside these activations, those to choose it for.
+Element most_demanding(const Element& x, std::span<const Element> weights);
+
 inline bool is_repacked(const Element& element) {
   return element.format() != nullptr && element.format()->is_tiled();
 }

@@ -272,7 +272,9 @@ class MatmulSearch {
       ranking_.offer(tiles.kind_name(), model_.seconds(counts),
                      [&] { return tiles.to_schedule(); });
       const bool is_full = counts.workgroups * counts.tiles > int64_t{6} * target_.compute_units;
-      if (is_full || problem_.batch_invariant || target_.cpu_class || 2 * splits >= steps) return;
+      if (is_full || !problem_.may_split || problem_.batch_invariant || target_.cpu_class ||
+          2 * splits >= steps)
+        return;
     }
   }
 

@@ -1,6 +1,7 @@
 #include "heddle/ops/operands.hpp"
 
 #include <algorithm>
+#include <charconv>
 #include <numeric>
 #include <random>
 
@@ -38,6 +39,25 @@ size_t axis_of(const Attributes& attributes, size_t rank) {
   return size_t(axis < 0 ? axis + axes : axis);
 }
 
+Dim size_in(const Attributes& attributes, std::string_view attribute, std::string_view text) {
+  if (const auto named = attributes.dims.find(text); named != attributes.dims.end())
+    return named->second;
+  int64_t size = -1;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), size);
+  if (end != text.data() + text.size() || size < 0 || size > kMaxDim)
+    reject("{} has '{}', which is no number from 0 to {} and no dimension's name", attribute, text,
+           kMaxDim);
+  return size;
+}
+
+int64_t integer_in(const Attributes& attributes, std::string_view attribute, int64_t lowest,
+                   int64_t highest) {
+  const int64_t value = attributes.integer(attribute);
+  if (value < lowest || value > highest)
+    reject("{} is {}, and must be from {} to {}", attribute, value, lowest, highest);
+  return value;
+}
+
 int64_t planned_count(std::span<const Dim> dims) {
   double count = 1;
   for (const Dim& dim : dims) count *= double(dim.size);
@@ -66,6 +86,32 @@ IndexRule indices_into(std::string operand, std::string table, size_t axes) {
     }
     return indices;
   };
+}
+
+OperandSpec starts_operand() {
+  const auto evenly = [](const OpCall& call, uint64_t) {
+    const int64_t sequences = call.input("q_start").count() - 1;
+    std::vector<double> starts = {0};
+    for (int64_t i = 1; i <= sequences; ++i) {
+      const int64_t start = i * call.outputs[0].dim(0).size / sequences;
+      starts.push_back(double(start));
+    }
+    return starts;
+  };
+  return {.name = "q_start",
+          .help = "i32 or i64 [B+1]: sequence b has the rows from q_start[b] to q_start[b+1]",
+          .valid_indices = evenly};
+}
+
+void require_starts(Constraints& needs, const Dim& sequences) {
+  const TensorType& starts = needs.call.input("q_start");
+  needs.require(is_index(starts.element.scalar()) && starts.rank() == 1
+                    ? equal(starts.dim(0), sequences + 1)
+                    : false,
+                "q_start",
+                fmt::format("i32[{}+1], where each sequence's rows start and the last one's end{}",
+                            to_string(sequences),
+                            sequences.is_named() ? ". That length needs a name of its own" : ""));
 }
 
 }  // namespace heddle

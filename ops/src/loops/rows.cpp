@@ -17,6 +17,10 @@ Expr shrunk(Expr value, uint32_t bits) {
   return select(is_finite(value), bitcast(f32, smaller), value);
 }
 
+Expr from_lane(Expr value, Expr lane, uint32_t lanes) {
+  return lanes == 1 ? value : shuffle(value, lane, lanes);
+}
+
 }  // namespace
 
 Extent part_length(const Source& matrix, uint32_t splits) {
@@ -51,6 +55,26 @@ RowLanes::RowLanes(const Source& matrix, const Schedule& schedule, uint32_t spli
   }
   length = select(exists, end, 0).named("length");
   is_first_lane = exists && lane == 0;
+}
+
+LaneSums::LaneSums(Expr value, Expr lane, uint32_t lanes) {
+  // A shuffle that is wider than a subgroup takes barriers, so only the subgroups' sums have one.
+  constexpr uint32_t kNarrow = 32;
+  if (lanes > kNarrow) {
+    const LaneSums near(value, lane % kNarrow, kNarrow);
+    const uint32_t groups = lanes / kNarrow;
+    const LaneSums far(from_lane(near.all, lane % groups * kNarrow, lanes), lane % groups, groups);
+    before = from_lane(far.before, lane / kNarrow, groups) + near.before;
+    all = far.all;
+    return;
+  }
+  const Expr zero = value.builder().constant(value.type().scalar, 0);
+  const auto earlier = [&](Expr own, uint32_t gap) {
+    return select(lane >= gap, from_lane(own, (lane - gap) % lanes, lanes), zero);
+  };
+  for (uint32_t gap = 1; gap < lanes; gap *= 2) value = earlier(value, gap) + value;
+  before = earlier(value, 1);
+  all = from_lane(value, lanes - 1, lanes);
 }
 
 Expr WideSum::shrunk() const {

@@ -9,17 +9,41 @@ namespace heddle {
 
 using namespace ops;
 
+TensorType value_type(const OpCall& call) {
+  if (call.has("v")) return call.input("v");
+  TensorType type = call.input("k");
+  type.shape.back() = integer_in(call.attributes, "values", 1);
+  return type;
+}
+
+Source value_source(const BuildContext& context, Builder& builder) {
+  if (context.call.has("v")) return context.source(builder, "v");
+  return context.source(builder, "k")
+      .view(
+          extents_of(builder, value_type(context.call).shape), [](const Coords& at) { return at; },
+          true);
+}
+
+bool has_alibi(const OpCall& call) {
+  return call.has("slopes") && std::ranges::count(call.redeclared, "slopes") == 0;
+}
+
+std::optional<Sink> log_sum_sink(const BuildContext& context, Builder& builder) {
+  if (!context.call.attributes.has("lse") || !context.call.attributes.flag("lse"))
+    return std::nullopt;
+  return context.sink(builder, "lse");
+}
+
 Scalar product_type(const OpCall& call) {
   Scalar type = call.input("q").element.scalar();
   if (call.input("q").element.format() != nullptr) {
     const Element& y = call.outputs[0].element;
     type = y == f16 || y == bf16 ? y.scalar() : is_fast(call) ? f16 : f32;
   }
-  const auto is_wide = [&](const char* operand) {
-    const Element& element = call.input(operand).element;
+  const auto is_wide = [](const Element& element) {
     return element.format() == nullptr && element != f16;
   };
-  const bool needs_range = is_wide("k") || is_wide("v");
+  const bool needs_range = is_wide(call.input("k").element) || is_wide(value_type(call).element);
   if (call.input("q").element == f32 && is_fast(call)) return needs_range ? bf16 : f16;
   if (type == f16 && needs_range) return f32;
   return type;
@@ -30,7 +54,8 @@ bool suits_product_type(const OpCall& call) {
     return activations_suit_f16(call.input(name).element);
   };
   return product_type(call) != f16 ||
-         ((call.input("q").element == f32 || suits("q")) && suits("k") && suits("v"));
+         ((call.input("q").element == f32 || suits("q")) && suits("k") &&
+          activations_suit_f16(value_type(call).element));
 }
 
 AttentionOptions::AttentionOptions(const OpCall& call) : softcap(call.attributes.real("softcap")) {
@@ -55,15 +80,24 @@ AttentionOptions::AttentionOptions(const OpCall& call) : softcap(call.attributes
 }
 
 Scoring::Scoring(const BuildContext& context, Builder& builder, Expr queries, Expr keys,
-                 const ScoreHookMaker& hook)
+                 const ScoreHookMaker& hook, Expr first_row)
     : builder_(builder), options_(context.call), queries_(queries), keys_(keys) {
   const Extents q = extents_of(builder, context.call.input("q").shape);
   scale_ = options_.scale ? builder.constant(f32, *options_.scale)
                           : rsqrt(cast(f32, max(q.back().value, 1)));
-  if (context.call.has("mask")) {
+  if (context.call.has("mask") && first_row.empty()) {
     mask_ = context.source(builder, "mask")
                 .broadcast({q[0], q[1], q[2], Extent::of(builder, context.call.input("k").dim(2))});
+  } else if (context.call.has("mask")) {
+    const Source mask = context.source(builder, "mask");
+    const Extent columns =
+        mask.shape().empty() || mask.extent(-1).constant == 1 ? Extent{keys} : mask.extent(-1);
+    const auto place = [first_row, columns](const Coords& at) {
+      return Coords{first_row + at[2], at[1], min(at[3], columns.value - 1)};
+    };
+    mask_ = mask.broadcast({q[0], q[1], columns}).view({q[0], q[1], q[0], {keys}}, place, false);
   }
+  if (has_alibi(context.call)) slopes_ = context.source(builder, "slopes");
   if (hook) hook_ = hook(builder);
 }
 
@@ -94,7 +128,8 @@ Expr Scoring::hide_invisible(Expr logit, const ScoreSite& site, Expr key_count) 
 
 Expr Scoring::plain_scale() const {
   const double scale = options_.scale.value_or(1);
-  const bool is_plain = options_.softcap == 0 && !hook_ && !mask_ && scale > 1e-9 && scale < 1e9;
+  const bool is_plain =
+      options_.softcap == 0 && !hook_ && !mask_ && !slopes_ && scale > 1e-9 && scale < 1e9;
   return is_plain ? scale_ : Expr{};
 }
 
@@ -102,12 +137,13 @@ Expr Scoring::visible_logit(Expr product, ScoreSite site, Expr key_count) const 
   site.key = min(site.key, keys_ - 1);
   Expr score = product * scale_;
   if (options_.softcap != 0) score = tanh(score / options_.softcap) * options_.softcap;
-  if (hook_) {
-    site.position =
-        bitcast(i32, options_.causal == Causal::bottom_right ? site.query + key_count - queries_
-                                                             : site.query);
-    score = hook_(score, site);
-  }
+  site.position =
+      bitcast(i32, options_.causal == Causal::bottom_right ? site.query + key_count - queries_
+                                                           : site.query);
+  if (slopes_)
+    score =
+        score - slopes_->at({site.head}) * cast(f32, abs(site.position - bitcast(i32, site.key)));
+  if (hook_) score = hook_(score, site);
   if (!mask_) return score;
   const Expr entry = mask_->at({site.batch, site.head, site.query, site.key});
   if (entry.type() == boolean) return select(entry, score, -kInfinity);

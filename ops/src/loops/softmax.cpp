@@ -97,6 +97,8 @@ SoftmaxState SoftmaxState::merge(const SoftmaxState& other) const {
 
 Expr SoftmaxState::inverse_sum() const { return select(sum == 0, 0.0F, 1 / sum); }
 
+Expr SoftmaxState::log_sum() const { return select(sum == 0, -kInfinity, max + log(sum)); }
+
 std::vector<Schedule> softmax_schedules(int64_t row_length, bool rows_are_contiguous,
                                         const Target& target) {
   const auto schedule = [](uint32_t threads, uint32_t lanes) {
@@ -110,10 +112,15 @@ std::vector<Schedule> softmax_schedules(int64_t row_length, bool rows_are_contig
 }
 
 void softmax(const Source& x, const Sink& y, const Schedule& schedule,
-             const std::function<Expr(Expr)>& extra_logit) {
+             const std::function<Expr(Expr)>& extra_logit, const std::optional<Sink>& log_sums) {
   const SoftmaxPasses passes(x, schedule);
-  const SoftmaxState whole = passes.measure();
-  passes.write(extra_logit ? whole.merge({extra_logit(passes.row), 1}) : whole, y);
+  SoftmaxState whole = passes.measure();
+  if (extra_logit) whole = whole.merge({extra_logit(passes.row), 1});
+  passes.write(whole, y);
+  if (!log_sums) return;
+  x.builder().if_(passes.is_first_lane, [&] {
+    log_sums->store(unflatten(passes.row, log_sums->shape()), std::vector{whole.log_sum()});
+  });
 }
 
 void ops::measure_softmax_parts(const Source& x, const Schedule& schedule) {

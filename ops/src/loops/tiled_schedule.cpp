@@ -121,7 +121,8 @@ TileSchedule TiledSchedule::for_tiles() const {
           .prefetch = prefetch && stages != 0,
           .producer = producer,
           .direct = direct,
-          .late_scales = late};
+          .late_scales = late,
+          .shows_lost_digits = true};
 }
 
 Scalar TiledSchedule::held_type(Scalar operand, Scalar a) const {

@@ -43,7 +43,28 @@ std::vector<Case> layer_cases() {
   return all;
 }
 
+std::vector<Case> group_cases() {
+  // The golden values are PyTorch's.
+  return {
+      {"golden",
+       {{"x", "f32[1,4,3]", data::values({1, -2, 3, 4, 5, -6, 7, -8, 9, 10, 11, -12})},
+        {"weight", "f32[4]", data::values({1, 2, -1, 0.5})},
+        {"bias", "f32[4]", data::values({0, 1, 2, 3})}},
+       {{"groups", "2"}},
+       {data::values({0.0438107803, -0.744783265, 0.569540144, 2.66480965, 3.19053901, -2.59248398,
+                      1.54843035, 3.17408109, 1.33167692, 3.3883499, 3.44253826, 2.19620603})}},
+      {"images", {{"x", "f16[5,6,3,16]"}, {"weight", "f16[6]"}}, {{"groups", "3"}}},
+      {"named",
+       {{"x", "f32[b,c,n]"}},
+       {{"groups", "4"}},
+       {},
+       {{"b", 2}, {"c", 8}, {"n", 21}},
+       true},
+  };
+}
+
 void add_cases(Entries& ops) {
+  ops["nn.group_norm"].cases = group_cases;
   ops["nn.rms_norm"].cases = rms_cases;
   ops["nn.layer_norm"].cases = layer_cases;
 }

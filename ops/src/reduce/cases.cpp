@@ -33,7 +33,46 @@ std::vector<Case> amax_cases() {
   return {golden({8, NAN, kInfinity}), {"a format", {{"x", "q4_0[m,96]"}}, {}, {}, {{"m", 70}}}};
 }
 
+std::vector<Case> ordered_cases(std::vector<double> result) {
+  return {
+      golden(std::move(result)),
+      {"long rows, with ties", {{"x", "i8[2,n]", data::uniform(-9, -2)}}, {}, {}, {{"n", 1077}}},
+      {"the limits of u32", {{"x", "u32[2,2]", data::values({0, 0, 0x1p32, 0x1p32})}}},
+      {"bools", {{"x", "bool[2,9]"}}, {{"axis", "0"}}},
+      {"a middle axis", {{"x", "f16[5,37,6]"}}, {{"axis", "1"}}, {}, {}, true}};
+}
+
+std::vector<Case> logsumexp_cases() {
+  return {golden({3.40761708, NAN, 2.40760596}),
+          {.name = "no overflow",
+           .inputs = {{"x", "f32[3,2]",
+                       data::values({1000, 1000, -kInfinity, -kInfinity, kInfinity, 1})}},
+           .golden = {data::values({1000.69315, -kInfinity, kInfinity})}},
+          {"long rows",
+           {{"x", "bf16[5,n]", data::uniform(-9, 9)}},
+           {{"dtype", "f32"}},
+           {},
+           {{"n", 1077}}}};
+}
+
+std::vector<Case> cumsum_cases() {
+  return {golden({1, -7, -5, -2, 1, NAN, NAN, NAN, 0, 1, -kInfinity, -kInfinity}),
+          {"golden, exclusive and from the end",
+           {{"x", "i32[5]", data::values({1, 2, 3, 4, 5})}},
+           {{"exclusive", "true"}, {"reverse", "true"}},
+           {data::values({14, 12, 9, 5, 0})}},
+          {"long rows", {{"x", "f32[2,4104]", data::uniform(0, 1)}}},
+          {"bools, named", {{"x", "bool[5,n]"}}, {{"exclusive", "true"}}, {}, {{"n", 301}}},
+          {"the first axis", {{"x", "f16[37,6]"}}, {{"axis", "0"}}, {}, {}, true}};
+}
+
+// The golden values are NumPy's and SciPy's.
 void add_cases(Entries& ops) {
+  ops["math.reduce_max"].cases = [] { return ordered_cases({3, NAN, 2}); };
+  ops["math.reduce_min"].cases = [] { return ordered_cases({-8, NAN, -kInfinity}); };
+  ops["math.argmax"].cases = [] { return ordered_cases({3, 1, 3}); };
+  ops["math.logsumexp"].cases = logsumexp_cases;
+  ops["math.cumsum"].cases = cumsum_cases;
   ops["math.sum"].cases = sum_cases;
   ops["math.mean"].cases = mean_cases;
   ops["math.amax"].cases = amax_cases;

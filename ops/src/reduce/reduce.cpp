@@ -1,139 +1,193 @@
 #include "reduce/reduce.hpp"
 
-#include "heddle/ops/rows.hpp"
-#include "loops/long_rows.hpp"
+#include "loops/order.hpp"
+#include "reduce/reducer.hpp"
 
 namespace heddle::ops::reduce {
 
-/// Magnitudes are in the order of their bits, where NaN is above infinity.
-Expr largest_magnitude(Builder& builder, const RowPasses& row) {
-  const Var largest = builder.var(0U, "largest");
-  row.each_vector([&](Expr, const std::vector<Expr>& values) {
-    for (const Expr& value : values)
-      largest.set(max(largest.get(), bitcast(u32, value) & 0x7fffffff));
-  });
-  return bitcast(f32, reduce_max(largest.get(), row.lanes));
+Element of_floats(const OpCall& call, Constraints&) {
+  require_floats(call, "x");
+  return call.input("x").element.scalar();
 }
 
-class Reduction {
- public:
-  Reduction(std::string name, const BuildContext& context)
-      : name_(std::move(name)),
-        context_(context),
-        axis_(axis_of(context.call)),
-        type_(sum_type(context.call)),
-        splits_(splits_of(context.schedule)) {}
+Element of_sum(const OpCall& call, Constraints&) {
+  const Scalar x = call.input("x").element.scalar();
+  return is_float(x) ? x : computed_in(x);
+}
 
-  std::vector<Program> programs() const {
-    if (splits_ > 1) return {reduce_parts(), merge()};
-    Builder builder("math." + name_);
-    const Source x = source(builder);
-    const Sink y = along(context_.sink(builder), axis_);
-    const RowPasses row(x, context_.schedule);
-    store(y, row, totals(builder, row));
-    return {builder.finish()};
-  }
+Element of_extreme(const OpCall& call, Constraints&) {
+  require(call.input("x").element != i64, call, "x", "floats, bools or integers of up to 32 bits");
+  return call.input("x").element.scalar();
+}
 
- private:
-  /// Whether a row has two totals, those of a `WideSum`.
-  bool is_wide() const { return name_ != "amax" && type_ == f32; }
+Element of_place(const OpCall& call, Constraints& needs) {
+  of_extreme(call, needs);
+  needs.require(at_most(1, call.input("x").shape[axis_of(call)]), "x",
+                "at least 1 long on that axis");
+  return i32;
+}
 
-  Source source(Builder& builder) const {
-    return along(context_.source(builder, "x").as(type_), axis_);
-  }
+Totals sum_of_each(const Parts& parts) {
+  Totals sums;
+  for (uint32_t total = 0; total < parts.all.extent(2).constant; ++total)
+    sums.push_back(parts.row_of(total).sum(parts.all.type(), std::identity()));
+  return sums;
+}
 
-  Scratch partials(const Extent& rows, Access access) const {
-    return part_results(rows, splits_, is_wide() ? 2 : 1, type_, access);
-  }
+Expr first_total(const Totals& totals) { return totals[0]; }
 
-  std::vector<Expr> totals(Builder& builder, const RowPasses& row) const {
-    if (name_ == "amax") return {largest_magnitude(builder, row)};
-    if (!is_wide()) return {row.sum(type_, std::identity())};
-    const WideSum sum = row.both_sums();
-    return {sum.plain, sum.again};
-  }
-
-  void store(const Sink& y, const RowLanes& row, const std::vector<Expr>& totals) const {
-    Builder& builder = y.builder();
-    Expr result = totals[0];
-    if (name_ == "mean") {
-      const Expr count = Extent::of(builder, context_.call.input("x").shape[axis_]).value;
-      // A driver that need not keep NaN may take 0 / 0 to be 0.
-      result = select(count == 0, builder.constant(f32, NAN),
-                      WideSum{totals[0], totals[1]}.value(cast(f32, count)));
-    } else if (is_wide()) {
-      result = WideSum{totals[0], totals[1]}.value();
-    }
-    builder.if_(row.is_first_lane, [&] { y.store({row.row, 0}, {&result, 1}); });
-  }
-
-  Program reduce_parts() const {
-    Builder builder("math." + name_ + ".parts");
-    const Source x = source(builder);
-    const Sink to = partials(x.extent(0), Access::write).sink();
-    const RowPasses part(x, context_.schedule, splits_);
-    std::vector<Expr> own = totals(builder, part);
-    if (is_wide()) own[1] = WideSum{own[0], own[1]}.shrunk();
-    builder.if_(part.is_first_lane, [&] { to.store({part.row, part.split, 0}, own); });
-    return builder.finish();
-  }
-
-  /// Reduces the parts' totals as a row, and so in the same order each time.
-  Program merge() const {
-    Builder builder("math." + name_);
-    const Sink y = along(context_.sink(builder), axis_);
-    const Source from = partials(y.extent(0), Access::read).source();
-    const auto row_of = [&](uint32_t total) {
-      const IndexMap place = [total](const Coords& at) { return Coords{at[0], at[1], total}; };
-      return RowPasses(from.view({from.extent(0), from.extent(1)}, place, false),
-                       context_.schedule);
+Reducer sum_reducer(const OpCall& call) {
+  if (const Scalar type = sum_type(call); type != f32) {
+    const auto measure = [type](const RowPasses& row) {
+      return Totals{row.sum(type, std::identity())};
     };
-    const RowPasses row = row_of(0);
-    if (is_wide()) {
-      store(y, row, {row.sum(f32, std::identity()), row_of(1).sum(f32, std::identity())});
-    } else {
-      store(y, row, totals(builder, row));
-    }
-    return builder.finish();
+    return {type, type, 1, measure, sum_of_each, first_total};
   }
-
-  std::string name_;
-  const BuildContext& context_;
-  size_t axis_;
-  Scalar type_;
-  uint32_t splits_;
-};
-
-std::vector<Schedule> schedules(const OpCall& call, const Target& target) {
-  const size_t axis = axis_of(call);
-  return with_split(row_schedules(call, axis, target), call.input("x").shape[axis].size,
-                    splits_to_fill(call, axis, target), target);
+  const auto measure = [](const RowPasses& row) {
+    const WideSum sum = row.both_sums();
+    return Totals{sum.plain, sum.again};
+  };
+  return {f32,
+          f32,
+          2,
+          measure,
+          sum_of_each,
+          [](const Totals& sums) { return WideSum{sums[0], sums[1]}.value(); },
+          [](const Totals& sums) { return Totals{sums[0], WideSum{sums[0], sums[1]}.shrunk()}; }};
 }
 
-OpEntry reduction_op(const std::string& name, const std::string& summary) {
-  return {
-      .id = "math." + name,
-      .summary = summary + " along an axis, which stays with size 1",
-      .inputs = {{"x", name == "sum" ? "floats or integers. Bytes and bools give i32" : "floats",
-                  false, Reads::few_times}},
-      .attributes = {{"axis", "negative counts from the last", "-1"}},
-      .infer =
-          [name](const OpCall& call, Constraints&) {
-            TensorType y{call.input("x").element.scalar(), call.input("x").shape};
-            if (name != "sum") require_floats(call, "x");
-            if (!is_float(y.element.scalar())) y.element = computed_in(y.element.scalar());
-            y.shape[axis_of(call)] = 1;
-            return std::vector{y};
-          },
-      .build = [name](const BuildContext& context) { return Reduction(name, context).programs(); },
-      .schedules = schedules,
+Reducer mean_reducer(const OpCall& call) {
+  Reducer mean = sum_reducer(call);
+  mean.result = [length = call.input("x").shape[axis_of(call)]](const Totals& sums) {
+    Builder& builder = sums[0].builder();
+    const Expr count = Extent::of(builder, length).value;
+    // A driver that need not keep NaN may take 0 / 0 to be 0.
+    return select(count == 0, builder.constant(f32, NAN),
+                  WideSum{sums[0], sums[1]}.value(cast(f32, count)));
   };
+  return mean;
+}
+
+/// It is 0 for no values.
+Expr largest_key(const RowPasses& row, const std::function<Expr(Expr value)>& key) {
+  const Var largest = row.lane.builder().var(0U, "largest");
+  row.each_vector([&](Expr, const std::vector<Expr>& values) {
+    for (const Expr& value : values) largest.set(max(largest.get(), key(value)));
+  });
+  return reduce_max(largest.get(), row.lanes);
+}
+
+Reducer by_key(Scalar type, const std::function<Expr(Expr value)>& key,
+               const std::function<Expr(Expr key)>& value) {
+  return {type,
+          u32,
+          1,
+          [key](const RowPasses& row) { return Totals{largest_key(row, key)}; },
+          [](const Parts& parts) { return Totals{largest_key(parts.row_of(0), std::identity())}; },
+          [value](const Totals& keys) { return value(keys[0]); }};
+}
+
+/// Magnitudes are in the order of their bits, where NaN is above infinity.
+Reducer magnitude_reducer(const OpCall&) {
+  return by_key(
+      f32, [](Expr value) { return bitcast(u32, value) & 0x7fffffff; },
+      [](Expr key) { return bitcast(f32, key); });
+}
+
+Scalar ordered_in(const OpCall& call) {
+  const Scalar x = call.input("x").element.scalar();
+  return x == boolean ? u32 : computed_in(x);
+}
+
+Expr value_or_least(Scalar type, Expr key) {
+  return type == f32 ? select(key == 0, -kInfinity, value_of_key(f32, key))
+                     : value_of_key(type, key);
+}
+
+Reducer max_reducer(const OpCall& call) {
+  return by_key(ordered_in(call), key_of, std::bind_front(value_or_least, ordered_in(call)));
+}
+
+Reducer min_reducer(const OpCall& call) {
+  const Scalar type = ordered_in(call);
+  const auto reversed = [](Expr value) {
+    return value.type() == f32 ? bitcast(f32, bitcast(u32, value) ^ 0x80000000U) : ~value;
+  };
+  return by_key(
+      type, [=](Expr value) { return key_of(reversed(value)); },
+      [=](Expr key) { return reversed(value_or_least(type, key)); });
+}
+
+Entry first_largest(const RowPasses& row) {
+  Builder& builder = row.lane.builder();
+  const Var key = builder.var(0U, "largest");
+  const Var col = builder.var(UINT32_MAX, "column");
+  row.each_vector([&](Expr first, const std::vector<Expr>& values) {
+    for (size_t i = 0; i < values.size(); ++i) {
+      const Entry own{key_of(values[i]), first + i};
+      col.set(select(own.is_ahead_of({key.get(), col.get()}), own.col, col.get()));
+      key.set(max(own.key, key.get()));
+    }
+  });
+  const Expr top = reduce_max(key.get(), row.lanes);
+  return {top, reduce_min(select(key.get() == top, col.get(), UINT32_MAX), row.lanes)};
+}
+
+Reducer argmax_reducer(const OpCall& call) {
+  const auto measure = [](const RowPasses& row) {
+    const Entry first = first_largest(row);
+    return Totals{first.key, first.col};
+  };
+  const auto merge = [](const Parts& parts) {
+    const RowPasses keys = parts.row_of(0);
+    const Entry part = first_largest(keys);
+    return Totals{part.key,
+                  parts.all.at({keys.row, min(part.col, parts.all.extent(1).value - 1), 1})};
+  };
+  return {ordered_in(call), u32, 2, measure, merge, [](const Totals& entry) { return entry[1]; }};
+}
+
+/// Its totals are the largest value, and the sum of exp(value − that).
+Reducer logsumexp_reducer(const OpCall&) {
+  const auto largest = [](const RowPasses& row) {
+    return value_or_least(f32, largest_key(row, key_of));
+  };
+  // The minimum keeps a value that is a fused product from passing its own rounding.
+  const auto weight = [](Expr value, Expr top) {
+    return exp(min(value, top) - select(is_finite(top), top, 0));
+  };
+  const auto measure = [=](const RowPasses& row) {
+    const Expr top = largest(row);
+    return Totals{top, row.sum(f32, [&](Expr value) { return weight(value, top); })};
+  };
+  const auto merge = [=](const Parts& parts) {
+    const RowPasses tops = parts.row_of(0);
+    const Expr top = largest(tops);
+    const Var sum = top.builder().var(0.0F, "sum");
+    tops.each_vector([&](Expr first, const std::vector<Expr>& values) {
+      for (size_t i = 0; i < values.size(); ++i)
+        sum.set(sum.get() + weight(values[i], top) * parts.all.at({tops.row, first + i, 1}));
+    });
+    return Totals{top, reduce_add(sum.get(), tops.lanes)};
+  };
+  return {f32, f32, 2, measure, merge, [](const Totals& both) {
+            return select(is_finite(both[0]), both[0] + log(both[1]), both[0]);
+          }};
 }
 
 void add_entries(Entries& ops) {
-  ops.add(reduction_op("sum", "The sum"));
-  ops.add(reduction_op("mean", "The mean"));
-  ops.add(reduction_op("amax", "The largest magnitude"));
+  const char* ordered = "floats, integers or bools";
+  ops.add(reduction_op("sum", "The sum", "floats or integers. Bytes and bools give i32", of_sum,
+                       sum_reducer));
+  ops.add(reduction_op("mean", "The mean", "floats", of_floats, mean_reducer));
+  ops.add(reduction_op("amax", "The largest magnitude", "floats", of_floats, magnitude_reducer));
+  ops.add(reduction_op("reduce_max", "The largest value", ordered, of_extreme, max_reducer));
+  ops.add(reduction_op("reduce_min", "The least value", ordered, of_extreme, min_reducer));
+  ops.add(reduction_op("logsumexp", "log(sum(exp(x)))", "floats", of_floats, logsumexp_reducer));
+  OpEntry argmax = reduction_op("argmax", "The first index of the largest value, or of NaN,",
+                                ordered, of_place, argmax_reducer);
+  argmax.attributes.push_back({"dtype", "another type for the output", "", {"i32", "i64"}});
+  ops.add(argmax);
 }
 
 }  // namespace heddle::ops::reduce

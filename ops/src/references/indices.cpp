@@ -21,6 +21,17 @@ int64_t broadcast_index(const Shape& from, const Shape& to, int64_t index) {
   return found;
 }
 
+std::vector<std::vector<int64_t>> rows_along(const Shape& shape, size_t axis) {
+  const int64_t length = shape[axis].size;
+  const int64_t stride = planned_count(std::span(shape).subspan(axis + 1));
+  std::vector<std::vector<int64_t>> rows(planned_count(std::span(shape).first(axis)) * stride);
+  for (int64_t row = 0; row < std::ssize(rows); ++row) {
+    for (int64_t i = 0; i < length; ++i)
+      rows[row].push_back((row / stride * length + i) * stride + row % stride);
+  }
+  return rows;
+}
+
 std::vector<Expected> unchanged(const OpCall&, const Named<HostTensor>& inputs) {
   const std::vector<double> values = inputs.at("x").values();
   return {{{values.begin(), values.end()}}};

@@ -4,6 +4,9 @@ namespace heddle::ops::rope {
 
 std::vector<Case> cases() {
   const CaseData far = data::uniform(-200000, 200000);
+  const std::vector<Case::Input> on_three_axes = {
+      {"x", "f32[1,10]", data::values({1, 1, 1, 1, 0, 0, 0, 0, 7, 8})},
+      {"positions", "i32[3]", data::values({1, 2, 3})}};
   // The golden values are from Python's math module.
   return {
       {.name = "golden",
@@ -22,6 +25,21 @@ std::vector<Case> cases() {
         {"freqs", "f32[2]", data::values({0.5, 0.125})}},
        {{"interleaved", "true"}, {"scale", "2"}},
        {data::values({4.13145435, -1.71204117, 8.51322596, 5.2464258, 5})}},
+      {"golden, on three axes",
+       on_three_axes,
+       {{"theta", "100"}, {"dims", "8"}, {"sections", "2x1x1"}},
+       {data::values({0.540302306, 0.95041528, 0.980066578, 0.995503374, 0.841470985, 0.310983593,
+                      0.198669331, 0.0947260913, 7, 8})}},
+      {"golden, on three axes in turn",
+       on_three_axes,
+       {{"theta", "100"}, {"dims", "8"}, {"sections", "2x1x1"}, {"section_order", "interleaved"}},
+       {data::values({0.540302306, 0.80657841, 0.955336489, 0.999500042, 0.841470985, 0.591127117,
+                      0.295520207, 0.0316175064, 7, 8})}},
+      {"as Qwen3.5's",
+       {{"x", "bf16[2,n,2,96]"}, {"positions", "i64[3,n]", far}},
+       {{"dims", "64"}, {"sections", "11x11x10"}, {"section_order", "interleaved"}},
+       {},
+       {{"n", 5}}},
       {"f16 heads of 64", {{"x", "f16[2,3,2,64]"}, {"positions", "i32[3]", far}}},
       {"each position about 0",
        {{"x", "f32[17,1,8]"},

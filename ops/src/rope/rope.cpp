@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "builtin.hpp"
+#include "loops/functions.hpp"
 
 namespace heddle::ops::rope {
 
@@ -33,38 +34,36 @@ Turns turns_of(Expr radians) {
           shifted(high, down - 32) | shifted(low, down)};
 }
 
-/// The cosine and sine of `phase` · 2⁻³² turns. A driver's own are promised only to 2⁻¹¹.
-std::pair<Expr, Expr> cos_and_sin(Expr phase) {
-  const Expr quarter = (phase + (1U << 29)) >> 30;
-  const Expr angle =
-      cast(f32, bitcast(i32, phase - (quarter << 30))) * (std::numbers::pi * 0x1p-31);
-  const Expr square = angle * angle;
-  const auto series = [&](std::initializer_list<double> from_highest) {
-    Expr sum;
-    for (const double term : from_highest) sum = sum.empty() ? Expr(term) : fma(square, sum, term);
-    return sum;
-  };
-  const Expr cosine = series({1.0 / 40320, -1.0 / 720, 1.0 / 24, -0.5, 1});
-  const Expr sine = angle * series({1.0 / 362880, -1.0 / 5040, 1.0 / 120, -1.0 / 6, 1});
-  const Expr swap = (quarter & 1) != 0;
-  const Expr across = select(swap, -sine, cosine);
-  const Expr up = select(swap, cosine, sine);
-  return {select(quarter < 2, across, -across), select(quarter < 2, up, -up)};
-}
-
 class Rope {
  public:
   Rope(const Named<Source>& inputs, const Attributes& attributes)
       : x_(inputs.at("x").as(f32)),
-        positions_(inputs.at("positions").broadcast({x_.shape().begin(), x_.shape().end() - 2})),
         scale_(attributes.real("scale")),
-        interleaved_(attributes.flag("interleaved")) {
+        interleaved_(attributes.flag("interleaved")),
+        takes_turns_(attributes.has("section_order") &&
+                     attributes.text("section_order") == "interleaved") {
+    const Source& positions = inputs.at("positions");
+    const Extents tokens(x_.shape().begin(), x_.shape().end() - 2);
+    if (attributes.has("sections")) sections_ = attributes.integers("sections");
+    if (sections_.empty()) positions_.push_back(positions.broadcast(tokens));
+    for (uint32_t axis = 0; axis < sections_.size(); ++axis) {
+      const auto on_axis = [axis](Coords at) {
+        at.insert(at.begin(), axis);
+        return at;
+      };
+      positions_.push_back(
+          positions.view({positions.shape().begin() + 1, positions.shape().end()}, on_axis, false)
+              .broadcast(tokens));
+    }
     if (inputs.contains("freqs")) {
       freqs_ = inputs.at("freqs").as(f32);
       pairs_ = freqs_->extent(0);
       return;
     }
-    pairs_ = Extent::of(x_.builder(), std::max<int64_t>(x_.extent(-1).constant / 2, 1));
+    pairs_ = Extent::of(
+        x_.builder(),
+        std::max<int64_t>(
+            (attributes.has("dims") ? attributes.integer("dims") : x_.extent(-1).constant) / 2, 1));
     std::vector<double> words;
     for (int64_t i = 0; i < pairs_.constant; ++i) {
       const double turns =
@@ -98,11 +97,11 @@ class Rope {
       partners = x_.load(there, count);
     }
 
-    const Expr position = positions_.at({at.begin(), at.end() - 2});
     const Expr first_pair = (interleaved_ ? column / 2 : column) % pairs;
     Codes run;
     for (uint32_t i = 0; i < count; ++i) {
-      const auto [cosine, sine] = rotation(position, first_pair + (interleaved_ ? i / 2 : i));
+      const Expr pair = first_pair + (interleaved_ ? i / 2 : i);
+      const auto [cosine, sine] = rotation(position_of({at.begin(), at.end() - 2}, pair), pair);
       const Expr is_first = interleaved_ ? ((column + i) & 1) == 0 : column < pairs;
       const Expr turned = fma(own[i], cosine, partners[i] * select(is_first, -sine, sine));
       run.codes.push_back(select(is_turned, turned, own[i]));
@@ -111,6 +110,18 @@ class Rope {
   }
 
  private:
+  Expr position_of(const Coords& token, Expr pair) const {
+    Expr position = positions_[0].at(token);
+    const size_t axes = positions_.size();
+    for (size_t axis = 1, first = 0; axis < axes; ++axis) {
+      first += sections_[axis - 1];
+      const Expr is_own =
+          takes_turns_ ? pair % axes == axis && pair / axes < sections_[axis] : pair >= first;
+      position = select(is_own, positions_[axis].at(token), position);
+    }
+    return position;
+  }
+
   std::pair<Expr, Expr> rotation(Expr given, Expr pair) const {
     const Expr position = cast(i32, given);
     Expr backwards = position < 0;
@@ -126,26 +137,42 @@ class Rope {
     }
     const Expr steps = bitcast(u32, abs(position));
     const Expr phase = steps * step.high + mul_high(steps, step.low);
-    const auto [cosine, sine] = cos_and_sin(select(backwards, 0 - phase, phase));
+    const auto [cosine, sine] = cos_and_sin_of_phase(select(backwards, 0 - phase, phase));
     return {cosine * scale, sine * scale};
   }
 
-  Source x_, positions_;
+  Source x_;
   double scale_;
-  bool interleaved_;
+  bool interleaved_, takes_turns_;
+  std::vector<int64_t> sections_;
+  std::vector<Source> positions_;  ///< On each axis.
   Extent pairs_;
   std::optional<Source> freqs_;
   std::optional<Memory> table_;  ///< Without `freqs`, the `Turns` of one step for each pair.
 };
+
+/// Checks the attribute `sections`, and gives the shape of the positions on one axis.
+Shape positions_on_an_axis(const OpCall& call, Constraints& needs, const Dim& pairs) {
+  const Shape& shape = call.input("positions").shape;
+  if (!call.attributes.has("sections")) return shape;
+  const std::vector<int64_t> sections = call.attributes.integers("sections");
+  const auto is_bad = [](int64_t count) { return count < 0 || count > kMaxDim; };
+  const bool are_counts = sections.size() <= kMaxRank && std::ranges::none_of(sections, is_bad);
+  needs.require(
+      are_counts ? equal(std::reduce(sections.begin(), sections.end()), pairs) : false,
+      fmt::format("sections is '{}', and must share out the {} pairs among at most {} axes",
+                  call.attributes.text("sections"), to_string(pairs), kMaxRank));
+  needs.require(
+      shape.empty() ? false : equal(shape[0], std::ssize(sections)), "positions",
+      fmt::format("i32[{},...], with the positions on each axis of sections", sections.size()));
+  return {shape.begin() + 1, shape.end()};
+}
 
 std::vector<TensorType> infer(const OpCall& call, Constraints& needs) {
   const TensorType& x = call.input("x");
   require_floats(call, "x");
   require(x.rank() >= 2, call, "x", "[...,H,D]");
   const Shape tokens(x.shape.begin(), x.shape.end() - 2);
-  const TensorType& positions = call.input("positions");
-  needs.require(is_index(positions.element.scalar()) && broadcasts_to(positions.shape, tokens),
-                "positions", "i32" + to_string(tokens) + ", a position for each token of 'x'");
   const Dim& head = x.dim(-1);
   if (call.has("freqs")) {
     const TensorType& freqs = call.input("freqs");
@@ -153,10 +180,24 @@ std::vector<TensorType> infer(const OpCall& call, Constraints& needs) {
                       ? at_most(1, freqs.dim(0)) && at_most(freqs.dim(0) * 2, head)
                       : false,
                   "freqs", fmt::format("f32[R/2], with R from 2 to {}", to_string(head)));
+    if (call.attributes.has("dims"))
+      reject("dims cannot be given with 'freqs', whose length says the same");
+  } else if (call.attributes.has("dims")) {
+    const int64_t dims = integer_in(call.attributes, "dims", 2, 4096);
+    needs.require(
+        dims % 2 == 0 && at_most(dims, head),
+        fmt::format("dims is {}, and must be even, and at most {}", dims, to_string(head)));
   } else {
     require(!head.is_named() && head.size % 2 == 0 && head.size <= 4096, call, "x",
             "[...,H,D] with a constant, even D of at most 4096, unless 'freqs' is given");
   }
+  const Dim pairs =
+      call.has("freqs")
+          ? call.input("freqs").dim(0)
+          : (call.attributes.has("dims") ? call.attributes.integer("dims") : head.size) / 2;
+  needs.require(is_index(call.input("positions").element.scalar()) &&
+                    broadcasts_to(positions_on_an_axis(call, needs, pairs), tokens),
+                "positions", "i32" + to_string(tokens) + ", a position for each token of 'x'");
   if (const double theta = call.attributes.real("theta"); !(theta >= 1e-6 && theta <= 1e30))
     reject("theta is {}, and must be from 1e-6 to 1e30", theta);
   static_cast<void>(call.attributes.real("scale"));
@@ -182,7 +223,15 @@ void add_entries(Entries& ops) {
       .attributes =
           {{"theta", "the base of the default frequencies", "10000"},
            {"scale", "multiplies cos and sin", "1"},
-           {"interleaved", "pairs are 2i and 2i+1, not i and i+R/2", "false", {"false", "true"}}},
+           {"interleaved", "pairs are 2i and 2i+1, not i and i+R/2", "false", {"false", "true"}},
+           {"dims", "without freqs, R; by default D"},
+           {"sections",
+            "how many pairs each axis of positions turns, as in 16x24x24; positions is then "
+            "[axes,...]"},
+           {"section_order",
+            "the axes take pairs section by section, by default, or in turn",
+            "",
+            {"plain", "interleaved"}}},
       .infer = infer,
       .value =
           [](const Named<Source>& inputs, const Attributes& attributes) {

@@ -3,16 +3,6 @@
 namespace heddle::ops::top_k {
 namespace {
 
-/// Both zeros share a key, and so does every NaN, above infinity's. No float's is 0.
-Expr key_of(Expr value) {
-  constexpr uint32_t kSign = 0x80000000;
-  constexpr uint32_t kNan = 0x7f800001;
-  const Expr bits = bitcast(u32, value);
-  if (value.type() != f32) return value.type() == i32 ? bits ^ kSign : bits;
-  const Expr magnitude = min(bits & ~kSign, kNan);
-  return select(bits >= kSign && magnitude < kNan, kSign - magnitude, kSign + magnitude);
-}
-
 /// Finds where the winners end a byte at a time, by counting how many contenders have each value of
 /// the next byte. It goes by keys, and by columns only if the last winner's key is a loser's too.
 class RadixSelect {
@@ -192,24 +182,6 @@ void select_and_sort(const Contenders& from, uint32_t k, const Emit& emit) {
     const Entry own = entry_at(place);
     emit(from.row.row, count_ahead(own, entry_at, 0, k, 1), own);
   });
-}
-
-Expr count_ahead(const Entry& own, const EntryAt& entry_at, Expr first, Expr end, uint32_t run) {
-  Builder& builder = own.key.builder();
-  const Expr last = builder.constant(u32, end) - 1;
-  const Var count = builder.var(0U, "ahead");
-  builder.loop(first, end, run, [&](Expr start) {
-    Expr behind = start;
-    const auto advance = [&](uint32_t step) {
-      const Expr probe = behind + (step - 1);
-      const Expr is_ahead = probe <= last && entry_at(min(probe, last)).is_ahead_of(own);
-      behind = select(is_ahead, behind + step, behind);
-    };
-    for (uint32_t step = run / 2; step > 0; step /= 2) advance(step);
-    advance(1);
-    count.set(count.get() + (behind - start));
-  });
-  return count.get();
 }
 
 }  // namespace heddle::ops::top_k

@@ -57,7 +57,52 @@ std::vector<Case> cast_cases() {
   };
 }
 
+Case limits(const std::string& type) {
+  return {type + " at its limits",
+          {{"x", type + "[5]", data::values({-0x1p31, -7, 0, 100, 0x1p32})}}};
+}
+
+std::vector<Case> clamp_cases() {
+  return {
+      {"golden",
+       {{"x", "f32[6]", data::values({-kInfinity, -2, 0.25, 3, kInfinity, NAN})}},
+       {{"min", "-1"}, {"max", "0.5"}},
+       {data::values({-1, -1, 0.25, 0.5, 0.5, NAN})}},
+      {"the greatest wins", {{"x", "f16[3,5]"}}, {{"min", "2"}, {"max", "1"}}, {}, {}, true},
+      {"one limit, past the type", {{"x", "u8[m,4]"}}, {{"min", "-3"}}, {}, {{"m", 5}}},
+      {"integers", {{"x", "i32[9]"}}, {{"min", "-20"}, {"max", "50"}}},
+  };
+}
+
+// The golden values are NumPy's and SciPy's.
 void add_cases(Entries& ops) {
+  const Case halves{
+      "halves", {{"x", "f32[12]", data::by_index([](int64_t i) { return double(i - 6) / 2; })}}};
+  const Case every_size{"every size", {{"x", "f32[276]", data::by_index([](int64_t i) {
+                                          return std::ldexp(
+                                              i > 30 && i % 3 == 0 ? -1.2345678 : 1.7654321,
+                                              int(i) - 149);
+                                        })}}};
+  ops["math.neg"].cases = cases({kInfinity, 1, 0, -0.25, -2, -kInfinity, NAN},
+                                {limits("i32"), limits("u32"), limits("i8")});
+  ops["math.abs"].cases = cases({kInfinity, 1, 0, 0.25, 2, kInfinity, NAN},
+                                {limits("i32"), limits("u32"), limits("i8")});
+  ops["math.sign"].cases = cases({-1, -1, 0, 1, 1, 1, NAN}, {limits("i32"), limits("u32")});
+  ops["math.floor"].cases = cases({-kInfinity, -1, 0, 0, 2, kInfinity, NAN}, {halves});
+  ops["math.ceil"].cases = cases({-kInfinity, -1, 0, 1, 2, kInfinity, NAN}, {halves});
+  ops["math.round"].cases = cases({-kInfinity, -1, 0, 0, 2, kInfinity, NAN}, {halves});
+  ops["math.log"].cases =
+      cases({NAN, NAN, -kInfinity, -1.38629436, 0.693147181, kInfinity, NAN}, {every_size});
+  ops["math.rsqrt"].cases = cases({NAN, NAN, kInfinity, 2, 0.707106781, 0, NAN}, {every_size});
+  ops["math.sin"].cases =
+      cases({NAN, -0.841470985, 0, 0.247403959, 0.909297427, NAN, NAN}, {every_size});
+  ops["math.cos"].cases =
+      cases({NAN, 0.540302306, 1, 0.968912422, -0.416146837, NAN, NAN}, {every_size});
+  ops["math.erf"].cases = cases({-1, -0.842700793, 0, 0.27632639, 0.995322265, 1, NAN});
+  ops["math.softplus"].cases =
+      cases({0, 0.313261688, 0.693147181, 0.82593942, 2.12692801, kInfinity, NAN}, {every_size});
+  ops["math.logical_not"].cases = cases({0, 0, 1, 0, 0, 0, 0});
+  ops["math.clamp"].cases = clamp_cases;
   ops["math.exp"].cases = cases({0, 0.367879441, 1, 1.28402542, 7.3890561, kInfinity, NAN},
                                 {{"a scalar", {{"x", "bf16[]"}}}});
   ops["math.sqrt"].cases = cases({NAN, NAN, 0, 0.5, 1.41421356, kInfinity, NAN});

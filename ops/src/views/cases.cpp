@@ -61,6 +61,9 @@ std::vector<Case> slice_cases() {
        .attributes = {{"axis", "1"}, {"start", "n"}},
        .sizes = {{"n", 5}}},
       {"nothing", {{"x", "f32[4,3]"}}, {{"start", "3"}, {"stop", "1"}}},
+      {"each other row, in its format",
+       {{"x", "q4a/b16/f16[2,9,40]"}},
+       {{"axis", "1"}, {"start", "1"}, {"step", "2"}, {"keep_format", "true"}}},
   };
 }
 
@@ -77,10 +80,100 @@ std::vector<Case> concat_cases() {
        .sizes = {{"m", 3}, {"n", 2}, {"k", 8}},
        .strided = true},
       {"one is empty", {{"a", "bool[0,4]"}, {"b", "bool[3,4]"}}},
+      {"five",
+       {{"a", "f16[2,8]"},
+        {"b", "f32[2,n]"},
+        {"c", "f16[2,4]"},
+        {"d", "bf16[2,3]"},
+        {"e", "f16[2,8]"}},
+       {{"axis", "1"}},
+       {},
+       {{"n", 5}}},
+      {"rows of a format",
+       {{"a", "q4_k[3,256]"}, {"b", "q4_k[n,256]"}, {"c", "q4_k[2,256]"}},
+       {},
+       {},
+       {{"n", 2}}},
+      {"columns of a scheme",
+       {{"a", "q4a/b16/f16[3,32]"}, {"b", "q4a/b16/f16[3,21]"}},
+       {{"axis", "1"}}},
+      {"rows of AWQ", {{"a", "awq/b16[8,32]"}, {"b", "awq/b16[16,32]"}}},
+      {"a scale that spans the axis",
+       {{"a", "q8s/row[3,8]"}, {"b", "q8s/row[3,8]"}},
+       {{"axis", "1"}}},
+  };
+}
+
+std::vector<Case> stack_cases() {
+  return {
+      {"golden",
+       {{"a", "f32[2]", data::values({1, 2})}, {"b", "f32[2]", data::values({3, 4})}},
+       {{"axis", "-1"}},
+       {data::values({1, 3, 2, 4})}},
+      {"scalars", {{"a", "i32[]"}, {"b", "i32[]"}, {"c", "i32[]"}}},
+      {"named",
+       {{"a", "f16[m,8]"}, {"b", "f32[m,8]"}, {"c", "q8s/row[m,8]"}},
+       {{"axis", "1"}},
+       {},
+       {{"m", 5}},
+       true},
+      {"experts in a format", {{"a", "q4_0[5,64]"}, {"b", "q4_0[5,64]"}, {"c", "q4_0[5,64]"}}},
+      {"experts of GPTQ", {{"a", "gptq4/b16/g_idx[8,32]"}, {"b", "gptq4/b16/g_idx[8,32]"}}},
+  };
+}
+
+std::vector<Case> range_cases() {
+  return {
+      {"golden",
+       {{"start", "i32[]", data::values({10})}},
+       {{"length", "4"}, {"step", "-3"}},
+       {data::values({10, 7, 4, 1})}},
+      {"floats", {{"start", "f32[1]"}}, {{"length", "37"}, {"step", "0.1"}}},
+      {"past i32",
+       {{"start", "u32[]", data::values({0x1p32 - 3})}},
+       {{"length", "8"}, {"dtype", "i64"}}},
+  };
+}
+
+std::vector<Case> broadcast_cases() {
+  return {
+      {"golden",
+       {{"x", "f32[2,1]", data::values({1, 2})}},
+       {{"shape", "2x1x2"}},
+       {data::values({1, 1, 2, 2, 1, 1, 2, 2})}},
+      {"to a named size", {{"x", "i8[1,n]"}}, {{"shape", "nxn"}}, {}, {{"n", 5}}, true},
+      {"a format", {{"x", "q4_0[2,1,32]"}}, {{"shape", "5x32"}}},
+  };
+}
+
+std::vector<Case> pad_cases() {
+  const auto golden = [](const std::string& mode, std::vector<double> values) {
+    return Case{"golden, " + mode,
+                {{"x", "i32[2,3]", data::values({1, 2, 3, 4, 5, 6})}},
+                {{"before", "1x4"}, {"after", "1"}, {"mode", mode}, {"value", "9"}},
+                {data::values(std::move(values))}};
+  };
+  // The golden values are NumPy's.
+  return {
+      golden("constant", {9, 9, 9, 9, 9, 9, 9, 9, 9, 9, 9, 9, 1, 2, 3, 9, 9, 9, 9, 9, 4, 5, 6, 9}),
+      golden("edge", {1, 1, 1, 1, 1, 2, 3, 3, 1, 1, 1, 1, 1, 2, 3, 3, 4, 4, 4, 4, 4, 5, 6, 6}),
+      golden("reflect", {4, 5, 6, 5, 4, 5, 6, 5, 1, 2, 3, 2, 1, 2, 3, 2, 4, 5, 6, 5, 4, 5, 6, 5}),
+      golden("wrap", {6, 4, 5, 6, 4, 5, 6, 4, 3, 1, 2, 3, 1, 2, 3, 1, 6, 4, 5, 6, 4, 5, 6, 4}),
+      {"rows of a format", {{"x", "q8_0[5,3,32]"}}, {{"before", "2x0"}, {"value", "-1.5"}}},
+      {"by a named size",
+       {{"x", "f16[m,n]"}},
+       {{"after", "m"}, {"mode", "reflect"}},
+       {},
+       {{"m", 5}, {"n", 3}},
+       true},
   };
 }
 
 void add_cases(Entries& ops) {
+  ops["tensor.stack"].cases = stack_cases;
+  ops["tensor.arange"].cases = range_cases;
+  ops["tensor.broadcast"].cases = broadcast_cases;
+  ops["tensor.pad"].cases = pad_cases;
   ops["tensor.reshape"].cases = reshape_cases;
   ops["tensor.transpose"].cases = transpose_cases;
   ops["tensor.slice"].cases = slice_cases;

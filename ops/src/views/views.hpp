@@ -24,6 +24,37 @@ inline bool is_identifier(std::string_view text) {
          std::ranges::all_of(text, [](uint8_t c) { return std::isalnum(c) != 0 || c == '_'; });
 }
 
+/// How many values one block of a plane spans, on the axis that is `depth` from the last.
+inline uint32_t block_on(const Plane& plane, size_t depth) {
+  return plane.single ? Plane::kWhole : depth < plane.block.size() ? plane.block[depth] : 1;
+}
+
+/// Where an axis of a tensor is in one of its planes.
+inline size_t stored_axis(const Plane& plane, size_t axis, size_t rank) {
+  return plane.transposed && axis + 2 >= rank ? 2 * rank - 3 - axis : axis;
+}
+
+// A format's planes, each as a plain tensor.
+inline Extents extents_of_plane(const PlaneMemory& plane) {
+  Extents shape;
+  for (const Expr& size : plane.shape) shape.push_back({size});
+  return shape;
+}
+inline std::vector<Source> plane_sources(const std::vector<PlaneMemory>& planes) {
+  std::vector<Source> all;
+  for (const PlaneMemory& plane : planes)
+    all.push_back(Source::stored(plane.memory.type(), extents_of_plane(plane), {plane}));
+  return all;
+}
+inline std::vector<Sink> plane_sinks(const std::vector<PlaneMemory>& planes) {
+  std::vector<Sink> all;
+  for (const PlaneMemory& plane : planes)
+    all.push_back(Sink::stored(extents_of_plane(plane), plane));
+  return all;
+}
+
+/// A pad's attribute `before` or `after`, for each axis.
+Shape padding_of(const Attributes& attributes, std::string_view side, size_t rank);
 /// A transpose's attribute `order`, checked.
 std::vector<size_t> order_of(const Attributes& attributes, size_t rank);
 

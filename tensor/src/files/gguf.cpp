@@ -25,7 +25,7 @@ struct GgmlType {
   uint32_t block_length, block_bytes;
 };
 
-constexpr std::array<GgmlType, 34> kTypes = {{
+constexpr std::array<GgmlType, 36> kTypes = {{
     {0, "f32", 1, 4},         {1, "f16", 1, 2},         {2, "q4_0", 32, 18},
     {3, "q4_1", 32, 20},      {6, "q5_0", 32, 22},      {7, "q5_1", 32, 24},
     {8, "q8_0", 32, 34},      {9, "q8_1", 32, 36},      {10, "q2_k", 256, 84},
@@ -37,12 +37,14 @@ constexpr std::array<GgmlType, 34> kTypes = {{
     {26, "i32", 1, 4},        {27, "i64", 1, 8},        {28, "f64", 1, 8},
     {29, "iq1_m", 256, 56},   {30, "bf16", 1, 2},       {34, "tq1_0", 256, 54},
     {35, "tq2_0", 256, 66},   {39, "mxfp4", 32, 17},    {40, "nvfp4", 64, 36},
-    {41, "q1_0", 128, 18},
+    {41, "q1_0", 128, 18},    {42, "q2_0", 64, 18},     {43, "e4m3/none/native", 1, 1},
 }};
 
 std::optional<Element> element_of(const GgmlType& type, const Formats& formats) {
   if (type.name == "f64") return f32;
-  if (type.block_length == 1) return parse_scalar(type.name);
+  if (type.block_length == 1)
+    return type.name.find('/') == type.name.npos ? parse_scalar(type.name)
+                                                 : std::optional(parse_element(type.name));
   for (const auto& format : formats.named()) {
     if (format->name() == type.name) return format;
   }

@@ -18,6 +18,10 @@ struct Contents {
 
 Contents read_npy(const Bytes& file, const std::string& name);
 Contents read_gguf(const Bytes& file, const Formats& formats);
+/// If it is the first part of a split GGUF model, adds the tensors of the others.
+void add_later_parts(Contents& first, const std::filesystem::path& path, const Formats& formats);
+/// For each `experts.0.NAME`, `experts.1.NAME` and so on, their stack `experts.NAME`.
+std::vector<TensorFile::Entry> stacks_of_experts(const std::vector<TensorFile::Entry>& entries);
 Contents read_safetensors(const Bytes& file, const std::filesystem::path& path,
                           const Formats& formats);
 /// `folder` is where the shards and their configuration are.

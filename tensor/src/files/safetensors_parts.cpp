@@ -49,7 +49,7 @@ class Joiner {
       if (!join_described(key, value)) contents.metadata.push_back({key, value});
     }
     for (FindLayer* find :
-         {find_foreign_layer, find_awq_or_gptq_layer, find_scaled_layer, find_unknown_layer})
+         {find_named_layer, find_awq_or_gptq_layer, find_scaled_layer, find_unknown_layer})
       join_layers(find);
     for (const std::string& name : free_.order) {
       if (const SafeArray* array = free_.find(name)) {

@@ -36,7 +36,11 @@ detail::Contents read_contents(const fs::path& path, const Formats& formats) try
   const Bytes file = detail::map_file(path);
   switch (detail::kind_of(file)) {
     case detail::FileKind::npy: return detail::read_npy(file, path.stem().string());
-    case detail::FileKind::gguf: return detail::read_gguf(file, formats);
+    case detail::FileKind::gguf: {
+      detail::Contents contents = detail::read_gguf(file, formats);
+      detail::add_later_parts(contents, path, formats);
+      return contents;
+    }
     case detail::FileKind::json:
       return detail::read_safetensors_index(file, path.parent_path(), formats);
     default: return detail::read_safetensors(file, path, formats);
@@ -112,15 +116,21 @@ TensorFile::TensorFile(const fs::path& path, const Formats& formats) : path_(pat
       read_contents(fs::is_directory(path, ignored) ? model_in(path) : path, formats);
   entries_ = std::move(contents.entries);
   parts_ = std::move(contents.parts);
+  std::ranges::move(detail::stacks_of_experts(entries_), std::back_inserter(parts_));
   metadata_ = std::move(contents.metadata);
+}
+
+const TensorFile::Entry* TensorFile::find(std::string_view name) const {
+  for (const std::vector<Entry>* list : {&entries_, &parts_}) {
+    if (const auto found = std::ranges::find(*list, name, &Entry::name); found != list->end())
+      return &*found;
+  }
+  return nullptr;
 }
 
 const TensorFile::Entry& TensorFile::entry(std::string_view name) const {
   if (name.empty() && entries_.size() == 1) return entries_[0];
-  for (const std::vector<Entry>* list : {&entries_, &parts_}) {
-    if (const auto found = std::ranges::find(*list, name, &Entry::name); found != list->end())
-      return *found;
-  }
+  if (const Entry* found = find(name)) return *found;
   std::vector<std::string> names;
   for (const Entry& candidate : entries_) names.push_back(candidate.name);
   if (name.empty() && !names.empty())

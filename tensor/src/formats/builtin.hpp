@@ -14,6 +14,11 @@ std::shared_ptr<const Format> parse_scheme(std::string_view text);
 std::vector<std::string> scheme_value_names();
 
 std::vector<std::shared_ptr<const Format>> gguf_formats();
+std::vector<std::shared_ptr<const Format>> grid_formats();
+std::shared_ptr<const Format> tq1_0_format();
+std::vector<std::shared_ptr<const Format>> planar_formats();
+/// Null if the text does not start with `mlxN/` or `nf4/`. Fails if the rest is wrong.
+std::shared_ptr<const Format> parse_planar_format(std::string_view text);
 std::shared_ptr<const Format> mlc_format(uint32_t bits);
 /// Null if the text does not start with `awq`, `gptq4` or `gptq8`. Fails if the rest is wrong.
 std::shared_ptr<const Format> parse_layer_format(std::string_view text);
@@ -22,8 +27,11 @@ std::shared_ptr<const Format> parse_layer_format(std::string_view text);
 Expr float_field(Scheme::Value value, Expr word, uint32_t index);
 /// The same on the host, given its code.
 float float_value(Scheme::Value value, uint32_t code);
-/// GGUF's scale of one byte, as an f32.
-Expr widen_e8m0(Expr byte);
+/// A scale's bits, which are a u32, as an f32. Empty for `none`.
+Expr widened_scale(Encoding::Scale scale, Expr bits);
+/// The same on the host, where `none` is 1.
+float scale_from_bits(Encoding::Scale scale, uint32_t bits);
+uint32_t bits_of_scale(Encoding::Scale scale);
 
 /// Appends the low bytes of `bits`, least significant first.
 inline void append_bits(std::vector<std::byte>& bytes, uint32_t bits, uint32_t size) {

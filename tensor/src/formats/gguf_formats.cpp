@@ -14,6 +14,8 @@ constexpr std::array<double, 16> kNonLinear = {-127, -104, -83, -65, -49, -35, -
                                                1,    13,   25,  38,  53,  69,  89,  113};
 constexpr std::array<double, 16> kTwiceE2m1 = {0, 1,  2,  3,  4,  6,  8,  12,
                                                0, -1, -2, -3, -4, -6, -8, -12};
+constexpr std::array<double, 4> kTernary = {-1, 0, 1, 2};
+constexpr std::array<double, 2> kBinary = {-1, 1};
 // Of eight 6-bit numbers, the last four keep their top bits above the first four.
 constexpr Numbers kSixBitScales = {
     .low = {4, 6, 4}, .later_low = {12, 4, 4}, .later_high = {4, 2, 4, 6}};
@@ -21,7 +23,7 @@ constexpr Numbers kSixBitMins = {
     .low = {8, 6, 4}, .later_low = {12, 4, 4, 4}, .later_high = {8, 2, 4, 6}};
 
 // clang-format off
-constexpr std::array<Layout, 13> kLayouts = {{
+constexpr std::array<Layout, 17> kLayouts = {{
     {.name = "q4_0", .bytes = 18, .codes = {{2, 4, 16}, {}, kCentred},
      .quantiser = Quantiser::extreme_is_lowest, .repacks_to = "q4f/b32/f16"},
     {.name = "q4_1", .bytes = 20, .m = 2, .codes = {{4, 4, 16}},
@@ -48,22 +50,23 @@ constexpr std::array<Layout, 13> kLayouts = {{
      .scales = {{4, 4}, {2, 2}, kCentred}},
     {.name = "mxfp4", .bytes = 17, .codes = {{1, 4, 16}}, .table = kTwiceE2m1,
      .quantiser = Quantiser::power_of_two},
+    {.name = "nvfp4", .values = 64, .bytes = 36, .codes = {{4, 4, 8}}, .table = kTwiceE2m1,
+     .group = 16, .scales = {{0, 8}}, .quantiser = Quantiser::small_floats},
+    {.name = "q1_0", .values = 128, .bytes = 18, .codes = {{2, 1}}, .table = kBinary, .group = 128,
+     .quantiser = Quantiser::mean_is_1},
+    {.name = "q2_0", .values = 64, .bytes = 18, .codes = {{2, 2}}, .table = kTernary, .group = 64,
+     .quantiser = Quantiser::largest_is_1},
+    {.name = "tq2_0", .values = 256, .bytes = 66, .d = 64, .codes = {{0, 2, 32}}, .table = kTernary,
+     .group = 256, .quantiser = Quantiser::largest_is_1},
 }};
 // clang-format on
 
-class BlockFormat final : public Format {
+class BlockFormat final : public Blocks {
  public:
-  explicit BlockFormat(const Layout& layout) : layout_(layout) {}
+  explicit BlockFormat(const Layout& layout)
+      : Blocks(layout.name, layout.values, layout.bytes), layout_(layout) {}
 
-  std::string name() const override { return std::string(layout_.name); }
-  std::vector<Plane> planes() const override {
-    return {{.type = u8,
-             .block = {layout_.values},
-             .elements_per_block = layout_.bytes,
-             .alignment = layout_.alignment()}};
-  }
-  uint32_t block_length() const override { return layout_.values; }
-  uint32_t longest_run() const override { return layout_.group; }
+  uint32_t longest_run() const override { return std::min(layout_.group, 32U); }
   std::string repacks_to() const override { return std::string(layout_.repacks_to); }
 
   Codes load(std::span<const PlaneMemory> planes, const Coords& coords,
@@ -79,9 +82,9 @@ class BlockFormat final : public Format {
         .code = layout_.codes.sign == Numbers::Sign::none ? unsigned_integer : signed_integer,
         .bits = layout_.codes.bits(),
         .group = layout_.group,
-        .scale = layout_.quantiser == Quantiser::power_of_two ? Encoding::Scale::e8m0
-                                                              : Encoding::Scale::float16,
-        .block = scales.bits() == 0 ? 0 : layout_.values,
+        .scale = layout_.scale_type(),
+        .block =
+            scales.bits() == 0 || layout_.quantiser == Quantiser::small_floats ? 0 : layout_.values,
         .has_offset = layout_.m != Layout::kAbsent,
         .has_nibbles = scales.bits() == 4 && scales.sign == Numbers::Sign::none};
     for (const double level : layout_.table) parts.levels.push_back(int8_t(level));
@@ -97,43 +100,56 @@ class BlockFormat final : public Format {
 
   void store_block(std::span<const PlaneMemory> planes, const Coords& coords,
                    std::span<const Expr> values) const override {
-    if (layout_.quantiser == Quantiser::search) {
-      reject("{} is quantised on the host only: use HostTensor::convert, --as or heddle quantize",
-             name());
-    }
+    if (layout_.quantiser >= Quantiser::search) Blocks::store_block(planes, coords, values);
     gguf::store_block(layout_, planes[0].memory, block_at(planes[0], coords), values);
   }
 
-  std::vector<float> decode(const HostTensor& tensor) const override {
-    std::vector<float> values(tensor.type().count());
-    for (size_t i = 0; i < values.size() / layout_.values; ++i) {
-      decode_block(layout_, tensor.planes()[0].span().subspan(i * layout_.bytes, layout_.bytes),
-                   std::span(values).subspan(i * layout_.values, layout_.values));
-    }
-    return values;
-  }
-
-  std::vector<Bytes> encode(const TensorType&, std::span<const float> values,
-                            const GivenParts& given) const override {
-    if (!given.scales.empty()) reject("{} computes its own scales", name());
-    const size_t blocks = values.size() / layout_.values;
-    std::vector<std::byte> bytes(blocks * layout_.bytes);
-    for (size_t i = 0; i < blocks; ++i) {
-      encode_block(layout_, values.subspan(i * layout_.values, layout_.values),
-                   std::span(bytes).subspan(i * layout_.bytes, layout_.bytes));
-    }
-    return {std::move(bytes)};
-  }
-
  private:
-  Expr block_at(const PlaneMemory& plane, const Coords& coords) const {
-    return plane.index(coords, coords.back() / layout_.values * layout_.bytes);
+  void decode_one(std::span<const std::byte> block, std::span<float> values) const override {
+    decode_block(layout_, block, values);
+  }
+  void encode_one(std::span<const float> values, std::span<std::byte> block) const override {
+    encode_block(layout_, values, block);
   }
 
   const Layout& layout_;
 };
 
 }  // namespace
+
+std::vector<Plane> Blocks::planes() const {
+  return {{.type = u8,
+           .block = {values_},
+           .elements_per_block = bytes_,
+           .alignment = bytes_ % 2 == 0 ? 2U : 1U}};
+}
+
+std::vector<float> Blocks::decode(const HostTensor& tensor) const {
+  std::vector<float> values(tensor.type().count());
+  for (size_t i = 0; i < values.size() / values_; ++i)
+    decode_one(tensor.planes()[0].span().subspan(i * bytes_, bytes_),
+               std::span(values).subspan(i * values_, values_));
+  return values;
+}
+
+std::vector<Bytes> Blocks::encode(const TensorType&, std::span<const float> values,
+                                  const GivenParts& given) const {
+  if (!given.scales.empty()) reject("{} computes its own scales", name_);
+  std::vector<std::byte> bytes(values.size() / values_ * bytes_);
+  for (size_t i = 0; i < values.size() / values_; ++i)
+    encode_one(values.subspan(i * values_, values_), std::span(bytes).subspan(i * bytes_, bytes_));
+  return {std::move(bytes)};
+}
+
+void Blocks::store_block(std::span<const PlaneMemory>, const Coords&, std::span<const Expr>) const {
+  reject("{} is quantised on the host only: use HostTensor::convert, --as or heddle quantize",
+         name_);
+}
+
+Expr Blocks::block_at(const PlaneMemory& plane, const Coords& coords) const {
+  return plane.index(coords, coords.back() / values_ * bytes_);
+}
+
 }  // namespace gguf
 
 std::vector<std::shared_ptr<const Format>> gguf_formats() {

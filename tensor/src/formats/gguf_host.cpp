@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "formats/builtin.hpp"
 #include "formats/gguf_layout.hpp"
 
 namespace heddle::detail::inline tensor::gguf {
@@ -118,16 +119,49 @@ Block least_to_greatest(Values values, float top) {
   return block;
 }
 
-/// Each value takes the first of the nearest entries.
+/// The first of the nearest entries.
+int nearest_entry(std::span<const double> table, float value, float scale) {
+  const double scaled =
+      scale == 0 ? 0 : std::clamp(double(nan_to_zero(value)) / scale, -12.0, 12.0);
+  const auto miss = [&](double entry) { return std::abs(entry - scaled); };
+  return int(std::ranges::min_element(table, {}, miss) - table.begin());
+}
+
 Block power_of_two(Values values, std::span<const double> table) {
   // The owner takes the logarithm in f32, so just below a power of two it rounds up.
   const auto logarithm = float(std::log2(double(std::abs(extreme_of(values)))));
   Block block{std::ldexp(1.0F, int(std::clamp(std::floor(logarithm), -125.0F, 127.0F)) - 3)};
-  for (size_t i = 0; i < values.size(); ++i) {
-    const double scaled = std::clamp(double(nan_to_zero(values[i])) / block.d, -12.0, 12.0);
-    const auto miss = [&](double entry) { return std::abs(entry - scaled); };
-    block.codes[i] = int(std::ranges::min_element(table, {}, miss) - table.begin());
+  for (size_t i = 0; i < values.size(); ++i)
+    block.codes[i] = nearest_entry(table, values[i], block.d);
+  return block;
+}
+
+/// As the owner rounds: halves go up, nothing subnormal carries, and all from 256 on is 448.
+int ue4m3_bits(float value) {
+  if (value < 0x1p-6F) return std::min(int(value * 512 + 0.5F), 7);
+  const int bits = int((to_bits(f32, value) + (1 << 19)) >> 20) - (120 << 3);
+  return bits >= 15 << 3 ? 0x7e : bits;
+}
+
+Block small_floats(const Layout& layout, Values values) {
+  Block block;
+  for (size_t first = 0; first < values.size(); first += layout.group) {
+    const int bits = ue4m3_bits(std::abs(extreme_of(values.subspan(first, layout.group))) / 6);
+    block.scales[first / layout.group] = bits;
+    for (size_t i = first; i < first + layout.group; ++i)
+      block.codes[i] =
+          nearest_entry(layout.table, values[i], scale_from_bits(layout.scale_type(), bits));
   }
+  return block;
+}
+
+Block mean_is_1(Values values) {
+  Block block;
+  for (size_t i = 0; i < values.size(); ++i) {
+    block.d += std::isfinite(values[i]) ? std::abs(values[i]) : 0;
+    block.codes[i] = values[i] < 0 ? 0 : 1;
+  }
+  block.d /= float(values.size());
   return block;
 }
 
@@ -138,11 +172,22 @@ Block quantise(const Layout& layout, Values values) {
     case Quantiser::largest_is_127: return largest_is_127(values);
     case Quantiser::least_to_greatest: return least_to_greatest(values, top);
     case Quantiser::power_of_two: return power_of_two(values, layout.table);
+    case Quantiser::largest_is_1: return largest_is_1(values);
+    case Quantiser::mean_is_1: return mean_is_1(values);
+    case Quantiser::small_floats: return small_floats(layout, values);
     default: return search_block(layout, values);
   }
 }
 
 }  // namespace
+
+Block largest_is_1(Values values) {
+  Block block{std::abs(extreme_of(values))};
+  const float inverse = inverse_of(block.d);
+  for (size_t i = 0; i < values.size(); ++i)
+    block.codes[i] = int(std::clamp(std::round(nan_to_zero(values[i] * inverse)), -1.0F, 1.0F)) + 1;
+  return block;
+}
 
 void decode_block(const Layout& layout, std::span<const std::byte> bytes, std::span<float> values) {
   const uint32_t groups = layout.values / layout.group;
@@ -155,7 +200,9 @@ void decode_block(const Layout& layout, std::span<const std::byte> bytes, std::s
   read(layout.scales, bytes, std::span(block.scales).first(groups));
   read(layout.mins, bytes, std::span(block.mins).first(groups));
   for (size_t group = 0; group < groups; ++group) {
-    const float scale = block.d * float(layout.scales.bits() == 0 ? 1 : block.scales[group]);
+    const float scale = layout.quantiser == Quantiser::small_floats
+                            ? scale_from_bits(layout.scale_type(), block.scales[group])
+                            : block.d * float(layout.scales.bits() == 0 ? 1 : block.scales[group]);
     const float offset = layout.mins.bits() == 0 ? block.m : -(block.m * float(block.mins[group]));
     for (size_t i = group * layout.group; i < (group + 1) * layout.group; ++i) {
       values[i] =
@@ -170,7 +217,7 @@ void encode_block(const Layout& layout, Values values, std::span<std::byte> byte
   const Block block = quantise(layout, values);
   if (layout.quantiser == Quantiser::power_of_two)
     bytes[layout.d] = std::byte(std::ilogb(block.d) + 128);
-  else
+  else if (layout.quantiser != Quantiser::small_floats)
     write_half(block.d, bytes.subspan(layout.d));
   if (layout.m != Layout::kAbsent) write_half(block.m, bytes.subspan(layout.m));
   write(layout.codes, std::span(block.codes).first(layout.values), bytes);

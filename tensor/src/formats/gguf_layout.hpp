@@ -36,7 +36,11 @@ enum class Quantiser : uint8_t {
   largest_is_127,
   least_to_greatest,
   power_of_two,  ///< `d` is one byte, and stands for 2^(byte − 128).
-  search,        ///< For the least squared error, on the host only.
+                 // The rest are for the host only.
+  search,        ///< For the least squared error.
+  largest_is_1,
+  mean_is_1,
+  small_floats,  ///< There is no `d`: each group's scale is a `half_ue4m3`.
 };
 
 /// value = d · scale · code + m, or − m · min if there are mins. `d` and `m` are f16, and each
@@ -55,6 +59,10 @@ struct Layout {
   std::string_view repacks_to = {};
 
   uint32_t alignment() const { return bytes % 2 == 0 ? 2 : 1; }
+  Encoding::Scale scale_type() const {
+    if (quantiser == Quantiser::small_floats) return Encoding::Scale::half_ue4m3;
+    return quantiser == Quantiser::power_of_two ? Encoding::Scale::e8m0 : Encoding::Scale::float16;
+  }
 };
 
 /// A block's numbers on the host.
@@ -74,5 +82,38 @@ void decode_block(const Layout& layout, std::span<const std::byte> bytes, std::s
 /// `bytes` must be zeros.
 void encode_block(const Layout& layout, std::span<const float> values, std::span<std::byte> bytes);
 Block search_block(const Layout& layout, std::span<const float> values);
+/// Its codes are 0, 1 and 2, for −d, 0 and d.
+Block largest_is_1(std::span<const float> values);
+/// NaN becomes zero. Infinity, and whatever no block can reach, saturates.
+std::array<float, 256> made_finite(std::span<const float> values);
+/// The nearest f16 that is finite, and is zero only for zero.
+float as_half(float value);
+
+/// What the formats of GGUF share: one plane, which is a list of blocks.
+class Blocks : public Format {
+ public:
+  Blocks(std::string_view name, uint32_t values, uint32_t bytes)
+      : name_(name), values_(values), bytes_(bytes) {}
+
+  std::string name() const override { return std::string(name_); }
+  std::vector<Plane> planes() const override;
+  uint32_t block_length() const override { return values_; }
+  std::vector<float> decode(const HostTensor& tensor) const override;
+  std::vector<Bytes> encode(const TensorType& type, std::span<const float> values,
+                            const GivenParts& given) const override;
+  void store_block(std::span<const PlaneMemory> planes, const Coords& coords,
+                   std::span<const Expr> values) const override;
+
+ protected:
+  virtual void decode_one(std::span<const std::byte> block, std::span<float> values) const = 0;
+  /// `block` is zeros.
+  virtual void encode_one(std::span<const float> values, std::span<std::byte> block) const = 0;
+  /// The first byte of the block that holds a value.
+  Expr block_at(const PlaneMemory& plane, const Coords& coords) const;
+
+ private:
+  std::string_view name_;
+  uint32_t values_, bytes_;
+};
 
 }  // namespace heddle::detail::inline tensor::gguf

@@ -121,6 +121,10 @@ EncodedRun load_parts(const Layout& layout, Memory memory, Expr block, Expr firs
   EncodedRun parts{reader.run(layout.codes, layout.values, first, count)};
   const uint32_t groups = layout.values / layout.group;
   const Expr group = first / layout.group;
+  if (layout.quantiser == Quantiser::small_floats) {
+    parts.scale = reader.factor(layout.scales, groups, group);
+    return parts;
+  }
   parts.scale = layout.quantiser == Quantiser::power_of_two
                     ? memory.load_bytes(u8, block + layout.d, 1)
                     : reader.half(layout.d);
@@ -139,8 +143,9 @@ Codes load_run(const Layout& layout, Memory memory, Expr block, Expr first, uint
     const Memory table = memory.builder().table("levels", i8, layout.table);
     for (Expr& code : run.codes) code = cast(i32, table.load(code));
   }
-  run.scale =
-      parts.scale.type() == u8 ? widen_e8m0(cast(u32, parts.scale)) : cast(f32, parts.scale);
+  run.scale = parts.scale.type() == f16
+                  ? cast(f32, parts.scale)
+                  : widened_scale(layout.scale_type(), cast(u32, parts.scale));
   if (!parts.multiplier.empty()) run.scale = run.scale * cast(f32, parts.multiplier);
   if (!parts.offset.empty()) run.offset = cast(f32, parts.offset);
   if (!parts.offset_multiplier.empty())
@@ -160,13 +165,3 @@ EncodedRun load_encoded_run(const Layout& layout, Memory memory, Expr block, Exp
 }
 
 }  // namespace heddle::detail::inline tensor::gguf
-
-namespace heddle::detail::inline tensor {
-
-Expr widen_e8m0(Expr byte) {
-  // The first is the greater where the result is subnormal.
-  const Expr exponent = bitcast(i32, byte);
-  return bitcast(f32, max((exponent + 1) << 21, (exponent - 1) << 23));
-}
-
-}  // namespace heddle::detail::inline tensor

@@ -127,30 +127,10 @@ Line fit(Values values, const Levels& levels, bool is_table) {
   return search.best;
 }
 
-/// The nearest f16 that is finite, and is zero only for zero.
-float as_half(float value) {
-  if (value == 0) return 0;
-  const float size = std::clamp(std::abs(value), 0x1p-24F, 65504.0F);
-  return float(from_bits(f16, to_bits(f16, std::copysign(size, value))));
-}
-
 /// The f16 of which the largest of `wanted` is the outermost multiple.
 float unit_for(Values wanted, const Levels& multiples) {
   const float extreme = std::ranges::max(wanted, {}, [](float x) { return std::abs(x); });
   return as_half(extreme / (multiples.lowest < 0 ? multiples.lowest : multiples.highest));
-}
-
-/// NaN becomes zero. Infinity, and whatever no block can reach, saturates.
-std::array<float, 256> made_finite(Values values) {
-  float amax = 0;
-  for (const float value : values)
-    amax = std::max(amax, std::isfinite(value) ? std::abs(value) : 0);
-  amax = std::min(amax, 0x1p28F);
-  std::array<float, 256> finite{};
-  std::ranges::transform(values, finite.begin(), [&](float value) {
-    return std::isnan(value) ? 0 : std::clamp(value, -amax, amax);
-  });
-  return finite;
 }
 
 /// Of the multiples of `d` and `m` on either side of `wanted`, the pair with the least error.
@@ -174,6 +154,24 @@ std::pair<int, int> best_multiples(const Layout& layout, const Block& block, Val
 }
 
 }  // namespace
+
+float as_half(float value) {
+  if (value == 0) return 0;
+  const float size = std::clamp(std::abs(value), 0x1p-24F, 65504.0F);
+  return float(from_bits(f16, to_bits(f16, std::copysign(size, value))));
+}
+
+std::array<float, 256> made_finite(Values values) {
+  float amax = 0;
+  for (const float value : values)
+    amax = std::max(amax, std::isfinite(value) ? std::abs(value) : 0);
+  amax = std::min(amax, 0x1p28F);
+  std::array<float, 256> finite{};
+  std::ranges::transform(values, finite.begin(), [&](float value) {
+    return std::isnan(value) ? 0 : std::clamp(value, -amax, amax);
+  });
+  return finite;
+}
 
 Block search_block(const Layout& layout, std::span<const float> values) {
   const std::array<float, 256> finite = made_finite(values);

@@ -65,11 +65,14 @@ Digits Digits::of_scales(const Encoding& encoding) {
     case Encoding::Scale::float16: scale = of(f16); break;
     case Encoding::Scale::bfloat16: scale = of(bf16); break;
     case Encoding::Scale::ue4m3: scale = {4, -9, 9}; break;
+    case Encoding::Scale::half_ue4m3: scale = {4, -10, 8}; break;
+    case Encoding::Scale::eighth_float16: scale = {11, -27, 13}; break;
     case Encoding::Scale::ue8m0:
     case Encoding::Scale::e8m0: scale = {1, -128, 128}; break;
     default: break;
   }
   if (encoding.block == 0) return scale;
+  if (encoding.has_float_multipliers) return digits_of_product(scale, {4, -9, 9});
   return digits_of_product(scale, encoding.has_nibbles ? Digits{4, 0, 4} : Digits{7, 0, 8});
 }
 

@@ -41,18 +41,6 @@ UnitNumbers read_codes(const UnitLayout& layout, std::span<const uint32_t> unit)
   return codes;
 }
 
-float scale_from_bits(Encoding::Scale scale, uint32_t bits) {
-  switch (scale) {
-    case Encoding::Scale::none: return 1;
-    case Encoding::Scale::float32: return float(from_bits(f32, bits));
-    case Encoding::Scale::float16: return float(from_bits(f16, bits));
-    case Encoding::Scale::bfloat16: return float(from_bits(bf16, bits));
-    case Encoding::Scale::ue8m0: return bits == 255 ? NAN : std::ldexp(1.0F, int(bits) - 127);
-    case Encoding::Scale::ue4m3: return float_value(Scheme::Value::e4m3, bits % 128);
-    default: return std::ldexp(1.0F, int(bits) - 128);
-  }
-}
-
 float level_of(const Encoding& encoding, uint32_t code) {
   if (encoding.code == Encoding::Code::table) return encoding.levels[code];
   if (!has_integer_codes(encoding)) return float_value(float_type(encoding), code);
@@ -71,12 +59,15 @@ void decode_row(const UnitLayout& layout, std::span<const uint32_t> unit, uint32
       return part.bits == 0 ? 0 : bits_at(unit.subspan(part.first), index * part.bits, part.bits);
     };
     const auto times = [&](float value, const UnitPart& part) {
-      return part.bits == 0 ? value : value * float(int8_t(read(part)));
+      if (part.bits == 0) return value;
+      return value * (layout.encoding.has_float_multipliers
+                          ? scale_from_bits(Encoding::Scale::ue4m3, read(part))
+                          : float(int8_t(read(part))));
     };
     const float scale =
         times(scale_from_bits(layout.encoding.scale, read(layout.scale)), layout.multiplier);
-    const float offset =
-        times(float(from_bits(f16, read(layout.offset))), layout.offset_multiplier);
+    const float offset = times(scale_from_bits(layout.encoding.scale, read(layout.offset)),
+                               layout.offset_multiplier);
     const auto zero = float(read(layout.zero));
     for (size_t col = first; col < std::min(first + group, values.size()); ++col) {
       values[col] = (levels[codes[row][col]] - zero) * scale;

@@ -25,27 +25,9 @@ bool has_valid_codes(const Encoding& encoding) {
   return bits == SmallFloat::of(float_type(encoding)).bits;
 }
 
-uint32_t bits_of_scale(Encoding::Scale scale) {
-  using enum Encoding::Scale;
-  if (scale == none) return 0;
-  if (scale == float32) return 32;
-  return scale == float16 || scale == bfloat16 ? 16 : 8;
-}
-
-Expr widened_scale(Encoding::Scale scale, Expr bits) {
-  switch (scale) {
-    case Encoding::Scale::none: return {};
-    case Encoding::Scale::float32: return bitcast(f32, bits);
-    case Encoding::Scale::float16: return cast(f32, bitcast(f16, cast(u16, bits)));
-    case Encoding::Scale::bfloat16: return cast(f32, bitcast(bf16, cast(u16, bits)));
-    case Encoding::Scale::ue8m0: return widen_scale(Scheme::Scale::ue8m0, bits);
-    case Encoding::Scale::ue4m3: return widen_scale(Scheme::Scale::ue4m3, bits);
-    default: return widen_e8m0(bits);
-  }
-}
-
 Expr multiplied(const Encoding& encoding, Expr value, Expr bits) {
   if (encoding.block == 0) return value;
+  if (encoding.has_float_multipliers) return value * widened_scale(Encoding::Scale::ue4m3, bits);
   return value * cast(f32, encoding.has_nibbles ? bits : signed_field(bits, 0, 8));
 }
 
@@ -57,8 +39,8 @@ bool UnitLayout::suits(const Encoding& encoding) {
   };
   const auto [group, block] = std::pair(encoding.group, encoding.block);
   return has_valid_codes(encoding) && is_whole(group) && is_whole(block) &&
-         (block == 0 ||
-          (group != 0 && block % group == 0 && encoding.scale != Encoding::Scale::none));
+         (block == 0 || (group != 0 && block % group == 0)) &&
+         (encoding.scale != Encoding::Scale::none || (block == 0 && !encoding.has_offset));
 }
 
 UnitLayout::UnitLayout(Encoding described)
@@ -82,7 +64,7 @@ UnitLayout::UnitLayout(Encoding described)
   const uint32_t block = has_blocks ? encoding.block : group;
   const uint32_t small = encoding.has_nibbles ? 4 : 8;
   scale = add(&EncodedRun::scale, bits_of_scale(encoding.scale), block);
-  offset = add(&EncodedRun::offset, encoding.has_offset ? 16 : 0, block);
+  offset = add(&EncodedRun::offset, encoding.has_offset ? scale.bits : 0, block);
   multiplier = add(&EncodedRun::multiplier, has_blocks ? small : 0, group);
   offset_multiplier =
       add(&EncodedRun::offset_multiplier, has_blocks && encoding.has_offset ? small : 0, group);
@@ -105,8 +87,7 @@ Expr scale_of(const Encoding& encoding, const EncodedRun& run) {
 
 Expr offset_of(const Encoding& encoding, const EncodedRun& run) {
   if (!encoding.has_offset) return {};
-  return multiplied(encoding, widened_scale(Encoding::Scale::float16, run.offset),
-                    run.offset_multiplier);
+  return multiplied(encoding, widened_scale(encoding.scale, run.offset), run.offset_multiplier);
 }
 
 }  // namespace heddle::detail::inline tensor

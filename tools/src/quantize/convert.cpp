@@ -96,6 +96,9 @@ void check_range(const TensorType& type, std::span<const float> values,
 }
 
 Converted convert_whole(const HostTensor& tensor, const Element& element) {
+  if (to_string(element) == to_string(tensor.type().element) + "/tiled")
+    return {tensor.convert(element)};
+
   const std::vector<float> values = floats_of(tensor);
   Converted converted{from_floats({element, tensor.type().shape}, values)};
   const std::vector<float> decoded = floats_of(converted.tensor);

@@ -124,15 +124,12 @@ void check_no_loose_parts(const std::vector<Conversion>& steps,
 
 }  // namespace
 
-std::vector<Conversion> plan_conversions(const std::vector<TensorFile>& files,
-                                         const Request& request) {
+std::vector<Conversion> plan_conversions(const TensorFile& file, const Request& request) {
   const auto* architecture =
-      std::get_if<std::string>(find_value(files[0].metadata(), "general.architecture"));
+      std::get_if<std::string>(find_value(file.metadata(), "general.architecture"));
   const Planner planner{request, architecture != nullptr ? *architecture : ""};
   std::vector<Conversion> steps;
-  for (const TensorFile& file : files) {
-    for (const TensorFile::Entry& entry : file.entries()) steps.push_back(planner.plan(entry));
-  }
+  for (const TensorFile::Entry& entry : file.entries()) steps.push_back(planner.plan(entry));
   check_skips(request.skips, steps);
   check_no_loose_parts(steps, request.skips);
   return steps;

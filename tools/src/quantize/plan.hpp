@@ -28,7 +28,6 @@ struct Conversion {
 };
 
 /// A step for each tensor of the model. It fails if one cannot be converted or copied.
-std::vector<Conversion> plan_conversions(const std::vector<TensorFile>& files,
-                                         const Request& request);
+std::vector<Conversion> plan_conversions(const TensorFile& file, const Request& request);
 
 }  // namespace heddle::tools

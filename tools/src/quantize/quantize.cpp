@@ -142,10 +142,11 @@ int quantize_command(const Options& options) {
   const Formats formats = registry_of(options).formats;
   const Element format = parse_target("--format", options.format, formats);
   const Element fallback = parse_target("--fallback", options.fallback, formats);
-  const std::vector<TensorFile> files = open_model(options.subject, formats);
+  const TensorFile file(options.subject, formats);
+  check_whole(file, options.subject);
   std::vector<Conversion> steps =
-      plan_conversions(files, {format, fallback, options.skips, options.path.ends_with(".gguf")});
-  write_model(options, carry_metadata(files[0].metadata(), format), steps);
+      plan_conversions(file, {format, fallback, options.skips, options.path.ends_with(".gguf")});
+  write_model(options, carry_metadata(file.metadata(), format), steps);
   report(options, steps);
   return kSuccess;
 }

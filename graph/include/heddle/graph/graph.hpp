@@ -52,9 +52,10 @@ struct Graph {
 /// Fails, naming the node, if a name, a type or a block breaks a rule.
 void verify(const Graph& graph, const Registry& registry);
 
-/// Verifies what it reads. Errors start with `source_name:line:column`.
+/// Gives the text's last graph, verified. `settings` are other values for some of its `let`s.
+/// Errors start with `source_name:line:column`.
 Graph parse_graph(std::string_view text, const Registry& registry,
-                  std::string_view source_name = "<text>");
+                  std::string_view source_name = "<text>", const Named<std::string>& settings = {});
 /// What `parse_graph` reads back.
 std::string to_text(const Graph& graph, const Registry& registry);
 /// A drawing for Graphviz, with each value's type and a box around each fused block.
@@ -94,6 +95,11 @@ class GraphBuilder {
   std::vector<Value> call_all(std::string_view op, const std::vector<Argument>& arguments,
                               const Attributes& attributes = {},
                               std::vector<std::string> names = {});
+
+  /// Adds the nodes of another graph, whose values are named `scope.NAME`, and gives its outputs.
+  /// Each `const` or `state` input that is not given becomes an input of this one, named so too.
+  std::vector<Value> call(const Graph& graph, const std::vector<Argument>& arguments,
+                          std::string_view scope = {}, std::vector<std::string> names = {});
 
   /// The graph so far, with these outputs.
   Graph finish(const std::vector<Value>& outputs) const;

@@ -10,6 +10,14 @@ namespace heddle {
 
 enum class Causal : uint8_t { none, top_left, bottom_right };
 
+// The operand `v`, or without one the first `values` columns of `k`.
+TensorType value_type(const OpCall& call);
+Source value_source(const BuildContext& context, Builder& builder);
+/// Whether `slopes` is given, and is not an operand that a copy of the op has redeclared.
+bool has_alibi(const OpCall& call);
+/// The output `lse`, if it is asked for.
+std::optional<Sink> log_sum_sink(const BuildContext& context, Builder& builder);
+
 /// What matrix units may take q, k and v as: q's type, or f32 if k or v is of one with more range.
 /// For a q in a format that is a 16-bit output's type, or f16 under `precision=fast`. That also
 /// takes an f32 q as f16, or as bf16 if k or v is of a type with more range.
@@ -33,9 +41,10 @@ struct AttentionOptions {
 /// Which keys a query sees, and what its products with them become, within one program.
 class Scoring {
  public:
-  /// For sequences of so many queries, and room for so many keys.
+  /// For sequences of so many queries, and room for so many keys. With pages, `first_row` is where
+  /// the sequence starts in `q`.
   Scoring(const BuildContext& context, Builder& builder, Expr queries, Expr keys,
-          const ScoreHookMaker& hook = {});
+          const ScoreHookMaker& hook = {}, Expr first_row = {});
 
   /// The keys [first, end) that a query may see. Both grow with the query.
   std::pair<Expr, Expr> visible(Expr query, Expr key_count) const;
@@ -55,7 +64,7 @@ class Scoring {
   Builder& builder_;
   AttentionOptions options_;
   Expr queries_, keys_, scale_;
-  std::optional<Source> mask_;
+  std::optional<Source> mask_, slopes_;
   ScoreHook hook_;
 };
 

@@ -18,6 +18,12 @@ inline size_t axis_of(const OpCall& call) {
   return axis_of(call.attributes, call.input("x").rank());
 }
 
+/// A size in an attribute: a number, or a name that `resolve` has looked up.
+Dim size_in(const Attributes& attributes, std::string_view attribute, std::string_view text);
+/// An integer attribute. The error for one outside the range names it.
+int64_t integer_in(const Attributes& attributes, std::string_view attribute, int64_t lowest,
+                   int64_t highest = kMaxDim);
+
 inline bool is_fast(const OpCall& call) { return call.precision() == Precision::fast; }
 /// The product of the sizes that schedules plan for.
 int64_t planned_count(std::span<const Dim> dims);
@@ -29,5 +35,9 @@ std::optional<Source> optional_source(const BuildContext& context, Builder& buil
 using IndexRule = decltype(OperandSpec::valid_indices);
 /// Indices into the first `axes` axes of another operand. None recurs until all have been used.
 IndexRule indices_into(std::string operand, std::string table, size_t axes = 1);
+
+/// `q_start`, which cuts the rows of a call's first output into sequences.
+OperandSpec starts_operand();
+void require_starts(Constraints& needs, const Dim& sequences);
 
 }  // namespace heddle

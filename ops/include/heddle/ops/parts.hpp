@@ -35,6 +35,7 @@ struct MatmulProblem {
   bool has_wider_operand = false;
   /// A kernel may first round f32 activations, into scratch memory of their shape.
   bool may_round_first = false;
+  bool may_split = true;  ///< A kernel after it may add parts of K.
 };
 
 /// The best of each kind that fits the target, the quickest by estimate first. Each is right for
@@ -81,15 +82,18 @@ struct SoftmaxState {
   SoftmaxState merge(const SoftmaxState& other) const;
   /// 1 / sum, or 0 if nothing was seen.
   Expr inverse_sum() const;
+  /// The logarithm of the sum of exp(logit), or −inf.
+  Expr log_sum() const;
 };
 
 std::vector<Schedule> softmax_schedules(int64_t row_length, bool rows_are_contiguous,
                                         const Target& target);
 
 /// Softmax over each row of a matrix. `y` may be the memory of `x`. If given, `extra_logit(row)`
-/// takes its share of the row but has no place in `y`.
+/// takes its share of the row but has no place in `y`, and `log_sums` takes each row's `log_sum`.
 void softmax(const Source& x, const Sink& y, const Schedule& schedule,
-             const std::function<Expr(Expr row)>& extra_logit = {});
+             const std::function<Expr(Expr row)>& extra_logit = {},
+             const std::optional<Sink>& log_sums = {});
 
 /// Where a score stands.
 struct ScoreSite {

@@ -10,6 +10,8 @@ namespace heddle {
 Named<std::vector<double>> values_of(const Named<HostTensor>& inputs);
 /// Where element `index` of `to` comes from in `from`, which broadcasts to it.
 int64_t broadcast_index(const Shape& from, const Shape& to, int64_t index);
+/// For each row along an axis of the shape, the row-major places of its values.
+std::vector<std::vector<int64_t>> rows_along(const Shape& shape, size_t axis);
 /// The reference of an op whose result holds the values of `x`, in their order.
 std::vector<Expected> unchanged(const OpCall& call, const Named<HostTensor>& inputs);
 

@@ -39,6 +39,15 @@ struct RowLanes {
   Expr is_first_lane;  ///< True in one lane of each part.
 };
 
+/// Of some value that each of `lanes` neighbouring invocations has.
+struct LaneSums {
+  /// `lane` counts within those. It adds in a fixed order.
+  LaneSums(Expr value, Expr lane, uint32_t lanes);
+
+  Expr before;  ///< The sum over the lanes before this one.
+  Expr all;
+};
+
 /// A sum of f32s that may have overflowed on the way.
 struct WideSum {
   Expr plain;

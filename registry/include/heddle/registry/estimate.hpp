@@ -26,6 +26,7 @@ Estimate operator-(Estimate a, Estimate b);
 Estimate operator*(Estimate a, Estimate b);
 Estimate operator/(Estimate a, Estimate b);
 Estimate exp(Estimate a);
+Estimate log(Estimate a);
 Estimate tanh(Estimate a);
 Estimate erf(Estimate a);
 /// A number that a kernel holds as an f32: a literal, or a converted integer.

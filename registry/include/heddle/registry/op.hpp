@@ -51,8 +51,8 @@ struct AttributeSpec {
   std::string default_value;         ///< Empty: it may be absent.
   std::vector<std::string> choices;  ///< Empty: the op checks the value.
   /// Whether it holds sizes, which may be named: one, by any name of the graph's, or a list with x
-  /// between, by the names in its operands' sizes.
-  enum class Sizes : uint8_t { none, one, list } sizes = Sizes::none;
+  /// between, by the names in its operands' sizes or with `any_list` by any.
+  enum class Sizes : uint8_t { none, one, list, any_list } sizes = Sizes::none;
 };
 
 /// How often an op's kernels read each value of an operand, which decides what is fused into it.
@@ -71,6 +71,10 @@ struct OperandSpec {
   Reads reads = Reads::many_times;
   /// If it holds indices or lengths: valid ones for a call, which stand in for random data.
   std::function<std::vector<double>(const OpCall&, uint64_t seed)> valid_indices = {};
+  std::string replaced_by = {};  ///< An attribute that may be given in its place.
+  /// Set by registering. A copy of a registered op may add an operand under a name that the op has.
+  /// That takes the place of the op's own, and means only what the copy makes of it.
+  enum class Origin : uint8_t { fresh, registered, redeclared } origin = Origin::fresh;
 };
 
 /// One point in an op's space of kernels, written `tiled:m=64,n=64,k=32`.
@@ -92,6 +96,7 @@ struct OpCall {
   std::vector<TensorType> outputs;  ///< Empty during inference.
   Formats formats;
   std::vector<Constraint> constraints = {};
+  std::vector<std::string> redeclared = {};  ///< The operands of that `OperandSpec::Origin`.
 
   bool has(std::string_view operand) const { return inputs.contains(operand); }
   const TensorType& input(std::string_view operand) const;
@@ -168,6 +173,8 @@ struct OpTraits {
     attention,
     multi_head_attention,
     expert_linear,
+    slice,
+    flash_attention,  ///< Or paged.
   };
 
   /// It has the operands, attributes and results of that op, so a pass may put another in its
@@ -180,6 +187,8 @@ struct OpTraits {
   /// Set by registering. A copy that is registered under another id has no traits until they are
   /// assigned afresh, as it may compute something else.
   std::string declared_by = {};
+  /// Weights of [E,N,K] that multiply `x`, which graphs repack and the pass `quantize` leaves.
+  std::vector<std::string> experts = {};
 };
 
 /// What a schedule makes a call's main kernel do, with caches taken as full and routing as uniform,
@@ -213,7 +222,8 @@ struct OpEntry {
 
   /// An elementwise or view op gives only this. Its kernel is derived, and it fuses into others.
   std::function<Source(const Named<Source>& inputs, const Attributes&)> value;
-  /// Any other op gives its programs, in the order that they run.
+  /// Any other op gives its programs, in the order that they run. One that gives both is built
+  /// only for a call whose output is in a format.
   std::function<std::vector<Program>(const BuildContext&)> build;
   /// The schedules that fit the target, the rule's choice first. Optional.
   std::function<std::vector<Schedule>(const OpCall&, const Target&)> schedules;
@@ -239,6 +249,17 @@ struct OpEntry {
   OpTraits traits = {};
   /// For `heddle inspect`. Optional.
   std::function<Workload(const OpCall&, const Target&, const Schedule&)> workload = {};
+
+  /// They follow `outputs`. Registering adds a flag of each one's name, which asks for it.
+  std::vector<std::string> optional_outputs = {};
+  /// For an op of any number of operands. A graph takes more than it has in groups, and the op of
+  /// this id joins their results, with the same attributes.
+  std::string joined_by = {};
+
+  /// Those that a call with these attributes gives.
+  std::vector<std::string> outputs_for(const Attributes& given) const;
+  /// Asks for optional outputs, until there are `count` in all.
+  void ask_for_outputs(size_t count, Attributes& given) const;
 
   /// Checks operands and attributes, fills in defaults and infers the outputs. An attribute may
   /// name a dimension of an operand, or one of `dims`.

@@ -30,6 +30,8 @@ struct Extent {
 using Extents = std::vector<Extent>;
 
 Extents extents_of(Builder& builder, const Shape& shape);
+/// Of two sizes that are equal or 1, the one that NumPy's broadcasting gives.
+Extent broadcast(const Extent& a, const Extent& b);
 /// It is a u32. A constant that does not fit is refused, and so is a launch whose grid it would
 /// wrap.
 Extent product(Builder& builder, std::span<const Extent> extents);
@@ -69,6 +71,8 @@ class Source {
   Expr at(const Coords& coords) const { return load(coords, 1)[0]; }
   /// A run that lies inside the tensor.
   std::vector<Expr> load(const Coords& coords, uint32_t count) const;
+  /// The same if `is_inside`, and otherwise zeros, with nothing read.
+  std::vector<Expr> load_if(Expr is_inside, const Coords& coords, uint32_t count) const;
   /// The same before scales are applied, in one or more pieces.
   std::vector<Codes> load_codes(const Coords& coords, uint32_t count) const;
   /// A run that may pass the end of the last axis, which must not be empty. Zeros fill it.

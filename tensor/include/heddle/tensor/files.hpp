@@ -58,18 +58,23 @@ class TensorFile {
     std::function<Bytes()> read_wide = {};
   };
 
-  /// Sharded safetensors are opened by their index, or by its folder.
+  /// Sharded safetensors are opened by their index, or by its folder, and a split GGUF model by its
+  /// first part.
   explicit TensorFile(const std::filesystem::path& path, const Formats& formats = {});
 
   /// In the file's order.
   const std::vector<Entry>& entries() const { return entries_; }
   /// Without what describes heddle's own quantised tensors.
   const Metadata& metadata() const { return metadata_; }
-  /// The name may be empty if the file holds one tensor. It may be a part's, such as `w.scales`.
+  /// The name may be empty if the file holds one tensor. It may be a part's, such as `w.scales`, or
+  /// `experts.NAME` for the stack of each `experts.N.NAME`.
   const Entry& entry(std::string_view name = {}) const;
   HostTensor read(std::string_view name = {}) const;
+  bool contains(std::string_view name) const { return find(name) != nullptr; }
 
  private:
+  const Entry* find(std::string_view name) const;
+
   std::filesystem::path path_;
   std::vector<Entry> entries_, parts_;
   Metadata metadata_;

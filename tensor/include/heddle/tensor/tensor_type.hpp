@@ -3,7 +3,9 @@
 
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <string>
+
 #include <string_view>
 #include <vector>
 
@@ -52,13 +54,20 @@ struct TensorType {
 class Formats {
  public:
   Formats();
-  /// Fails if the name is taken.
+  /// Fails if the name is a type's, a scheme's or an added format's. It takes the place of a named
+  /// format that is built in, so a library goes on working when heddle gains its format.
   void add(std::shared_ptr<const Format> format);
   /// Those with a name of their own. Schemes such as `q4s/b32` are made as they are asked for.
   const std::vector<std::shared_ptr<const Format>>& named() const { return named_; }
 
+  /// The last of those, which are not built in.
+  std::span<const std::shared_ptr<const Format>> added() const {
+    return std::span(named_).last(added_);
+  }
+
  private:
   std::vector<std::shared_ptr<const Format>> named_;
+  size_t added_ = 0;
 };
 
 Element parse_element(std::string_view text, const Formats& formats = {});

@@ -5,6 +5,7 @@
 #include <array>
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -30,6 +31,9 @@ struct QuantConfig {
   std::string packing_format;     ///< AutoRound's.
   bool is_from_gptqmodel = false;
   int64_t group_size = 0;
+  int64_t bits = 0;  ///< Of compressed-tensors' weights.
+  /// MLX's bits and group size for each module, and under the empty name for all others.
+  std::map<std::string, std::array<int64_t, 2>> mlx;
   std::array<int64_t, 2> block = {};  ///< The rows and columns that share a scale, or zeros.
 };
 
@@ -49,7 +53,7 @@ struct SavedLayer {
 /// tried in this order.
 using FindLayer = std::optional<SavedLayer>(const std::string& codes, const SafeArrays& arrays,
                                             const QuantConfig& config);
-FindLayer find_foreign_layer, find_awq_or_gptq_layer, find_scaled_layer, find_unknown_layer;
+FindLayer find_named_layer, find_awq_or_gptq_layer, find_scaled_layer, find_unknown_layer;
 
 /// Up to and with its last dot.
 inline std::string module_of(const std::string& name) {
@@ -58,6 +62,18 @@ inline std::string module_of(const std::string& name) {
 /// The arrays beside `codes` whose names say that its values depend on them.
 std::vector<std::string> companions_of(const std::string& codes, const SafeArrays& arrays);
 [[noreturn]] void reject_layout(std::string_view layout, const QuantConfig& config);
+
+/// An array that must exist, with one of these dtypes.
+const SafeArray& array_of(const SafeArrays& arrays, const std::string& name,
+                          std::initializer_list<std::string_view> dtypes);
+/// Fails unless it has the shape.
+void check_shape(const std::string& name, const SafeArray& array, const Shape& shape);
+
+/// Each reads the layer whose arrays' names start with `stem`. `mxfp4_weight` takes the whole name
+/// of its blocks.
+using ReadLayer = Weight(const std::string& stem, const SafeArrays& arrays,
+                         const QuantConfig& config);
+ReadLayer compressed_weight, modelopt_weight, mxfp4_weight, mlx_weight, bitsandbytes_weight;
 
 /// The arrays `NAME` + suffix, for each plane of the type. Fails unless they fit it.
 Weight weight_in_planes(const std::string& name, const TensorType& type, const SafeArrays& arrays);

@@ -45,8 +45,11 @@ void take_settings(const Json& settings, QuantConfig& config) {
       config.group_size = size.get<int64_t>();
   }
   take_block(at(settings, {"weight_block_size"}), config);
-  for (const Json& group : at(settings, {"config_groups"}))
+  for (const Json& group : at(settings, {"config_groups"})) {
     take_block(at(group, {"weights", "block_structure"}), config);
+    if (const Json& bits = at(group, {"weights", "num_bits"}); bits.is_number_integer())
+      config.bits = std::clamp<int64_t>(bits, 0, 32);
+  }
 
   if (at(settings, {"weight_scale_semantics"}) == "inverse")
     config.fault = "it is GPTQModel's fp8, whose scales divide, and heddle does not read that";
@@ -54,11 +57,20 @@ void take_settings(const Json& settings, QuantConfig& config) {
     config.fault = "it is compressed-tensors with a transform_config, which heddle does not apply";
 }
 
+void take_mlx(const std::string& module, const Json& settings, QuantConfig& config) {
+  const Json& bits = at(settings, {"bits"});
+  const Json& group = at(settings, {"group_size"});
+  if (bits.is_number_integer() && group.is_number_integer()) config.mlx[module] = {bits, group};
+}
+
 void take_file(const std::string& name, const Json& file, QuantConfig& config) {
   if (name == "config.json") {
     take_settings(at(file, {"quantization_config"}), config);
     take_settings(at(file, {"text_config", "quantization_config"}), config);
     take_settings(at(file, {"compression_config"}), config);
+    const Json& mlx = at(file, {"quantization"});
+    take_mlx("", mlx, config);
+    for (const auto& [module, settings] : mlx.items()) take_mlx(module + ".", settings, config);
   } else {
     take_settings(file, config);
   }
@@ -82,7 +94,7 @@ QuantConfig::QuantConfig(const std::filesystem::path& folder) {
 bool QuantConfig::is_known() const {
   constexpr auto kMethods = std::to_array<std::string_view>(
       {"", "awq", "gptq", "auto-round", "auto_round", "intel/auto-round", "fp8", "mxfp8",
-       "fbgemm_fp8", "compressed-tensors", "modelopt"});
+       "fbgemm_fp8", "compressed-tensors", "modelopt", "mxfp4", "bitsandbytes"});
   return std::ranges::count(kMethods, method) != 0;
 }
 

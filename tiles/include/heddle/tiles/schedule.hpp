@@ -29,6 +29,9 @@ struct TileSchedule {
   bool direct = false;
   /// Of a repacked `a`, the codes are multiplied as they are, and each group's sums scaled.
   bool late_scales = false;
+  /// The last bf16 term of an f32 under 2⁻¹⁰² loses digits. This makes it NaN, for a kernel that
+  /// redoes what is not finite.
+  bool shows_lost_digits = false;
 
   /// A good one for products of `type` that add to one tile of f32. Its rows are a multiple of 16.
   static TileSchedule suiting(const Target& target, Scalar type, TileShape accumulator);

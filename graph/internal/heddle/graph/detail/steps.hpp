@@ -19,7 +19,13 @@ struct Step {
   std::vector<std::string> outputs;  ///< The values that it stores.
   bool is_const = false;
   bool is_strided = false;  ///< An operand has gaps or an offset. Only `launched_steps` can tell.
+
+  std::string output_name(size_t index) const { return op->outputs_for(call.attributes).at(index); }
 };
+
+/// `parse_graph`, which takes out of `settings` those that the text has a `let` for.
+Graph parse_graph_taking(std::string_view text, const Registry& registry,
+                         std::string_view source_name, Named<std::string>& settings);
 
 /// What a plan is made from.
 struct StepGraph {

@@ -1,5 +1,7 @@
-// The layouts that heddle does not read. They are found so that they can be refused: taken one by
-// one, their arrays would pass for plain tensors.
+// Finds layers by the names of their arrays. Those that heddle does not read are found so that they
+// can be refused: taken one by one, their arrays would pass for plain tensors.
+#include <fmt/ranges.h>
+
 #include <algorithm>
 
 #include "files/layers/layers.hpp"
@@ -9,30 +11,36 @@
 namespace heddle::detail::inline tensor {
 namespace {
 
-struct ForeignLayout {
+struct NamedLayout {
   std::string_view name;
   std::string codes;       ///< The last part of that array's name, or with a separator its end.
   std::string_view dtype;  ///< That array's, where its name alone says too little.
   std::string beside;      ///< What another array has in the place of `codes`.
+  ReadLayer* read = nullptr;
 };
 
 /// The first that fits names the layer.
-const std::vector<ForeignLayout> kForeignLayouts = {
-    {"compressed-tensors", "weight_packed"},
+const std::vector<NamedLayout> kNamedLayouts = {
+    {"compressed-tensors", "weight_packed", "", "", compressed_weight},
+    {"bitsandbytes", "weight", "", "weight.quant_state.bitsandbytes__nf4", bitsandbytes_weight},
+    {"MLX", "weight", "U32", "scales", mlx_weight},
+    {"ModelOpt", "weight", "U8", "weight_scale_2", modelopt_weight},
+    {"gpt-oss", "_blocks", "U8", "_scales", mxfp4_weight},
+    {"gpt-oss", ".blocks", "U8", ".scales", mxfp4_weight},
+
     {"compressed-tensors' sparse bitmask", "compressed", "", "bitmask"},
-    {"bitsandbytes", "weight", "", "weight.absmax"},
-    {"bitsandbytes", "weight", "", "weight.quant_state.bitsandbytes__nf4"},
-    {"bitsandbytes", "weight", "", "weight.quant_state.bitsandbytes__fp4"},
-    {"bitsandbytes", "weight", "", "SCB"},
+
+    {"bitsandbytes' fp4", "weight", "", "weight.quant_state.bitsandbytes__fp4"},
+    {"bitsandbytes with no quant_state", "weight", "", "weight.absmax"},
+    {"bitsandbytes' int8", "weight", "", "SCB"},
     {"HIGGS", "weight", "", "tables2"},
-    {"MLX", "weight", "U32", "scales"},
-    {"MLX", "weight", "I32", "biases"},
-    {"ModelOpt's NVFP4 or W4A8", "weight", "U8", "weight_scale_2"},
+
+    {"MLX with signed words", "weight", "I32", "biases"},
+
     {"ModelOpt's AWQ or SmoothQuant", "weight", "", "pre_quant_scale"},
     {"BitNet, or of ModelOpt's or Quark's packed bytes", "weight", "U8", "weight_scale"},
     {"EETQ", "weight", "I8", "weight_scales"},
-    {"mxfp4 blocks and scales", "_blocks", "U8", "_scales"},
-    {"mxfp4 blocks and scales", ".blocks", "U8", ".scales"},
+
     {"HQQ", "W_q", "", "scale"},
     {"HQQ", "W_q", "", "nbits"},
     {"SINQ", "W_q", "", "meta.scale"},
@@ -93,14 +101,29 @@ std::vector<std::string> companions_of(const std::string& codes, const SafeArray
   return names;
 }
 
+const SafeArray& array_of(const SafeArrays& arrays, const std::string& name,
+                          std::initializer_list<std::string_view> dtypes) {
+  if (arrays.find(name) == nullptr) reject("it needs a tensor '{}'", name);
+  const SafeArray& array = arrays.at(name);
+  if (std::ranges::count(dtypes, array.dtype) == 0)
+    reject("'{}' is {}, and it must be {}", name, array.dtype,
+           fmt::to_string(fmt::join(dtypes.begin(), dtypes.end(), " or ")));
+  return array;
+}
+
+void check_shape(const std::string& name, const SafeArray& array, const Shape& shape) {
+  if (array.shape != shape)
+    reject("'{}' is {}, and it must be {}", name, to_string(array.shape), to_string(shape));
+}
+
 void reject_layout(std::string_view layout, const QuantConfig& config) {
   reject("it is in the layout of {}{}, which heddle does not read", layout,
          config.method.empty() ? "" : fmt::format(" (quant_method '{}')", config.method));
 }
 
-std::optional<SavedLayer> find_foreign_layer(const std::string& codes, const SafeArrays& arrays,
-                                             const QuantConfig& config) {
-  for (const ForeignLayout& layout : kForeignLayouts) {
+std::optional<SavedLayer> find_named_layer(const std::string& codes, const SafeArrays& arrays,
+                                           const QuantConfig& config) {
+  for (const NamedLayout& layout : kNamedLayouts) {
     if (!codes.ends_with(layout.codes)) continue;
     const std::string stem = codes.substr(0, codes.size() - layout.codes.size());
     const bool is_in_module = !layout.codes.ends_with("blocks");
@@ -111,8 +134,11 @@ std::optional<SavedLayer> find_foreign_layer(const std::string& codes, const Saf
     std::vector<std::string> parts = is_in_module ? members_of(stem, arrays) : decltype(parts){};
     parts.insert(parts.begin(), codes);
     if (!layout.beside.empty()) parts.push_back(stem + layout.beside);
-    return SavedLayer{is_in_module ? stem + "weight" : stem, parts,
-                      [&]() -> Weight { reject_layout(layout.name, config); }};
+    return SavedLayer{is_in_module ? stem + "weight" : stem, parts, [&, stem, codes, is_in_module] {
+                        if (layout.read == nullptr) reject_layout(layout.name, config);
+                        config.check();
+                        return layout.read(is_in_module ? stem : codes, arrays, config);
+                      }};
   }
   return std::nullopt;
 }
