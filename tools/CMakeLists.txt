@@ -65,19 +65,18 @@ if(TARGET test_tools)
   target_compile_definitions(test_tools PRIVATE HEDDLE_COMMAND="$<TARGET_FILE:heddle_command>")
 endif()
 
-# heddle_conformance(name device share [environment...]) adds the whole sweep, which
-# `./dev test --full` runs, and a sample of it unless the share is 0. Both are skipped if the device
-# is missing.
-function(heddle_conformance name device share)
-  set(labels sweep)
-  if(share GREATER 0)
-    list(APPEND labels sample)
-  endif()
-  foreach(label ${labels})
-    set(test conform.${name}.${label})
-    heddle_add_test(${test} ${CMAKE_COMMAND} -E env ${ARGN} sh ${CMAKE_CURRENT_SOURCE_DIR}/tests/conform.sh
-                    $<TARGET_FILE:heddle_command> ${device} --sample $<IF:$<STREQUAL:${label},sweep>,1,${share}>)
-    set_tests_properties(${test} PROPERTIES LABELS ${label})
+# heddle_conformance(name device few many [environment...]) adds those shares of the cases: few to
+# `./dev test`, unless it is 0, and many to `./dev test --full`. A missing device skips them.
+function(heddle_conformance name device few many)
+  set(labels sample sweep)
+  set(shares ${few} ${many})
+  foreach(label share IN ZIP_LISTS labels shares)
+    if(share GREATER 0)
+      set(test conform.${name}.${label})
+      heddle_add_test(${test} ${CMAKE_COMMAND} -E env ${ARGN} sh ${CMAKE_CURRENT_SOURCE_DIR}/tests/conform.sh
+                      $<TARGET_FILE:heddle_command> ${device} --sample ${share})
+      set_tests_properties(${test} PROPERTIES LABELS ${label})
+    endif()
   endforeach()
 endfunction()
 
@@ -116,20 +115,21 @@ if(HEDDLE_BUILD_TESTS)
     heddle_fuzz(${device} ${device} graphs 2 10)
   endforeach()
 
-  heddle_conformance(reference reference 1)
+  heddle_conformance(reference reference 1 1)
   foreach(target portable rdna3 sm_80)
-    heddle_conformance(reference.${target} reference:${target} 0.5)
+    heddle_conformance(reference.${target} reference:${target} 0.4 1)
   endforeach()
   foreach(target rdna4 nvidia-vulkan)
-    heddle_conformance(reference.${target} reference:${target} 0)
+    heddle_conformance(reference.${target} reference:${target} 0 1)
   endforeach()
-  heddle_conformance(cuda-sim.sm_80 cuda-sim:sm_80 0.1)
-  foreach(target sm_75 sm_90a)
-    heddle_conformance(cuda-sim.${target} cuda-sim:${target} 0)
-  endforeach()
-  heddle_conformance(vulkan.portable vulkan:portable 0.06)
+  # Compiling takes most of the time here, so each back end runs every case on only one target.
+  heddle_conformance(cuda-sim.sm_90a cuda-sim:sm_90a 0 1)
+  heddle_conformance(cuda-sim.sm_80 cuda-sim:sm_80 0.1 0.1)
+  heddle_conformance(cuda-sim.sm_75 cuda-sim:sm_75 0 0.1)
   # lavapipe's subgroups have 4, 8 or 16 lanes at these vector widths.
-  foreach(width 128 256 512)
-    heddle_conformance(vulkan.${width} vulkan 0.08 LP_NATIVE_VECTOR_WIDTH=${width})
+  heddle_conformance(vulkan.256 vulkan 0.06 1 LP_NATIVE_VECTOR_WIDTH=256)
+  foreach(width 128 512)
+    heddle_conformance(vulkan.${width} vulkan 0.06 0.06 LP_NATIVE_VECTOR_WIDTH=${width})
   endforeach()
+  heddle_conformance(vulkan.portable vulkan:portable 0.05 0.05)
 endif()

@@ -135,7 +135,12 @@ ConformanceReport conform(const OpEntry& op, double sample = 1) {
 
 TEST_CASE("a kernel that stores 0, 42 or a tenth too much passes no op's conformance") {
   for (const auto& [id, op] : builtins().ops()) {
+    const Case first = op.cases()[0];
+    Named<TensorType> types;
+    for (const Case::Input& input : first.inputs) types.emplace(input.name, parse_type(input.type));
+    const bool gives_bools = op.resolve(types, first.attributes).outputs[0].element == boolean;
     for (const Spoil spoil : kSpoils) {
+      if (gives_bools && spoil.factor != 0) continue;  // A tenth more than true is true.
       // The golden vectors are quick, but a tenth more leaves small integers as they are.
       ConformanceReport report = conform(spoiled(op, spoil), 0);
       if (report) report = conform(spoiled(op, spoil));

@@ -50,6 +50,7 @@ int check_samples_agree(const OpEntry& op, const Case& definition) {
   const std::vector<detail::Expectation> wholes = detail::expectations(op, call, inputs);
   const std::vector<detail::Expectation> samples =
       detail::expectations(always_sampled(op), call, inputs);
+  const std::vector<Expected> worst_cases = op.reference(call, inputs);
   int sampled = 0;
   for (size_t output = 0; output < samples.size(); ++output) {
     if (!samples[output].sample) continue;
@@ -59,13 +60,18 @@ int check_samples_agree(const OpEntry& op, const Case& definition) {
     REQUIRE(places.size() == samples[output].expected.values.size());
     const Expected& all = wholes[output].expected;
     const std::vector<double> decoded = all.bytes ? all.bytes->values() : std::vector<double>();
+    const double loose = detail::largest_magnitude(samples[output].expected.values) / 32;
     int64_t differing = 0;
     for (size_t i = 0; i < places.size(); ++i) {
       const Estimate part = samples[output].expected.values[i];
       const Estimate whole = all.bytes ? Estimate(decoded[places[i]]) : all.values[places[i]];
       // An allowance that goes by an operand's largest value is smaller for a part of it.
-      const bool same = part.value == whole.value && !(part.error > 4 * whole.error) &&
-                        !(4 * part.error < whole.error);
+      const bool is_near = !(part.error > 4 * whole.error) && !(4 * part.error < whole.error);
+      // That value also decides which bounds are measured, and those are only less than the worst
+      // case.
+      const double worst = all.bytes ? 0 : worst_cases[output].values[places[i]].error;
+      const bool same =
+          part.value == whole.value && (is_near || (worst > loose && part.error <= worst));
       differing += same || (std::isnan(part.value) && std::isnan(whole.value)) ? 0 : 1;
     }
     CHECK(differing == 0);

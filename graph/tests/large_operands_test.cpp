@@ -181,9 +181,10 @@ bool check_spread(const Device& device, const Buffer& buffer, const OpEntry& op,
   Named<Tensor> inputs;
   for (const auto& [name, tensor] : host) inputs.emplace(name, spreader.place(tensor.type()));
   std::vector<Tensor> outputs;
-  for (size_t i = 0; i < op.outputs.size(); ++i)
-    outputs.push_back(call.has(op.outputs[i]) ? inputs.at(op.outputs[i])
-                                              : spreader.place(call.outputs[i]));
+  for (size_t i = 0; i < call.outputs.size(); ++i)
+    outputs.push_back(i < op.outputs.size() && call.has(op.outputs[i])
+                          ? inputs.at(op.outputs[i])
+                          : spreader.place(call.outputs[i]));
   if (!spreader.fits) return false;
   for (const auto& [name, tensor] : host) write(device, inputs.at(name), tensor);
   device.submit(CompiledOp(device, op, named).bind(inputs, outputs).commands).wait();

@@ -48,14 +48,31 @@ std::vector<TensorType> tileable_types() {
   std::vector<TensorType> types;
   for (const char* name : {"q4_0", "q4_1", "q5_0", "q5_1", "q8_0", "iq4_nl", "mxfp4", "awq/b32"})
     types.push_back({parse_element(name), {19, 160}});
-  for (const char* name : {"q2_k", "q3_k", "q4_k", "q5_k", "q6_k", "iq4_xs", "awq/b128"})
+  for (const char* name :
+       {"q2_k", "q3_k", "q4_k", "q5_k", "q6_k", "iq4_xs", "awq/b128", "iq1_s", "iq1_m", "iq2_xxs",
+        "iq2_s", "iq3_xxs", "tq1_0", "tq2_0", "q1_0", "q2_0", "nvfp4"})
     types.push_back({parse_element(name), {17, 256}});
-  for (const char* text :
-       {"gptq4/b64[19,136]", "gptq8/b256/v2[9,300]", "mlc_q4[19,133]", "q4a/b16[19,133]",
-        "q8a/row/bf16[2,17,70]", "q2a/b64/f16[9,130]", "q2s/b32/ue8m0[19,133]", "q8s[19,133]",
-        "q4f/b32/bf16/u32:1[19,70]", "q8f/none/native[19,70]", "e4m3/b5x128/native[19,133]",
-        "e4m3/b32/f16[19,133]", "e5m2/b32/f16[19,133]", "e5m2/none[19,70]",
-        "e2m1/b16/ue4m3/packed:0[19,133]", "e2m1/b32/ue8m0/packed:0[19,133]", "Quaternary[19,70]"})
+  for (const char* text : {"gptq4/b64[19,136]",
+                           "gptq8/b256/v2[9,300]",
+                           "mlc_q4[19,133]",
+                           "q4a/b16[19,133]",
+                           "q8a/row/bf16[2,17,70]",
+                           "q2a/b64/f16[9,130]",
+                           "q2s/b32/ue8m0[19,133]",
+                           "q8s[19,133]",
+                           "q4f/b32/bf16/u32:1[19,70]",
+                           "q8f/none/native[19,70]",
+                           "e4m3/b5x128/native[19,133]",
+                           "e4m3/b32/f16[19,133]",
+                           "e5m2/b32/f16[19,133]",
+                           "e5m2/none[19,70]",
+                           "e2m1/b16/ue4m3/packed:0[19,133]",
+                           "e2m1/b32/ue8m0/packed:0[19,133]",
+                           "Quaternary[19,70]",
+                           "mlx3/b32/f16[19,160]",
+                           "mlx4/b64/bf16[19,192]",
+                           "mlx6/b128/f32[9,128]",
+                           "nvfp4_scaled[19,144]"})
     types.push_back(parse_type(text, formats));
   return types;
 }
@@ -140,7 +157,8 @@ void check_lanes(const Device& device, const HostTensor& original, Scalar type) 
   const auto rows = size_t(original.type().dim(-2).size);
   const auto cols = size_t(original.type().dim(-1).size);
   const size_t padded_rows = (rows + 15) / 16 * 16;
-  const size_t group = original.type().element.format()->encoding()->group;
+  const Encoding encoding = original.type().element.format()->encoding().value();
+  const size_t group = std::max(encoding.group, encoding.block);
   size_t wrong = 0;
   for (size_t i = 0; i < decoded.values.size(); ++i) {
     const size_t matrix = i / decoded.cols / padded_rows;

@@ -107,6 +107,63 @@ void add_products(std::vector<Signature>& all) {
       });
 }
 
+void add_indexing(std::vector<Signature>& all) {
+  const Case::Input x = {"x", "f32[M,K]"};
+  const Case::Input indices = {"indices", "i32[P,K]", data::uniform(-2, 2)};
+  all.insert(all.end(), {
+                            {"tensor.gather", {x, indices}, {}, "", "M"},
+                            {"tensor.gather_elements", {x, indices}, {}, "", "M"},
+                            {"tensor.scatter_elements", {x, indices, {"updates", "f32[P,K]"}}},
+                            {"tensor.stack", {{"a", "q8_0[M,K]"}, {"b", "q8_0[M,K]"}}},
+                            {"tensor.pad", {x}, {{"before", "1x2"}}, "", "MK"},
+                            {"tensor.broadcast", {x}, {{"shape", "3x1x1"}}},
+                            {"tensor.arange", {{"start", "i32[]"}}, {{"length", "0"}}},
+                        });
+}
+
+void add_serving(std::vector<Signature>& all) {
+  const Case::Input slots = {"slots", "i32[1]", data::values({1})};
+  const Case::Input starts = {"q_start", "i32[2]", data::values({0, 2})};
+  all.insert(all.end(),
+             {
+                 {"nn.sample",
+                  {{"logits", "f32[M,V]"}, {"u", "f32[M]", data::uniform(0, 1)}},
+                  {{"top_p", "0.9"}},
+                  "V"},
+                 {"nn.router", {{"x", "f32[M,K]"}, {"w", "f32[4,K]"}}, {{"k", "2"}}},
+                 {"nn.experts",
+                  {{"x", "f32[M,K]"},
+                   {"weights", "f32[M,S]"},
+                   {"ids", "i32[M,S]", data::uniform(-1, 2)},
+                   {"gate", "f32[E,N,K]"},
+                   {"up", "f32[E,N,K]"},
+                   {"down", "f32[E,K,N]"}},
+                  {},
+                  "",
+                  "SEN"},
+                 {"nn.causal_conv1d",
+                  {{"x", "f32[M,C]"}, {"w", "f32[C,4]"}, {"state", "f32[S,C,3]"}, slots, starts}},
+                 {"nn.gated_delta_rule",
+                  {{"q", "f32[M,1,8]"},
+                   {"k", "f32[M,1,8]"},
+                   {"v", "f32[M,G,V]"},
+                   {"g", "f32[M,G]"},
+                   {"beta", "f32[M,G]"},
+                   {"state", "f32[S,G,8,V]"},
+                   slots,
+                   starts}},
+                 {"nn.selective_scan",
+                  {{"x", "f32[M,H,P]"},
+                   {"dt", "f32[M,H]"},
+                   {"a", "f32[H]"},
+                   {"b", "f32[M,1,8]"},
+                   {"c", "f32[M,1,8]"},
+                   {"state", "f32[S,H,P,8]"},
+                   slots,
+                   starts}},
+             });
+}
+
 std::vector<Signature> signatures() {
   const Case::Input x = {"x", "f32[M,K]"};
   std::vector<Signature> all = {
@@ -131,6 +188,11 @@ std::vector<Signature> signatures() {
        "",
        "V"},
       {"math.where", {{"cond", "bool[M,1]"}, {"a", "f32[M,K]"}, {"b", "f32[K]"}}},
+      {"math.logical_not", {{"x", "bool[M,K]"}}},
+      {"math.argmax", {x}, {}, "K"},
+      {"nn.max_pool2d", {{"x", "f32[B,C,H,W]"}}, {{"kernel", "2"}}, "HW"},
+      {"nn.avg_pool2d", {{"x", "f32[B,C,H,W]"}}, {{"kernel", "2"}}, "HW"},
+      {"nn.group_norm", {{"x", "f32[B,4,L]"}}, {{"groups", "2"}}},
       {"math.cast", {x}, {{"dtype", "i8"}}},
       {"math.sum", {x}, {}, "", "K"},
       {"math.sum", {x}, {{"axis", "0"}}, "", "M"},
@@ -147,11 +209,18 @@ std::vector<Signature> signatures() {
     all.push_back({"quant.quantize", {x}, {{"format", format}}});
     all.push_back({"quant.dequantize", {{"x", format + "[M,K]"}}});
   }
-  for (const std::string name : {"add", "sub", "mul", "div", "min", "max"})
+  for (const std::string name : {"add", "sub", "mul", "div", "min", "max", "pow", "equal",
+                                 "not_equal", "less", "less_equal", "greater", "greater_equal"})
     all.push_back({"math." + name, {{"a", "f32[M,1]"}, {"b", "f32[K]"}}});
   for (const std::string name :
-       {"exp", "sqrt", "tanh", "sigmoid", "relu", "gelu", "gelu_tanh", "silu"})
+       {"exp", "sqrt",     "tanh",  "sigmoid",   "relu",   "gelu", "gelu_tanh",  "silu",      "neg",
+        "abs", "sign",     "floor", "ceil",      "round",  "log",  "rsqrt",      "sin",       "cos",
+        "erf", "softplus", "clamp", "logsumexp", "cumsum", "sort", "reduce_max", "reduce_min"})
     all.push_back({"math." + name, {x}});
+  for (const char* id : {"math.logical_and", "math.logical_or"})
+    all.push_back({id, {{"a", "bool[M,1]"}, {"b", "bool[K]"}}});
+  add_indexing(all);
+  add_serving(all);
   add_products(all);
   add_attention(all);
   return all;

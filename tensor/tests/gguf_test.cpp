@@ -101,14 +101,14 @@ TEST_CASE("every type of GGUF metadata is read, and written back byte for byte")
 
 TEST_CASE("a GGUF tensor of an unknown type is listed, and the rest are usable") {
   const TemporaryFolder folder;
-  const Strings tensors = {tensor("old", {256}, 16, 0), tensor("new", {5, 2}, 999, 96),
+  const Strings tensors = {tensor("old", {32}, 9, 0), tensor("new", {5, 2}, 999, 96),
                            tensor("ids", {1}, 27, 128)};
   const TensorFile file(folder.write(
       "m.gguf", padded(header({}, tensors)) + std::string(128, '\0') + bytes_of(int64_t{-3})));
-  CHECK(testing::listing(file) == Strings{"old iq2_xxs[256]", "new ggml_999[2,5]", "ids i64[1]"});
+  CHECK(testing::listing(file) == Strings{"old q8_1[32]", "new ggml_999[2,5]", "ids i64[1]"});
   CHECK(!file.entry("old").element);
-  CHECK(file.entry("old").bytes == 66);
-  check_error([&] { file.read("old"); }, {"tensor 'old'", "iq2_xxs is not one that heddle reads"});
+  CHECK(file.entry("old").bytes == 36);
+  check_error([&] { file.read("old"); }, {"tensor 'old'", "q8_1 is not one that heddle reads"});
   CHECK(file.entry("ids").element == i64);
   CHECK(file.read("ids").values() == std::vector{-3.0});
 }

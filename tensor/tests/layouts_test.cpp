@@ -126,7 +126,7 @@ TEST_CASE("int8 is multiplied by its scales, unless it has zero points") {
   check_error([&] { saved({codes, scales, zeros}).read(); }, {"compressed-tensors", "zero_point"});
 }
 
-TEST_CASE("a layout that heddle does not read is one tensor, refused by that layout's name") {
+TEST_CASE("a layout that is malformed, or that heddle does not read, is refused by its name") {
   struct Layout {
     std::string name;
     std::vector<Array> parts;
@@ -275,4 +275,45 @@ TEST_CASE("a configuration is JSON as Python writes it, and a fault in it is pla
 TEST_CASE("an f64 that does not fit f32 is refused") {
   check_error([] { saved({{"x", "F64", {2}, bytes_of(1.0, 1e39)}}).read(); }, {"element 1", "f32"});
   CHECK(saved({{"x", "F64", {1}, bytes_of(-HUGE_VAL)}}).read().values() == Values{-HUGE_VAL});
+}
+
+TEST_CASE("experts that are stored one by one are read as their stack, in their own format") {
+  std::vector<Array> arrays;
+  for (const int expert : {1, 0}) {
+    const std::string name = "mlp.experts." + std::to_string(expert) + ".up.weight";
+    arrays.push_back({name, "F8_E4M3", {2, 1}, kCodes.bytes});
+    arrays.push_back({name + "_scale", "F32", {}, bytes_of(float(expert + 1))});
+  }
+  const HostTensor stack = saved(arrays).read("mlp.experts.up.weight");
+  CHECK(to_string(stack.type()) == "e4m3/row/native[2,2,1]");
+  CHECK(stack.values() == Values{448, -224, 896, -448});
+  arrays.resize(2);
+  check_error([&] { saved(arrays).read("mlp.experts.up.weight"); }, {"expert 0 is missing"});
+  arrays.push_back({"mlp.experts.0.up.weight", "F32", {2, 1}});
+  check_error([&] { saved(arrays).read("mlp.experts.up.weight"); }, {"f32[2,1]", "e4m3"});
+}
+
+TEST_CASE("NVFP4 is multiplied by both of its scales") {
+  const Array scales = {"l.weight_scale", "F8_E4M3", {1, 1}, "\x3c"};  // 1.5
+  // The codes of 1 and of -6.
+  const std::string codes(8, '\xf2');
+  const auto first_two = [&](const char* name, const char* second) {
+    Values values =
+        saved({{name, "U8", {1, 8}, codes}, scales, {second, "F32", {}, bytes_of(4.0F)}})
+            .read("l.weight")
+            .values();
+    values.resize(2);
+    return values;
+  };
+  CHECK(first_two("l.weight", "l.weight_scale_2") == Values{6, -36});
+  CHECK(first_two("l.weight_packed", "l.weight_global_scale") == Values{0.375, -2.25});
+  check_error(
+      [&] {
+        saved({{"l.weight", "U8", {1, 8}},
+               scales,
+               {"l.weight_scale_2", "F32", {}},
+               {"l.pre_quant_scale", "F32", {16}}})
+            .read("l.weight");
+      },
+      {"ModelOpt", "pre_quant_scale"});
 }

@@ -56,7 +56,12 @@ TEST_CASE("random data is close to the same in every named format") {
                                                                            {"mlc_q3", 3},
                                                                            {"awq/b64", 4},
                                                                            {"gptq4/b48/g_idx", 4},
-                                                                           {"gptq8/b128/v2", 8}}) {
+                                                                           {"gptq8/b128/v2", 8},
+                                                                           {"mlx3/b64/f16", 3},
+                                                                           {"mlx6/b32/bf16", 6},
+                                                                           {"nf4/b64", 3},
+                                                                           {"nvfp4", 3},
+                                                                           {"nvfp4_scaled", 3}}) {
     CAPTURE(name);
     const HostTensor tensor = HostTensor::random(parse_type(name + "[2,12,256]"), 5);
     // Some leave one code unused.
@@ -92,4 +97,35 @@ TEST_CASE("the K and IQ quantisers beat plain rounding, at any size of weight") 
     CHECK(decoded[110] < -65504);
     CHECK(decoded[100] > 65504);
   }
+}
+
+TEST_CASE("the quantisers on grids lose less than ggml's") {
+  // Its error on uniform numbers, over their root mean square, with all equally important.
+  for (const auto& [name, error] : std::vector<std::pair<std::string, double>>{{"iq1_s", 0.420},
+                                                                               {"iq1_m", 0.519},
+                                                                               {"iq2_xxs", 0.334},
+                                                                               {"iq2_xs", 0.286},
+                                                                               {"iq2_s", 0.242},
+                                                                               {"iq3_xxs", 0.192},
+                                                                               {"iq3_s", 0.142}}) {
+    for (const double size : {0.02, 1000.0}) {
+      CAPTURE(name, size);
+      const HostTensor plain = HostTensor::random(parse_type("f32[64,256]"), 7, -size, size);
+      CHECK(distance(plain.convert(parse_element(name)).values(), plain.values()) <
+            error * size / std::sqrt(3));
+    }
+  }
+}
+
+TEST_CASE("q1_0 and q2_0 have their codes in order, from the lowest bits") {
+  std::vector<std::byte> block(18);
+  block[1] = std::byte{0x38};  // The scale is 0.5.
+  block[2] = std::byte{0b11100100};
+  const auto first_four = [&](const char* type) {
+    std::vector<double> values = HostTensor(parse_type(type), {block}).values();
+    values.resize(4);
+    return values;
+  };
+  CHECK(first_four("q1_0[128]") == std::vector{-0.5, -0.5, 0.5, -0.5});
+  CHECK(first_four("q2_0[64]") == std::vector{-0.5, 0.0, 0.5, 1.0});
 }

@@ -75,8 +75,9 @@ std::vector<Schedule> experts_schedules(const OpCall& call, const Target& target
   for (const Schedule& first :
        candidates(x, {most_demanding(x, gated), call.input("gate").shape}, 2)) {
     const auto alike = std::ranges::find(seconds, first.kind, &Schedule::kind);
-    all.push_back(
-        both(first, all.empty() || alike == seconds.end() ? seconds[0] : *alike, grouped));
+    // All of one kind must have the same settings.
+    const bool takes_best = all.empty() || all[0].kind == first.kind || alike == seconds.end();
+    all.push_back(both(first, takes_best ? seconds[0] : *alike, grouped));
   }
   return all;
 }

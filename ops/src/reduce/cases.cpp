@@ -37,6 +37,7 @@ std::vector<Case> ordered_cases(std::vector<double> result) {
   return {
       golden(std::move(result)),
       {"long rows, with ties", {{"x", "i8[2,n]", data::uniform(-9, -2)}}, {}, {}, {{"n", 1077}}},
+      {"long rows", {{"x", "f32[5,300]"}}},
       {"the limits of u32", {{"x", "u32[2,2]", data::values({0, 0, 0x1p32, 0x1p32})}}},
       {"bools", {{"x", "bool[2,9]"}}, {{"axis", "0"}}},
       {"a middle axis", {{"x", "f16[5,37,6]"}}, {{"axis", "1"}}, {}, {}, true}};

@@ -80,7 +80,7 @@ void add(Registry& registry) {
   registry.formats.add(std::make_shared<Fixed>("fixed", fault));
 
   if (fault == "taken id") registry.add(twice_op("nn.linear", 2));
-  if (fault == "taken name") registry.formats.add(std::make_shared<Fixed>("Q4_0", fault));
+  if (fault == "taken name") registry.formats.add(std::make_shared<Fixed>("Q4S", fault));
   if (fault == "error") throw Error(ErrorKind::unsupported, "it needs a licence file");
   if (fault == "exception") throw std::logic_error("its table is empty");
   if (fault == "number") throw 7;

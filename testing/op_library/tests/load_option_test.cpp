@@ -93,7 +93,11 @@ TEST_CASE("a loaded format is written to files and read from them") {
     CHECK(tensor.at("readable") == true);
     shell.succeeds(
         fmt::format("run nn.linear --in 'x=f32[1,256]' --check --in w={}{}", file, kOnReference));
-    shell.fails(2, "run quant.dequantize --in x=" + file, "tq2_0");
+    // The library's format has taken the place of the built-in one, which reads the same bytes.
+    shell.succeeds("run quant.dequantize --out y=own.npy --in x=" + file + kOnReference);
+    shell.succeeds("run quant.dequantize --out y=built_in.npy --device reference --in x=" + file);
+    CHECK(TensorFile(shell.path() / "own.npy").read().values() ==
+          TensorFile(shell.path() / "built_in.npy").read().values());
   }
   shell.succeeds("run quant.dequantize --in x=in.safetensors --as x=tq2_0 --check" + kOnReference);
 }

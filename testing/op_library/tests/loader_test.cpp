@@ -81,7 +81,7 @@ TEST_CASE("a taken id or name is refused, and nothing is added") {
   }
   {
     const Fault fault("taken name");
-    check_refused(TEST_LIBRARY, {"there already is a format or type 'Q4_0'"});
+    check_refused(TEST_LIBRARY, {"there already is a format or type 'Q4S'"});
   }
   Registry registry = builtin_ops();
   load_op_library(registry, TEST_LIBRARY);

@@ -22,7 +22,8 @@ class CommandTest(unittest.TestCase):
         command = [HEDDLE, *arguments, "--json"]
         return subprocess.run(command, cwd=self.folder, capture_output=True, text=True)
 
-    def heddle(self, *arguments: str) -> Any:
+    def heddle(self, *arguments: str) -> dict[str, Any]:
         done = self.attempt(*arguments)
         self.assertEqual(done.returncode, 0, done.stdout[-2000:] + done.stderr)
-        return json.loads(done.stdout)
+        report: dict[str, Any] = json.loads(done.stdout)
+        return report

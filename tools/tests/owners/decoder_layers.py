@@ -5,7 +5,6 @@ Usage: decoder_layers.py PATH_TO_HEDDLE
 
 import re
 import unittest
-from typing import Any
 
 import torch
 import transformers
@@ -28,20 +27,20 @@ SIZES = {
 }
 
 
-def random_model(config: Any) -> Any:
+def random_model(config: transformers.PretrainedConfig) -> torch.nn.Module:
     torch.manual_seed(1)
+    torch.set_grad_enabled(False)
     model = transformers.AutoModel.from_config(config, attn_implementation="eager").eval()
     for name, tensor in model.state_dict().items():
         tensor.normal_(0, 0.5 if tensor.ndim == 1 or "conv" in name else 0.15)
     return model
 
 
-def weights_of(model: Any) -> Tensors:
+def weights_of(model: torch.nn.Module) -> Tensors:
     return {f"model.{name}": tensor.clone() for name, tensor in model.state_dict().items()}
 
 
-@torch.no_grad()
-def results_of(model: Any, calls: list[list[torch.Tensor]]) -> list[torch.Tensor]:
+def results_of(model: torch.nn.Module, calls: list[list[torch.Tensor]]) -> list[torch.Tensor]:
     """The last layer's output for each call, with each sequence on a cache of its own."""
     outputs: list[torch.Tensor] = []
     model.layers[-1].register_forward_hook(
@@ -79,7 +78,7 @@ class Layers(CommandTest):
     def compare(
         self,
         name: str,
-        model: Any,
+        model: torch.nn.Module,
         weights: Tensors,
         states: dict[str, tuple[int, ...]],
         axes: int = 1,

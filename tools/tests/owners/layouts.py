@@ -45,14 +45,11 @@ class Layouts(CommandTest):
                 int((got.view(torch.uint8) != expected.view(torch.uint8)).sum()), 0, way
             )
 
-    def check_layer(
-        self, arrays: dict[str, Any], expected: torch.Tensor, element: str, config: Any = None
-    ) -> None:
+    def check_layer(self, arrays: dict[str, Any], expected: torch.Tensor, element: str) -> None:
         save_file(
             {f"up.{name}": array.contiguous() for name, array in arrays.items()},
             self.folder / "model.safetensors",
         )
-        (self.folder / "config.json").write_text(json.dumps(config or {}))
         self.check("model.safetensors:up.weight", expected, element)
 
     def write_gguf(self, name: str, tensors: dict[str, tuple[Any, Any]], **splitting: int) -> None:

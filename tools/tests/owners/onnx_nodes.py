@@ -7,14 +7,18 @@ import math
 import unittest
 import warnings
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from command import CommandTest
 from numpy.typing import NDArray
 from onnx.backend.test.case.node import collect_testcases
+from onnx.backend.test.case.test_case import TestCase
 from onnx.helper import get_attribute_value
 from safetensors.numpy import load_file, save_file
+
+# An attribute or an operand, whose type depends on the op. An absent one is None.
+Given: TypeAlias = Any
 
 ELEMENTS = {"float32": "f32", "float16": "f16", "bfloat16": "bf16", "int8": "i8", "uint8": "u8"}
 ELEMENTS |= {"int32": "i32", "uint32": "u32", "int64": "i64", "bool": "bool"}
@@ -28,7 +32,7 @@ CAST_FIRST["MaxPool"] = {"uint8": "float16"}
 class Node:
     """A case's attributes and arrays. The graph's inputs are those that `use` has named."""
 
-    def __init__(self, case: Any) -> None:
+    def __init__(self, case: TestCase) -> None:
         node = case.model.graph.node[0]
         inputs, self.expected = case.data_sets[0]
         given = iter(inputs)
@@ -37,17 +41,17 @@ class Node:
         self.used: dict[str, NDArray[Any]] = {}
         self.states: set[str] = set()
 
-    def get(self, name: str, default: Any = None) -> Any:
+    def get(self, name: str, default: object = None) -> Given:
         value = self.attributes.get(name, default)
         return value.decode() if isinstance(value, bytes) else value
 
-    def array(self, index: int) -> Any:
+    def array(self, index: int) -> Given:
         return self.arrays[index] if index < len(self.arrays) else None
 
-    def use(self, array: Any, is_state: bool = False) -> str:
-        array = self.array(array) if isinstance(array, int) else array
+    def use(self, array: int | NDArray[Any], is_state: bool = False) -> str:
+        x = self.array(array) if isinstance(array, int) else array
         name = f"in{len(self.used)}"
-        self.used[name] = array.astype(NEAREST.get(array.dtype.name, array.dtype), order="C")
+        self.used[name] = x.astype(NEAREST.get(x.dtype.name, x.dtype), order="C")
         if is_state:
             self.states.add(name)
         return name
@@ -59,12 +63,12 @@ class Node:
 Translate = Callable[[Node], str]
 
 
-def need(condition: Any, lacking: str) -> None:
+def need(condition: object, lacking: str) -> None:
     if not condition:
         raise unittest.SkipTest(f"heddle has no {lacking}")
 
 
-def text(value: Any) -> str:
+def text(value: object) -> str:
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if isinstance(value, list | tuple):
@@ -72,7 +76,7 @@ def text(value: Any) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def call(op: str, *operands: str, **named: Any) -> str:
+def call(op: str, *operands: str, **named: object) -> str:
     settings = [f"{key}={text(value)}" for key, value in named.items() if value is not None]
     return f"{op}({', '.join([*operands, *settings])})"
 
@@ -195,7 +199,7 @@ def matmul(node: Node) -> str:
 
 
 def attention(node: Node) -> str:
-    def heads(index: int, count: str) -> Any:
+    def heads(index: int, count: str) -> Given:
         x = node.array(index)
         return x if x.ndim == 4 else x.reshape(*x.shape[:2], node.get(count), -1).swapaxes(1, 2)
 
@@ -232,7 +236,7 @@ def attention(node: Node) -> str:
     return y if node.array(0).ndim == 4 else call("tensor.transpose", y, order=[0, 2, 1, 3])
 
 
-def ragged(node: Node, state: Any, length: int) -> list[str]:
+def ragged(node: Node, state: NDArray[Any], length: int) -> list[str]:
     """The state, its slots, and where each sequence starts."""
     return [
         node.use(state, True),
@@ -307,7 +311,8 @@ def power(node: Node) -> str:
     return call("math.pow", *(node.use(node.array(i).astype(np.float32)) for i in (0, 1)))
 
 
-SAME_NAMES = "Abs Add Ceil Cos Div Equal Erf Exp Floor Greater Less Log Mul Neg Relu Round Sigmoid Sign Sin Softplus Sqrt Sub Tanh Where"
+SAME_NAMES = """Abs Add Ceil Cos Div Equal Erf Exp Floor Greater Less Log Mul Neg Relu Round Sigmoid
+    Sign Sin Softplus Sqrt Sub Tanh Where"""
 OPS: dict[str, Translate] = {name: plain(f"math.{name.lower()}") for name in SAME_NAMES.split()} | {
     "And": plain("math.logical_and"),
     "Or": plain("math.logical_or"),
@@ -363,7 +368,7 @@ OPS: dict[str, Translate] = {name: plain(f"math.{name.lower()}") for name in SAM
 
 
 class Nodes(CommandTest):
-    def check(self, case: Any) -> None:
+    def check(self, case: TestCase) -> None:
         kind = case.model.graph.node[0].op_type
         node = Node(case)
         need(node.array(0).dtype != object, "strings")

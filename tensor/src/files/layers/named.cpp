@@ -24,9 +24,9 @@ const std::vector<NamedLayout> kNamedLayouts = {
     {"compressed-tensors", "weight_packed", "", "", compressed_weight},
     {"bitsandbytes", "weight", "", "weight.quant_state.bitsandbytes__nf4", bitsandbytes_weight},
     {"MLX", "weight", "U32", "scales", mlx_weight},
-    {"ModelOpt", "weight", "U8", "weight_scale_2", modelopt_weight},
-    {"gpt-oss", "_blocks", "U8", "_scales", mxfp4_weight},
-    {"gpt-oss", ".blocks", "U8", ".scales", mxfp4_weight},
+    {"ModelOpt's NVFP4", "weight", "U8", "weight_scale_2", modelopt_weight},
+    {"mxfp4 blocks and scales", "_blocks", "U8", "_scales", mxfp4_weight},
+    {"mxfp4 blocks and scales", ".blocks", "U8", ".scales", mxfp4_weight},
 
     {"compressed-tensors' sparse bitmask", "compressed", "", "bitmask"},
 
@@ -137,7 +137,11 @@ std::optional<SavedLayer> find_named_layer(const std::string& codes, const SafeA
     return SavedLayer{is_in_module ? stem + "weight" : stem, parts, [&, stem, codes, is_in_module] {
                         if (layout.read == nullptr) reject_layout(layout.name, config);
                         config.check();
-                        return layout.read(is_in_module ? stem : codes, arrays, config);
+                        try {
+                          return layout.read(is_in_module ? stem : codes, arrays, config);
+                        } catch (const Error& error) {
+                          reject("as {}: {}", layout.name, error.what());
+                        }
                       }};
   }
   return std::nullopt;
