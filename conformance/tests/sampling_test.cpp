@@ -50,7 +50,9 @@ int check_samples_agree(const OpEntry& op, const Case& definition) {
   const std::vector<detail::Expectation> wholes = detail::expectations(op, call, inputs);
   const std::vector<detail::Expectation> samples =
       detail::expectations(always_sampled(op), call, inputs);
-  const std::vector<Expected> worst_cases = op.reference(call, inputs);
+  for (auto& [name, type] : types) type = inputs.at(name).type();
+  const std::vector<Expected> worst_cases =
+      op.reference(op.resolve(types, op.with_sizes(call.attributes, definition.sizes)), inputs);
   int sampled = 0;
   for (size_t output = 0; output < samples.size(); ++output) {
     if (!samples[output].sample) continue;

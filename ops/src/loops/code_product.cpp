@@ -93,6 +93,7 @@ MatmulProblem CodeProduct::apply(MatmulProblem problem) const {
   if (type_ == Scalar::none) return problem;
   problem.a = problem.b = type_;
   problem.is_copyable = false;
+  problem.has_float_codes = is_float(type_);
   return problem;
 }
 

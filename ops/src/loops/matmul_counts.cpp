@@ -18,6 +18,7 @@ constexpr double kSplitInstructions = 10;
 
 /// The instructions that make one value of a format by its own definition.
 double plain_decoding(const OperandFacts& operand) {
+  if (operand.is_widened) return 7;
   if (operand.is_plain) return operand.type == f32 ? 0.5 : 1;
   if (operand.is_repacked) return 12;
   return operand.encoding && operand.encoding->block == 0 && operand.has_one_plane ? 4 : 7;
@@ -54,6 +55,7 @@ uint32_t terms_of(const OperandFacts& operand) {
 MatmulProblem as_bytes(MatmulProblem problem) {
   problem.a = problem.b = problem.has_fp8_bytes ? u8 : i8;
   problem.is_copyable = problem.has_fp8_bytes;
+  problem.has_float_codes = false;
   return problem;
 }
 
@@ -99,7 +101,9 @@ MatmulCounter::MatmulCounter(const MatmulProblem& problem, const Target& target)
       rows_(double(problem.batch) *
             (problem.mean_rows > 0 ? problem.mean_rows : double(problem.m))),
       matrices_(row_tiles(1U << 30)),
-      l2_bytes_(CostModel(target).l2_bytes()) {}
+      l2_bytes_(CostModel(target).l2_bytes()) {
+  a_.is_widened = b_.is_widened = problem.has_float_codes;
+}
 
 double MatmulCounter::row_tiles(uint32_t rows) const {
   const double mean = problem_.mean_rows;

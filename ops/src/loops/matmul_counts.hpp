@@ -13,6 +13,7 @@ struct OperandFacts {
   Scalar type;
   double bytes;  ///< A value's.
   bool is_plain, is_repacked;
+  bool is_widened = false;  ///< It is plain, but made from small floats.
   /// Whether its bytes can be copied to workgroup memory as they are, and decoded there.
   bool has_one_plane;
   std::optional<Encoding> encoding;

@@ -35,7 +35,8 @@ struct MatmulProblem {
   bool has_wider_operand = false;
   /// A kernel may first round f32 activations, into scratch memory of their shape.
   bool may_round_first = false;
-  bool may_split = true;  ///< A kernel after it may add parts of K.
+  bool has_float_codes = false;  ///< `a` and `b` are made from fp8 or fp4 as they are read.
+  bool may_split = true;         ///< A kernel after it may add parts of K.
 };
 
 /// The best of each kind that fits the target, the quickest by estimate first. Each is right for
