@@ -27,6 +27,11 @@ Named<Graph::Operand> name_operands(const std::string& callee, const std::vector
 
 }  // namespace
 
+std::string list_attribute(const std::vector<std::string>& parts) {
+  const std::string listed = join(parts, ",") + ",";
+  return listed.find('x') != listed.npos ? listed : join(parts, "x");
+}
+
 /// One call of a graph.
 class GraphWriter::Inliner {
  public:
@@ -114,9 +119,11 @@ class GraphWriter::Inliner {
     for (const AttributeSpec& spec : writer_.registry.find(node.op).attributes) {
       if (spec.sizes == AttributeSpec::Sizes::none || !node.attributes.has(spec.name)) continue;
       const std::string_view text = node.attributes.text(spec.name);
+      const bool is_one = spec.sizes == AttributeSpec::Sizes::one;
+
       std::vector<std::string> parts;
       for (const std::string_view part :
-           spec.sizes == AttributeSpec::Sizes::one ? std::vector{text} : split(text, 'x')) {
+           is_one ? std::vector{text} : node.attributes.parts(spec.name)) {
         if (!sizes_.contains(part)) {
           parts.emplace_back(part);
           continue;
@@ -124,7 +131,7 @@ class GraphWriter::Inliner {
         const Dim& size = simple_size(part, spec.name);
         parts.push_back(size.is_named() ? size.name : std::to_string(size.size));
       }
-      node.attributes.set(spec.name, join(parts, "x"));
+      node.attributes.set(spec.name, is_one ? parts[0] : list_attribute(parts));
     }
   }
 
@@ -166,10 +173,20 @@ std::vector<std::string> GraphWriter::call_in_groups(const OpEntry& op, Graph::N
                                                      const Arguments& arguments) {
   Graph::Node part = node;
   part.results = {""};
+  const auto element_of = [&](const GraphBuilder::Argument& argument) {
+    return argument.operand.is_number() ? f32 : types[argument.operand.value].type.element;
+  };
+  const bool is_mixed =
+      std::ranges::adjacent_find(arguments, std::not_equal_to(), element_of) != arguments.end();
   Arguments parts;
+
   for (auto first = arguments.begin(); first != arguments.end();) {
     const auto end = first + std::min(std::ssize(op.inputs), arguments.end() - first);
     parts.emplace_back(value(call(part, {first, end})[0]));
+    // Only the first of all operands decides what floats are rounded to.
+    if (is_mixed && is_float(element_of(arguments[0]).scalar()) && !node.attributes.has("dtype"))
+      part.attributes.set("dtype", "f32");
+
     first = end;
   }
   node.op = op.joined_by;

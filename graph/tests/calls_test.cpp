@@ -80,3 +80,24 @@ TEST_CASE("concat takes any number of operands") {
   REQUIRE(y.size() == 70);
   for (size_t i = 0; i < y.size(); ++i) CHECK(y[i] == y[0] + double(i));
 }
+
+TEST_CASE("a long concat rounds to the type of its first operand, and to no other") {
+  const GraphRun run(Device::open("reference"),
+                     "graph g(a: f32[1], h: f16[1], b: f32[1]) -> (y) {\ny = tensor.concat(a, a, "
+                     "a, a, a, a, a, a, h, b)\n}",
+                     {"none"});
+  CHECK(run.outputs.at("y").back() == run.inputs.at("b").values()[0]);
+}
+
+TEST_CASE("a list's names may have an x in them") {
+  const std::string text = R"(graph heads(x: f32[n,8]) -> (y) {
+    y = tensor.pad(tensor.reshape(x, shape=[n,2,4]), before=[n,0,0])
+  }
+  graph g(x: f32[ctx,8]) -> (y) {
+    y = tensor.reshape(heads(x), shape=[-1,8])
+  })";
+  const Named<HostTensor> x = {{"x", HostTensor::random(parse_type("f32[3,8]"), 9)}};
+  CHECK(GraphRun(Device::open("reference"), tidy(text), {"default"}, x).outputs.at("y").size() ==
+        48);
+  check_error([] { parse_graph("let a = 8\nlet b = a - 2\n", ops()); }, {"only + and *"});
+}

@@ -21,7 +21,11 @@ int64_t Attributes::integer(std::string_view name) const {
 }
 
 std::vector<std::string_view> Attributes::parts(std::string_view name) const {
-  return text(name).empty() ? std::vector<std::string_view>() : detail::split(text(name), 'x');
+  const std::string_view list = text(name);
+  if (list.empty()) return {};
+  // A graph's text ends each entry with a comma, if one has an x of its own.
+  return list.ends_with(',') ? detail::split(list.substr(0, list.size() - 1), ',')
+                             : detail::split(list, 'x');
 }
 
 std::vector<int64_t> Attributes::integers(std::string_view name) const {

@@ -75,7 +75,7 @@ void unify_names(Named<TensorType>& inputs) {
 std::vector<std::string_view> sizes_in(const Attributes& attributes, const AttributeSpec& spec) {
   if (spec.sizes == AttributeSpec::Sizes::none || !attributes.has(spec.name)) return {};
   const std::string_view text = attributes.text(spec.name);
-  return spec.sizes == AttributeSpec::Sizes::one ? std::vector{text} : detail::split(text, 'x');
+  return spec.sizes == AttributeSpec::Sizes::one ? std::vector{text} : attributes.parts(spec.name);
 }
 
 void look_up_names(const OpEntry& op, OpCall& call, const Named<Dim>& others) {
@@ -222,7 +222,9 @@ Attributes OpEntry::with_sizes(const Attributes& given, const Named<int64_t>& si
       const bool is_fixed = fixed != sizes.end() && given.dims.contains(size);
       parts.push_back(is_fixed ? fmt::format("{}={}", size, fixed->second) : std::string(size));
     }
-    if (!parts.empty()) sized.set(spec.name, detail::join(parts, "x"));
+    if (parts.empty()) continue;
+    const bool has_commas = given.text(spec.name).ends_with(',');
+    sized.set(spec.name, has_commas ? detail::join(parts, ",") + "," : detail::join(parts, "x"));
   }
   return sized;
 }

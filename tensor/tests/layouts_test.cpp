@@ -317,3 +317,24 @@ TEST_CASE("NVFP4 is multiplied by both of its scales") {
       },
       {"ModelOpt", "pre_quant_scale"});
 }
+
+TEST_CASE("one shard has no stack of experts, as it may lack the last of them") {
+  const TemporaryFolder folder;
+  const auto shard =
+      folder.write("a.safetensors", safetensors_of({counting("experts.0.w", {1, 2})}));
+  folder.write("b.safetensors", safetensors_of({counting("experts.1.w", {1, 2})}));
+  folder.write("m.safetensors.index.json",
+               R"({"weight_map":{"experts.0.w":"a.safetensors","experts.1.w":"b.safetensors"}})");
+  CHECK(TensorFile(shard.parent_path()).read("experts.w").values() == Values{1, 2, 1, 2});
+  check_error([&] { TensorFile(shard).read("experts.w"); }, {"other shards"});
+}
+
+TEST_CASE("a packed layer that is no matrix is refused, and the rest are usable") {
+  const TensorFile file = saved({{"l.weight_packed", "I32", {4}},
+                                 {"l.weight_scale", "F32", {1}},
+                                 {"l.weight_shape", "I64", {2}},
+                                 {"l.weight_zero_point", "I32", {1}},
+                                 counting("b", {1})});
+  check_error([&] { file.read("l.weight"); }, {"compressed-tensors", "has no rows"});
+  CHECK(file.read("b").values() == Values{1});
+}

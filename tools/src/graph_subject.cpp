@@ -103,8 +103,8 @@ std::vector<std::string> GraphSubject::take_weights(const std::string& path) try
   for (const Graph::Input& input : graph.inputs) {
     // An AWQ or GPTQ layer has the name of its module.
     const std::string module = input.name.substr(0, input.name.rfind(".weight"));
-    const std::string& name =
-        !file.contains(input.name) && file.contains(module) ? module : input.name;
+    const bool is_layer = input.name == module + ".weight" && file.contains(module + ".qweight");
+    const std::string& name = is_layer ? module : input.name;
     if (inputs.contains(input.name) ||
         (input.kind != Graph::Kind::constant && !file.contains(name)))
       continue;

@@ -256,3 +256,23 @@ TEST_CASE("bad input to a graph exits 2 and says what would fit") {
            {"emit mlp.hd --to spirv --pass none -o one.spv", "must name a folder"}})
     shell.fails(2, arguments, message);
 }
+
+TEST_CASE("--weights binds inputs by their exact names") {
+  const testing::Shell shell;
+  const HostTensor w = HostTensor::from_values(parse_type("f16[2]"), Values{3, 5});
+  write_tensors(shell.path() / "w.safetensors", {{"l", w}});
+  const auto declare = [&](const std::string& input) {
+    shell.write("g.hd", fmt::format("graph g({}) -> (y) {{\ny = math.neg({})\n}}", input,
+                                    input.substr(0, input.find(':'))));
+  };
+  const std::string run = "run g.hd --weights w.safetensors --device reference --out y=y.npy";
+  declare("l: const f32[2]");
+  shell.succeeds(run);
+  CHECK(TensorFile(shell.path() / "y.npy").read().values() == Values{-3, -5});
+  declare("l: const f32[3]");
+  shell.fails(2, run, "'l' is f16[2], and the graph declares f32[3]");
+  for (const std::string name : {"l.weight", "l.weight_scale"}) {
+    declare(name + ": const f32[2]");
+    shell.fails(2, run, fmt::format("has no tensor '{}'", name));
+  }
+}

@@ -2,6 +2,7 @@
 
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/support/strings.hpp"
+#include "writer.hpp"
 
 namespace heddle::detail::inline graph {
 
@@ -9,6 +10,9 @@ void Lets::define(const std::string& name, std::string_view value) {
   if (!is_identifier(name) || parse_real(name)) reject("'{}' cannot be the name of a let", name);
   if (values_.contains(name)) reject("'{}' is defined twice", name);
   if (value.empty()) reject("'{}' needs a value", name);
+  const size_t minus = value.find_first_of("-/");
+  if (minus != 0 && minus != value.npos && parse_integer(word(trim(value.substr(0, minus)))))
+    reject("the value of '{}' may use only + and *", name);
   if (value.find_first_of("+*") == value.npos || parse_real(value)) {
     values_[name] = attribute(value);
     return;
@@ -46,7 +50,7 @@ std::string Lets::attribute(std::string_view text) const {
   std::vector<std::string> parts;
   for (const std::string_view part : split(text.substr(1, text.size() - 2), ','))
     parts.push_back(word(trim(part)));
-  return join(parts, "x");
+  return list_attribute(parts);
 }
 
 }  // namespace heddle::detail::inline graph

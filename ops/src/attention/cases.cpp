@@ -230,7 +230,7 @@ std::vector<Case> multi_head_cases() {
        {data::values({7, 15})}},
       {"slopes and lse",
        {{"q", "f32[1,5,32]"}, {"k", "f32[1,7,32]"}, {"slopes", "f32[4]"}},
-       {{"heads", "4"}, {"values", "6"}, {"lse", "true"}}},
+       {{"heads", "4"}, {"values", "6"}, {"lse", "true"}, {"causal", "bottom_right"}}},
       {"heads share blocks",
        {{"q", "f16[2,9,64]", large},
         {"k", "q8_0[2,9,32]"},

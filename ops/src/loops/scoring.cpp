@@ -60,8 +60,13 @@ bool suits_product_type(const OpCall& call) {
 
 AttentionOptions::AttentionOptions(const OpCall& call) : softcap(call.attributes.real("softcap")) {
   const std::string& alignment = call.attributes.text("causal");
-  if (alignment == "true" &&
-      (call.has("kv_len") || call.input("q").dim(2) != call.input("k").dim(2))) {
+  const bool is_ambiguous = call.has("kv_len") || call.input("q").dim(2) != call.input("k").dim(2);
+  if (is_ambiguous && has_alibi(call) && (alignment == "none" || alignment == "false")) {
+    reject(
+        "'slopes' needs the queries' places among the keys. Give as many queries as keys and no "
+        "kv_len, or causal=top_left or bottom_right");
+  }
+  if (alignment == "true" && is_ambiguous) {
     reject(
         "causal=true is ambiguous unless there are as many queries as keys and no kv_len. Use "
         "top_left or bottom_right");

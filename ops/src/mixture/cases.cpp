@@ -45,7 +45,7 @@ Case::Input ids_of(const std::string& type, double experts) {
 std::vector<Case> experts_cases() {
   const CaseData small = data::uniform(-0.2, 0.2);
   const std::vector<Case::Input> plain = {{"x", "f32[1,2]", data::values({1, 2})},
-                                          {"weights", "f32[1,3]", data::values({0.5, 2, 9})},
+                                          {"weights", "f32[1,3]", data::values({0.5, 2, NAN})},
                                           {"ids", "i32[1,3]", data::values({1, 0, -1})},
                                           {"gate", "f32[2,1,2]", data::values({1, 0, 1, 1})},
                                           {"up", "f32[2,1,2]", data::values({0, 1, -2, -1})},

@@ -153,13 +153,16 @@ class Experts {
     Builder builder("nn.experts");
     const Source results = results_of(builder, "down", Access::read).source().as(f32);
     const Source weights = context_.source(builder, "weights").as(f32);
+    const Source ids = context_.source(builder, "ids").as(i32);
     const Sink y = context_.sink(builder);
     const uint32_t run = y.extent(1).common_run(8);
     for_each_run(builder, y.shape(), run, [&](const Coords& at) {
       const Var total = builder.var(pack(std::vector(run, builder.constant(f32, 0))), "total");
       builder.loop(0, weights.extent(1).value, 1, [&](Expr slot) {
-        total.set(fma(pack(results.load({at[0], slot, at[1]}, run)), weights.at({at[0], slot}),
-                      total.get()));
+        const Expr exists =
+            bitcast(u32, ids.at({at[0], slot})) < Extent::of(builder, experts_).value;
+        const Expr weight = select(exists, weights.at({at[0], slot}), 0);
+        total.set(fma(pack(results.load({at[0], slot, at[1]}, run)), weight, total.get()));
       });
       y.store(at, unpack(total.get()));
     });

@@ -126,6 +126,8 @@ class CausalConvolution {
 std::vector<Schedule> conv_schedules(const OpCall& call, const Target& target) {
   // A shorter part would spend much of its time on filling its window.
   constexpr int64_t kShortestPart = 16;
+  // The rows of a longer one would leave the cache before the neighbouring channels had read them.
+  constexpr int64_t kLongestPart = 32;
   const TensorType& x = call.input("x");
   const Profile profile = profile_of(target);
   const auto schedule = [&](int64_t splits) {
@@ -135,8 +137,10 @@ std::vector<Schedule> conv_schedules(const OpCall& call, const Target& target) {
   const auto [sequences, tokens] = planned_sequences(call, x.dim(0));
   const int64_t workgroups =
       sequences * divide_up(std::max<int64_t>(x.dim(1).size, 1), 4 * profile.workgroup_size);
-  const int64_t splits = std::clamp<int64_t>(
-      std::min(divide_up(16 * target.compute_units, workgroups), tokens / kShortestPart), 1, 4096);
+  const int64_t splits =
+      std::clamp<int64_t>(std::clamp(divide_up(16 * target.compute_units, workgroups),
+                                     tokens / kLongestPart, tokens / kShortestPart),
+                          1, 4096);
   return {schedule(std::bit_floor(uint64_t(splits))), schedule(3)};
 }
 

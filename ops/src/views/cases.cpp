@@ -143,6 +143,9 @@ std::vector<Case> broadcast_cases() {
        {data::values({1, 1, 2, 2, 1, 1, 2, 2})}},
       {"to a named size", {{"x", "i8[1,n]"}}, {{"shape", "nxn"}}, {}, {{"n", 5}}, true},
       {"a format", {{"x", "q4_0[2,1,32]"}}, {{"shape", "5x32"}}},
+      {"in its format",
+       {{"x", "q4a/b16/f16[2,1,40]"}},
+       {{"shape", "3x1x5x1"}, {"keep_format", "true"}}},
   };
 }
 
@@ -166,6 +169,9 @@ std::vector<Case> pad_cases() {
        {},
        {{"m", 5}, {"n", 3}},
        true},
+      {"rows of zeros, in its format",
+       {{"x", "q4a/b16/f16[2,3,40]"}},
+       {{"before", "1x2x0"}, {"after", "1x0"}, {"keep_format", "true"}}},
   };
 }
 

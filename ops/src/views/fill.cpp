@@ -1,4 +1,6 @@
 // The ops that give more values than they take: arange, broadcast and pad.
+#include <algorithm>
+
 #include "views/views.hpp"
 
 namespace heddle::ops::views {
@@ -37,6 +39,23 @@ Source range(const Named<Source>& inputs, const Attributes& attributes) {
                           });
 }
 
+/// The result's type. It keeps a format only if each axis that grows lies outside all its blocks.
+TensorType grown(const OpCall& call, const Shape& shape) {
+  const TensorType& x = call.input("x");
+  if (!keeps_format(call)) return {x.element.scalar(), shape};
+  for (size_t depth = 0; depth < x.rank(); ++depth) {
+    const size_t axis = x.rank() - 1 - depth;
+    const auto is_apart = [&](const Plane& plane) {
+      return depth > (plane.transposed ? 1U : 0U) && block_on(plane, depth) == 1;
+    };
+    require(x.shape[axis] == shape[shape.size() - 1 - depth] ||
+                std::ranges::all_of(planes_of(x.element), is_apart),
+            call, "x",
+            fmt::format("in a format whose blocks do not span axis {}, for keep_format", axis));
+  }
+  return {x.element, shape};
+}
+
 /// The attribute `shape`, with 1s before it if `x` has more axes.
 Shape wanted_shape(const Attributes& attributes, size_t rank) {
   Shape shape;
@@ -53,7 +72,7 @@ std::vector<TensorType> infer_broadcast(const OpCall& call, Constraints& needs) 
     if (Dim& dim = shape[shape.size() - x.rank() + axis]; dim.is(1)) dim = x.shape[axis];
   }
   needs.require(broadcasts_to(x.shape, shape), "x", "able to broadcast to " + to_string(shape));
-  return {{x.element.scalar(), shape}};
+  return {grown(call, shape)};
 }
 
 Source broadcast_value(const Named<Source>& inputs, const Attributes& attributes) {
@@ -76,11 +95,23 @@ Shape padding_of(const Attributes& attributes, std::string_view side, size_t ran
   return sizes;
 }
 
+bool reads_zero_bytes_as_zeros(const Element& element) {
+  const TensorType row{element, {1, element.format()->block_length()}};
+  std::vector<Bytes> planes;
+  for (const View& plane : contiguous_planes(row))
+    planes.emplace_back(std::vector<std::byte>(plane.count() * size_of(plane.type)));
+  return std::ranges::count(HostTensor(row, planes).values(), 0.0) == row.count();
+}
+
 std::vector<TensorType> infer_pad(const OpCall& call, Constraints& needs) {
   const TensorType& x = call.input("x");
   const Shape before = padding_of(call.attributes, "before", x.rank());
   const Shape after = padding_of(call.attributes, "after", x.rank());
-  static_cast<void>(call.attributes.real("value"));
+  const bool adds_zeros = call.attributes.real("value") == 0;
+  if (keeps_format(call) && call.attributes.text("mode") == "constant" &&
+      !(adds_zeros && reads_zero_bytes_as_zeros(x.element)))
+    reject("with keep_format, the constant must be 0, and {} must read bytes of 0 as that",
+           to_string(x.element));
   TensorType y{x.element.scalar(), x.shape};
   for (size_t axis = 0; axis < x.rank(); ++axis) {
     y.shape[axis] = before[axis] + x.shape[axis] + after[axis];
@@ -89,7 +120,7 @@ std::vector<TensorType> infer_pad(const OpCall& call, Constraints& needs) {
           at_most(1, x.shape[axis]) || equal(y.shape[axis], 0), "x",
           fmt::format("at least 1 long on axis {}, to be padded with its own values", axis));
   }
-  return {y};
+  return {grown(call, y.shape)};
 }
 
 /// Where a place of a padded axis is in `x`. For `constant` that may be past its end.
@@ -132,6 +163,19 @@ Source pad(const Named<Source>& inputs, const Attributes& attributes) {
           }};
 }
 
+std::vector<Program> broadcast_planes(const BuildContext& context) {
+  return map_planes(
+      context, "tensor.broadcast",
+      [](const Source& from, const Plane&, const Extents& shape) { return from.broadcast(shape); });
+}
+
+std::vector<Program> pad_planes(const BuildContext& context) {
+  return map_planes(context, "tensor.pad",
+                    [&](const Source& from, const Plane& plane, const Extents&) {
+                      return plane.single ? from : pad({{"x", from}}, context.call.attributes);
+                    });
+}
+
 void add_fills(Entries& ops) {
   using enum AttributeSpec::Sizes;
   ops.add({
@@ -153,9 +197,11 @@ void add_fills(Entries& ops) {
       .inputs = {{"x", "any tensor"}},
       .attributes = {{.name = "shape",
                       .help = "numbers or named sizes, as in sx8. A 1 keeps the size that x has",
-                      .sizes = any_list}},
+                      .sizes = any_list},
+                     keep_format_attribute()},
       .infer = infer_broadcast,
       .value = broadcast_value,
+      .build = broadcast_planes,
   });
   ops.add({
       .id = "tensor.pad",
@@ -168,9 +214,11 @@ void add_fills(Entries& ops) {
                       any_list},
                      {"after", "the same", "0", {}, any_list},
                      {"mode", "what is added", "constant", {"constant", "edge", "reflect", "wrap"}},
-                     {"value", "the constant", "0"}},
+                     {"value", "the constant", "0"},
+                     keep_format_attribute()},
       .infer = infer_pad,
       .value = pad,
+      .build = pad_planes,
   });
 }
 

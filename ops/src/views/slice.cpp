@@ -102,8 +102,7 @@ std::optional<DimView> slice_view(const OpCall& call, DimView x) {
 std::vector<TensorType> infer_slice(const OpCall& call, Constraints&) {
   const TensorType& x = call.input("x");
   const size_t axis = axis_of(call);
-  const bool keeps = x.element.format() != nullptr && call.attributes.has("keep_format") &&
-                     call.attributes.flag("keep_format");
+  const bool keeps = keeps_format(call);
   const auto can_be_cut = [depth = x.rank() - 1 - axis](const Plane& plane) {
     return depth > 0 && block_on(plane, depth) <= 1;
   };
@@ -117,17 +116,13 @@ std::vector<TensorType> infer_slice(const OpCall& call, Constraints&) {
 std::vector<Program> slice_planes(const BuildContext& context) {
   const TensorType& x = context.call.input("x");
   const size_t axis = axis_of(context.call);
-  Builder builder("tensor.slice");
-  const std::vector<Source> from = plane_sources(context.planes(builder, "x", Access::read));
-  const std::vector<Sink> to = plane_sinks(context.planes(builder, "y", Access::write));
-  const std::vector<Plane> planes = planes_of(x.element);
-  for (size_t i = 0; i < planes.size(); ++i) {
-    Attributes attributes = context.call.attributes;
-    attributes.set("axis", std::to_string(stored_axis(planes[i], axis, x.rank())));
-    const bool is_shared = block_on(planes[i], x.rank() - 1 - axis) == Plane::kWhole;
-    copy(is_shared ? from[i] : slice({{"x", from[i]}}, attributes), to[i]);
-  }
-  return {builder.finish()};
+  return map_planes(context, "tensor.slice",
+                    [&](const Source& from, const Plane& plane, const Extents&) {
+                      Attributes attributes = context.call.attributes;
+                      attributes.set("axis", std::to_string(stored_axis(plane, axis, x.rank())));
+                      const bool is_shared = block_on(plane, x.rank() - 1 - axis) == Plane::kWhole;
+                      return is_shared ? from : slice({{"x", from}}, attributes);
+                    });
 }
 
 void add_slice(Entries& ops) {
@@ -135,16 +130,15 @@ void add_slice(Entries& ops) {
       .id = "tensor.slice",
       .summary = "x[start:stop:step] along an axis, as in Python",
       .inputs = {{"x", "any tensor"}},
-      .attributes =
-          {{"axis", "negative counts from the last", "0"},
-           {.name = "start",
-            .help = "the first place, or a named size; negative counts from the end",
-            .sizes = AttributeSpec::Sizes::one},
-           {.name = "stop",
-            .help = "the place that it ends before, given in the same way",
-            .sizes = AttributeSpec::Sizes::one},
-           {"step", "negative goes backwards", "1"},
-           {"keep_format", "copy a format's rows, and do not decode them", "", {"false", "true"}}},
+      .attributes = {{"axis", "negative counts from the last", "0"},
+                     {.name = "start",
+                      .help = "the first place, or a named size; negative counts from the end",
+                      .sizes = AttributeSpec::Sizes::one},
+                     {.name = "stop",
+                      .help = "the place that it ends before, given in the same way",
+                      .sizes = AttributeSpec::Sizes::one},
+                     {"step", "negative goes backwards", "1"},
+                     keep_format_attribute()},
       .infer = infer_slice,
       .value = slice,
       .build = slice_planes,

@@ -53,6 +53,28 @@ inline std::vector<Sink> plane_sinks(const std::vector<PlaneMemory>& planes) {
   return all;
 }
 
+inline AttributeSpec keep_format_attribute() {
+  return {"keep_format", "copy a format's rows, and do not decode them", "", {"false", "true"}};
+}
+inline bool keeps_format(const OpCall& call) {
+  return call.input("x").element.format() != nullptr && call.attributes.has("keep_format") &&
+         call.attributes.flag("keep_format");
+}
+
+/// One kernel, in which each plane of `y` is made from that of `x`.
+inline std::vector<Program> map_planes(
+    const BuildContext& context, const std::string& name,
+    const std::function<Source(const Source& from, const Plane& plane, const Extents& shape)>&
+        map) {
+  Builder builder(name);
+  const std::vector<Source> from = plane_sources(context.planes(builder, "x", Access::read));
+  const std::vector<PlaneMemory> to = context.planes(builder, "y", Access::write);
+  const std::vector<Plane> planes = planes_of(context.call.input("x").element);
+  for (size_t i = 0; i < planes.size(); ++i)
+    copy(map(from[i], planes[i], extents_of_plane(to[i])), plane_sinks(to)[i]);
+  return {builder.finish()};
+}
+
 /// A pad's attribute `before` or `after`, for each axis.
 Shape padding_of(const Attributes& attributes, std::string_view side, size_t rank);
 /// A transpose's attribute `order`, checked.

@@ -67,10 +67,10 @@ TensorFile::Entry stack_of(const std::string& name, Experts experts) try {
 
 }  // namespace
 
-std::vector<TensorFile::Entry> stacks_of_experts(const std::vector<TensorFile::Entry>& entries) {
+std::vector<TensorFile::Entry> stacks_of_experts(const Contents& contents) {
   constexpr std::string_view kWord = "experts.";
   std::map<std::string, Experts> found;
-  for (const TensorFile::Entry& entry : entries) {
+  for (const TensorFile::Entry& entry : contents.entries) {
     const size_t word = entry.name.rfind(kWord);
     if (word == entry.name.npos) continue;
     const size_t start = word + kWord.size();
@@ -80,7 +80,12 @@ std::vector<TensorFile::Entry> stacks_of_experts(const std::vector<TensorFile::E
       found[entry.name.substr(0, start) + entry.name.substr(dot + 1)].emplace(*number, entry);
   }
   std::vector<TensorFile::Entry> stacks;
-  for (auto& [name, experts] : found) stacks.push_back(stack_of(name, std::move(experts)));
+  for (auto& [name, experts] : found)
+    stacks.push_back(
+        contents.is_one_shard
+            ? unreadable(name, "", {}, 0,
+                         "other shards may hold more of its experts, so open the model's folder")
+            : stack_of(name, std::move(experts)));
   return stacks;
 }
 

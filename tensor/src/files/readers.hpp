@@ -14,6 +14,7 @@ struct Contents {
   std::vector<TensorFile::Entry> entries;
   std::vector<TensorFile::Entry> parts;  ///< The arrays that make up quantised entries.
   Metadata metadata;
+  bool is_one_shard = false;  ///< Of a model that has others.
 };
 
 Contents read_npy(const Bytes& file, const std::string& name);
@@ -21,7 +22,7 @@ Contents read_gguf(const Bytes& file, const Formats& formats);
 /// If it is the first part of a split GGUF model, adds the tensors of the others.
 void add_later_parts(Contents& first, const std::filesystem::path& path, const Formats& formats);
 /// For each `experts.0.NAME`, `experts.1.NAME` and so on, their stack `experts.NAME`.
-std::vector<TensorFile::Entry> stacks_of_experts(const std::vector<TensorFile::Entry>& entries);
+std::vector<TensorFile::Entry> stacks_of_experts(const Contents& contents);
 Contents read_safetensors(const Bytes& file, const std::filesystem::path& path,
                           const Formats& formats);
 /// `folder` is where the shards and their configuration are.

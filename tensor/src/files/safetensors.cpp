@@ -154,8 +154,10 @@ SafeArrays list_arrays(const Bytes& file) try {
 Contents read_safetensors(const Bytes& file, const std::filesystem::path& path,
                           const Formats& formats) {
   SafeArrays arrays = list_arrays(file);
-  borrow_from_other_shards(path, arrays);
-  return join_arrays(std::move(arrays), path.parent_path(), formats);
+  const bool is_one_shard = borrow_from_other_shards(path, arrays);
+  Contents contents = join_arrays(std::move(arrays), path.parent_path(), formats);
+  contents.is_one_shard = is_one_shard;
+  return contents;
 }
 
 Header safetensors_header(const std::vector<PlannedTensor>& tensors, const Metadata& metadata) try {

@@ -38,8 +38,8 @@ struct SafeArrays {
 
 SafeArrays list_arrays(const Bytes& file);
 /// If an index beside the file makes it a shard, adds the rest of the layers that it holds parts
-/// of.
-void borrow_from_other_shards(const std::filesystem::path& path, SafeArrays& arrays);
+/// of. Says whether there are other shards.
+bool borrow_from_other_shards(const std::filesystem::path& path, SafeArrays& arrays);
 Contents join_arrays(SafeArrays arrays, const std::filesystem::path& folder,
                      const Formats& formats);
 

@@ -76,10 +76,11 @@ Contents read_safetensors_index(const Bytes& file, const fs::path& folder, const
   return join_arrays(std::move(all), folder, formats);
 }
 
-void borrow_from_other_shards(const fs::path& path, SafeArrays& arrays) {
+bool borrow_from_other_shards(const fs::path& path, SafeArrays& arrays) {
   std::set<std::string_view> modules;
   for (const std::string_view name : arrays.order) modules.insert(name.substr(0, name.rfind('.')));
-  for (auto& [shard, names] : index_beside(path)) {
+  Index index = index_beside(path);
+  for (auto& [shard, names] : index) {
     std::erase_if(names, [&](const std::string& name) {
       return arrays.find(name) != nullptr || !is_within(name, modules);
     });
@@ -92,6 +93,7 @@ void borrow_from_other_shards(const fs::path& path, SafeArrays& arrays) {
       for (const std::string& name : names) arrays.by_name[name].fault = error.what();
     }
   }
+  return index.size() > 1;
 }
 
 }  // namespace heddle::detail::inline tensor

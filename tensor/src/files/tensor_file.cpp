@@ -114,9 +114,10 @@ TensorFile::TensorFile(const fs::path& path, const Formats& formats) : path_(pat
   std::error_code ignored;
   detail::Contents contents =
       read_contents(fs::is_directory(path, ignored) ? model_in(path) : path, formats);
+  std::ranges::move(detail::stacks_of_experts(contents), std::back_inserter(contents.parts));
   entries_ = std::move(contents.entries);
   parts_ = std::move(contents.parts);
-  std::ranges::move(detail::stacks_of_experts(entries_), std::back_inserter(parts_));
+
   metadata_ = std::move(contents.metadata);
 }
 

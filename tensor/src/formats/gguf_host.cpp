@@ -138,7 +138,7 @@ Block power_of_two(Values values, std::span<const double> table) {
 
 /// As the owner rounds: halves go up, nothing subnormal carries, and all from 256 on is 448.
 int ue4m3_bits(float value) {
-  if (value < 0x1p-6F) return std::min(int(value * 512 + 0.5F), 7);
+  if (value < 0x1p-6F) return int(std::min(std::floor(value * 512 + 0.5F), 7.0F));
   const int bits = int((to_bits(f32, value) + (1 << 19)) >> 20) - (120 << 3);
   return bits >= 15 << 3 ? 0x7e : bits;
 }

@@ -94,7 +94,8 @@ TEST_CASE("a loaded format is written to files and read from them") {
     shell.succeeds(
         fmt::format("run nn.linear --in 'x=f32[1,256]' --check --in w={}{}", file, kOnReference));
     // The library's format has taken the place of the built-in one, which reads the same bytes.
-    shell.succeeds("run quant.dequantize --out y=own.npy --in x=" + file + kOnReference);
+    shell.succeeds(
+        fmt::format("run quant.dequantize --out y=own.npy --in x={}{}", file, kOnReference));
     shell.succeeds("run quant.dequantize --out y=built_in.npy --device reference --in x=" + file);
     CHECK(TensorFile(shell.path() / "own.npy").read().values() ==
           TensorFile(shell.path() / "built_in.npy").read().values());

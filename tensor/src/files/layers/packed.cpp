@@ -18,11 +18,11 @@ Shape with_last(Shape shape, int64_t size) {
   return shape;
 }
 
-/// Codes or scales, which have a last axis.
+/// A matrix, or a stack of them, that is not empty.
 const SafeArray& rows_of(const SafeArrays& arrays, const std::string& name,
                          std::initializer_list<std::string_view> dtypes) {
   const SafeArray& array = array_of(arrays, name, dtypes);
-  if (array.shape.empty() || array.bytes.size() == 0) reject("'{}' has no rows", name);
+  if (array.shape.size() < 2 || array.bytes.size() == 0) reject("'{}' has no rows", name);
   return array;
 }
 
@@ -100,12 +100,17 @@ Weight packed_integers(const std::string& stem, const SafeArrays& arrays,
                        const QuantConfig& config) {
   check_only(stem, {"weight_scale", "weight_zero_point"}, "compressed-tensors", arrays, config);
   const SafeArray& codes = rows_of(arrays, stem + "weight_packed", {"I32"});
-  const SafeArray& scales = rows_of(arrays, stem + "weight_scale", {"F32", "F16", "BF16"});
+  const SafeArray& scales = array_of(arrays, stem + "weight_scale", {"F32", "F16", "BF16"});
   const SafeArray& sizes = array_of(arrays, stem + "weight_shape", {"I64", "I32"});
-  check_shape(stem + "weight_shape", sizes, {std::max<int64_t>(std::ssize(codes.shape), 2)});
-  const auto columns =
-      int64_t(std::clamp(sizes.bytes.at(sizes.dtype == "I64" ? i64 : i32, codes.shape.size() - 1),
-                         1.0, double(kMaxDim)));
+  check_shape(stem + "weight_shape", sizes, {std::ssize(codes.shape)});
+  const auto size_at = [&](size_t axis) {
+    return sizes.bytes.at(sizes.dtype == "I64" ? i64 : i32, axis);
+  };
+  for (size_t axis = 0; axis + 1 < codes.shape.size(); ++axis) {
+    if (size_at(axis) != double(codes.shape[axis].size))
+      reject("its weight_shape does not fit codes of {}", to_string(codes.shape));
+  }
+  const auto columns = int64_t(std::clamp(size_at(codes.shape.size() - 1), 1.0, double(kMaxDim)));
   const int64_t bits =
       config.bits != 0 && (columns * config.bits + 31) / 32 == codes.shape.back().size
           ? config.bits
@@ -113,11 +118,11 @@ Weight packed_integers(const std::string& stem, const SafeArrays& arrays,
   if ((bits != 2 && bits != 4 && bits != 8) ||
       (columns * bits + 31) / 32 != codes.shape.back().size)
     reject("it is compressed-tensors of {} bits, and heddle reads 2, 4 and 8", bits);
-  const int64_t groups = scales.shape.back().size;
-  const bool is_single = TensorType{u8, scales.shape}.count() == 1;
+  const bool has_zeros = arrays.find(stem + "weight_zero_point") != nullptr;
+  const int64_t groups = scales.shape.empty() ? 1 : std::max<int64_t>(scales.shape.back().size, 1);
+  const bool is_single = TensorType{u8, scales.shape}.count() == 1 && !has_zeros;
   if (!is_single) check_shape(stem + "weight_scale", scales, with_last(codes.shape, groups));
   if (columns % groups != 0) reject("its {} columns are not {} whole groups", columns, groups);
-  const bool has_zeros = arrays.find(stem + "weight_zero_point") != nullptr;
   const std::string level = is_single     ? "tensor"
                             : groups == 1 ? "row"
                                           : fmt::format("b{}", columns / groups);
