@@ -1,5 +1,6 @@
 // Chooses the recurrence's schedule: of those that fit, the one of least estimated time.
 #include "heddle/ir/profile.hpp"
+#include "heddle/ops/schedules.hpp"
 #include "loops/ranking.hpp"
 #include "recurrent/recurrence.hpp"
 
@@ -130,7 +131,10 @@ std::vector<Schedule> recurrence_schedules(const OpCall& call, const Target& tar
   // Each lane owns a column, so all read the same keys: the cheap loads of a CPU.
   const uint32_t lanes = covering(divide_up(counter.sizes.keys, 128), 1, 4);
   all.insert(target.cpu_class ? all.begin() : all.end(),
-             StepSchedule{profile_of(target).workgroup_size, lanes, 1}.to_schedule());
+             StepSchedule{covering(counter.sizes.values.size * lanes,
+                                   profile_of(target).workgroup_size, 128),
+                          lanes, 1}
+                 .to_schedule());
   return all;
 }
 

@@ -61,26 +61,38 @@ class HeldState {
     const std::optional<Source> strengths =
         head_.sizes.is_delta ? std::optional(head_.strengths()) : std::nullopt;
     const Sink outputs = head_.outputs();
+    each_token([&](Expr token) {
+      const std::vector<Expr> k = own_keys(keys, token);
+      const std::vector<Expr> q = own_keys(queries, token);
+      const Expr decay = exp(gates.at({token, 0}));
+      std::vector<Expr> results = values.load({token, select(exists_, col_, 0)}, schedule_.run);
+      for (uint32_t col = 0; col < schedule_.run; ++col) {
+        Expr update = results[col];
+        if (strengths) update = strengths->at({token, 0}) * (update - decay * times(k, col));
+        for (size_t key = 0; key < held_.size(); ++key)
+          held_[key][col].set(fma(k[key], update, held_[key][col].get() * decay));
+        results[col] = times(q, col);
+      }
+      builder_.if_(exists_ && lane_ == 0, [&] { outputs.store({token, col_}, results); });
+    });
+  }
+
+ private:
+  /// A CPU runs a workgroup's subgroups one after another. Barriers make them take turns, so that
+  /// they find the tokens in its cache.
+  void each_token(const Builder::IndexBody& body) const {
+    constexpr uint32_t kTurn = 32;
+    const Expr length = head_.sequence.length;
+    if (!head_.context.target.cpu_class) return builder_.loop(0, length, 1, body, Unroll::never);
     builder_.loop(
-        0, head_.sequence.length, 1,
-        [&](Expr token) {
-          const std::vector<Expr> k = own_keys(keys, token);
-          const std::vector<Expr> q = own_keys(queries, token);
-          const Expr decay = exp(gates.at({token, 0}));
-          std::vector<Expr> results = values.load({token, select(exists_, col_, 0)}, schedule_.run);
-          for (uint32_t col = 0; col < schedule_.run; ++col) {
-            Expr update = results[col];
-            if (strengths) update = strengths->at({token, 0}) * (update - decay * times(k, col));
-            for (size_t key = 0; key < held_.size(); ++key)
-              held_[key][col].set(fma(k[key], update, held_[key][col].get() * decay));
-            results[col] = times(q, col);
-          }
-          builder_.if_(exists_ && lane_ == 0, [&] { outputs.store({token, col_}, results); });
+        0, length, kTurn,
+        [&](Expr first) {
+          builder_.barrier();
+          builder_.loop(first, min(first + kTurn, length), 1, body, Unroll::never);
         },
         Unroll::never);
   }
 
- private:
   Expr key_at(size_t index) const {
     return (lane_ + index / width_ * schedule_.lanes) * width_ + index % width_;
   }
