@@ -43,7 +43,7 @@ class CausalConvolution {
         to_state_(context.sink(builder, "state")),
         state_(context.source(builder, "state").as(f32)),
         sequence_(context, builder, x_.extent(0).value),
-        past_(uint32_t(state_.extent(2).constant)),
+        past_(uint32_t(context.call.input("w").dim(-1).size - 1)),
         run_(x_.extent(1).common_run(power_of_two(context.schedule, "run", 8))),
         channel_(builder.global_id(0) * run_) {}
 

@@ -7,6 +7,8 @@
 //
 // A first kernel makes T, P and the decays of all chunks side by side. The second passes the state
 // from chunk to chunk, transposed, so that it never leaves the registers.
+#include <bit>
+
 #include "heddle/ops/matmul_loop.hpp"
 #include "heddle/ops/schedules.hpp"
 #include "heddle/tiles/kernel.hpp"
@@ -61,12 +63,19 @@ struct Prepared {
 Tile inverse_with_identity(TileKernel& k, const Tile& a) {
   const Tile row = k.row_indices(kChunk);
   const Tile col = k.col_indices(kChunk);
-  Tile inverse = select(row == col, 1.0F, select(row / 2 == col / 2, -a, 0.0F));
-  for (uint32_t block = 2; block < kChunk; block *= 2) {
-    const Tile corners =
-        select(row / (2 * block) == col / (2 * block) && row / block != col / block, a, 0.0F);
-    inverse = inverse - dot(dot(inverse, corners), inverse);
-  }
+  const Tile inverse = k.zeros(f32, {kChunk, kChunk});
+  inverse.set(select(row == col, 1.0F, select(row / 2 == col / 2, -a, 0.0F)));
+  // Unrolled, each round would have workgroup memory of its own.
+  k.builder().loop(
+      1, std::countr_zero(kChunk), 1,
+      [&](Expr level) {
+        const auto in_corner = [&](Expr i, Expr j, Expr value) {
+          return select((i ^ j) >> level == 1, value, 0.0F);
+        };
+        const Tile corners = map(f32, in_corner, row, col, a);
+        inverse.set(inverse - dot(dot(inverse, corners), inverse));
+      },
+      Unroll::never);
   return inverse;
 }
 

@@ -65,11 +65,18 @@ Shape wanted_shape(const Attributes& attributes, size_t rank) {
   return shape;
 }
 
+/// Whether the attribute leaves an axis as it is. A name does not, even if its value is 1.
+bool keeps_axis(const Attributes& attributes, size_t axis, size_t rank) {
+  const std::vector<std::string_view> parts = attributes.parts("shape");
+  return rank - axis > parts.size() || parts[parts.size() - (rank - axis)] == "1";
+}
+
 std::vector<TensorType> infer_broadcast(const OpCall& call, Constraints& needs) {
   const TensorType& x = call.input("x");
   Shape shape = wanted_shape(call.attributes, x.rank());
   for (size_t axis = 0; axis < x.rank(); ++axis) {
-    if (Dim& dim = shape[shape.size() - x.rank() + axis]; dim.is(1)) dim = x.shape[axis];
+    if (keeps_axis(call.attributes, axis, x.rank()))
+      shape[shape.size() - x.rank() + axis] = x.shape[axis];
   }
   needs.require(broadcasts_to(x.shape, shape), "x", "able to broadcast to " + to_string(shape));
   return {grown(call, shape)};
@@ -79,8 +86,8 @@ Source broadcast_value(const Named<Source>& inputs, const Attributes& attributes
   const Source& x = inputs.at("x");
   Extents shape = extents_of(x.builder(), wanted_shape(attributes, x.shape().size()));
   for (size_t axis = 0; axis < x.shape().size(); ++axis) {
-    if (Extent& own = shape[shape.size() - x.shape().size() + axis]; own.constant == 1)
-      own = x.shape()[axis];
+    if (keeps_axis(attributes, axis, x.shape().size()))
+      shape[shape.size() - x.shape().size() + axis] = x.shape()[axis];
   }
   return x.broadcast(shape);
 }
