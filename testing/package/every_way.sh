@@ -68,7 +68,7 @@ no_vulkan() {
 
 shared_no_cuda() {
   install_variant -DBUILD_SHARED_LIBS=ON -DHEDDLE_CUDA=OFF
-  ldd "$heddle" | grep -E "libheddle_ir\.so\.[0-9]+\.[0-9]+ => $prefix/" ||
+  ldd "$heddle" | grep -E "libheddle_ir\.so(\.[0-9]+){3} => $prefix/" ||
     fail "the command does not load the installed libraries"
   ! ldd -r "$heddle" 2>&1 | grep 'undefined symbol' || fail "those were left out with the back end"
   [[ -z $(find "$prefix" -name '*cuda-sim*') ]] || fail "the simulator is installed"
