@@ -19,13 +19,13 @@ std::vector<double> broadcast_on_host(const OpCall& call, const HostTensor& oper
   return all;
 }
 
-struct Binary {
+struct HostBinary {
   std::string name;
   Estimate (*on_floats)(Estimate a, Estimate b);
   int64_t (*on_integers)(int64_t a, int64_t b);
 };
 
-std::vector<Expected> reference(const Binary& op, const OpCall& call,
+std::vector<Expected> reference(const HostBinary& op, const OpCall& call,
                                 const Named<HostTensor>& inputs) {
   const Scalar type =
       computed_in(call.input("a").element.scalar(), call.input("b").element.scalar());
@@ -93,7 +93,7 @@ void add_references(Entries& ops) {
   const auto subtract = [](auto a, auto b) { return a - b; };
   const auto multiply = [](auto a, auto b) { return a * b; };
   const auto divide = [](auto a, auto b) { return a / b; };
-  const std::vector<Binary> table = {
+  const std::vector<HostBinary> table = {
       {"add", add, add},
       {"sub", subtract, subtract},
       {"mul", multiply, [](int64_t a, int64_t b) { return int64_t(uint64_t(a) * uint64_t(b)); }},
@@ -117,7 +117,7 @@ void add_references(Entries& ops) {
   for (const auto& [name, holds] : predicates)
     ops["math." + name].reference =
         SampledReference{std::bind_front(decide_on_host, holds), elementwise_excerpt};
-  for (const Binary& op : table) {
+  for (const HostBinary& op : table) {
     ops["math." + op.name].reference =
         SampledReference{std::bind_front(reference, op), elementwise_excerpt};
   }
