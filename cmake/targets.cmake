@@ -5,6 +5,8 @@ function(heddle_compile_options target)
   # Host arithmetic is the reference for the devices', so the compiler must not fuse it.
   target_compile_options(${target} PRIVATE -ffp-contract=off -Wall -Wextra -Wpedantic -Wshadow
                          -Wno-missing-field-initializers)
+  # Clang warns of what libstdc++ 12 itself uses in its stable_sort.
+  target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:Clang>:-Wno-error=deprecated-declarations>)
   if(HEDDLE_WERROR)
     target_compile_options(${target} PRIVATE -Werror)
   endif()
