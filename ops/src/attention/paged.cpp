@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "attention/attention.hpp"
 #include "heddle/ops/attention.hpp"
 

@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "heddle/registry/op.hpp"
 #include "heddle/tiles/kernel.hpp"
 
 namespace heddle::ops {

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "heddle/ops/attention.hpp"
 
 #include "heddle/ops/arithmetic.hpp"

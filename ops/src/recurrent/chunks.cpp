@@ -70,7 +70,7 @@ Tile inverse_with_identity(TileKernel& k, const Tile& a) {
       1, std::countr_zero(kChunk), 1,
       [&](Expr level) {
         const auto in_corner = [&](Expr i, Expr j, Expr value) {
-          return select((i ^ j) >> level == 1, value, 0.0F);
+          return select(((i ^ j) >> level) == 1, value, 0.0F);
         };
         const Tile corners = map(f32, in_corner, row, col, a);
         inverse.set(inverse - dot(dot(inverse, corners), inverse));

@@ -1,4 +1,6 @@
 // The gated delta rule and Mamba 2's scan, as one recurrence.
+#include <algorithm>
+
 #include "recurrent/recurrence.hpp"
 
 namespace heddle::ops::recurrent {
