@@ -2,6 +2,7 @@
 // moves on at each synchronisation, and a thread knows of another's events up to some time.
 #pragma once
 
+#include <cstddef>
 #include <vector>
 
 #include "machine/lanes.hpp"
