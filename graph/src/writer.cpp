@@ -27,11 +27,6 @@ Named<Graph::Operand> name_operands(const std::string& callee, const std::vector
 
 }  // namespace
 
-std::string list_attribute(const std::vector<std::string>& parts) {
-  const std::string listed = join(parts, ",") + ",";
-  return listed.find('x') != listed.npos ? listed : join(parts, "x");
-}
-
 /// One call of a graph.
 class GraphWriter::Inliner {
  public:
@@ -131,7 +126,7 @@ class GraphWriter::Inliner {
         const Dim& size = simple_size(part, spec.name);
         parts.push_back(size.is_named() ? size.name : std::to_string(size.size));
       }
-      node.attributes.set(spec.name, is_one ? parts[0] : list_attribute(parts));
+      node.attributes.set(spec.name, is_one ? parts[0] : Attributes::list(parts));
     }
   }
 

@@ -5,9 +5,6 @@
 
 namespace heddle::detail::inline graph {
 
-/// The text that `Attributes::parts` reads as these.
-std::string list_attribute(const std::vector<std::string>& parts);
-
 class GraphWriter {
  public:
   using Arguments = std::vector<GraphBuilder::Argument>;

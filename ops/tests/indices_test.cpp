@@ -1,8 +1,10 @@
 // Indices from data, at and past every edge, in every op that reads one.
 #include <algorithm>
 #include <climits>
+#include <cstring>
 
 #include "check_case.hpp"
+#include "heddle/graph/compiled_op.hpp"
 #include "heddle/ops/ops.hpp"
 
 using namespace heddle;
@@ -137,3 +139,17 @@ void check_calls(const Device& device) {
 TEST_CASE("no index from data leads outside a buffer") { check_calls(Device::open("reference")); }
 
 TEST_CASE("nor does one on any other device", "[.full]") { testing::on_each_device(check_calls); }
+
+TEST_CASE("an i64 is padded with every digit of its constant") {
+  const Device device = Device::open("reference");
+  const OpEntry pad = builtin_ops().find("tensor.pad");
+  for (const int64_t value : {INT64_MAX, INT64_MIN + 1, (int64_t{1} << 53) + 1}) {
+    const Tensor x = Tensor::upload(device, HostTensor::random({i64, {1}}, 1));
+    const OpCall call =
+        pad.resolve({{"x", x.type()}}, {{"after", "1"}, {"value", std::to_string(value)}});
+    const HostTensor y = CompiledOp(device, pad, call)({{"x", x}})[0].download(device);
+    int64_t padded = 0;
+    std::memcpy(&padded, y.planes()[0].span().data() + 8, 8);
+    CHECK(padded == value);
+  }
+}

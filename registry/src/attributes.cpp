@@ -28,6 +28,11 @@ std::vector<std::string_view> Attributes::parts(std::string_view name) const {
                              : detail::split(list, 'x');
 }
 
+std::string Attributes::list(const std::vector<std::string>& parts) {
+  const std::string listed = detail::join(parts, ",") + ",";
+  return listed.find('x') != listed.npos ? listed : detail::join(parts, "x");
+}
+
 std::vector<int64_t> Attributes::integers(std::string_view name) const {
   std::vector<int64_t> values;
   for (const std::string_view part : parts(name)) {

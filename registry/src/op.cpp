@@ -223,8 +223,8 @@ Attributes OpEntry::with_sizes(const Attributes& given, const Named<int64_t>& si
       parts.push_back(is_fixed ? fmt::format("{}={}", size, fixed->second) : std::string(size));
     }
     if (parts.empty()) continue;
-    const bool has_commas = given.text(spec.name).ends_with(',');
-    sized.set(spec.name, has_commas ? detail::join(parts, ",") + "," : detail::join(parts, "x"));
+    const bool is_one = spec.sizes == AttributeSpec::Sizes::one;
+    sized.set(spec.name, is_one ? parts[0] : Attributes::list(parts));
   }
   return sized;
 }

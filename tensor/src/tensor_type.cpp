@@ -88,7 +88,7 @@ int64_t TensorType::count() const {
 Formats::Formats() : named_(detail::gguf_formats()) {
   std::ranges::copy(detail::grid_formats(), std::back_inserter(named_));
   named_.push_back(detail::tq1_0_format());
-  std::ranges::copy(detail::planar_formats(), std::back_inserter(named_));
+  named_.push_back(detail::scaled_nvfp4_format());
   for (const uint32_t bits : {4, 3}) named_.push_back(detail::mlc_format(bits));
 }
 

@@ -50,7 +50,7 @@ std::string Lets::attribute(std::string_view text) const {
   std::vector<std::string> parts;
   for (const std::string_view part : split(text.substr(1, text.size() - 2), ','))
     parts.push_back(word(trim(part)));
-  return list_attribute(parts);
+  return Attributes::list(parts);
 }
 
 }  // namespace heddle::detail::inline graph

@@ -145,8 +145,10 @@ Expr Builder::constant(Scalar type, Expr value) {
     return value;
   }
   if (type == i64) {
-    check_literal(Draft::of(*this).program, type, value.literal());
-    const auto bits = uint64_t(int64_t(value.literal()));
+    const long double exact = static_cast<long double>(value.literal()) + value.excess_;
+    if (value.excess_ == 0 || exact >= 0x1p63)
+      check_literal(Draft::of(*this).program, type, value.literal());
+    const auto bits = uint64_t(int64_t(exact));
     return detail::join_halves(constant(u32, uint32_t(bits)), bits >> 32);
   }
   return detail::constant_bits(*this, type,

@@ -14,6 +14,11 @@ Inputs in_batch(Inputs inputs, const std::vector<double>& slots,
   return inputs;
 }
 
+/// Small values, but for one.
+CaseData but_for(int64_t place, double value) {
+  return data::by_index([=](int64_t i) { return i == place ? value : std::sin(double(i)) / 4; });
+}
+
 /// `keys` and `values` are [heads,size]. Keys are about 1 long, as a model's are.
 Inputs delta_inputs(const std::string& type, const std::string& tokens, std::array<int, 2> keys,
                     std::array<int, 2> values) {
@@ -37,6 +42,10 @@ std::vector<Case> delta_cases() {
   hard[4].data = all_of(1);
   Inputs fading = delta_inputs("f32", "70", {1, 16}, {1, 8});
   fading[3].data = data::uniform(-6, -2);
+  // A key of the first sequence's token 40, and one value of the second's token 10.
+  Inputs spoilt = delta_inputs("f32", "70", {1, 16}, {1, 24});
+  spoilt[1].data = but_for(40 * 16 + 3, NAN);
+  spoilt[2].data = but_for(60 * 24 + 20, NAN);
   return {
       // From transformers' recurrent form.
       {.name = "golden",
@@ -65,6 +74,7 @@ std::vector<Case> delta_cases() {
        true},
       {"keys that are alike, and gates that forget all", in_batch(hard, {2}, {0, 40})},
       {"decays that pass through every exponent", in_batch(fading, {0}, {0, 70})},
+      {"NaN spoils no earlier token", in_batch(spoilt, {0, 1}, {0, 50, 70})},
   };
 }
 
@@ -81,6 +91,8 @@ Inputs scan_inputs(const std::string& type, const std::string& tokens, std::arra
 }
 
 std::vector<Case> scan_cases() {
+  Inputs spoilt = scan_inputs("f32", "45", {1, 16}, {1, 8});
+  spoilt[0].data = but_for(20 * 8 + 5, kInfinity);
   return {
       // The decays are 1/2 and 1/4, so the state goes from (8, 16) to (7, 8), and to (1.75, 12).
       {.name = "golden",
@@ -99,6 +111,7 @@ std::vector<Case> scan_cases() {
        {},
        {{"n", 72}},
        true},
+      {"infinity spoils no earlier token", in_batch(spoilt, {0}, {0, 45})},
       {"fast",
        in_batch(scan_inputs("f32", "45", {1, 32}, {2, 16}), {-1}, {0, 45}),
        {{"precision", "fast"}}},

@@ -6,7 +6,9 @@
 //   S ← γ[last]·S + Kᵀ·(Γ[last,:]∘U)
 //
 // A first kernel makes T, P and the decays of all chunks side by side. The second passes the state
-// from chunk to chunk, transposed, so that it never leaves the registers.
+// from chunk to chunk, transposed, so that it never leaves the registers. A third has work
+// only if a state came out not finite.
+#include <array>
 #include <bit>
 
 #include "heddle/ops/matmul_loop.hpp"
@@ -132,14 +134,33 @@ Program prepare_chunks(const BuildContext& context, const std::string& name,
   return builder.finish();
 }
 
+/// The columns of the state that one workgroup of the last two kernels has.
+struct Columns {
+  /// Also sets the grid's first axis.
+  Columns(const Head& head, const TileSchedule& tiles, Access access)
+      : count(tiles.warps_down * ChunkSchedule::kTeamCols),
+        first(head.builder.group_id(0) * count),
+        flags(head.builder, "is_spoilt", access, u32,
+              extents_of(head.builder, {head.context.call.input("slots").dim(0) + 1,
+                                        head.sizes.heads, ceil_div(head.sizes.values, count)})),
+        own_flag{head.builder.group_id(2), head.index, head.builder.group_id(0)} {
+    head.builder.grid(ceil_div(Extent::of(head.builder, head.sizes.values).value, count));
+  }
+
+  uint32_t count;
+  Expr first;
+  Scratch flags;  ///< Whether they came out not finite, and so were not stored.
+  Coords own_flag;
+};
+
 Program pass_state(const BuildContext& context, const std::string& name,
                    const TileSchedule& tiles) {
   Builder builder(name, {tiles.threads()});
   const Head head(context, builder);
-  const uint32_t cols = tiles.warps_down * ChunkSchedule::kTeamCols;
+  const Columns columns(head, tiles, Access::write);
+  const uint32_t cols = columns.count;
   const auto depth = uint32_t(divide_up(head.sizes.keys, 16) * 16);
-  builder.grid(ceil_div(Extent::of(builder, head.sizes.values).value, cols));
-  const Expr col = builder.group_id(0) * cols;
+  const Expr col = columns.first;
   const std::pair<Source, Sink> stored = head.state();
   const Source queries = head.queries();
   const Source keys = head.keys();
@@ -151,6 +172,8 @@ Program pass_state(const BuildContext& context, const std::string& name,
   };
   const Source decays = transposed(own(from.decays));
   const auto narrow = [&](const Tile& tile) { return cast(head.sizes.type, tile); };
+
+  const Var is_spoilt = builder.var(0U, "is_spoilt");
 
   TileKernel::run(builder, tiles, [&](TileKernel& k) {
     const Tile state = k.zeros(f32, {cols, depth});
@@ -174,11 +197,32 @@ Program pass_state(const BuildContext& context, const std::string& name,
       const Expr whole = decays.at({0, min(first + kChunk, head.sequence.length) - 1});
       state.set(dot(narrow(updates * k.load(decays, {1, kChunk}, 1, first)), chunk, state * whole));
     });
-    builder.if_(head.sequence.has_slot, [&] {
+    k.visit(std::array<TileOperand, 1>{state}, [&](Expr, Expr, std::span<const Expr> held) {
+      is_spoilt.set(is_spoilt.get() | cast(u32, !is_finite(held[0])));
+    });
+    k.effects([&] { is_spoilt.set(reduce_max(is_spoilt.get(), tiles.threads())); });
+    builder.if_(head.sequence.has_slot && is_spoilt.get() == 0, [&] {
       k.store(head.sizes.is_delta ? transposed(stored.second) : stored.second, state, col, 0);
     });
   });
+  builder.if_(builder.local_index() == 0,
+              [&] { columns.flags.sink().store(columns.own_flag, std::vector{is_spoilt.get()}); });
   head.clear_idle_rows(col, cols);
+  return builder.finish();
+}
+
+/// A token that is not finite spoils the earlier ones of its chunk, as products multiply it by 0.
+/// It also stays in the state, which is how it is found. Those columns go a token at a time.
+Program redo_columns(const BuildContext& context, const std::string& name,
+                     const TileSchedule& tiles) {
+  const StepSchedule steps{.threads = 128, .lanes = 32, .run = 1};
+  Builder builder(name + ".redo", {steps.threads});
+  const Head head(context, builder);
+  const Columns columns(head, tiles, Access::read);
+  const Expr count = columns.flags.source().at(columns.own_flag) * columns.count;
+  builder.loop(
+      columns.first, columns.first + count, steps.cols(),
+      [&](Expr col) { step_columns(head, steps, col); }, Unroll::never);
   return builder.finish();
 }
 
@@ -186,7 +230,8 @@ std::vector<Program> chunk_through(const BuildContext& context, const std::strin
   const ChunkSchedule schedule = ChunkSchedule::from(context.schedule);
   const std::optional<TileSchedule> tiles = schedule.for_tiles(context.target);
   if (!tiles) reject("chunks need matrix units for bf16, which {} lacks", context.target.name);
-  return {prepare_chunks(context, name, schedule, *tiles), pass_state(context, name, *tiles)};
+  return {prepare_chunks(context, name, schedule, *tiles), pass_state(context, name, *tiles),
+          redo_columns(context, name, *tiles)};
 }
 
 }  // namespace heddle::ops::recurrent

@@ -71,6 +71,8 @@ struct ChunkSchedule {
   uint32_t splits;  ///< Workgroups that prepare the chunks of one sequence.
 };
 
+/// Takes `schedule.cols()` columns of the state through the whole sequence.
+void step_columns(const Head& head, const StepSchedule& schedule, Expr first_col);
 Program step_through(const BuildContext& context, const std::string& name);
 std::vector<Program> chunk_through(const BuildContext& context, const std::string& name);
 std::vector<Schedule> recurrence_schedules(const OpCall& call, const Target& target);

@@ -59,7 +59,7 @@ class RecurrenceCounter {
     counts.dependent_instructions = counts.instructions;
     counts.barriers = 2;
     counts.tile_instructions = 200 + 4 * depth;
-    counts.other_kernels = 1;
+    counts.other_kernels = 2;
     counts.other_bytes =
         double(sequences * sizes.heads.size * counts.trips) * 2 * counts.loaded_bytes;
     return counts;

@@ -21,15 +21,14 @@ StepSchedule StepSchedule::from(const Schedule& schedule, const RecurrenceSizes&
 /// A lane's part of the state: some runs of keys, by one run of columns.
 class HeldState {
  public:
-  HeldState(const Head& head, const StepSchedule& schedule)
+  HeldState(const Head& head, const StepSchedule& schedule, Expr first_col)
       : head_(head),
         builder_(head.builder),
         schedule_(schedule),
         width_(std::gcd(head.sizes.keys,
                         std::clamp(std::bit_floor(head.sizes.keys / schedule.lanes), 1U, 4U))),
         lane_(builder_.local_index() % schedule.lanes),
-        col_(builder_.group_id(0) * schedule.cols() +
-             builder_.local_index() / schedule.lanes * schedule.run),
+        col_(first_col + builder_.local_index() / schedule.lanes * schedule.run),
         exists_(col_ < Extent::of(builder_, head.sizes.values).value) {
     for (int64_t key = 0;
          key < divide_up(head.sizes.keys, int64_t{schedule.lanes} * width_) * width_; ++key) {
@@ -138,17 +137,22 @@ class HeldState {
   std::vector<std::vector<Var>> held_;
 };
 
+void step_columns(const Head& head, const StepSchedule& schedule, Expr first_col) {
+  const auto [from, to] = head.state();
+  const HeldState state(head, schedule, first_col);
+  state.load(from);
+  state.take_tokens();
+  state.store(to);
+}
+
 Program step_through(const BuildContext& context, const std::string& name) {
   const StepSchedule schedule = StepSchedule::from(context.schedule, RecurrenceSizes(context.call));
   Builder builder(name, {schedule.threads});
   const Head head(context, builder);
   builder.grid(ceil_div(Extent::of(builder, head.sizes.values).value, schedule.cols()));
-  const auto [from, to] = head.state();
-  const HeldState state(head, schedule);
-  state.load(from);
-  state.take_tokens();
-  state.store(to);
-  head.clear_idle_rows(builder.group_id(0) * schedule.cols(), schedule.cols());
+  const Expr col = builder.group_id(0) * schedule.cols();
+  step_columns(head, schedule, col);
+  head.clear_idle_rows(col, schedule.cols());
   return builder.finish();
 }
 

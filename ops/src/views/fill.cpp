@@ -114,6 +114,7 @@ std::vector<TensorType> infer_pad(const OpCall& call, Constraints& needs) {
   const TensorType& x = call.input("x");
   const Shape before = padding_of(call.attributes, "before", x.rank());
   const Shape after = padding_of(call.attributes, "after", x.rank());
+  if (x.element == i64) static_cast<void>(call.attributes.integer("value"));
   const bool adds_zeros = call.attributes.real("value") == 0;
   if (keeps_format(call) && call.attributes.text("mode") == "constant" &&
       !(adds_zeros && reads_zero_bytes_as_zeros(x.element)))
@@ -153,7 +154,8 @@ Source pad(const Named<Source>& inputs, const Attributes& attributes) {
   for (size_t axis = 0; axis < shape.size(); ++axis) {
     if (is_padded(axis)) shape[axis] = {before[axis].value + shape[axis].value + after[axis].value};
   }
-  const double filling = rounded_to(x.type(), attributes.real("value"));
+  const Expr filling = x.type() == i64 ? Expr(attributes.integer("value"))
+                                       : Expr(rounded_to(x.type(), attributes.real("value")));
   return {builder, x.type(), shape,
           is_padded(shape.size() - 1) ? 1 : std::min(x.longest_run(), 32U),
           [=, mode = attributes.text("mode")](Coords at, uint32_t count) {
@@ -221,7 +223,7 @@ void add_fills(Entries& ops) {
                       any_list},
                      {"after", "the same", "0", {}, any_list},
                      {"mode", "what is added", "constant", {"constant", "edge", "reflect", "wrap"}},
-                     {"value", "the constant", "0"},
+                     {"value", "the constant, which for i64 is a whole number", "0"},
                      keep_format_attribute()},
       .infer = infer_pad,
       .value = pad,

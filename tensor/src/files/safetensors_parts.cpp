@@ -148,6 +148,15 @@ class Joiner {
 
 }  // namespace
 
+Weight mapped_weight(const TensorType& type, const std::vector<Bytes>& planes) {
+  validate(type);
+  return {type, [planes] {
+            std::vector<Bytes> borrowed;
+            for (const Bytes& plane : planes) borrowed.push_back(borrow_pages(plane));
+            return borrowed;
+          }};
+}
+
 Weight weight_in_planes(const std::string& name, const TensorType& type, const SafeArrays& arrays) {
   const std::vector<Plane> planes = planes_of(type.element);
   const std::vector<View> views = contiguous_planes(type);
@@ -161,11 +170,7 @@ Weight weight_in_planes(const std::string& name, const TensorType& type, const S
     }
     mapped.push_back(part->bytes);
   }
-  return {type, [mapped] {
-            std::vector<Bytes> borrowed;
-            for (const Bytes& plane : mapped) borrowed.push_back(borrow_pages(plane));
-            return borrowed;
-          }};
+  return mapped_weight(type, mapped);
 }
 
 Contents join_arrays(SafeArrays arrays, const std::filesystem::path& folder,

@@ -16,7 +16,7 @@ std::vector<std::string> scheme_value_names();
 std::vector<std::shared_ptr<const Format>> gguf_formats();
 std::vector<std::shared_ptr<const Format>> grid_formats();
 std::shared_ptr<const Format> tq1_0_format();
-std::vector<std::shared_ptr<const Format>> planar_formats();
+std::shared_ptr<const Format> scaled_nvfp4_format();
 /// Null if the text does not start with `mlxN/` or `nf4/`. Fails if the rest is wrong.
 std::shared_ptr<const Format> parse_planar_format(std::string_view text);
 std::shared_ptr<const Format> mlc_format(uint32_t bits);

@@ -285,9 +285,7 @@ class ScaledNvfp4 final : public PlanarFormat {
 
 }  // namespace
 
-std::vector<std::shared_ptr<const Format>> planar_formats() {
-  return {std::make_shared<ScaledNvfp4>()};
-}
+std::shared_ptr<const Format> scaled_nvfp4_format() { return std::make_shared<ScaledNvfp4>(); }
 
 std::shared_ptr<const Format> parse_planar_format(std::string_view text) {
   const std::vector<std::string_view> parts = split(text, '/');

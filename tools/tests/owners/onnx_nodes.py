@@ -3,368 +3,22 @@
 Usage: onnx_nodes.py PATH_TO_HEDDLE
 """
 
-import math
 import unittest
 import warnings
-from collections.abc import Callable, Iterable
-from typing import Any, TypeAlias
 
 import numpy as np
 from command import CommandTest
-from numpy.typing import NDArray
 from onnx.backend.test.case.node import collect_testcases
 from onnx.backend.test.case.test_case import TestCase
-from onnx.helper import get_attribute_value
+from onnx_conversions import CONVERSIONS
+from onnx_node import ELEMENTS, Node, need, text
+from onnx_ops import OPS
 from safetensors.numpy import load_file, save_file
 
-# An attribute or an operand, whose type depends on the op. An absent one is None.
-Given: TypeAlias = Any
-
-ELEMENTS = {"float32": "f32", "float16": "f16", "bfloat16": "bf16", "int8": "i8", "uint8": "u8"}
-ELEMENTS |= {"int32": "i32", "uint32": "u32", "int64": "i64", "bool": "bool"}
-# heddle lacks these types, and the data's values fit the nearest that it has.
-NEAREST = {"float64": "float32", "int16": "int32", "uint16": "uint32", "uint64": "uint32"}
+TRANSLATIONS = OPS | CONVERSIONS
 # These ops refuse such operands, and ask for a `math.cast`.
 CAST_FIRST = {name: {"int64": "int32"} for name in ("Max", "Min", "Pow", "TopK", "Where")}
 CAST_FIRST["MaxPool"] = {"uint8": "float16"}
-
-
-class Node:
-    """A case's attributes and arrays. The graph's inputs are those that `use` has named."""
-
-    def __init__(self, case: TestCase) -> None:
-        node = case.model.graph.node[0]
-        inputs, self.expected = case.data_sets[0]
-        given = iter(inputs)
-        self.arrays = [np.asarray(next(given)) if name else None for name in node.input]
-        self.attributes = {each.name: get_attribute_value(each) for each in node.attribute}
-        self.used: dict[str, NDArray[Any]] = {}
-        self.states: set[str] = set()
-
-    def get(self, name: str, default: object = None) -> Given:
-        value = self.attributes.get(name, default)
-        return value.decode() if isinstance(value, bytes) else value
-
-    def array(self, index: int) -> Given:
-        return self.arrays[index] if index < len(self.arrays) else None
-
-    def use(self, array: int | NDArray[Any], is_state: bool = False) -> str:
-        x = self.array(array) if isinstance(array, int) else array
-        name = f"in{len(self.used)}"
-        self.used[name] = x.astype(NEAREST.get(x.dtype.name, x.dtype), order="C")
-        if is_state:
-            self.states.add(name)
-        return name
-
-    def all(self) -> list[str]:
-        return [self.use(array) for array in self.arrays if array is not None]
-
-
-Translate = Callable[[Node], str]
-
-
-def need(condition: object, lacking: str) -> None:
-    if not condition:
-        raise unittest.SkipTest(f"heddle has no {lacking}")
-
-
-def text(value: object) -> str:
-    if isinstance(value, np.ndarray | np.generic):
-        value = value.tolist()
-    if isinstance(value, list | tuple):
-        return f"[{','.join(map(text, value))}]"
-    return str(value).lower() if isinstance(value, bool) else str(value)
-
-
-def call(op: str, *operands: str, **named: object) -> str:
-    settings = [f"{key}={text(value)}" for key, value in named.items() if value is not None]
-    return f"{op}({', '.join([*operands, *settings])})"
-
-
-def plain(op: str) -> Translate:
-    return lambda node: call(op, *node.all())
-
-
-def folded(op: str) -> Translate:
-    def translate(node: Node) -> str:
-        first, *rest = node.all()
-        for other in rest or [first]:
-            first = call(op, first, other)
-        return first
-
-    return translate
-
-
-def along(op: str, axis: int) -> Translate:
-    return lambda node: call(op, *node.all(), axis=node.get("axis", axis))
-
-
-def reduced(op: str) -> Translate:
-    def translate(node: Node) -> str:
-        axes: Iterable[int] = [] if node.array(1) is None else node.array(1).tolist()
-        need(axes or not node.get("noop_with_empty_axes"), "reduction over no axis")
-        result = node.use(np.atleast_1d(node.array(0)))
-        for axis in axes or range(max(node.array(0).ndim, 1)):
-            result = call(op, result, axis=axis)
-        return result
-
-    return translate
-
-
-def argmax(node: Node) -> str:
-    need(not node.get("select_last_index"), "argmax for the last index")
-    return along("math.argmax", 0)(node)
-
-
-def top_k(node: Node) -> str:
-    """By the sort, where `math.top_k` does not apply."""
-    axis, k, is_largest = node.get("axis", -1), node.array(1)[0], bool(node.get("largest", 1))
-    if is_largest and axis in (-1, node.array(0).ndim - 1):
-        return f"values, indices = {call('math.top_k', node.use(0), k=k)}\nindices"
-    ordered = call("math.sort", node.use(0), axis=axis, descending=is_largest)
-    return f"values, indices = {ordered}\n{call('tensor.slice', 'indices', axis=axis, stop=k)}"
-
-
-def scatter(node: Node) -> str:
-    need(node.get("reduction", "none") == "none", "scatter that reduces")
-    return along("tensor.scatter_elements", 0)(node)
-
-
-def pad(node: Node) -> str:
-    rank = node.array(0).ndim
-    sides = np.zeros((2, rank), int)
-    sides[:, range(rank) if node.array(3) is None else node.array(3)] = node.array(1).reshape(2, -1)
-    need(sides.min() >= 0, "negative padding")
-    mode = node.get("mode", "constant")
-    return call(
-        "tensor.pad", node.use(0), before=sides[0], after=sides[1], mode=mode, value=node.array(2)
-    )
-
-
-def sliced(node: Node) -> str:
-    result, starts = node.use(0), node.array(1)
-    axes = range(len(starts)) if node.array(3) is None else node.array(3)
-    steps = [1] * len(starts) if node.array(4) is None else node.array(4)
-    for axis, start, stop, step in zip(axes, starts, node.array(2), steps, strict=True):
-        result = call("tensor.slice", result, axis=axis, start=start, stop=stop, step=step)
-    return result
-
-
-def windowed(op: str) -> Translate:
-    """An image of one axis gets a second, of size 1."""
-
-    def translate(node: Node) -> str:
-        sizes = np.array(node.array(0).shape[2:])
-        need(len(sizes) <= 2, "window of three axes")
-        kernel = np.array(node.get("kernel_shape"))
-        stride, dilation = (
-            np.array(node.get(key, [1] * len(sizes))) for key in ("strides", "dilations")
-        )
-        sides = np.array(node.get("pads", [0] * 2 * len(sizes))).reshape(2, -1)
-        if node.get("auto_pad", "").startswith("SAME"):
-            total = np.maximum(
-                (-(-sizes // stride) - 1) * stride + (kernel - 1) * dilation + 1 - sizes, 0
-            )
-            sides = np.array([total // 2, total - total // 2])
-            sides = sides[::-1] if node.get("auto_pad") == "SAME_LOWER" else sides
-        more = (2 - len(sizes), 0)
-        named: dict[str, Any] = {
-            key: np.pad(value, more, constant_values=1)
-            for key, value in (("kernel", kernel), ("stride", stride), ("dilation", dilation))
-        }
-        named |= {key: True for key in ("ceil_mode", "count_include_pad") if node.get(key)}
-        if op == "nn.conv2d":
-            del named["kernel"]
-        node.arrays[0] = node.array(0) if len(sizes) == 2 else node.array(0)[:, :, None]
-        return call(op, *node.all(), pad=np.pad(sides, ((0, 0), more)).flatten(), **named)
-
-    return translate
-
-
-def normalised(op: str) -> Translate:
-    def translate(node: Node) -> str:
-        width = math.prod(node.array(0).shape[node.get("axis", -1) :])
-        x, *rest = (node.array(i) for i in range(len(node.arrays)))
-        operands = [node.use(x.reshape(-1, width)), *(node.use(each.flatten()) for each in rest)]
-        return call(op, *operands, eps=node.get("epsilon", 1e-5))
-
-    return translate
-
-
-def matmul(node: Node) -> str:
-    a, b = node.array(0), node.array(1)
-    return call(
-        "linalg.matmul", node.use(np.atleast_2d(a)), node.use(b[:, None] if b.ndim == 1 else b)
-    )
-
-
-def attention(node: Node) -> str:
-    def heads(index: int, count: str) -> Given:
-        x = node.array(index)
-        return x if x.ndim == 4 else x.reshape(*x.shape[:2], node.get(count), -1).swapaxes(1, 2)
-
-    q, k, v = heads(0, "q_num_heads"), heads(1, "kv_num_heads"), heads(2, "kv_num_heads")
-    mask, lengths = node.array(3), node.array(6)
-    causal = (
-        "none" if not node.get("is_causal") else "top_left" if lengths is None else "bottom_right"
-    )
-    if node.array(4) is not None:
-        need(causal == "none" or q.shape[2] == k.shape[2], "causal offset between the two corners")
-        causal = causal.replace("top_left", "bottom_right")
-        k, v = np.concatenate([node.array(4), k], 2), np.concatenate([node.array(5), v], 2)
-    left, right = node.get("left_window_size", -1), node.get("right_window_size", -1)
-    need(causal != "none" or max(left, right) < 0, "window that is not causal")
-    if mask is not None and mask.shape[-1] < k.shape[2]:
-        hidden = np.full(
-            (*mask.shape[:-1], k.shape[2] - mask.shape[-1]),
-            mask.dtype != bool and -np.inf,
-            mask.dtype,
-        )
-        mask = np.concatenate([mask, hidden], -1)
-    y = call(
-        "nn.flash_attention",
-        node.use(q),
-        node.use(k),
-        node.use(v),
-        mask=None if mask is None else node.use(mask),
-        kv_len=None if lengths is None else node.use(lengths),
-        causal=causal,
-        scale=node.get("scale"),
-        softcap=node.get("softcap"),
-        window=left + 1,
-    )
-    return y if node.array(0).ndim == 4 else call("tensor.transpose", y, order=[0, 2, 1, 3])
-
-
-def ragged(node: Node, state: NDArray[Any], length: int) -> list[str]:
-    """The state, its slots, and where each sequence starts."""
-    return [
-        node.use(state, True),
-        node.use(np.arange(len(state))),
-        node.use(np.arange(len(state) + 1) * length),
-    ]
-
-
-def linear_attention(node: Node) -> str:
-    need(
-        node.get("update_rule", "gated_delta").endswith("delta"),
-        "linear attention without the delta rule",
-    )
-    heads = node.get("kv_num_heads")
-    need(node.get("q_num_heads") == heads, "delta rule with more heads of queries than of keys")
-    groups = node.get("v_num_heads") or heads
-    batch, length, _ = node.array(0).shape
-    q, k, v = (
-        node.array(i).reshape(batch * length, n, node.array(i).shape[2] // n)
-        for i, n in enumerate([heads, heads, groups])
-    )
-    g, beta = (
-        np.zeros((batch * length, 1), q.dtype)
-        if x is None
-        else x.reshape(batch * length, x.shape[2])
-        for x in (node.array(4), node.array(5))
-    )
-    need(g.shape[1] <= groups, "decay for each key channel")
-    state = (
-        np.zeros((batch, groups, k.shape[2], v.shape[2]))
-        if node.array(3) is None
-        else node.array(3)
-    )
-    operands = [
-        node.use(x) for x in (q, k, v, *(np.broadcast_to(x, v.shape[:2]) for x in (g, beta)))
-    ]
-    return call(
-        "nn.gated_delta_rule",
-        *operands,
-        *ragged(node, state.astype(np.float32), length),
-        scale=node.get("scale") or None,
-    )
-
-
-def causal_conv(node: Node) -> str:
-    need(node.get("dilation", 1) == 1, "dilated causal convolution")
-    x, w = node.array(0), node.array(1)
-    state = (
-        np.zeros((*x.shape[:2], w.shape[2] - 1), x.dtype)
-        if node.array(3) is None
-        else node.array(3)
-    )
-    y = call(
-        "nn.causal_conv1d",
-        node.use(x.swapaxes(1, 2).reshape(-1, x.shape[1])),
-        node.use(w),
-        *ragged(node, state, x.shape[2]),
-        bias=None if node.array(2) is None else node.use(2),
-        activation=node.get("activation", "none").replace("swish", "silu"),
-    )
-    return call(
-        "tensor.transpose",
-        call("tensor.reshape", y, shape=[len(x), x.shape[2], -1]),
-        order=[0, 2, 1],
-    )
-
-
-def power(node: Node) -> str:
-    """ONNX lets the two differ in type, and gives the first's."""
-    if node.array(0).dtype == node.array(1).dtype:
-        return plain("math.pow")(node)
-    return call("math.pow", *(node.use(node.array(i).astype(np.float32)) for i in (0, 1)))
-
-
-SAME_NAMES = """Abs Add Ceil Cos Div Equal Erf Exp Floor Greater Less Log Mul Neg Relu Round Sigmoid
-    Sign Sin Softplus Sqrt Sub Tanh Where"""
-OPS: dict[str, Translate] = {name: plain(f"math.{name.lower()}") for name in SAME_NAMES.split()} | {
-    "And": plain("math.logical_and"),
-    "Or": plain("math.logical_or"),
-    "Not": plain("math.logical_not"),
-    "GreaterOrEqual": plain("math.greater_equal"),
-    "LessOrEqual": plain("math.less_equal"),
-    "Xor": plain("math.not_equal"),
-    "Swish": plain("math.silu"),
-    "Gelu": lambda n: plain("math.gelu_tanh" if n.get("approximate") == "tanh" else "math.gelu")(n),
-    "Pow": power,
-    "Max": folded("math.max"),
-    "Min": folded("math.min"),
-    "Clip": lambda n: call("math.clamp", n.use(0), min=n.array(1), max=n.array(2)),
-    "ReduceMax": reduced("math.reduce_max"),
-    "ReduceMin": reduced("math.reduce_min"),
-    "ReduceSum": reduced("math.sum"),
-    "ReduceMean": reduced("math.mean"),
-    "ReduceLogSumExp": reduced("math.logsumexp"),
-    "ArgMax": argmax,
-    "CumSum": lambda n: call(
-        "math.cumsum",
-        n.use(0),
-        axis=n.array(1),
-        exclusive=bool(n.get("exclusive")),
-        reverse=bool(n.get("reverse")),
-    ),
-    "TopK": top_k,
-    "Softmax": along("nn.softmax", -1),
-    "Gather": along("tensor.gather", 0),
-    "GatherElements": along("tensor.gather_elements", 0),
-    "ScatterElements": scatter,
-    "Concat": along("tensor.concat", 0),
-    "Range": lambda n: call("tensor.arange", n.use(0), length=len(n.expected[0]), step=n.array(2)),
-    "Expand": lambda n: call("tensor.broadcast", n.use(0), shape=n.array(1)),
-    "Pad": pad,
-    "Slice": sliced,
-    "Transpose": lambda n: call(
-        "tensor.transpose", n.use(0), order=n.get("perm", [*range(n.array(0).ndim)][::-1])
-    ),
-    "MaxPool": windowed("nn.max_pool2d"),
-    "AveragePool": windowed("nn.avg_pool2d"),
-    "Conv": windowed("nn.conv2d"),
-    "GroupNormalization": lambda n: call(
-        "nn.group_norm", *n.all(), groups=n.get("num_groups"), eps=n.get("epsilon")
-    ),
-    "LayerNormalization": normalised("nn.layer_norm"),
-    "RMSNormalization": normalised("nn.rms_norm"),
-    "MatMul": matmul,
-    "Attention": attention,
-    "LinearAttention": linear_attention,
-    "CausalConvWithState": causal_conv,
-}
 
 
 class Nodes(CommandTest):
@@ -377,7 +31,7 @@ class Nodes(CommandTest):
                 x.astype(CAST_FIRST[kind].get(x.dtype.name, x.dtype))
                 for x in map(np.asarray, node.arrays)
             ]
-        *lines, result = OPS[kind](node).split("\n")
+        *lines, result = TRANSLATIONS[kind](node).split("\n")
         inputs = [
             f"{name}: {'state ' * (name in node.states)}{ELEMENTS[x.dtype.name]}{text(x.shape)}"
             for name, x in node.used.items()
@@ -389,7 +43,7 @@ class Nodes(CommandTest):
         )
         save_file(node.used, self.folder / "in.safetensors")
         self.heddle("run", "node.hd", "--weights", "in.safetensors", "--out", f"{y}=y.safetensors")
-        expected = node.expected[kind == "TopK"]
+        expected = node.expected
         got = load_file(self.folder / "y.safetensors")[y].reshape(expected.shape)
         # As ONNX's runner does, which allows bfloat16 two units in its last place.
         rtol = max(case.rtol, 2**-6 * (expected.dtype.name == "bfloat16"))
@@ -401,7 +55,7 @@ def add_cases() -> None:
         cases = collect_testcases(None)
     for case in cases:
         nodes = case.model.graph.node
-        if len(nodes) == 1 and nodes[0].op_type in OPS and "expanded" not in case.name:
+        if len(nodes) == 1 and nodes[0].op_type in TRANSLATIONS and "expanded" not in case.name:
             setattr(Nodes, case.name, lambda self, case=case: self.check(case))
 
 

@@ -25,7 +25,10 @@ class Expr {
                       : std::is_floating_point_v<Number> ? f32
                       : number < Number{}                ? i32
                                                          : u32),
-        literal_(static_cast<double>(number)) {}
+        literal_(static_cast<double>(number)) {
+    if constexpr (std::is_integral_v<Number> && sizeof(Number) == 8)
+      excess_ = int16_t(static_cast<long double>(number) - literal_);
+  }
 
   bool empty() const { return builder_ == nullptr && !is_literal(); }
   bool is_literal() const { return literal_type_ != Scalar::none; }
@@ -41,9 +44,11 @@ class Expr {
   Expr named(std::string_view name) const;
 
  private:
+  friend class Builder;
   Builder* builder_ = nullptr;
   Id id_ = kNoId;
   Scalar literal_type_ = Scalar::none;
+  int16_t excess_ = 0;  ///< What `literal_` lost of an integer past 2⁵³.
   double literal_ = 0;
 };
 

@@ -35,6 +35,7 @@ class Attributes {
   bool flag(std::string_view name) const;
   // A list has x between its parts, as in `2x1`.
   std::vector<std::string_view> parts(std::string_view name) const;
+  static std::string list(const std::vector<std::string>& parts);
   std::vector<int64_t> integers(std::string_view name) const;
 
   /// The sizes that they refer to, by their text: `n`, or `n=3` for a name whose value is fixed.

@@ -75,6 +75,8 @@ using ReadLayer = Weight(const std::string& stem, const SafeArrays& arrays,
                          const QuantConfig& config);
 ReadLayer compressed_weight, modelopt_weight, mxfp4_weight, mlx_weight, bitsandbytes_weight;
 
+/// Its planes are the arrays as they are.
+Weight mapped_weight(const TensorType& type, const std::vector<Bytes>& planes);
 /// The arrays `NAME` + suffix, for each plane of the type. Fails unless they fit it.
 Weight weight_in_planes(const std::string& name, const TensorType& type, const SafeArrays& arrays);
 

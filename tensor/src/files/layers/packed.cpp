@@ -35,24 +35,13 @@ void check_only(const std::string& stem, const std::vector<std::string>& known,
   }
 }
 
-/// Its planes are the arrays as they are.
-Weight mapped_weight(std::string_view format, const Shape& shape,
-                     const std::vector<Bytes>& planes) {
-  const TensorType type{parse_element(format), shape};
-  validate(type);
-  return {type, [planes] {
-            std::vector<Bytes> borrowed;
-            for (const Bytes& plane : planes) borrowed.push_back(borrow_pages(plane));
-            return borrowed;
-          }};
-}
-
 /// Codes of four bits, with a scale of one byte for each `group`.
 Weight fp4_weight(std::string_view format, int64_t group, const SafeArray& codes,
                   const std::string& scales_name, const SafeArray& scales) {
   const int64_t columns = codes.shape.back().size * 2;
   check_shape(scales_name, scales, with_last(codes.shape, (columns + group - 1) / group));
-  return mapped_weight(format, with_last(codes.shape, columns), {codes.bytes, scales.bytes});
+  return mapped_weight({parse_element(format), with_last(codes.shape, columns)},
+                       {codes.bytes, scales.bytes});
 }
 
 Weight nvfp4_weight(const std::string& stem, const std::string& codes, const std::string& second,
@@ -126,9 +115,11 @@ Weight packed_integers(const std::string& stem, const SafeArrays& arrays,
   const std::string level = is_single     ? "tensor"
                             : groups == 1 ? "row"
                                           : fmt::format("b{}", columns / groups);
-  Weight weight = mapped_weight(
-      fmt::format("q{}{}/{}/{}", bits, has_zeros ? 'a' : 'f', level, lower_case(scales.dtype)),
-      with_last(codes.shape, columns), {codes.bytes, scales.bytes});
+  Weight weight =
+      mapped_weight({parse_element(fmt::format("q{}{}/{}/{}", bits, has_zeros ? 'a' : 'f', level,
+                                               lower_case(scales.dtype))),
+                     with_last(codes.shape, columns)},
+                    {codes.bytes, scales.bytes});
   if (!has_zeros) {
     weight.planes = [mapped = weight.planes,
                      signs = std::byte(0xff / ((1 << bits) - 1) << (bits - 1))] {
@@ -203,8 +194,8 @@ Weight mxfp4_weight(const std::string& stem, const SafeArrays& arrays, const Qua
   Shape each = scales.shape;
   each.emplace_back(16);
   check_shape(stem, blocks, each);
-  return mapped_weight("e2m1/b32/ue8m0/packed:0",
-                       with_last(scales.shape, scales.shape.back().size * 32),
+  return mapped_weight({parse_element("e2m1/b32/ue8m0/packed:0"),
+                        with_last(scales.shape, scales.shape.back().size * 32)},
                        {blocks.bytes, scales.bytes});
 }
 
@@ -228,14 +219,16 @@ Weight mlx_weight(const std::string& stem, const SafeArrays& arrays, const Quant
     check_only(stem, {"scales"}, "MLX", arrays, config);
     if (bits != 4 && bits != 8)
       reject("it is MLX's floats of {} bits, and heddle reads 4 and 8", bits);
-    return mapped_weight(fmt::format("{}/b{}/{}", bits == 4 ? "e2m1" : "e4m3", group,
-                                     group == 16 ? "ue4m3" : "ue8m0"),
-                         shape, {codes.bytes, scales.bytes});
+    return mapped_weight({parse_element(fmt::format("{}/b{}/{}", bits == 4 ? "e2m1" : "e4m3", group,
+                                                    group == 16 ? "ue4m3" : "ue8m0")),
+                          shape},
+                         {codes.bytes, scales.bytes});
   }
   const SafeArray& biases = array_of(arrays, stem + "biases", {scales.dtype});
   check_shape(stem + "biases", biases, scales.shape);
-  return mapped_weight(fmt::format("mlx{}/b{}/{}", bits, group, lower_case(scales.dtype)), shape,
-                       {codes.bytes, scales.bytes, biases.bytes});
+  return mapped_weight(
+      {parse_element(fmt::format("mlx{}/b{}/{}", bits, group, lower_case(scales.dtype))), shape},
+      {codes.bytes, scales.bytes, biases.bytes});
 }
 
 Weight bitsandbytes_weight(const std::string& stem, const SafeArrays& arrays,
@@ -256,7 +249,8 @@ Weight bitsandbytes_weight(const std::string& stem, const SafeArrays& arrays,
   if (group < 8)
     reject("it is bitsandbytes' nf4 with rows of {}, and heddle reads multiples of 8",
            sizes.back());
-  Weight weight = mapped_weight(fmt::format("nf4/b{}", group), plain.shape, {codes});
+  Weight weight =
+      mapped_weight({parse_element(fmt::format("nf4/b{}", group)), plain.shape}, {codes});
   weight.planes = [mapped = weight.planes,
                    absmax = absmax_reader(name, state, (plain.count() + size - 1) / size, arrays),
                    count = plain.count(), group, size] {
