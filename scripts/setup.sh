@@ -106,6 +106,7 @@ setup_all() {
   if [[ -n $conda ]]; then
     add_conda environment-test.txt .deps/env
     unpack_driver Mesa "heddle inspect lacks the registers of Vulkan targets"
+    setup_llama
   elif [[ ! -d .deps/env ]]; then
     install_system catch2 glslc vulkan-validationlayers libpcre2-dev libutf8proc-dev libopenmpi-dev
   fi
@@ -114,6 +115,7 @@ setup_all() {
 setup_tests() {
   setup_all
   unpack_driver SwiftShader "the tests on it are skipped"
+  [[ -z $conda ]] || setup_llama_tests
 }
 
 setup_lint() {

@@ -118,6 +118,8 @@ class Backend {
                                                   const DiskCache& cache, const Dump& dump) = 0;
   virtual std::shared_ptr<Recorded> record(Launches launches, Timing timing) = 0;
   virtual std::shared_ptr<Completion> submit(const std::shared_ptr<Recorded>& recorded) = 0;
+  /// Empty if the driver does not tell.
+  virtual std::optional<uint64_t> free_bytes() { return std::nullopt; }
 
   DeviceInfo info;
   Target target;

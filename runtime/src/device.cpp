@@ -181,6 +181,11 @@ DeviceStats Device::stats() const {
           ledger.barriers};
 }
 
+uint64_t Device::free_bytes() const {
+  const uint64_t total = info().memory_bytes;
+  return state_->backend->free_bytes().value_or(total - std::min(total, stats().allocated_bytes));
+}
+
 Buffer Device::allocate(uint64_t bytes) const {
   if (bytes > kMaxBytes) detail::fail(ErrorKind::out_of_memory, "no device has {} bytes", bytes);
   std::shared_ptr<detail::Allocation> allocation = state_->backend->allocate(bytes);

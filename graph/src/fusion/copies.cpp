@@ -57,10 +57,29 @@ class Copier : GraphEditor {
            !graph_.nodes[node].is_const;
   }
 
+  /// The node that makes the operand of a view, if nothing else needs that.
+  size_t private_maker(size_t view) const {
+    if (view == Uses::kNoNode || !types_.node(view).op->scatter) return Uses::kNoNode;
+    const Graph::Operand& operand = graph_.nodes[view].operands.begin()->second;
+    const bool is_private = !operand.is_number() && uses_[operand.value].users.size() == 1 &&
+                            !uses_[operand.value].is_output;
+    return is_private ? maker_of(operand) : Uses::kNoNode;
+  }
+
+  /// A reshape of a transpose has no strides, so its readers would lose their plain rows. The op
+  /// that makes the values can write them in that order for nothing, as attention does its heads.
+  bool is_left_to_maker(size_t reshape) const {
+    const size_t transpose = private_maker(reshape);
+    const size_t maker = private_maker(transpose);
+    return maker != Uses::kNoNode && types_.node(maker).op->build &&
+           !graph_.nodes[maker].is_const && kind_of(types_, transpose) == OpKind::transpose &&
+           kind_of(types_, reshape) != OpKind::transpose;
+  }
+
   /// A view; or an expression over a format and other weights, which is smaller than its values.
   bool is_cheap(size_t node) const {
     if (!is_free(node)) return false;
-    if (what_ == Fusing::everything) return rules_.is_view(node);
+    if (what_ == Fusing::everything) return rules_.is_view(node) && !is_left_to_maker(node);
     const double size = bytes_at_bounds({f32, types_.node(node).call.outputs[0].shape});
     bool decodes = false;
     for (const auto& [name, operand] : graph_.nodes[node].operands) {

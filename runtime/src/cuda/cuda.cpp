@@ -85,6 +85,14 @@ class CudaBackend final : public Backend {
     return completion;
   }
 
+  std::optional<uint64_t> free_bytes() override {
+    const CudaContext::Current current(*context);
+    size_t free = 0;
+    size_t total = 0;
+    context->api.check(context->api.cuMemGetInfo_v2(&free, &total), "ask for the free memory");
+    return free;
+  }
+
   std::shared_ptr<CudaContext> context;
 
  private:
@@ -109,6 +117,11 @@ DeviceInfo describe(const CudaDriver& driver, size_t index) {
       fmt::format("{}, compute capability {}.{}, CUDA {}", card.name, card.capability / 10,
                   card.capability % 10, cuda_version_text(card.driver_version)),
       why_no_kernels(card)};
+  info.memory_bytes = card.memory_bytes;
+  if (!driver.api.is_simulator()) {
+    info.kind = card.is_integrated ? DeviceInfo::Kind::integrated : DeviceInfo::Kind::discrete;
+    info.pci_address = card.pci_address;
+  }
   // The description keys tuning, and which schedule is best depends on the compiler too.
   if (info.problem.empty()) info.description += ", NVRTC " + nvrtc_for(card).release;
   return info;

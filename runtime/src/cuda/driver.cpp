@@ -196,6 +196,11 @@ std::shared_ptr<Card> examine_card(const CudaApi& api, int ordinal) {
   card->capability = 10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
                      attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
   card->has_pools = attribute(CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED) != 0;
+  card->is_integrated = attribute(CU_DEVICE_ATTRIBUTE_INTEGRATED) != 0;
+  card->pci_address = fmt::format(
+      "{:04x}:{:02x}:{:02x}.0", attribute(CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID),
+      attribute(CU_DEVICE_ATTRIBUTE_PCI_BUS_ID), attribute(CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID));
+  api.check(api.cuDeviceTotalMem_v2(&card->memory_bytes, card->device), doing);
 
   choose_target(*card);
   Target& target = card->target;

@@ -34,6 +34,9 @@ struct Card {
   int capability = 0;      ///< 86 for 8.6.
   int driver_version = 0;  ///< 13000 for 13.0.
   bool has_pools = false;
+  bool is_integrated = false;
+  std::string pci_address;
+  size_t memory_bytes = 0;
   /// That of its architecture, or else of the newest older one whose PTX it can run. Without a
   /// `cuda_arch` if there is none.
   Target target;

@@ -141,7 +141,7 @@ Device adopt_vulkan_device(const VulkanHandles& handles, const DeviceOptions& op
   if (capabilities.target.device_addresses && context->address_function() == nullptr)
     reject("device_info enables bufferDeviceAddress, but the device was not made with it");
   auto backend = std::make_unique<VulkanBackend>(context, handles.queue);
-  backend->info = {"vulkan:adopted", capabilities.description};
+  backend->info = capabilities.info_with("vulkan:adopted");
   return Internals::device(std::move(backend), options);
 }
 

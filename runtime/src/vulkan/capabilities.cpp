@@ -34,6 +34,8 @@ struct Properties {
   VkPhysicalDeviceShaderIntegerDotProductProperties dot{
       VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_INTEGER_DOT_PRODUCT_PROPERTIES};
   VkPhysicalDeviceDriverProperties driver{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_DRIVER_PROPERTIES};
+  VkPhysicalDevicePCIBusInfoPropertiesEXT pci{
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PCI_BUS_INFO_PROPERTIES_EXT};
   VkPhysicalDeviceShaderCoreProperties2AMD amd{
       VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_CORE_PROPERTIES_2_AMD};
   VkPhysicalDeviceShaderSMBuiltinsPropertiesNV nvidia{
@@ -166,12 +168,37 @@ Capabilities::Capabilities(const VulkanApi& api, VkPhysicalDevice device, Featur
   if (mesa_version(description).value_or(INT64_MAX) <= 22) problem = kEndsLoops;
 }
 
+DeviceInfo Capabilities::info_with(std::string id) const {
+  using enum DeviceInfo::Kind;
+  return {std::move(id), description,
+          problem,       is_software ? software : is_discrete ? discrete : integrated,
+          pci_address,   heap_bytes,
+          max_allocation};
+}
+
+std::optional<uint64_t> Capabilities::free_bytes(const VulkanApi& api) const {
+  if (!has_budget) return std::nullopt;
+  VkPhysicalDeviceMemoryBudgetPropertiesEXT budget{
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MEMORY_BUDGET_PROPERTIES_EXT};
+  VkPhysicalDeviceMemoryProperties2 memory{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MEMORY_PROPERTIES_2,
+                                           &budget};
+  api.GetPhysicalDeviceMemoryProperties2(physical, &memory);
+  return budget.heapBudget[heap] - std::min(budget.heapBudget[heap], budget.heapUsage[heap]);
+}
+
 bool Capabilities::identify(const VulkanApi& api) {
   VkPhysicalDeviceProperties core;
   api.GetPhysicalDeviceProperties(physical, &core);
   description = core.deviceName;
   is_software = core.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU;
   is_discrete = core.deviceType == VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU;
+  VkPhysicalDeviceMemoryProperties memory;
+  api.GetPhysicalDeviceMemoryProperties(physical, &memory);
+  for (uint32_t index = 0; index < memory.memoryHeapCount; ++index) {
+    const auto [size, flags] = memory.memoryHeaps[index];
+    if ((flags & VK_MEMORY_HEAP_DEVICE_LOCAL_BIT) != 0 && size > heap_bytes)
+      std::tie(heap, heap_bytes) = std::pair(index, size);
+  }
   const auto families =
       enumerate<VkQueueFamilyProperties>(api.GetPhysicalDeviceQueueFamilyProperties, physical);
   const auto family = std::ranges::find_if(families, [](const VkQueueFamilyProperties& queues) {
@@ -207,6 +234,8 @@ void Capabilities::take(const VulkanApi& api, const FeatureSet& available, bool 
         has_extension(offered, VK_AMD_SHADER_CORE_PROPERTIES_2_EXTENSION_NAME));
   chain(properties.core, properties.nvidia,
         has_extension(offered, VK_NV_SHADER_SM_BUILTINS_EXTENSION_NAME));
+  const bool is_on_pci = has_extension(offered, VK_EXT_PCI_BUS_INFO_EXTENSION_NAME);
+  chain(properties.core, properties.pci, is_on_pci);
   api.GetPhysicalDeviceProperties2(physical, &properties.core);
   const VkPhysicalDeviceProperties& core = properties.core.properties;
   if (properties.driver.driverInfo[0] != '\0')
@@ -214,6 +243,10 @@ void Capabilities::take(const VulkanApi& api, const FeatureSet& available, bool 
   max_allocation =
       std::min(properties.maintenance.maxMemoryAllocationSize, properties.buffers.maxBufferSize);
   max_memory_objects = core.limits.maxMemoryAllocationCount;
+  has_budget = has_extension(offered, VK_EXT_MEMORY_BUDGET_EXTENSION_NAME);
+  if (const auto& pci = properties.pci; is_on_pci)
+    pci_address = fmt::format("{:04x}:{:02x}:{:02x}.{:x}", pci.pciDomain, pci.pciBus, pci.pciDevice,
+                              pci.pciFunction);
 
   used = available;
   if (portable) {

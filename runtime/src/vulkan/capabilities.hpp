@@ -3,6 +3,7 @@
 #include <string>
 
 #include "heddle/ir/target.hpp"
+#include "heddle/runtime/device.hpp"
 #include "vulkan/features.hpp"
 
 namespace heddle::detail::inline runtime {
@@ -19,6 +20,9 @@ struct Capabilities {
 
   /// Makes a logical device with what `target` relies on turned on.
   VkDevice create_device(const VulkanApi& api) const;
+  DeviceInfo info_with(std::string id) const;
+  /// Of its largest local heap. Empty if the driver does not tell.
+  std::optional<uint64_t> free_bytes(const VulkanApi& api) const;
 
   VkPhysicalDevice physical;
   Target target;
@@ -29,6 +33,10 @@ struct Capabilities {
   double timestamp_ms = 0;
   uint64_t max_allocation = 0;  ///< The bytes of one buffer and its memory.
   uint32_t max_memory_objects = 0;
+  uint32_t heap = 0;  ///< The largest that is local.
+  uint64_t heap_bytes = 0;
+  bool has_budget = false;
+  std::string pci_address;
   bool is_discrete = false;
   bool is_software = false;
   bool has_float16 = false;

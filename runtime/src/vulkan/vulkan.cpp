@@ -7,8 +7,7 @@ namespace heddle::detail::inline runtime {
 namespace {
 
 DeviceInfo describe(size_t index, const Capabilities& capabilities, bool portable) {
-  return {fmt::format("vulkan:{}{}", index, portable ? ":portable" : ""), capabilities.description,
-          capabilities.problem};
+  return capabilities.info_with(fmt::format("vulkan:{}{}", index, portable ? ":portable" : ""));
 }
 
 Device open_one(const std::shared_ptr<Instance>& instance, VkPhysicalDevice physical, size_t index,

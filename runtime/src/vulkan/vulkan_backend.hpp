@@ -22,6 +22,9 @@ class VulkanBackend final : public Backend {
                                           const DiskCache& cache, const Dump& dump) override;
   std::shared_ptr<Recorded> record(Launches launches, Timing timing) override;
   std::shared_ptr<Completion> submit(const std::shared_ptr<Recorded>& recorded) override;
+  std::optional<uint64_t> free_bytes() override {
+    return context->capabilities.free_bytes(context->api);
+  }
 
   std::shared_ptr<Context> context;
 

@@ -54,6 +54,13 @@ CUresult cuMemFree_v2(CUdeviceptr address) {
   return unsafe_in_capture(__func__, [&](Context& context) { release(context, address); });
 }
 
+CUresult cuMemGetInfo_v2(size_t* free, size_t* total) {
+  return with_context(__func__, [&](Context& context) {
+    pointee(total) = context.card.memory_gib << 30;
+    pointee(free) = *total - context.memory.bytes_in_use();
+  });
+}
+
 CUresult cuMemPoolCreate(CUmemoryPool* pool, const CUmemPoolProps* properties) {
   return unsafe_in_capture(__func__, [&](Driver& driver) {
     require(pointee(properties).allocType == CU_MEM_ALLOCATION_TYPE_PINNED &&

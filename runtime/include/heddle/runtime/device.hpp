@@ -114,6 +114,13 @@ struct DeviceInfo {
   std::string description;
   /// Why it cannot be opened, if that is known without trying.
   std::string problem;
+
+  enum class Kind : uint8_t { discrete, integrated, software };
+  Kind kind = Kind::software;
+  /// Such as `0000:01:00.0`, by which to know a card that two APIs list. It may be empty.
+  std::string pci_address = {};
+  uint64_t memory_bytes = 0;  ///< 0 if it has none of its own.
+  uint64_t largest_allocation = UINT64_MAX;
 };
 
 /// The devices present, the fastest first. `reference` is always the last.
@@ -158,6 +165,8 @@ class Device {
   /// Whether validation layers, or an interpreter's own checks, watch what runs.
   bool is_validated() const;
   DeviceStats stats() const;
+  /// What is left of `memory_bytes`. Other processes are counted if the driver tells of them.
+  uint64_t free_bytes() const;
 
   /// The contents are unspecified until they are written.
   Buffer allocate(uint64_t bytes) const;

@@ -68,6 +68,10 @@ struct HeddleSimCounters {
   X(CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Y, 6) \
   X(CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Z, 7) \
   X(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 16) \
+  X(CU_DEVICE_ATTRIBUTE_INTEGRATED, 18) \
+  X(CU_DEVICE_ATTRIBUTE_PCI_BUS_ID, 33) \
+  X(CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID, 34) \
+  X(CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID, 50) \
   X(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 75) \
   X(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 76) \
   X(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, 97) \
@@ -126,6 +130,7 @@ struct HeddleSimCounters {
   X(cuEventElapsedTime, (float* milliseconds, CUevent start, CUevent end)) \
   X(cuMemAlloc_v2, (CUdeviceptr* address, size_t bytes)) \
   X(cuMemFree_v2, (CUdeviceptr address)) \
+  X(cuMemGetInfo_v2, (size_t* free, size_t* total)) \
   X(cuMemPoolCreate, (CUmemoryPool* pool, const CUmemPoolProps* properties)) \
   X(cuMemPoolDestroy, (CUmemoryPool pool)) \
   X(cuMemPoolSetAttribute, (CUmemoryPool pool, CUmemPool_attribute attribute, void* value)) \

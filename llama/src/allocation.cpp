@@ -1,0 +1,76 @@
+#include "allocation.hpp"
+
+#include <atomic>
+#include <bit>
+
+#include "ggml-backend-impl.h"
+
+namespace heddle::llama {
+namespace {
+
+constexpr uintptr_t kPage = 4096;
+std::atomic<uintptr_t> next_address = kPage;
+
+}  // namespace
+
+Allocation::Allocation(Device device, uint64_t bytes)
+    : device_(std::move(device)),
+      memory_(device_.allocate(bytes)),
+      base_(next_address.fetch_add(GGML_PAD(bytes + 1, kPage))) {}
+
+Allocation& Allocation::of(const Node& tensor) {
+  return *static_cast<Allocation*>(root_of(tensor).buffer->context);
+}
+
+void* Allocation::base() const { return std::bit_cast<void*>(base_); }
+
+Buffer Allocation::memory_from(const Node& tensor) const {
+  const uint64_t start = reinterpret_cast<uintptr_t>(tensor.data) - base_;
+  return memory_.view(start, memory_.size() - start);
+}
+
+void Allocation::fill(const Buffer& part, uint8_t value) const {
+  const std::vector bytes(std::min<uint64_t>(part.size(), 1 << 24), std::byte{value});
+  for (uint64_t done = 0; done < part.size(); done += bytes.size()) {
+    const uint64_t count = std::min<uint64_t>(bytes.size(), part.size() - done);
+    device_.write(part.view(done, count), std::span(bytes).first(count));
+  }
+}
+
+void Allocation::clear(uint8_t value) {
+  repacked_.clear();
+  fill(memory_, value);
+}
+
+std::optional<Element> Allocation::repacked_as(const Node& tensor) const {
+  const auto found = repacked_.find(root_of(tensor).data);
+  return found == repacked_.end() ? std::nullopt : std::optional(found->second);
+}
+
+bool Allocation::repack(const Node& root) {
+  if (pinned_.contains(root.data) || repacked_.contains(root.data)) return false;
+  const std::optional<Element> better = repacked_element_of(root, device_.target());
+  if (!better) return false;
+  const Tensor stored =
+      tensor_in(memory_from(root), type_with(element_of(root.type).value(), sizes_of(root)));
+  const Tensor copy = heddle::repack(device_, stored);
+  const Tensor place = tensor_in(memory_from(root), copy.type());
+  // Through the host, so that no second copy waits in the device's queue.
+  const HostTensor bytes = copy.download(device_);
+  for (size_t plane = 0; plane < bytes.planes().size(); ++plane)
+    device_.write(place.planes()[plane].buffer, bytes.planes()[plane].span());
+  repacked_.emplace(root.data, *better);
+  return true;
+}
+
+bool Allocation::restore(const Node& root) {
+  const std::optional<Element> element = repacked_as(root);
+  if (!element) return false;
+  const HostTensor repacked =
+      tensor_in(memory_from(root), type_with(*element, sizes_of(root))).download(device_);
+  device_.write(memory_from(root), unpacked(device_, repacked, element_of(root.type).value()));
+  repacked_.erase(root.data);
+  return true;
+}
+
+}  // namespace heddle::llama
