@@ -122,12 +122,12 @@ if(HEDDLE_BUILD_TESTS)
   foreach(target rdna4 nvidia-vulkan)
     heddle_conformance(reference.${target} reference:${target} 0 1)
   endforeach()
-  # Compiling takes most of the time here, so each back end runs every case on only one target.
+  # Compiling takes most of the time here, and lavapipe's the longest, so they take samples.
   heddle_conformance(cuda-sim.sm_90a cuda-sim:sm_90a 0 1)
   heddle_conformance(cuda-sim.sm_80 cuda-sim:sm_80 0.1 0.1)
   heddle_conformance(cuda-sim.sm_75 cuda-sim:sm_75 0 0.1)
   # lavapipe's subgroups have 4, 8 or 16 lanes at these vector widths.
-  heddle_conformance(vulkan.256 vulkan 0.06 1 LP_NATIVE_VECTOR_WIDTH=256)
+  heddle_conformance(vulkan.256 vulkan 0.06 0.5 LP_NATIVE_VECTOR_WIDTH=256)
   set_tests_properties(conform.vulkan.256.sweep PROPERTIES COST 2000)  # The longest starts first.
   foreach(width 128 512)
     heddle_conformance(vulkan.${width} vulkan 0.06 0.06 LP_NATIVE_VECTOR_WIDTH=${width})

@@ -47,7 +47,7 @@ std::optional<Element> Allocation::repacked_as(const Node& tensor) const {
   return found == repacked_.end() ? std::nullopt : std::optional(found->second);
 }
 
-bool Allocation::repack(const Node& root) {
+bool Allocation::repack(const Node& root, const Copying& copying) {
   if (pinned_.contains(root.data) || repacked_.contains(root.data)) return false;
   const std::optional<Element> better = repacked_element_of(root, device_.target());
   if (!better) return false;
@@ -55,10 +55,8 @@ bool Allocation::repack(const Node& root) {
       tensor_in(memory_from(root), type_with(element_of(root.type).value(), sizes_of(root)));
   const Tensor copy = heddle::repack(device_, stored);
   const Tensor place = tensor_in(memory_from(root), copy.type());
-  // Through the host, so that no second copy waits in the device's queue.
-  const HostTensor bytes = copy.download(device_);
-  for (size_t plane = 0; plane < bytes.planes().size(); ++plane)
-    device_.write(place.planes()[plane].buffer, bytes.planes()[plane].span());
+  // Waiting frees the second copy before the next tensor makes one.
+  device_.submit(copying(copy, place)).wait();
   repacked_.emplace(root.data, *better);
   return true;
 }

@@ -10,6 +10,8 @@ namespace heddle::llama {
 
 class Allocation {
  public:
+  using Copying = std::function<Commands(const Tensor& from, const Tensor& to)>;
+
   Allocation(Device device, uint64_t bytes);
   static Allocation& of(const Node& tensor);
 
@@ -25,7 +27,7 @@ class Allocation {
   std::optional<Element> repacked_as(const Node& tensor) const;
   // These two say whether they changed the root's form.
   /// Does nothing if the root has no better form, or has been needed as it was written.
-  bool repack(const Node& root);
+  bool repack(const Node& root, const Copying& copying);
   /// Gives it the bytes that were written.
   bool restore(const Node& root);
   /// From now on `repack` leaves it alone.

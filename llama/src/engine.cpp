@@ -74,7 +74,9 @@ void Engine::prepare_weights(const CutGraph& graph) {
     }
   }
   for (const Node* weights : multiplied) {
-    if (Allocation::of(*weights).repack(*weights)) replays_.clear();
+    if (Allocation::of(*weights).repack(*weights,
+                                        std::bind_front(&GraphCompiler::copy, &compiler_)))
+      replays_.clear();
   }
 }
 
@@ -96,11 +98,12 @@ const Recording& Engine::recording_of(const ggml_cgraph& graph) {
   const CutGraph cut(graph);
   prepare_weights(cut);
   const Commands commands = compiler_.commands_for(cut);
+  const double milliseconds = double(ggml_time_us() - start) / 1000;
   explain("{} nodes are {} dispatches in {} segments, bound in {:.1f} ms", graph.n_nodes,
-          commands.size(), cut.segments.size(), double(ggml_time_us() - start) / 1000);
+          commands.size(), cut.segments.size(), milliseconds);
   if (const DeviceStats now = device.stats(); now.compiles > before.compiles) {
     GGML_LOG_INFO("heddle: compiled %d kernels in %.1f s. Later runs find them in the cache\n",
-                  int(now.compiles - before.compiles), (now.compile_ms - before.compile_ms) / 1000);
+                  int(now.compiles - before.compiles), milliseconds / 1000);
   }
   // They would keep the smaller temporaries alive.
   if (compiler_.temporary_bytes() != temporary) replays_.clear();

@@ -6,6 +6,7 @@
 
 #include "allocation.hpp"
 #include "explain.hpp"
+#include "heddle/graph/passes.hpp"
 #include "ops/rules.hpp"
 
 namespace heddle::llama {
@@ -36,15 +37,38 @@ bool overlap(const Tensor& a, const Tensor& b) {
   return a.planes()[0].buffer.overlaps(b.planes()[0].buffer);
 }
 
+/// A segment with its memory.
+struct SegmentCall {
+  std::shared_future<CompiledGraph> graph;
+  Named<Tensor> inputs, outputs;
+  Commands copies;  ///< Of the outputs that could not be written in their places.
+};
+
+/// Gives `action` of each call. Those of one graph take turns, and the graphs go side by side.
+template <class Action>
+auto for_each_call(const std::vector<SegmentCall>& calls, const Action& action) {
+  std::map<const CompiledGraph*, std::vector<size_t>> by_graph;
+  for (size_t i = 0; i < calls.size(); ++i) by_graph[&calls[i].graph.get()].push_back(i);
+  std::vector<decltype(action(calls[0]))> results(calls.size());
+  std::vector<std::future<void>> tasks;
+  for (const auto& group : by_graph) {
+    tasks.push_back(std::async(std::launch::async, [&] {
+      for (const size_t i : group.second) results[i] = action(calls[i]);
+    }));
+  }
+  for (std::future<void>& task : tasks) task.get();
+  return results;
+}
+
 }  // namespace
 
 /// Gives each segment of a graph its memory. What passes between segments lies in slots. In ggml's
 /// own places it would be overwritten too early, as ggml plans for ops that run one by one.
-class GraphCompiler::Binding {
+class GraphCompiler::Placer {
  public:
-  Binding(GraphCompiler& compiler, const CutGraph& graph) : compiler_(compiler), graph_(graph) {}
+  Placer(GraphCompiler& compiler, const CutGraph& graph) : compiler_(compiler), graph_(graph) {}
 
-  void add(size_t index, Commands& commands) {
+  SegmentCall place(size_t index) {
     const Segment& segment = graph_.segments[index];
     const Compiled& compiled = compiler_.compiled(graph_, segment);
     Named<Tensor> inputs, outputs;
@@ -62,12 +86,10 @@ class GraphCompiler::Binding {
       }
       outputs.emplace(port.name, place);
     }
-    const Buffer scratch = take_slot(nullptr, compiled.graph.scratch_bytes(inputs, outputs));
-    commands.append(compiled.graph.bind(inputs, outputs, scratch).commands);
-    commands.append(copies);
     std::erase_if(owners_, [&](const auto& slot) {
       return slot.second == nullptr || !graph_.is_used_after(*slot.second, index);
     });
+    return {compiled.graph, std::move(inputs), std::move(outputs), std::move(copies)};
   }
 
  private:
@@ -85,8 +107,7 @@ class GraphCompiler::Binding {
     }
     if (!best) slots.emplace_back();
     const size_t slot = best.value_or(slots.size() - 1);
-    // With room to spare, as a cache's length grows little by little.
-    if (slots[slot].size() < bytes) slots[slot] = compiler_.device_.allocate(bytes + bytes / 4);
+    compiler_.grow(slots[slot], bytes);
     owners_[slot] = root;
     return slots[slot];
   }
@@ -112,13 +133,18 @@ class GraphCompiler::Binding {
   std::map<size_t, const Node*> owners_;  ///< Of the slots in use.
 };
 
-const CompiledGraph& GraphCompiler::compiled(const Graph& graph) {
-  const std::string text = to_text(graph, rules().registry);
-  if (const auto known = by_text_.find(text); known != by_text_.end()) return known->second;
+GraphCompiler::Future GraphCompiler::compiled(const Graph& graph) {
   if (by_text_.size() >= kMostKept) by_text_.clear();
-  const CompiledGraph made(device_, rules().registry, graph, {.scratch = ScratchOwner::caller});
-  if (explains()) explain("{}", to_text(made.graph(), rules().registry));
-  return by_text_.emplace(text, made).first->second;
+  Future& known = by_text_[to_text(graph, rules().registry)];
+  if (known.valid()) return known;
+  if (explains()) {
+    Graph fused = graph;
+    PassManager(rules().registry, device_.target()).run(fused);
+    explain("{}", to_text(fused, rules().registry));
+  }
+  return known = std::async(std::launch::async, [device = device_, graph] {
+           return CompiledGraph(device, rules().registry, graph, {.scratch = ScratchOwner::caller});
+         });
 }
 
 const GraphCompiler::Compiled& GraphCompiler::compiled(const CutGraph& graph,
@@ -136,9 +162,7 @@ const GraphCompiler::Compiled& GraphCompiler::compiled(const CutGraph& graph,
       .first->second;
 }
 
-Commands GraphCompiler::copy(const Tensor& from, const Tensor& to) {
-  Tensor::PlaneView source = from.planes()[0];
-  Tensor::PlaneView target = to.planes()[0];
+Commands GraphCompiler::copy_plane(Tensor::PlaneView source, Tensor::PlaneView target) {
   // Most have no gaps, and then are one row of whole vectors, whatever their shape.
   constexpr int64_t kVector = 4;
   const int64_t count = source.view.count();
@@ -151,20 +175,57 @@ Commands GraphCompiler::copy(const Tensor& from, const Tensor& to) {
   GraphBuilder builder(rules().registry, "copy");
   const Value y = builder.call("tensor.slice", {builder.input("x", named)}, {{"start", "0"}}, "y");
   return compiled(builder.finish({y}))
+      .get()
       .bind({{"x", {type, {source}}}}, {{"y", {type, {target}}}})
       .commands;
 }
 
-Commands GraphCompiler::commands_for(const CutGraph& graph) {
+Commands GraphCompiler::copy(const Tensor& from, const Tensor& to) {
   Commands commands;
-  Binding binding(*this, graph);
-  for (size_t segment = 0; segment < graph.segments.size(); ++segment)
-    binding.add(segment, commands);
+  for (size_t plane = 0; plane < from.planes().size(); ++plane)
+    commands.append(copy_plane(from.planes()[plane], to.planes()[plane]));
   return commands;
 }
 
+Commands GraphCompiler::commands_for(const CutGraph& graph) try {
+  Placer placer(*this, graph);
+  std::vector<SegmentCall> calls;
+  for (size_t segment = 0; segment < graph.segments.size(); ++segment)
+    calls.push_back(placer.place(segment));
+  if (calls.empty()) return {};
+  grow(scratch_, std::ranges::max(for_each_call(calls, [](const SegmentCall& call) {
+         return call.graph.get().scratch_bytes(call.inputs, call.outputs);
+       })));
+  const std::vector<Commands> bound = for_each_call(calls, [&](const SegmentCall& call) {
+    return call.graph.get().bind(call.inputs, call.outputs, scratch_).commands;
+  });
+  Commands commands;
+  for (size_t i = 0; i < calls.size(); ++i) {
+    commands.append(bound[i]);
+    commands.append(calls[i].copies);
+  }
+  return commands;
+} catch (const std::exception&) {
+  // A future keeps its failure, and another try may have the memory.
+  by_segment_.clear();
+  by_text_.clear();
+  throw;
+}
+
+/// With room to spare, as a cache's length grows little by little.
+void GraphCompiler::grow(Buffer& buffer, uint64_t bytes) const {
+  if (buffer.size() >= bytes) return;
+  buffer = {};
+  buffer = device_.allocate(bytes + bytes / 4);
+}
+
+void GraphCompiler::release_temporaries() {
+  slots_.clear();
+  scratch_ = {};
+}
+
 uint64_t GraphCompiler::temporary_bytes() const {
-  uint64_t bytes = 0;
+  uint64_t bytes = scratch_.size();
   for (const Buffer& slot : slots_) bytes += slot.size();
   return bytes;
 }

@@ -144,10 +144,13 @@ void CutGraph::find_varying(const std::vector<const Node*>& nodes) {
   };
   for (const Node* node : nodes) {
     const Node* mask = mask_of(*node);
-    if (mask != nullptr && role_of(*mask) != Role::cache) take_batch(mask->ne[3], mask->ne[1]);
+    if (mask != nullptr && role_of(*mask) != Role::stored) take_batch(mask->ne[3], mask->ne[1]);
     if (node->op == GGML_OP_SSM_CONV) take_batch(node->ne[2], node->ne[1]);
     for (; mask != nullptr; mask = mask->op == GGML_OP_CPY ? mask->src[0] : nullptr)
-      masks_.insert(&root_of(*mask));
+      roles_[&root_of(*mask)] = Role::mask;
+    // Weights that stay on the host come as a copy, which each graph writes again.
+    const bool multiplies = node->op == GGML_OP_MUL_MAT || node->op == GGML_OP_MUL_MAT_ID;
+    if (multiplies && node->src[0]->op == GGML_OP_NONE) roles_[node->src[0]] = Role::stored;
   }
   const std::unordered_set made(nodes.begin(), nodes.end());
   for (const Node* node : nodes) {
@@ -173,8 +176,8 @@ Role CutGraph::role_of(const Node& tensor) const {
   switch (ggml_backend_buffer_get_usage(root.buffer)) {
     case GGML_BACKEND_BUFFER_USAGE_WEIGHTS: return Role::weights;
     case GGML_BACKEND_BUFFER_USAGE_COMPUTE:
-      return masks_.contains(&root) ? Role::mask : Role::activations;
-    default: return Role::cache;
+      return roles_.contains(&root) ? roles_.at(&root) : Role::activations;
+    default: return Role::stored;
   }
 }
 

@@ -17,8 +17,8 @@ struct Segment {
   std::unordered_set<const Node*> kept;
 };
 
-/// What decides whether a tensor's sizes are built into kernels.
-enum class Role : uint8_t { weights, cache, activations, mask };
+/// What decides whether a tensor's sizes are built into kernels. `stored` is mostly caches.
+enum class Role : uint8_t { weights, stored, activations, mask };
 
 /// The sizes that are likely to differ in the next graph. A wrong guess costs only compiling.
 struct Varying {
@@ -47,7 +47,8 @@ class CutGraph {
   void find_kept();
   void find_varying(const std::vector<const Node*>& nodes);
 
-  std::unordered_set<const Node*> private_, masks_;
+  std::unordered_set<const Node*> private_;
+  std::unordered_map<const Node*, Role> roles_;
   std::unordered_map<const Node*, size_t> last_use_;
 };
 

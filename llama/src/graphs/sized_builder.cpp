@@ -22,14 +22,15 @@ Dim SizedBuilder::name_for(std::map<int64_t, Dim>& known, std::string_view stem,
   return known[size] = dim;
 }
 
-Dim SizedBuilder::tokens(int64_t size) {
+Dim SizedBuilder::tokens(int64_t size, bool is_outermost) {
   if (varying_ == nullptr) return size;
-  if (varying_->sequences > 1 && varying_->tokens > 1 &&
-      size == varying_->sequences * varying_->tokens) {
-    const Dim sequences = tokens(varying_->sequences);
-    return sequences * tokens(varying_->tokens);
+  const auto& [sizes, sequences, length] = *varying_;
+  if (sequences > 1 && length > 1) {
+    if (size == sequences && is_outermost) return name_for(sequences_, "batch", size);
+    if (size == sequences * length) return tokens(sequences, true) * name_for(tokens_, "n", length);
+    if (size == length) return name_for(tokens_, "n", size);
   }
-  return varying_->sizes.contains(size) ? name_for(tokens_, "n", size) : size;
+  return is_outermost && sizes.contains(size) ? name_for(tokens_, "n", size) : size;
 }
 
 Dim SizedBuilder::keys(int64_t size) {

@@ -41,8 +41,9 @@ class SizedBuilder {
   Sizes shape_of(const Value& x) const;
 
  protected:
-  /// A name if the size is one of those that vary.
-  Dim tokens(int64_t size);
+  /// A name if the size is one of those that vary. Of a tensor's equal sizes that is mostly the
+  /// outermost, and the others only happen to be as large.
+  Dim tokens(int64_t size, bool is_outermost);
   /// A name for the length of a cache.
   Dim keys(int64_t size);
 
@@ -53,7 +54,7 @@ class SizedBuilder {
   Dim name_for(std::map<int64_t, Dim>& known, std::string_view stem, int64_t size);
 
   const Varying* varying_;
-  std::map<int64_t, Dim> tokens_, keys_;
+  std::map<int64_t, Dim> sequences_, tokens_, keys_;
 };
 
 }  // namespace heddle::llama

@@ -49,7 +49,7 @@ Shape Translator::dims_of(const Node& tensor, const Window& window,
   Shape dims(window.shape.begin(), window.shape.end());
   const Role role = graph_.role_of(tensor);
   if (role == Role::mask) keys_axis = dims.size() - 1;
-  const bool is_cache = role == Role::cache && keys_axis && tensor.view_src != nullptr;
+  const bool is_cache = role == Role::stored && keys_axis && tensor.view_src != nullptr;
   if (role != Role::activations && role != Role::mask && !is_cache) return dims;
   const bool holds_indices = is_index(element_in(tensor).scalar());
   std::vector<size_t> axes(dims.size());
@@ -59,11 +59,12 @@ Shape Translator::dims_of(const Node& tensor, const Window& window,
   for (const size_t axis : axes) {
     const int64_t size = window.shape[axis];
     const bool is_row = window.strides[axis] == int64_t(ggml_type_size(tensor.type));
-    // Of equal sizes the outermost counts tokens, and the others only happen to be as large.
+
     if (role != Role::activations && axis == keys_axis) {
       dims[axis] = keys(size);
-    } else if (is_cache ? axis == 0 : (holds_indices || !is_row) && seen.insert(size).second) {
-      dims[axis] = tokens(size);
+    } else if (is_cache ? axis == 0 : holds_indices || !is_row) {
+      const bool is_outermost = seen.insert(size).second;
+      if (is_outermost || role == Role::mask) dims[axis] = tokens(size, is_outermost);
     }
   }
   return dims;
