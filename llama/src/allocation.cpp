@@ -11,6 +11,13 @@ namespace {
 constexpr uintptr_t kPage = 4096;
 std::atomic<uintptr_t> next_address = kPage;
 
+std::optional<Tensor> repacked_if_room(const Device& device, const Tensor& weights) try {
+  return repack(device, weights);
+} catch (const Error& error) {
+  if (error.kind() != ErrorKind::out_of_memory) throw;
+  return std::nullopt;
+}
+
 }  // namespace
 
 Allocation::Allocation(Device device, uint64_t bytes)
@@ -53,10 +60,14 @@ bool Allocation::repack(const Node& root, const Copying& copying) {
   if (!better) return false;
   const Tensor stored =
       tensor_in(memory_from(root), type_with(element_of(root.type).value(), sizes_of(root)));
-  const Tensor copy = heddle::repack(device_, stored);
-  const Tensor place = tensor_in(memory_from(root), copy.type());
+  const std::optional<Tensor> copy = repacked_if_room(device_, stored);
+  if (!copy) {
+    pin(root);
+    return false;
+  }
+  const Tensor place = tensor_in(memory_from(root), copy->type());
   // Waiting frees the second copy before the next tensor makes one.
-  device_.submit(copying(copy, place)).wait();
+  device_.submit(copying(*copy, place)).wait();
   repacked_.emplace(root.data, *better);
   return true;
 }

@@ -26,7 +26,7 @@ class Allocation {
   /// Empty unless its root is repacked now.
   std::optional<Element> repacked_as(const Node& tensor) const;
   // These two say whether they changed the root's form.
-  /// Does nothing if the root has no better form, or has been needed as it was written.
+  /// Does nothing if the root has no better form or is pinned, or if there is no room for a copy.
   bool repack(const Node& root, const Copying& copying);
   /// Gives it the bytes that were written.
   bool restore(const Node& root);

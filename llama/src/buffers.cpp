@@ -20,7 +20,7 @@ void memset_tensor(ggml_backend_buffer_t buffer, Node* tensor, uint8_t value, si
                    size_t size) {
   GgmlDevice& owner = owner_of(buffer);
   owner.insist("fill a tensor", [&] {
-    allocation_of(buffer).fill(owner.engine.bytes_of(*tensor, offset, size), value);
+    owner.engine.access(*tensor, offset, size, [&](const Buffer& part) { allocation_of(buffer).fill(part, value); });
   });
 }
 
@@ -28,8 +28,7 @@ void set_tensor(ggml_backend_buffer_t buffer, Node* tensor, const void* data, si
                 size_t size) {
   GgmlDevice& owner = owner_of(buffer);
   owner.insist("write a tensor", [&] {
-    owner.engine.device.write(owner.engine.bytes_of(*tensor, offset, size),
-                              {static_cast<const std::byte*>(data), size});
+    owner.engine.access(*tensor, offset, size, [&](const Buffer& part) { owner.engine.device.write(part, {static_cast<const std::byte*>(data), size}); });
   });
 }
 
@@ -37,8 +36,7 @@ void get_tensor(ggml_backend_buffer_t buffer, const Node* tensor, void* data, si
                 size_t size) {
   GgmlDevice& owner = owner_of(buffer);
   const auto read = [&] {
-    owner.engine.device.read(owner.engine.bytes_of(*tensor, offset, size),
-                             {static_cast<std::byte*>(data), size});
+    owner.engine.access(*tensor, offset, size, [&](const Buffer& part) { owner.engine.device.read(part, {static_cast<std::byte*>(data), size}); });
   };
   // As floats these bytes are NaN, so they cannot pass for a result.
   if (!owner.insist("read a tensor", read)) std::memset(data, 0xff, size);

@@ -41,7 +41,8 @@ bool is_supported(const Node& node) {
   thread_local std::unordered_map<std::string, bool> known;
   std::string key;
   describe(node, key);
-  if (known.size() > 4096) known.clear();
+  for (const Node* operand : operands_of(node)) append(key, &root_of(*operand) == &root_of(node));
+if (known.size() > 4096) known.clear();
   const auto [entry, is_new] = known.try_emplace(key, false);
   if (!is_new) return entry->second;
   try {
@@ -122,11 +123,13 @@ std::optional<Event> Engine::last_event() {
   return last_event_;
 }
 
-Buffer Engine::bytes_of(const Node& tensor, uint64_t offset, uint64_t size) {
-  const std::scoped_lock lock(mutex_);
+void Engine::access(const Node& tensor, uint64_t offset, uint64_t size, const std::function<void(const Buffer&)>& transfer) {
+  std::unique_lock lock(mutex_);
   Allocation& allocation = Allocation::of(tensor);
   if (allocation.restore(root_of(tensor))) replays_.clear();
-  return allocation.memory_from(tensor).view(offset, size);
+  // Another thread's graph could repack a format under the transfer.
+  if (!ggml_is_quantized(tensor.type)) lock.unlock();
+  transfer(allocation.memory_from(tensor).view(offset, size));
 }
 
 void Engine::forget_graphs() {

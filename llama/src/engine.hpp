@@ -22,8 +22,8 @@ class Engine {
   /// The end of the last graph, if there was one.
   std::optional<Event> last_event();
 
-  /// Some of a tensor's bytes, as ggml's type has them.
-  Buffer bytes_of(const Node& tensor, uint64_t offset, uint64_t size);
+  /// Gives `transfer` some of a tensor's bytes, as ggml's type has them.
+  void access(const Node& tensor, uint64_t offset, uint64_t size, const std::function<void(const Buffer&)>& transfer);
   /// To be called when memory is freed or cleared, as recordings hold it and know its form.
   void forget_graphs();
 

@@ -44,7 +44,7 @@ class RandomGraph {
     const size_t first = below(pool_.size());
     ggml_tensor* a = pool_[first];
     ggml_tensor* b = pool_[(first + 1 + below(pool_.size() - 1)) % pool_.size()];
-    switch (below(8)) {
+    switch (below(9)) {
       case 0: return pool_.emplace_back(ggml_add(context_, a, b));
       case 1: return pool_.emplace_back(ggml_cont(context_, ggml_transpose(context_, a)));
       case 2:
@@ -53,7 +53,8 @@ class RandomGraph {
       case 4: return ggml_sub_inplace(context_, a, b);
       case 5: return ggml_cpy(context_, ggml_transpose(context_, b), a);
       case 6: return ggml_cpy(context_, part_of(b, false), part_of(a, true));
-      default:
+      case 7: return pool_.emplace_back(ggml_cpy(context_, a, ggml_dup_tensor(context_, b)));
+default:
         return ggml_set_rows(context_, a, ggml_view_3d(context_, b, 4, 2, 6, 16, 64, 16),
                              runner_.input(GGML_TYPE_I32, {2}, {3, int32_t(below(3))}));
     }
@@ -81,6 +82,23 @@ void check_random_graphs(ggml_backend_dev_t device, uint32_t first, uint32_t cou
 
 TEST_CASE("views that alias give what they give on the CPU") {
   check_random_graphs(loaded().vulkan, 0, 20);
+}
+
+TEST_CASE("an output may have the place of one that is dead") {
+  const auto result_on = [](ggml_backend_dev_t device) {
+    Runner runner({device});
+    ggml_context* c = runner.start();
+    ggml_tensor* x = runner.input(GGML_TYPE_F32, {8, 8});
+    ggml_set_output(x);
+    ggml_tensor* copy = ggml_cpy(c, ggml_tanh(c, x), ggml_dup_tensor(c, x));
+    ggml_tensor* y = copy;
+    std::vector<ggml_tensor*> outputs;
+    for (int step = 0; step < 3; ++step) outputs.push_back(y = ggml_mul_mat(c, y, x));
+    const std::vector<float> values = runner.run(outputs);
+    CHECK(std::ranges::count(outputs, copy->data, &ggml_tensor::data) == 1);
+    return values;
+  };
+  CHECK(relative_error(result_on(loaded().vulkan), result_on(loaded().cpu)) < 1e-10);
 }
 
 TEST_CASE("so do many more, and on the simulator", "[.full]") {

@@ -70,17 +70,21 @@ class GraphCompiler::Placer {
 
   SegmentCall place(size_t index) {
     const Segment& segment = graph_.segments[index];
-    const Compiled& compiled = compiler_.compiled(graph_, segment);
+    const Compiled& compiled = compiler_.translated(graph_, segment);
     Named<Tensor> inputs, outputs;
     for (const Port& port : compiled.inputs) inputs.emplace(port.name, tensor_of(port, segment));
     for (const auto& [name, size] : compiled.sizes)
       inputs.emplace(name, tensor_at({}, 0, {{size, 0}, 1, 0}, u8));
     Commands copies;
+    // ggml may have given an output the place of an input, or of an earlier output that is dead.
+    std::vector<Tensor> taken;
+    for (const auto& input : inputs) taken.push_back(input.second);
     for (const Port& port : compiled.outputs) {
       Tensor place = tensor_of(port, segment);
-      const auto is_in_the_way = [&](const auto& input) { return overlap(input.second, place); };
-      if (std::ranges::any_of(inputs, is_in_the_way)) {
-        const Tensor aside = tensor_in(take_slot(nullptr, bytes_for(place.type())), place.type());
+      const bool is_taken = std::ranges::any_of(taken, std::bind_front(overlap, place));
+      taken.push_back(place);
+      if (is_taken) {
+const Tensor aside = tensor_in(take_slot(nullptr, bytes_for(place.type())), place.type());
         copies.append(compiler_.copy(aside, place));
         place = aside;
       }
@@ -147,7 +151,7 @@ GraphCompiler::Future GraphCompiler::compiled(const Graph& graph) {
          });
 }
 
-const GraphCompiler::Compiled& GraphCompiler::compiled(const CutGraph& graph,
+const GraphCompiler::Compiled& GraphCompiler::translated(const CutGraph& graph,
                                                        const Segment& segment) {
   std::string key = graph.key_of(segment);
   for (const Node* node : segment.nodes) {
@@ -216,7 +220,9 @@ Commands GraphCompiler::commands_for(const CutGraph& graph) try {
 void GraphCompiler::grow(Buffer& buffer, uint64_t bytes) const {
   if (buffer.size() >= bytes) return;
   buffer = {};
-  buffer = device_.allocate(bytes + bytes / 4);
+  constexpr uint64_t kMostSpare = 1 << 26;
+  const uint64_t roomy = std::min(bytes + std::min(bytes / 4, kMostSpare), device_.info().largest_allocation);
+  buffer = device_.allocate(std::max(bytes, roomy));
 }
 
 void GraphCompiler::release_temporaries() {

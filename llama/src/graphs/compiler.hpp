@@ -30,7 +30,7 @@ class GraphCompiler {
     Named<int64_t> sizes;
   };
 
-  const Compiled& compiled(const CutGraph& graph, const Segment& segment);
+  const Compiled& translated(const CutGraph& graph, const Segment& segment);
   Future compiled(const Graph& graph);
   Commands copy_plane(Tensor::PlaneView source, Tensor::PlaneView target);
   void grow(Buffer& buffer, uint64_t bytes) const;

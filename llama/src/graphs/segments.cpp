@@ -84,7 +84,8 @@ CutGraph::CutGraph(const ggml_cgraph& graph) {
   }
   if (nodes.empty()) return;
   find_private(graph, nodes);
-  find_varying(nodes);
+  find_roles(nodes);
+find_varying(nodes);
   OpenSegment open;
   for (const Node* node : nodes) {
     while (!open.can_take(*node)) {
@@ -136,6 +137,16 @@ void CutGraph::find_kept() {
   }
 }
 
+void CutGraph::find_roles(const std::vector<const Node*>& nodes) {
+  for (const Node* node : nodes) {
+    for (const Node* mask = mask_of(*node); mask != nullptr; mask = mask->op == GGML_OP_CPY ? mask->src[0] : nullptr)
+      roles_[&root_of(*mask)] = Role::mask;
+    // Weights that stay on the host come as a copy, which each graph writes again.
+    const bool multiplies = node->op == GGML_OP_MUL_MAT || node->op == GGML_OP_MUL_MAT_ID;
+    if (multiplies && node->src[0]->op == GGML_OP_NONE) roles_[node->src[0]] = Role::stored;
+  }
+}
+
 void CutGraph::find_varying(const std::vector<const Node*>& nodes) {
   const auto take_batch = [&](int64_t sequences, int64_t tokens) {
     varying.sizes.insert({sequences, tokens});
@@ -146,12 +157,8 @@ void CutGraph::find_varying(const std::vector<const Node*>& nodes) {
     const Node* mask = mask_of(*node);
     if (mask != nullptr && role_of(*mask) != Role::stored) take_batch(mask->ne[3], mask->ne[1]);
     if (node->op == GGML_OP_SSM_CONV) take_batch(node->ne[2], node->ne[1]);
-    for (; mask != nullptr; mask = mask->op == GGML_OP_CPY ? mask->src[0] : nullptr)
-      roles_[&root_of(*mask)] = Role::mask;
-    // Weights that stay on the host come as a copy, which each graph writes again.
-    const bool multiplies = node->op == GGML_OP_MUL_MAT || node->op == GGML_OP_MUL_MAT_ID;
-    if (multiplies && node->src[0]->op == GGML_OP_NONE) roles_[node->src[0]] = Role::stored;
-  }
+    
+    }
   const std::unordered_set made(nodes.begin(), nodes.end());
   for (const Node* node : nodes) {
     for (const Node* operand : operands_of(*node)) {

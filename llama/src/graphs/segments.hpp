@@ -45,7 +45,8 @@ class CutGraph {
  private:
   void find_private(const ggml_cgraph& graph, const std::vector<const Node*>& nodes);
   void find_kept();
-  void find_varying(const std::vector<const Node*>& nodes);
+  void find_roles(const std::vector<const Node*>& nodes);
+void find_varying(const std::vector<const Node*>& nodes);
 
   std::unordered_set<const Node*> private_;
   std::unordered_map<const Node*, Role> roles_;

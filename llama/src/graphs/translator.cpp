@@ -44,27 +44,24 @@ Element Translator::element_in(const Node& tensor) const {
   return *element;
 }
 
-Shape Translator::dims_of(const Node& tensor, const Window& window,
-                          std::optional<size_t> keys_axis) {
-  Shape dims(window.shape.begin(), window.shape.end());
+Shape Translator::dims_of(const Node& tensor, const Window& window, std::optional<size_t> keys_axis) {
+  const Sizes& sizes = window.shape;
+  Shape dims(sizes.begin(), sizes.end());
   const Role role = graph_.role_of(tensor);
-  if (role == Role::mask) keys_axis = dims.size() - 1;
-  const bool is_cache = role == Role::stored && keys_axis && tensor.view_src != nullptr;
-  if (role != Role::activations && role != Role::mask && !is_cache) return dims;
-  const bool holds_indices = is_index(element_in(tensor).scalar());
-  std::vector<size_t> axes(dims.size());
-  std::iota(axes.begin(), axes.end(), 0);
-  std::ranges::stable_sort(axes, std::greater(), [&](size_t axis) { return window.strides[axis]; });
-  std::set<int64_t> seen;
-  for (const size_t axis : axes) {
-    const int64_t size = window.shape[axis];
-    const bool is_row = window.strides[axis] == int64_t(ggml_type_size(tensor.type));
-
-    if (role != Role::activations && axis == keys_axis) {
-      dims[axis] = keys(size);
-    } else if (is_cache ? axis == 0 : holds_indices || !is_row) {
-      const bool is_outermost = seen.insert(size).second;
-      if (is_outermost || role == Role::mask) dims[axis] = tokens(size, is_outermost);
+  if (role == Role::stored && keys_axis && tensor.view_src != nullptr) {
+    if (keys_axis != 0) dims[0] = tokens(sizes[0], true);
+    dims[*keys_axis] = keys(sizes[*keys_axis]);
+  } else if (role == Role::mask) {
+    for (size_t axis = 0; axis + 1 < dims.size(); ++axis)
+      dims[axis] = tokens(sizes[axis], axis == 0 || sizes[axis] != sizes[0]);
+    dims.back() = keys(sizes.back());
+  } else if (role == Role::activations) {
+    const bool holds_indices = is_index(element_in(tensor).scalar());
+    for (size_t axis = 0; axis < dims.size(); ++axis) {
+      bool names = holds_indices || window.strides[axis] != int64_t(ggml_type_size(tensor.type));
+      for (size_t other = 0; other < dims.size(); ++other)
+        names = names && (sizes[other] != sizes[axis] || window.strides[other] <= window.strides[axis]);
+      if (names) dims[axis] = tokens(sizes[axis], true);
     }
   }
   return dims;
@@ -172,6 +169,7 @@ Translation Translator::run() && {
   store_kept();
   write_rows();
   made_.graph = builder_.finish(outputs_);
+  std::ranges::stable_sort(made_.outputs, {}, &Port::node);
   made_.sizes = sizes_;
   Named<Dim> names;
   for (const Graph::Input& each : made_.graph.inputs) {

@@ -5,10 +5,10 @@ namespace heddle::llama {
 namespace {
 
 /// ggml's back ends round the activations to suit weights that are not f32, unless they are told
-/// not to: by the first parameter, or for each source by the third and fourth.
+/// not to: by the first parameter, or in newer versions the fourth.
 Attributes precision_of(const Translator& t) {
   const bool is_exact = t.source(0).type == GGML_TYPE_F32 || t.integer(0) == GGML_PREC_F32 ||
-                        t.integer(2) == GGML_PREC_F32 || t.integer(3) == GGML_PREC_F32;
+                         t.integer(3) == GGML_PREC_F32;
   return {{"precision", is_exact ? "exact" : "fast"}, {"dtype", "f32"}};
 }
 

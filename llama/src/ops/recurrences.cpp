@@ -105,7 +105,7 @@ Result ssm_scan(Translator& t) {
 /// [1,sequences,tokens,channels].
 Expr ssm_conv(const Site& site, const Coords& at) {
   Expr sum = site.builder.constant(f32, 0);
-  for (int64_t tap = 0; tap < site[1].extent(3).constant; ++tap)
+  for (int64_t tap = 0; tap < site.params[0]; ++tap)
     sum = fma(site[0].at({0, at[1], at[3], at[2] + tap}), site[1].at({0, 0, at[3], tap}), sum);
   return sum;
 }
@@ -115,7 +115,7 @@ Result convolved(Translator& t) {
   const Value taps = t.read(1);
   // It is here only for its length, which may have a name.
   const Value tokens = t.slice(x, 3, t.source(1).ne[0] - 1, t.node().ne[1]);
-  return t.formula("ssm_conv", {x, taps, tokens}, sizes_of(t.node()));
+  return t.formula("ssm_conv", {x, taps, tokens}, sizes_of(t.node()), {t.source(1).ne[0]});
 }
 
 }  // namespace
