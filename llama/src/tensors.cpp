@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <array>
 #include <functional>
 #include <numeric>
@@ -77,9 +78,10 @@ std::vector<const Node*> operands_of(const Node& node) {
 
 Sizes parts_of(const Node& node) {
   const int64_t all = ggml_nelements(&node);
-  if (node.op != GGML_OP_SSM_SCAN && node.op != GGML_OP_GATED_DELTA_NET) return {all};
-  const int64_t outputs = ggml_nelements(node.src[node.op == GGML_OP_SSM_SCAN ? 1 : 2]);
-  return {outputs, all - outputs};
+  constexpr std::array kRecurrences = {GGML_OP_SSM_SCAN, GGML_OP_GATED_DELTA_NET, GGML_OP_GATED_LINEAR_ATTN, GGML_OP_RWKV_WKV6, GGML_OP_RWKV_WKV7};
+  if (std::ranges::count(kRecurrences, node.op) == 0) return {all};
+  const int64_t outputs = ggml_nelements(node.src[node.op == GGML_OP_GATED_DELTA_NET ? 2 : 1]);
+return {outputs, all - outputs};
 }
 
 void describe(const Node& node, std::string& key) {

@@ -141,7 +141,8 @@ void CutGraph::find_roles(const std::vector<const Node*>& nodes) {
   for (const Node* node : nodes) {
     for (const Node* mask = mask_of(*node); mask != nullptr; mask = mask->op == GGML_OP_CPY ? mask->src[0] : nullptr)
       roles_[&root_of(*mask)] = Role::mask;
-    // Weights that stay on the host come as a copy, which each graph writes again.
+    if (node->op == GGML_OP_SSM_CONV) roles_[&root_of(*node->src[0])] = Role::history;
+// Weights that stay on the host come as a copy, which each graph writes again.
     const bool multiplies = node->op == GGML_OP_MUL_MAT || node->op == GGML_OP_MUL_MAT_ID;
     if (multiplies && node->src[0]->op == GGML_OP_NONE) roles_[node->src[0]] = Role::stored;
   }
@@ -156,7 +157,10 @@ void CutGraph::find_varying(const std::vector<const Node*>& nodes) {
   for (const Node* node : nodes) {
     const Node* mask = mask_of(*node);
     if (mask != nullptr && role_of(*mask) != Role::stored) take_batch(mask->ne[3], mask->ne[1]);
-    if (node->op == GGML_OP_SSM_CONV) take_batch(node->ne[2], node->ne[1]);
+    if (node->op != GGML_OP_SSM_CONV) continue;
+    take_batch(node->ne[2], node->ne[1]);
+    varying.past = node->src[0]->ne[0] - node->ne[1];
+
     
     }
   const std::unordered_set made(nodes.begin(), nodes.end());
@@ -191,7 +195,7 @@ Role CutGraph::role_of(const Node& tensor) const {
 std::string CutGraph::key_of(const Segment& segment) const {
   std::string key;
   for (const int64_t size : varying.sizes) append(key, size);
-  append(key, std::array{int64_t{0}, varying.sequences, varying.tokens});
+  append(key, std::array{int64_t{0}, varying.sequences, varying.tokens, varying.past});
   std::unordered_set<const Node*> filled;
   // Only whether they are the same matters of places in memory, so each layer's weights are alike.
   std::map<std::pair<const Node*, size_t>, size_t> places;

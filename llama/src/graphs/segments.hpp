@@ -17,13 +17,15 @@ struct Segment {
   std::unordered_set<const Node*> kept;
 };
 
-/// What decides whether a tensor's sizes are built into kernels. `stored` is mostly caches.
-enum class Role : uint8_t { weights, stored, activations, mask };
+/// What decides whether a tensor's sizes are built into kernels. `stored` is mostly caches, and
+/// `history` is a convolution's input.
+enum class Role : uint8_t { weights, stored, activations, mask, history };
 
 /// The sizes that are likely to differ in the next graph. A wrong guess costs only compiling.
 struct Varying {
   std::set<int64_t> sizes;
-  int64_t sequences = 1, tokens = 1;  ///< If a batch has several sequences of equal length.
+  int64_t sequences = 1, tokens = 1;  ///< A batch has sequences of equal length.
+  int64_t past = 0;  ///< The earlier tokens that a convolution puts before each sequence.
 };
 
 class CutGraph {

@@ -24,13 +24,18 @@ Dim SizedBuilder::name_for(std::map<int64_t, Dim>& known, std::string_view stem,
 
 Dim SizedBuilder::tokens(int64_t size, bool is_outermost) {
   if (varying_ == nullptr) return size;
-  const auto& [sizes, sequences, length] = *varying_;
+  const auto& [sizes, sequences, length, past] = *varying_;
   if (sequences > 1 && length > 1) {
     if (size == sequences && is_outermost) return name_for(sequences_, "batch", size);
     if (size == sequences * length) return tokens(sequences, true) * name_for(tokens_, "n", length);
     if (size == length) return name_for(tokens_, "n", size);
   }
   return is_outermost && sizes.contains(size) ? name_for(tokens_, "n", size) : size;
+}
+
+Dim SizedBuilder::with_past(int64_t size) {
+  if (varying_ == nullptr || varying_->tokens == 1 || size != varying_->tokens + varying_->past) return size;
+  return name_for(tokens_, "n", varying_->tokens) + varying_->past;
 }
 
 Dim SizedBuilder::keys(int64_t size) {

@@ -44,7 +44,9 @@ class SizedBuilder {
   /// A name if the size is one of those that vary. Of a tensor's equal sizes that is mostly the
   /// outermost, and the others only happen to be as large.
   Dim tokens(int64_t size, bool is_outermost);
-  /// A name for the length of a cache.
+  /// The length of a convolution's input.
+Dim with_past(int64_t size);
+/// A name for the length of a cache.
   Dim keys(int64_t size);
 
   GraphBuilder builder_;

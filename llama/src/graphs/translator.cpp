@@ -55,6 +55,9 @@ Shape Translator::dims_of(const Node& tensor, const Window& window, std::optiona
     for (size_t axis = 0; axis + 1 < dims.size(); ++axis)
       dims[axis] = tokens(sizes[axis], axis == 0 || sizes[axis] != sizes[0]);
     dims.back() = keys(sizes.back());
+  } else if (role == Role::history && sizes == sizes_of(root_of(tensor))) {
+    dims[1] = tokens(sizes[1], true);
+    dims[3] = with_past(sizes[3]);
   } else if (role == Role::activations) {
     const bool holds_indices = is_index(element_in(tensor).scalar());
     for (size_t axis = 0; axis < dims.size(); ++axis) {
