@@ -14,9 +14,16 @@ Value sum_of_all(Translator& t, const Value& x) {
   return t.call("math.sum", {t.reshape(x, {count_of(t.shape_of(x))})});
 }
 
-Rule norm(const char* op) {
-  return {1, 1, [op](Translator& t) {
-            return t.call(op, {t.read(0)}, {{"eps", fmt::format("{}", t.real(0))}});
+/// ggml's norms have no weight, so they get ones. Unlike heddle's, this op computes those itself.
+Rule norm(Registry& registry, const std::string& name) {
+  OpEntry op = registry.find("nn." + name);
+  op.id = "ggml." + name;
+  op.inputs[1].reads = Reads::few_times;
+  registry.add(op);
+  return {1, 1, [id = op.id](Translator& t) {
+            const Value x = t.read(0);
+            const Value ones = t.call("tensor.broadcast", {1.0}, {{"shape", std::to_string(t.node().ne[0])}});
+            return t.call(id, {x, ones}, {{"eps", fmt::format("{}", t.real(0))}});
           }};
 }
 
@@ -60,8 +67,8 @@ void add_reductions(Rules& rules) {
       {"MEAN", along_rows("math.mean")},
       {"CUMSUM", along_rows("math.cumsum")},
       {"COUNT_EQUAL", {2, 0, count_equal}},
-      {"NORM", norm("nn.layer_norm")},
-      {"RMS_NORM", norm("nn.rms_norm")},
+      {"NORM", norm(rules.registry, "layer_norm")},
+      {"RMS_NORM", norm(rules.registry, "rms_norm")},
       {"L2_NORM", {1, 1, l2_norm}},
       {"GROUP_NORM", {1, 2, group_norm}},
       {"ARGMAX", {1, 0, argmax}},

@@ -16,7 +16,6 @@ std::vector<Case> rms_cases() {
                   {"weight", "f16[35]"},
                   {"bias", "f32[35]"}},
        .strided = true},
-      {"no weight", {{"x", "f32[3,20]"}}},
       {"formats", {{"x", "q8_0[64]"}, {"weight", "q4_0[64]"}}, {{"dtype", "bf16"}}},
   };
   repeat_with_outliers(all, {"a model's rows"});

@@ -20,7 +20,7 @@ std::vector<TensorType> infer(const OpCall& call, Constraints& needs) {
 Program normalise(const BuildContext& context, bool centred) {
   Builder builder(centred ? "nn.layer_norm" : "nn.rms_norm");
   const Source x = context.source(builder, "x").as(f32).rows();
-  const std::optional<Source> weight = optional_source(context, builder, "weight");
+  const Source weight = context.source(builder, "weight").as(f32);
   const std::optional<Source> bias = optional_source(context, builder, "bias");
   const Sink y = context.sink(builder).rows();
   const RowPasses row(x, context.schedule);
@@ -31,8 +31,8 @@ Program normalise(const BuildContext& context, bool centred) {
       row.inverse_root_mean_square(deviation, context.call.attributes.real("eps")).named("scale");
   row.each_vector([&](Expr col, const std::vector<Expr>& values) {
     const auto run = uint32_t(values.size());
-    Expr result = deviation(pack(values)) * scale;
-    if (weight) result = result * pack(weight->as(f32).load({col}, run));
+    Expr result = pack(weight.load({col}, run));
+    result = deviation(pack(values)) * scale * result;
     if (bias) result = result + pack(bias->as(f32).load({col}, run));
     y.store({row.row, col}, unpack(result));
   });
@@ -44,9 +44,7 @@ OpEntry norm_op(bool centred) {
       .id = centred ? "nn.layer_norm" : "nn.rms_norm",
       .summary = centred ? "(x - mean) / sqrt(variance + eps) * weight + bias, over the last axis"
                          : "x / sqrt(mean(x^2) + eps) * weight + bias, over the last axis",
-      .inputs = {{"x", "[...,K]", false, Reads::once},
-                 {"weight", "[K]", true},
-                 {"bias", "[K]", true}},
+      .inputs = {{"x", "[...,K]", false, Reads::once}, {"weight", "[K]"}, {"bias", "[K]", true}},
       .attributes = {{"eps", "added under the root", "1e-5"}},
       .infer = infer,
       .build =
