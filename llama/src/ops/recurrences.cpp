@@ -3,6 +3,7 @@
 #include <array>
 #include <cmath>
 
+#include "ops/adapted.hpp"
 #include "ops/channel_recurrence.hpp"
 #include "ops/rules.hpp"
 
@@ -16,32 +17,21 @@ OpCall as_ragged(OpCall call) {
   return call;
 }
 
-/// Gives a ragged op's kernels an even batch, and another place for the state that they write.
-class EvenBatch final : public BuildContext {
- public:
-  EvenBatch(const BuildContext& given, const OpCall& ragged)
-      : BuildContext(ragged, given.target, given.schedule), given_(given) {}
-
-  Source source(Builder& builder, std::string_view input) const override {
-    if (input != "slots" && input != "q_start") return given_.source(builder, input);
-    const Extent sequences = Extent::of(builder, call.input("state").dim(0));
-    const Expr length = Extent::of(builder, call.outputs[0].dim(0)).value / sequences.value;
-    const bool is_slots = input == "slots";
-    return Source::computed(
-        builder, i32, {is_slots ? sequences : Extent{sequences.value + 1}},
-        [=](const Coords& at) { return cast(i32, is_slots ? at[0] : at[0] * length); });
-  }
-  Sink sink(Builder& builder, std::string_view output) const override {
-    return given_.sink(builder, output == "state" ? "new_state" : output);
-  }
-  std::vector<PlaneMemory> planes(Builder& builder, std::string_view operand,
-                                  Access access) const override {
-    return given_.planes(builder, operand, access);
-  }
-
- private:
-  const BuildContext& given_;
-};
+std::vector<Program> build_even(const OpEntry& ragged, const BuildContext& given) {
+  const OpCall call = as_ragged(given.call);
+  const auto sequences = [&](Builder& builder) { return Extent::of(builder, call.input("state").dim(0)); };
+  Adapted context(given, call);
+  context.renamed["state"] = "new_state";
+  context.supplied["slots"] = [&](Builder& builder) {
+    return Source::computed(builder, i32, {sequences(builder)}, [](const Coords& at) { return cast(i32, at[0]); });
+  };
+  context.supplied["q_start"] = [&](Builder& builder) {
+    const Expr count = sequences(builder).value;
+    const Expr length = Extent::of(builder, call.outputs[0].dim(0)).value / count;
+    return Source::computed(builder, i32, {{count + 1}}, [length](const Coords& at) { return cast(i32, at[0] * length); });
+  };
+  return ragged.build(context);
+}
 
 OpEntry for_even_batches(std::string id, const OpEntry& ragged) {
   OpEntry op{.id = std::move(id), .outputs = {"y", "new_state"}};
@@ -56,11 +46,8 @@ OpEntry for_even_batches(std::string id, const OpEntry& ragged) {
   op.schedules = [ragged](const OpCall& call, const Target& target) {
     return ragged.schedules(as_ragged(call), target);
   };
-  op.build = [ragged](const BuildContext& context) {
-    const OpCall call = as_ragged(context.call);
-    return ragged.build(EvenBatch(context, call));
-  };
-  return op;
+  op.build = std::bind_front(build_even, ragged);
+return op;
 }
 
 /// [sequences,tokens,heads,size] as a row for each token. With `is_scalar`, the size is left out.

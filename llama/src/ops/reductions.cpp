@@ -1,6 +1,7 @@
 // Sums, norms and sorts.
 #include <fmt/format.h>
 
+#include "ops/adapted.hpp"
 #include "ops/rules.hpp"
 
 namespace heddle::llama {
@@ -14,17 +15,20 @@ Value sum_of_all(Translator& t, const Value& x) {
   return t.call("math.sum", {t.reshape(x, {count_of(t.shape_of(x))})});
 }
 
-/// ggml's norms have no weight, so they get ones. Unlike heddle's, this op computes those itself.
+/// ggml's norms have no weight. The product that follows is fused in its place.
 Rule norm(Registry& registry, const std::string& name) {
   OpEntry op = registry.find("nn." + name);
   op.id = "ggml." + name;
-  op.inputs[1].reads = Reads::few_times;
+  op.inputs.resize(1);
+  op.build = [build = op.build](const BuildContext& given) {
+    Adapted context(given, given.call);
+    context.supplied["weight"] = [&](Builder& builder) {
+      return Source::computed(builder, f32, {Extent::of(builder, given.call.input("x").dim(-1))}, [&builder](const Coords&) { return builder.constant(f32, 1); });
+    };
+    return build(context);
+  };
   registry.add(op);
-  return {1, 1, [id = op.id](Translator& t) {
-            const Value x = t.read(0);
-            const Value ones = t.call("tensor.broadcast", {1.0}, {{"shape", std::to_string(t.node().ne[0])}});
-            return t.call(id, {x, ones}, {{"eps", fmt::format("{}", t.real(0))}});
-          }};
+  return {1, 1, [id = op.id](Translator& t) { return t.call(id, {t.read(0)}, {{"eps", fmt::format("{}", t.real(0))}}); }};
 }
 
 Result l2_norm(Translator& t) {
