@@ -20,7 +20,8 @@ void memset_tensor(ggml_backend_buffer_t buffer, Node* tensor, uint8_t value, si
                    size_t size) {
   GgmlDevice& owner = owner_of(buffer);
   owner.insist("fill a tensor", [&] {
-    owner.engine.access(*tensor, offset, size, [&](const Buffer& part) { allocation_of(buffer).fill(part, value); });
+    owner.engine.access(*tensor, offset, size,
+                        [&](const Buffer& part) { allocation_of(buffer).fill(part, value); });
   });
 }
 
@@ -28,7 +29,9 @@ void set_tensor(ggml_backend_buffer_t buffer, Node* tensor, const void* data, si
                 size_t size) {
   GgmlDevice& owner = owner_of(buffer);
   owner.insist("write a tensor", [&] {
-    owner.engine.access(*tensor, offset, size, [&](const Buffer& part) { owner.engine.device.write(part, {static_cast<const std::byte*>(data), size}); });
+    owner.engine.access(*tensor, offset, size, [&](const Buffer& part) {
+      owner.engine.device.write(part, {static_cast<const std::byte*>(data), size});
+    });
   });
 }
 
@@ -36,7 +39,9 @@ void get_tensor(ggml_backend_buffer_t buffer, const Node* tensor, void* data, si
                 size_t size) {
   GgmlDevice& owner = owner_of(buffer);
   const auto read = [&] {
-    owner.engine.access(*tensor, offset, size, [&](const Buffer& part) { owner.engine.device.read(part, {static_cast<std::byte*>(data), size}); });
+    owner.engine.access(*tensor, offset, size, [&](const Buffer& part) {
+      owner.engine.device.read(part, {static_cast<std::byte*>(data), size});
+    });
   };
   // As floats these bytes are NaN, so they cannot pass for a result.
   if (!owner.insist("read a tensor", read)) std::memset(data, 0xff, size);

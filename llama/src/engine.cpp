@@ -42,7 +42,7 @@ bool is_supported(const Node& node) {
   std::string key;
   describe(node, key);
   for (const Node* operand : operands_of(node)) append(key, &root_of(*operand) == &root_of(node));
-if (known.size() > 4096) known.clear();
+  if (known.size() > 4096) known.clear();
   const auto [entry, is_new] = known.try_emplace(key, false);
   if (!is_new) return entry->second;
   try {
@@ -123,7 +123,8 @@ std::optional<Event> Engine::last_event() {
   return last_event_;
 }
 
-void Engine::access(const Node& tensor, uint64_t offset, uint64_t size, const std::function<void(const Buffer&)>& transfer) {
+void Engine::access(const Node& tensor, uint64_t offset, uint64_t size,
+                    const std::function<void(const Buffer&)>& transfer) {
   std::unique_lock lock(mutex_);
   Allocation& allocation = Allocation::of(tensor);
   if (allocation.restore(root_of(tensor))) replays_.clear();

@@ -23,7 +23,8 @@ class Engine {
   std::optional<Event> last_event();
 
   /// Gives `transfer` some of a tensor's bytes, as ggml's type has them.
-  void access(const Node& tensor, uint64_t offset, uint64_t size, const std::function<void(const Buffer&)>& transfer);
+  void access(const Node& tensor, uint64_t offset, uint64_t size,
+              const std::function<void(const Buffer&)>& transfer);
   /// To be called when memory is freed or cleared, as recordings hold it and know its form.
   void forget_graphs();
 

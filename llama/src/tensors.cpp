@@ -78,10 +78,12 @@ std::vector<const Node*> operands_of(const Node& node) {
 
 Sizes parts_of(const Node& node) {
   const int64_t all = ggml_nelements(&node);
-  constexpr std::array kRecurrences = {GGML_OP_SSM_SCAN, GGML_OP_GATED_DELTA_NET, GGML_OP_GATED_LINEAR_ATTN, GGML_OP_RWKV_WKV6, GGML_OP_RWKV_WKV7};
+  constexpr std::array kRecurrences = {GGML_OP_SSM_SCAN, GGML_OP_GATED_DELTA_NET,
+                                       GGML_OP_GATED_LINEAR_ATTN, GGML_OP_RWKV_WKV6,
+                                       GGML_OP_RWKV_WKV7};
   if (std::ranges::count(kRecurrences, node.op) == 0) return {all};
   const int64_t outputs = ggml_nelements(node.src[node.op == GGML_OP_GATED_DELTA_NET ? 2 : 1]);
-return {outputs, all - outputs};
+  return {outputs, all - outputs};
 }
 
 void describe(const Node& node, std::string& key) {

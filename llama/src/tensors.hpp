@@ -26,7 +26,7 @@ TensorType type_with(const Element& element, const Sizes& sizes);
 
 /// The tensor whose memory it is.
 inline const Node& root_of(const Node& tensor) {
-  return tensor.view_src != nullptr ? *tensor.view_src : tensor;
+  return *(tensor.view_src != nullptr ? tensor.view_src : &tensor);
 }
 bool share_bytes(const Node& a, const Node& b);
 

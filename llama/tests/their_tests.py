@@ -23,7 +23,7 @@ def run(*command: Path | str) -> str:
 
 def ops(folder: Path, count: int, seed: int = 0) -> None:
     """The ops take turns, as a few have most of the cases."""
-    command = [folder / "test-backend-ops", "-b", "Heddle0"]
+    command = [str(folder / "test-backend-ops"), "-b", "Heddle0"]
     by_op = defaultdict(set)
     for row in csv.DictReader(run(*command, "support", "--output", "csv").splitlines()):
         if row["supported"] == "1":

@@ -44,23 +44,25 @@ class RandomGraph {
     const size_t first = below(pool_.size());
     ggml_tensor* a = pool_[first];
     ggml_tensor* b = pool_[(first + 1 + below(pool_.size() - 1)) % pool_.size()];
-    switch (below(9)) {
-      case 0: return pool_.emplace_back(ggml_add(context_, a, b));
-      case 1: return pool_.emplace_back(ggml_cont(context_, ggml_transpose(context_, a)));
-      case 2:
-        return pool_.emplace_back(ggml_repeat(context_, ggml_cont(context_, part_of(a, false)), b));
-      case 3: return pool_.emplace_back(ggml_mul_mat(context_, a, ggml_tanh(context_, b)));
-      case 4: return ggml_sub_inplace(context_, a, b);
-      case 5: return ggml_cpy(context_, ggml_transpose(context_, b), a);
-      case 6: return ggml_cpy(context_, part_of(b, false), part_of(a, true));
-      case 7: return pool_.emplace_back(ggml_cpy(context_, a, ggml_dup_tensor(context_, b)));
-default:
-        return ggml_set_rows(context_, a, ggml_view_3d(context_, b, 4, 2, 6, 16, 64, 16),
-                             runner_.input(GGML_TYPE_I32, {2}, {3, int32_t(below(3))}));
-    }
+    ggml_context* c = context_;
+    const auto pooled = [&](ggml_tensor* made) { return pool_.emplace_back(made); };
+    const std::vector<std::function<ggml_tensor*()>> steps = {
+        [&] { return pooled(ggml_add(c, a, b)); },
+        [&] { return pooled(ggml_cont(c, ggml_transpose(c, a))); },
+        [&] { return pooled(ggml_repeat(c, ggml_cont(c, part_of(a, false)), b)); },
+        [&] { return pooled(ggml_mul_mat(c, a, ggml_tanh(c, b))); },
+        [&] { return pooled(ggml_cpy(c, a, ggml_dup_tensor(c, b))); },
+        [&] { return ggml_sub_inplace(c, a, b); },
+        [&] { return ggml_cpy(c, ggml_transpose(c, b), a); },
+        [&] { return ggml_cpy(c, part_of(b, false), part_of(a, true)); },
+        [&] {
+          ggml_tensor* ids = runner_.input(GGML_TYPE_I32, {2}, {3, int32_t(below(3))});
+          return ggml_set_rows(c, a, ggml_view_3d(c, b, 4, 2, 6, 16, 64, 16), ids);
+        }};
+    return steps[below(steps.size())]();
   }
 
-  Stored stored_;
+Stored stored_;
   Runner runner_;
   std::mt19937 random_;
   ggml_context* context_;

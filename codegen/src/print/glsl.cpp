@@ -23,7 +23,9 @@ class Glsl final : public Dialect {
     text += "\n" + float_controls();
     text += fmt::format("layout(local_size_x = {}) in;\n\n", program_.workgroup.size());
     text += (legal_.target.device_addresses ? reference_types() : descriptors()) + push_constants();
-    text += arrays(Space::workgroup, "shared ") + arrays(Space::table, "const ") + helpers();
+    // glslang copies a constant array for each lookup, and lavapipe takes minutes over the copies.
+    text += arrays(Space::workgroup, "shared ") +
+            arrays(Space::table, legal_.target.cpu_class ? "" : "const ") + helpers();
     return text + "\nvoid main() {\n" + arrays(Space::local, "  ");
   }
 

@@ -84,7 +84,7 @@ class GraphCompiler::Placer {
       const bool is_taken = std::ranges::any_of(taken, std::bind_front(overlap, place));
       taken.push_back(place);
       if (is_taken) {
-const Tensor aside = tensor_in(take_slot(nullptr, bytes_for(place.type())), place.type());
+        const Tensor aside = tensor_in(take_slot(nullptr, bytes_for(place.type())), place.type());
         copies.append(compiler_.copy(aside, place));
         place = aside;
       }
@@ -152,7 +152,7 @@ GraphCompiler::Future GraphCompiler::compiled(const Graph& graph) {
 }
 
 const GraphCompiler::Compiled& GraphCompiler::translated(const CutGraph& graph,
-                                                       const Segment& segment) {
+                                                         const Segment& segment) {
   std::string key = graph.key_of(segment);
   for (const Node* node : segment.nodes) {
     for (const Node* operand : operands_of(*node))
@@ -221,7 +221,8 @@ void GraphCompiler::grow(Buffer& buffer, uint64_t bytes) const {
   if (buffer.size() >= bytes) return;
   buffer = {};
   constexpr uint64_t kMostSpare = 1 << 26;
-  const uint64_t roomy = std::min(bytes + std::min(bytes / 4, kMostSpare), device_.info().largest_allocation);
+  const uint64_t roomy =
+      std::min(bytes + std::min(bytes / 4, kMostSpare), device_.info().largest_allocation);
   buffer = device_.allocate(std::max(bytes, roomy));
 }
 

@@ -85,7 +85,7 @@ CutGraph::CutGraph(const ggml_cgraph& graph) {
   if (nodes.empty()) return;
   find_private(graph, nodes);
   find_roles(nodes);
-find_varying(nodes);
+  find_varying(nodes);
   OpenSegment open;
   for (const Node* node : nodes) {
     while (!open.can_take(*node)) {
@@ -139,10 +139,11 @@ void CutGraph::find_kept() {
 
 void CutGraph::find_roles(const std::vector<const Node*>& nodes) {
   for (const Node* node : nodes) {
-    for (const Node* mask = mask_of(*node); mask != nullptr; mask = mask->op == GGML_OP_CPY ? mask->src[0] : nullptr)
+    for (const Node* mask = mask_of(*node); mask != nullptr;
+         mask = mask->op == GGML_OP_CPY ? mask->src[0] : nullptr)
       roles_[&root_of(*mask)] = Role::mask;
     if (node->op == GGML_OP_SSM_CONV) roles_[&root_of(*node->src[0])] = Role::history;
-// Weights that stay on the host come as a copy, which each graph writes again.
+    // Weights that stay on the host come as a copy, which each graph writes again.
     const bool multiplies = node->op == GGML_OP_MUL_MAT || node->op == GGML_OP_MUL_MAT_ID;
     if (multiplies && node->src[0]->op == GGML_OP_NONE) roles_[node->src[0]] = Role::stored;
   }
@@ -160,9 +161,7 @@ void CutGraph::find_varying(const std::vector<const Node*>& nodes) {
     if (node->op != GGML_OP_SSM_CONV) continue;
     take_batch(node->ne[2], node->ne[1]);
     varying.past = node->src[0]->ne[0] - node->ne[1];
-
-    
-    }
+  }
   const std::unordered_set made(nodes.begin(), nodes.end());
   for (const Node* node : nodes) {
     for (const Node* operand : operands_of(*node)) {

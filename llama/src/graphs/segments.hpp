@@ -48,7 +48,7 @@ class CutGraph {
   void find_private(const ggml_cgraph& graph, const std::vector<const Node*>& nodes);
   void find_kept();
   void find_roles(const std::vector<const Node*>& nodes);
-void find_varying(const std::vector<const Node*>& nodes);
+  void find_varying(const std::vector<const Node*>& nodes);
 
   std::unordered_set<const Node*> private_;
   std::unordered_map<const Node*, Role> roles_;

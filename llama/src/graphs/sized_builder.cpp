@@ -34,7 +34,8 @@ Dim SizedBuilder::tokens(int64_t size, bool is_outermost) {
 }
 
 Dim SizedBuilder::with_past(int64_t size) {
-  if (varying_ == nullptr || varying_->tokens == 1 || size != varying_->tokens + varying_->past) return size;
+  if (varying_ == nullptr || varying_->tokens == 1 || size != varying_->tokens + varying_->past)
+    return size;
   return name_for(tokens_, "n", varying_->tokens) + varying_->past;
 }
 

@@ -45,8 +45,8 @@ class SizedBuilder {
   /// outermost, and the others only happen to be as large.
   Dim tokens(int64_t size, bool is_outermost);
   /// The length of a convolution's input.
-Dim with_past(int64_t size);
-/// A name for the length of a cache.
+  Dim with_past(int64_t size);
+  /// A name for the length of a cache.
   Dim keys(int64_t size);
 
   GraphBuilder builder_;

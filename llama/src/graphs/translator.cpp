@@ -44,7 +44,8 @@ Element Translator::element_in(const Node& tensor) const {
   return *element;
 }
 
-Shape Translator::dims_of(const Node& tensor, const Window& window, std::optional<size_t> keys_axis) {
+Shape Translator::dims_of(const Node& tensor, const Window& window,
+                          std::optional<size_t> keys_axis) {
   const Sizes& sizes = window.shape;
   Shape dims(sizes.begin(), sizes.end());
   const Role role = graph_.role_of(tensor);
@@ -63,7 +64,8 @@ Shape Translator::dims_of(const Node& tensor, const Window& window, std::optiona
     for (size_t axis = 0; axis < dims.size(); ++axis) {
       bool names = holds_indices || window.strides[axis] != int64_t(ggml_type_size(tensor.type));
       for (size_t other = 0; other < dims.size(); ++other)
-        names = names && (sizes[other] != sizes[axis] || window.strides[other] <= window.strides[axis]);
+        names =
+            names && (sizes[other] != sizes[axis] || window.strides[other] <= window.strides[axis]);
       if (names) dims[axis] = tokens(sizes[axis], true);
     }
   }

@@ -8,7 +8,8 @@ namespace heddle::llama {
 class Adapted final : public BuildContext {
  public:
   /// `whole` is the call as heddle's op takes it, and must outlive this.
-  Adapted(const BuildContext& given, const OpCall& whole) : BuildContext(whole, given.target, given.schedule), given_(given) {}
+  Adapted(const BuildContext& given, const OpCall& whole)
+      : BuildContext(whole, given.target, given.schedule), given_(given) {}
 
   Source source(Builder& builder, std::string_view input) const override {
     const auto own = supplied.find(input);
@@ -18,7 +19,8 @@ class Adapted final : public BuildContext {
     const auto other = renamed.find(output);
     return given_.sink(builder, other != renamed.end() ? other->second : output);
   }
-  std::vector<PlaneMemory> planes(Builder& builder, std::string_view operand, Access access) const override {
+  std::vector<PlaneMemory> planes(Builder& builder, std::string_view operand,
+                                  Access access) const override {
     return given_.planes(builder, operand, access);
   }
 

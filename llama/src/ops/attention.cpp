@@ -25,7 +25,7 @@ Source sloped(const Site& site) {
 
 /// The source at `index`, as it is added to scores of this shape. The parameter 1 is ALiBi's.
 Value mask_for(Translator& t, int index, const Sizes& scores) {
-  const Value mask = repeated(t, t.slice(t.read(index), 2, 0, scores[2]), scores);
+  Value mask = repeated(t, t.slice(t.read(index), 2, 0, scores[2]), scores);
   if (t.real(1) <= 0) return mask;
   Sizes shape = t.shape_of(mask);
   shape[1] = scores[1];
@@ -54,7 +54,7 @@ bool values_are_in_keys(const Node& k, const Node& v) {
 Result flash_attention(Translator& t) {
   const Sizes queries = sizes_of(t.source(0));
   const auto cache = [&](int index) {
-    const Value given = t.read(index, t.source(index), 2);
+    Value given = t.read(index, t.source(index), 2);
     Sizes shape = t.shape_of(given);
     if (shape[0] == queries[0]) return given;
     shape[0] = queries[0];

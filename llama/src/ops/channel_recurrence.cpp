@@ -32,34 +32,40 @@ Program step_through(const BuildContext& context) {
     builder.loop(0, count, 1, body, context.target.cpu_class ? Unroll::never : Unroll::always);
   };
 
-  for_each_run(builder, {state.extent(0), state.extent(1), state.extent(2)}, 1, [&](const Coords& row) {
-    each_channel([&](Expr i) { held.store(i, state.at({row[0], row[1], row[2], i})); });
-    const auto take_token = [&](Expr token) {
-      const auto at = [&](const char* name, Expr i) { return vectors.at(name).at({row[0], token, row[1], i}); };
-      const auto times = [&](const char* name) {
-        const Var sum = builder.var(0.0F, "sum");
-        each_channel([&](Expr i) { sum.set(fma(held.load(i), at(name, i), sum.get())); });
-        return sum.get();
-      };
-      const Coords place = {row[0], token, row[1], row[2]};
-      const Expr value = values.at(place);
-      const Expr recalled = vectors.contains("recall") ? times("recall") : Expr();
-      if (reads_first) outputs.store(place, std::vector{times("query")});
-      each_channel([&](Expr i) {
-        const Expr next = fma(held.load(i), at("decay", i), at("key", i) * value);
-        held.store(i, recalled.empty() ? next : fma(at("echo", i), recalled, next));
+  for_each_run(
+      builder, {state.extent(0), state.extent(1), state.extent(2)}, 1, [&](const Coords& row) {
+        each_channel([&](Expr i) { held.store(i, state.at({row[0], row[1], row[2], i})); });
+        const auto take_token = [&](Expr token) {
+          const auto at = [&](const char* name, Expr i) {
+            return vectors.at(name).at({row[0], token, row[1], i});
+          };
+          const auto times = [&](const char* name) {
+            const Var sum = builder.var(0.0F, "sum");
+            each_channel([&](Expr i) { sum.set(fma(held.load(i), at(name, i), sum.get())); });
+            return sum.get();
+          };
+          const Coords place = {row[0], token, row[1], row[2]};
+          const Expr value = values.at(place);
+          const Expr recalled = vectors.contains("recall") ? times("recall") : Expr();
+          if (reads_first) outputs.store(place, std::vector{times("query")});
+          each_channel([&](Expr i) {
+            const Expr next = fma(held.load(i), at("decay", i), at("key", i) * value);
+            held.store(i, recalled.empty() ? next : fma(at("echo", i), recalled, next));
+          });
+          if (!reads_first) outputs.store(place, std::vector{times("query")});
+        };
+        builder.loop(0, values.extent(1).value, 1, take_token, Unroll::never);
+        each_channel([&](Expr i) {
+          new_state.store({row[0], row[1], row[2], i}, std::vector{held.load(i)});
+        });
       });
-      if (!reads_first) outputs.store(place, std::vector{times("query")});
-    };
-    builder.loop(0, values.extent(1).value, 1, take_token, Unroll::never);
-    each_channel([&](Expr i) { new_state.store({row[0], row[1], row[2], i}, std::vector{held.load(i)}); });
-  });
   return builder.finish();
 }
 
 std::vector<TensorType> infer_types(const OpCall& call, Constraints& needs) {
   const TensorType& state = call.input("state");
-  needs.require(!state.dim(3).is_named() && state.dim(3).size <= kMostChannels, "state", "of a constant number of channels, up to 256");
+  needs.require(!state.dim(3).is_named() && state.dim(3).size <= kMostChannels, "state",
+                "of a constant number of channels, up to 256");
   return {call.input("value"), state};
 }
 

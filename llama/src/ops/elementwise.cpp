@@ -35,7 +35,8 @@ void add_functions(Rules& rules) {
   add("HARDSWISH", [](Expr x) { return x * hard_sigmoid(x); });
   add("TRUNC", [](Expr x) { return trunc(x); });
   // Ties go away from zero.
-  add("ROUND", [](Expr x) { return select(x == trunc(x), x, trunc(x) + trunc(2 * (x - trunc(x)))); });
+  add("ROUND",
+      [](Expr x) { return select(x == trunc(x), x, trunc(x) + trunc(2 * (x - trunc(x)))); });
   add_function(rules, "LEAKY_RELU", 1,
                [](Expr x, const Site& site) { return select(x > 0, x, x * site.real(0)); });
   add_function(rules, "CLAMP", 2,

@@ -8,7 +8,7 @@ namespace {
 /// not to: by the first parameter, or in newer versions the fourth.
 Attributes precision_of(const Translator& t) {
   const bool is_exact = t.source(0).type == GGML_TYPE_F32 || t.integer(0) == GGML_PREC_F32 ||
-                         t.integer(3) == GGML_PREC_F32;
+                        t.integer(3) == GGML_PREC_F32;
   return {{"precision", is_exact ? "exact" : "fast"}, {"dtype", "f32"}};
 }
 

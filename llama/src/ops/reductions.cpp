@@ -23,12 +23,15 @@ Rule norm(Registry& registry, const std::string& name) {
   op.build = [build = op.build](const BuildContext& given) {
     Adapted context(given, given.call);
     context.supplied["weight"] = [&](Builder& builder) {
-      return Source::computed(builder, f32, {Extent::of(builder, given.call.input("x").dim(-1))}, [&builder](const Coords&) { return builder.constant(f32, 1); });
+      return Source::computed(builder, f32, {Extent::of(builder, given.call.input("x").dim(-1))},
+                              [&builder](const Coords&) { return builder.constant(f32, 1); });
     };
     return build(context);
   };
   registry.add(op);
-  return {1, 1, [id = op.id](Translator& t) { return t.call(id, {t.read(0)}, {{"eps", fmt::format("{}", t.real(0))}}); }};
+  return {1, 1, [id = op.id](Translator& t) {
+            return t.call(id, {t.read(0)}, {{"eps", fmt::format("{}", t.real(0))}});
+          }};
 }
 
 Result l2_norm(Translator& t) {

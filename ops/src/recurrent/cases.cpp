@@ -94,7 +94,7 @@ std::vector<Case> scan_cases() {
   Inputs any_batch = in_batch(scan_inputs("f32", "40", {1, 16}, {1, 8}), {2, 0}, {0, 35, 40});
   any_batch[7].type = "i32[b]";
   any_batch[8].type = "i32[b1]";
-Inputs spoilt = scan_inputs("f32", "45", {1, 16}, {1, 8});
+  Inputs spoilt = scan_inputs("f32", "45", {1, 16}, {1, 8});
   spoilt[0].data = but_for(20 * 8 + 5, kInfinity);
   return {
       // The decays are 1/2 and 1/4, so the state goes from (8, 16) to (7, 8), and to (1.75, 12).
@@ -116,7 +116,7 @@ Inputs spoilt = scan_inputs("f32", "45", {1, 16}, {1, 8});
        true},
       {"infinity spoils no earlier token", in_batch(spoilt, {0}, {0, 45})},
       {"a batch of any size", any_batch, {}, {}, {{"b", 2}, {"b1", 3}}},
-{"fast",
+      {"fast",
        in_batch(scan_inputs("f32", "45", {1, 32}, {2, 16}), {-1}, {0, 45}),
        {{"precision", "fast"}}},
   };

@@ -142,14 +142,16 @@ struct Columns {
         first(head.builder.group_id(0) * count),
         groups{ceil_div(Extent::of(head.builder, head.sizes.values).value, count)},
         flags(head.builder, "is_spoilt", access, u32,
-              {{Extent::of(head.builder, head.context.call.input("slots").dim(0)).value + 1}, Extent::of(head.builder, head.sizes.heads), groups}),
+              {{Extent::of(head.builder, head.context.call.input("slots").dim(0)).value + 1},
+               Extent::of(head.builder, head.sizes.heads),
+               groups}),
         own_flag{head.builder.group_id(2), head.index, head.builder.group_id(0)} {
     head.builder.grid(groups.value);
   }
 
-uint32_t count;
+  uint32_t count;
   Expr first;
-Extent groups;
+  Extent groups;
   Scratch flags;  ///< Whether they came out not finite, and so were not stored.
   Coords own_flag;
 };
