@@ -128,7 +128,7 @@ if(HEDDLE_BUILD_TESTS)
   heddle_conformance(cuda-sim.sm_75 cuda-sim:sm_75 0 0.1)
   # lavapipe's subgroups have 4, 8 or 16 lanes at these vector widths.
   heddle_conformance(vulkan.256 vulkan 0.06 0.5 LP_NATIVE_VECTOR_WIDTH=256)
-  set_tests_properties(conform.vulkan.256.sweep PROPERTIES COST 2000)  # The longest starts first.
+  set_tests_properties(conform.vulkan.256.sweep tools PROPERTIES COST 2000)  # The longest start first.
   foreach(width 128 512)
     heddle_conformance(vulkan.${width} vulkan 0.06 0.06 LP_NATIVE_VECTOR_WIDTH=${width})
   endforeach()

@@ -62,7 +62,7 @@ class RandomGraph {
     return steps[below(steps.size())]();
   }
 
-Stored stored_;
+  Stored stored_;
   Runner runner_;
   std::mt19937 random_;
   ggml_context* context_;
