@@ -43,6 +43,8 @@ if(TARGET test_tools)
     add_library(${name} MODULE tests/${name}/${name}.cpp)
     heddle_compile_options(${name})
     target_link_libraries(${name} PRIVATE ${CMAKE_DL_LIBS})
+    # Like the real ones, they have their own names for the types of handles.
+    target_compile_options(${name} PRIVATE $<$<CXX_COMPILER_ID:Clang>:-fno-sanitize=function>)
     add_dependencies(test_tools ${name})
   endforeach()
   target_link_libraries(fake_cublas PRIVATE heddle::ir)
