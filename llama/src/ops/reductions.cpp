@@ -15,6 +15,12 @@ Value sum_of_all(Translator& t, const Value& x) {
   return t.call("math.sum", {t.reshape(x, {count_of(t.shape_of(x))})});
 }
 
+Result sum(Translator& t) {
+  // ggml does not define it: its CPU back end reads each row as if it had no gaps.
+  need(ggml_is_contiguous_rows(&t.source(0)), "sum of rows with gaps");
+  return sum_of_all(t, t.read(0));
+}
+
 /// ggml's norms have no weight. The product that follows is fused in its place.
 Rule norm(Registry& registry, const std::string& name) {
   OpEntry op = registry.find("nn." + name);
@@ -69,7 +75,7 @@ Result count_equal(Translator& t) {
 
 void add_reductions(Rules& rules) {
   rules.by_name.insert({
-      {"SUM", {1, 0, [](Translator& t) { return sum_of_all(t, t.read(0)); }}},
+      {"SUM", {1, 0, sum}},
       {"SUM_ROWS", along_rows("math.sum")},
       {"MEAN", along_rows("math.mean")},
       {"CUMSUM", along_rows("math.cumsum")},
