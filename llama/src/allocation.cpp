@@ -11,8 +11,12 @@ namespace {
 constexpr uintptr_t kPage = 4096;
 std::atomic<uintptr_t> next_address = kPage;
 
-std::optional<Tensor> repacked_if_room(const Device& device, const Tensor& weights) try {
-  return repack(device, weights);
+/// Empty if it has no better form, or there is no room for a copy.
+std::optional<Tensor> repacked_copy(const Device& device, const Node& root,
+                                    const Buffer& memory) try {
+  if (!repacked_element_of(root, device.target())) return std::nullopt;
+  return repack(device,
+                tensor_in(memory, type_with(element_of(root.type).value(), sizes_of(root))));
 } catch (const Error& error) {
   if (error.kind() != ErrorKind::out_of_memory) throw;
   return std::nullopt;
@@ -56,19 +60,15 @@ std::optional<Element> Allocation::repacked_as(const Node& tensor) const {
 
 bool Allocation::repack(const Node& root, const Copying& copying) {
   if (pinned_.contains(root.data) || repacked_.contains(root.data)) return false;
-  const std::optional<Element> better = repacked_element_of(root, device_.target());
-  if (!better) return false;
-  const Tensor stored =
-      tensor_in(memory_from(root), type_with(element_of(root.type).value(), sizes_of(root)));
-  const std::optional<Tensor> copy = repacked_if_room(device_, stored);
+  const std::optional<Tensor> copy = repacked_copy(device_, root, memory_from(root));
   if (!copy) {
-    pin(root);
+    pin(root);  // So that later graphs need not ask again.
     return false;
   }
   const Tensor place = tensor_in(memory_from(root), copy->type());
   // Waiting frees the second copy before the next tensor makes one.
   device_.submit(copying(*copy, place)).wait();
-  repacked_.emplace(root.data, *better);
+  repacked_.emplace(root.data, copy->type().element);
   return true;
 }
 

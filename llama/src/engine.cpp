@@ -15,7 +15,6 @@ std::string key_of(const ggml_cgraph& graph) {
   append(key, graph.uid == 0);
   for (int i = 0; i < graph.n_nodes; ++i) {
     const Node& node = *graph.nodes[i];
-
     append(key, std::array{node.flags, ggml_node_get_use_count(&graph, i)});
     describe(node, key);
     const auto add_place = [&](const Node* tensor) {
@@ -28,9 +27,10 @@ std::string key_of(const ggml_cgraph& graph) {
   return key;
 }
 
-bool multiplies_by(const Node& node, const Node& weights) {
-  return &weights == node.src[0] && (node.op == GGML_OP_MUL_MAT_ID ||
-                                     (node.op == GGML_OP_MUL_MAT && ggml_is_matrix(&weights)));
+/// By its first source, as a linear layer's weights or as experts.
+bool multiplies(const Node& node) {
+  return node.op == GGML_OP_MUL_MAT_ID ||
+         (node.op == GGML_OP_MUL_MAT && ggml_is_matrix(node.src[0]));
 }
 
 }  // namespace
@@ -59,11 +59,10 @@ bool is_supported(const Node& node) {
 /// Only a graph shows how a weight is used, so the first to multiply by it repacks it.
 void Engine::prepare_weights(const CutGraph& graph) {
   std::vector<const Node*> multiplied;
-
   const auto take = [&](const Node& node, const Node& tensor) {
     if (!ggml_is_quantized(tensor.type) || graph.role_of(tensor) != Role::weights) return;
     const bool is_whole = tensor.view_src == nullptr && &tensor == node.src[0];
-    if (is_whole && multiplies_by(node, tensor)) return multiplied.push_back(&tensor);
+    if (is_whole && multiplies(node)) return multiplied.push_back(&tensor);
     if (is_whole && node.op == GGML_OP_GET_ROWS) return;
     Allocation::of(tensor).pin(root_of(tensor));
     if (Allocation::of(tensor).restore(root_of(tensor))) replays_.clear();

@@ -175,13 +175,14 @@ Translation Translator::run() && {
   write_rows();
   made_.graph = builder_.finish(outputs_);
   std::ranges::stable_sort(made_.outputs, {}, &Port::node);
-  made_.sizes = sizes_;
   Named<Dim> names;
   for (const Graph::Input& each : made_.graph.inputs) {
     for (const Dim& dim : each.type.shape) dim.add_names(names);
   }
-  std::erase_if(made_.sizes, [&](const auto& size) { return !names.contains(size.first); });
-  for (const auto& [name, dim] : names) made_.graph.inputs.push_back({name, {u8, {dim, 0}}});
+  for (const auto& [name, dim] : names) {
+    made_.sizes[name] = sizes_.at(name);
+    made_.graph.inputs.push_back({name, {u8, {dim, 0}}});
+  }
   return std::move(made_);
 }
 

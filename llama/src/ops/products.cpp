@@ -12,6 +12,13 @@ Attributes precision_of(const Translator& t) {
   return {{"precision", is_exact ? "exact" : "fast"}, {"dtype", "f32"}};
 }
 
+/// The matrices of `x` that share one of a batch of this shape become more rows, which share its
+/// loads.
+Value stacked(Translator& t, const Value& x, const Sizes& batch) {
+  const Sizes own = t.shape_of(x);
+  return t.reshape(x, {batch[0], own[0] / batch[0], batch[1], own[1] / batch[1] * own[2], own[3]});
+}
+
 Result mul_mat(Translator& t) {
   const Window weights = t.source(0);
   const Value x = t.read(1);
@@ -20,10 +27,7 @@ Result mul_mat(Translator& t) {
   Attributes attributes = precision_of(t);
   if (ggml_is_matrix(&t.source(0)))
     return t.call("nn.linear", {x, t.read(0, weights.last(2), keys_axis)}, attributes);
-  // The matrices of `x` that share one of the weights' become more rows, which share its loads.
-  const Sizes w = weights.shape;
-  const Sizes own = t.shape_of(x);
-  const Value rows = t.reshape(x, {w[0], own[0] / w[0], w[1], own[1] / w[1] * own[2], own[3]});
+  const Value rows = stacked(t, x, weights.shape);
   attributes.set("transpose_b", "true");
   return t.call("linalg.matmul", {rows, t.read(0, weights.with_axis(1), 3 + keys_axis)},
                 attributes);
@@ -40,10 +44,8 @@ Result mul_mat_id(Translator& t) {
 }
 
 Result out_prod(Translator& t) {
-  const Sizes a = sizes_of(t.source(0));
-  const Sizes b = sizes_of(t.source(1));
-  const Value columns = t.read(1, Window(t.source(1)).swapped(2, 3));
-  const Value rows = t.reshape(columns, {a[0], b[0] / a[0], a[1], b[1] / a[1] * b[3], b[2]});
+  const Value rows =
+      stacked(t, t.read(1, Window(t.source(1)).swapped(2, 3)), sizes_of(t.source(0)));
   return t.call("linalg.matmul", {rows, t.read(0, Window(t.source(0)).with_axis(1))},
                 {{"dtype", "f32"}});
 }
