@@ -14,7 +14,7 @@ Words words_of(const std::vector<int64_t>& values) {
 TEST_CASE("i64 arithmetic is C's", "[i64]") {
   const std::vector<int64_t> edges = {
       0, 1, -1, -7, INT32_MIN, UINT32_MAX, 0x100000000, INT64_MAX, INT64_MIN, 0x123456789abcdef1};
-  constexpr uint32_t kResults = 9;
+  constexpr uint32_t kResults = 11;
   const auto count = uint32_t(edges.size());
   Builder b("i64");
   const Memory in = b.input("in", i64, count);
@@ -33,7 +33,9 @@ TEST_CASE("i64 arithmetic is C's", "[i64]") {
                                                 min(x, y),
                                                 kept.get(),
                                                 cast(i64, x == y),
-                                                cast(i64, cast(i8, x))};
+                                                cast(i64, cast(i8, x)),
+                                                x / y,
+                                                x % y};
     for (uint32_t j = 0; j < kResults; ++j) out.store(i * kResults + j, results[j]);
   });
   const Program program = b.finish();
@@ -44,10 +46,16 @@ TEST_CASE("i64 arithmetic is C's", "[i64]") {
     for (const int64_t y : edges) {
       const auto left = uint64_t(x), right = uint64_t(y);
       const int64_t divisor = std::max(uint32_t(y), 1U);
-      expected.insert(expected.end(),
-                      {int64_t(left + right), int64_t(left - right), int64_t(left * right),
-                       x / divisor, x % divisor, std::min(x, y), x <= y ? int64_t(0 - right) : x,
-                       x == y ? 1 : 0, int8_t(x)});
+      expected.insert(
+          expected.end(),
+          {int64_t(left + right), int64_t(left - right), int64_t(left * right), x / divisor,
+           x % divisor, std::min(x, y), x <= y ? int64_t(0 - right) : x, x == y ? 1 : 0, int8_t(x),
+           y == 0    ? -1
+           : y == -1 ? int64_t(0 - left)
+                     : x / y,
+           y == 0    ? x
+           : y == -1 ? 0
+                     : x % y});
     }
   }
   on_each_device([&](const Device& device) {

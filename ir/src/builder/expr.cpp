@@ -46,7 +46,7 @@ void give_type(Builder& builder, std::span<Expr> operands, Scalar type) {
 Expr on_scalars(Builder& builder, const Node& node, std::span<const Expr> operands) {
   const auto is_i64 = [](const Expr& operand) { return operand.type() == i64; };
   return node.type == i64 || std::ranges::any_of(operands, is_i64)
-             ? detail::expand_i64(node.op, node.type.scalar, operands)
+             ? detail::expand_i64(node, operands)
              : emit(builder, node, operands);
 }
 

@@ -73,7 +73,6 @@ Expr combine(Opcode op, Expr a, Expr b) {
 
 /// Long division, a bit at a time. It truncates, as for i32.
 Expr divide(Opcode op, const Halves& dividend, Expr divisor) {
-  if (divisor.empty()) reject("an i64 is divided only by a u32");
   const Expr negative = is_negative(dividend);
   const Halves magnitude = negated_if(negative, dividend);
   Halves quotient{magnitude.low, magnitude.high / divisor};
@@ -85,6 +84,44 @@ Expr divide(Opcode op, const Halves& dividend, Expr divisor) {
     quotient.low = quotient.low << 1 | cast(u32, goes);
   }
   return joined(negated_if(negative, op == Opcode::div ? quotient : halves_of(rest)));
+}
+
+/// The same for any divisor, in twice as many steps. Dividing by 0 gives -1.
+Expr divide(Opcode op, const Halves& dividend, const Halves& divisor) {
+  const Halves step = negated_if(is_negative(divisor), divisor);
+  const Halves back = negated(step);
+  const auto doubled = [](const Halves& a, Expr bit) {
+    return Halves{a.low << 1 | bit, a.high << 1 | a.low >> 31};
+  };
+  const Halves zero = halves_of(step.low.builder().constant(u32, 0));
+  Halves quotient = negated_if(is_negative(dividend), dividend);
+  Halves rest = zero;
+  for (int bit = 0; bit < 64; ++bit) {
+    rest = doubled(rest, quotient.high >> 31);
+    const Expr goes = select(rest.high == step.high, rest.low >= step.low, rest.high > step.high);
+    rest = either(goes, sum(rest, back), rest);
+    quotient = doubled(quotient, cast(u32, goes));
+  }
+  if (op == Opcode::rem) return joined(negated_if(is_negative(dividend), rest));
+  const Expr differ = bitcast(i32, dividend.high ^ divisor.high) < 0;
+  return joined(negated_if(differ && (step.low | step.high) != 0, quotient));
+}
+
+/// What one lane takes from others.
+Expr across_lanes(const Node& node, std::span<const Expr> operands) {
+  const uint32_t width = node.immediates[0];
+  Expr value = operands[0];
+  if (node.op == Opcode::reduce_add) {
+    for (uint32_t mask = 1; mask < width; mask *= 2)
+      value = value + shuffle_xor(value, mask, width);
+    return value;
+  }
+  const auto moved = [&](Expr word) {
+    return node.op == Opcode::shuffle ? shuffle(word, operands[1], width)
+                                      : shuffle_xor(word, node.immediates[1], width);
+  };
+  const Halves halves = halves_of(value);
+  return joined({moved(halves.low), moved(halves.high)});
 }
 
 /// Its top 32 bits stand for the magnitude, with any lower ones in the last, so it rounds once.
@@ -157,8 +194,12 @@ Position split_position(Expr position, uint32_t unit_bytes) {
           high * ((uint64_t{1} << 32) / kBaseBytes) + low / kBaseBytes};
 }
 
-Expr expand_i64(Opcode op, Scalar result, std::span<const Expr> operands) {
-  if (op == Opcode::cast) return cast_i64(result, operands[0]);
+Expr expand_i64(const Node& node, std::span<const Expr> operands) {
+  const Opcode op = node.op;
+  if (op == Opcode::cast) return cast_i64(node.type.scalar, operands[0]);
+  if (node.type == i64 &&
+      (op == Opcode::shuffle || op == Opcode::shuffle_xor || op == Opcode::reduce_add))
+    return across_lanes(node, operands);
   const Expr a = operands[op == Opcode::select ? 1 : 0];
   const Expr b = operands.back();
   if (info(op).rule == Rule::shift) reject("an i64 is not shifted; multiply or divide it");
@@ -171,7 +212,8 @@ Expr expand_i64(Opcode op, Scalar result, std::span<const Expr> operands) {
     case Opcode::sub: return joined(sum(left, negated(right)));
     case Opcode::neg: return joined(negated(left));
     case Opcode::div:
-    case Opcode::rem: return divide(op, left, as_u32(b));
+    case Opcode::rem:
+      return as_u32(b).empty() ? divide(op, left, right) : divide(op, left, as_u32(b));
     case Opcode::min: return joined(either(is_less(left, right), left, right));
     case Opcode::max: return joined(either(is_less(left, right), right, left));
     case Opcode::select: return joined(either(operands[0], left, right));

@@ -25,7 +25,7 @@ Shape broadcast_shape(const OpCall& call, Constraints& needs) {
 std::vector<TensorType> infer(const OpCall& call, Constraints& needs) {
   const Scalar a = call.input("a").element.scalar();
   const Scalar b = call.input("b").element.scalar();
-  require(computed_in(a, b) != u32 || !(is_signed(a) || is_signed(b)), call, "b",
+  require(computed_in_or_i64(a, b) != u32 || !(is_signed(a) || is_signed(b)), call, "b",
           fmt::format("{}, as 'a' is. Convert one with math.cast",
                       is_signed(a) ? "signed" : "unsigned"));
   if (!call.attributes.has("dtype") && !is_float(a) && is_float(b))
@@ -63,7 +63,7 @@ uint32_t longest_run(const Named<Source>& inputs) {
 
 /// 'a' and 'b' in the type that they are computed in, and the output's shape.
 std::pair<Source, Source> operands(const Named<Source>& inputs, Scalar type = Scalar::none) {
-  if (type == Scalar::none) type = computed_in(inputs.at("a").type(), inputs.at("b").type());
+  if (type == Scalar::none) type = computed_in_or_i64(inputs.at("a").type(), inputs.at("b").type());
   const Extents shape = broadcast_extents(inputs);
   return {inputs.at("a").as(type).broadcast(shape), inputs.at("b").as(type).broadcast(shape)};
 }
@@ -97,7 +97,9 @@ Source combine(const Binary& op, const Named<Source>& inputs) {
   const bool b_is_factor = is_constant_along_runs(inputs.at("b"));
   if (op.name == "mul" && a.type() == f32 && b_is_factor != is_constant_along_runs(inputs.at("a")))
     return b_is_factor ? scaled(a, b) : scaled(b, a);
-  return pairwise(op, a.type(), a, b, longest_run(inputs));
+  // One long division is a thousand instructions.
+  const bool is_long = op.name == "div" && a.type() == i64;
+  return pairwise(op, a.type(), a, b, is_long ? 1 : longest_run(inputs));
 }
 
 /// Any two integers are compared by their values.
@@ -135,7 +137,9 @@ OpEntry binary_op(const Binary& op) {
       .summary = op.summary,
       .inputs = {{"a", "floats or integers"}, {"b", "the same; the two broadcast"}},
       .infer =
-          [](const OpCall& call, Constraints& needs) {
+          [is_power = op.name == "pow"](const OpCall& call, Constraints& needs) {
+            if (is_power)
+              computed_in(call.input("a").element.scalar(), call.input("b").element.scalar());
             require(call.attributes.has("dtype") || call.input("a").element != boolean, call, "a",
                     "floats or integers, unless dtype gives the output's type");
             return infer(call, needs);

@@ -12,6 +12,9 @@ auto cases(const std::vector<double>& golden, const std::string& integers, const
       {"integers at their limits",
        {{"a", integers + "[4,1]", data::values({-0x1p31, -7, 100, 0x1p32})},
         {"b", integers + "[4]", data::values({-1, 0, 3, 0x1p31})}}},
+      {"i64",
+       {{"a", "i64[4,1]", data::values({-0x1p33 - 5, -7, 0x1p32 - 1, 0x1p33})},
+        {"b", "i64[4]", data::values({-1, 0, 3, 1000003})}}},
       more,
   };
   return [all = std::move(all)] { return std::vector(all); };
@@ -37,6 +40,8 @@ std::vector<Case> where_cases() {
       {.name = "each adds an axis",
        .inputs = {{"cond", "bool[m,1,1]"}, {"a", "f16[3,1]"}, {"b", "q8_0[32]"}},
        .sizes = {{"m", 5}}},
+      {"i64",
+       {{"cond", "bool[3,8]"}, {"a", "i64[3,8]", data::uniform(-1e15, 1e15)}, {"b", "i32[8]"}}},
       {"bools", {{"cond", "bool[3,8]"}, {"a", "bool[3,8]"}, {"b", "bool[8]"}}, {}, {}, {}, true},
   };
 }

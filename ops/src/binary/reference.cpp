@@ -28,7 +28,7 @@ struct HostBinary {
 std::vector<Expected> reference(const HostBinary& op, const OpCall& call,
                                 const Named<HostTensor>& inputs) {
   const Scalar type =
-      computed_in(call.input("a").element.scalar(), call.input("b").element.scalar());
+      computed_in_or_i64(call.input("a").element.scalar(), call.input("b").element.scalar());
   const std::vector<double> a = broadcast_on_host(call, inputs.at("a"));
   const std::vector<double> b = broadcast_on_host(call, inputs.at("b"));
   const bool is_sum = op.name == "add" || op.name == "sub";
@@ -36,9 +36,12 @@ std::vector<Expected> reference(const HostBinary& op, const OpCall& call,
   const double b_error = is_sum ? term_error(call.input("b").element, b) : 0;
   Expected expected;
   for (size_t i = 0; i < a.size(); ++i) {
-    expected.values.push_back(
-        type == f32 ? op.on_floats({a[i], a_error}, {b[i], b_error})
-                    : from_bits(type, uint32_t(op.on_integers(int64_t(a[i]), int64_t(b[i])))));
+    if (type == f32) {
+      expected.values.push_back(op.on_floats({a[i], a_error}, {b[i], b_error}));
+      continue;
+    }
+    const int64_t whole = op.on_integers(int64_t(a[i]), int64_t(b[i]));
+    expected.values.emplace_back(type == i64 ? double(whole) : from_bits(type, uint32_t(whole)));
   }
   return {expected};
 }

@@ -7,10 +7,15 @@
 
 namespace heddle {
 
+Scalar computed_in_or_i64(Scalar a, Scalar b) {
+  if (is_float(a) || is_float(b)) return f32;
+  return a == i64 || b == i64 ? i64 : a == u32 || b == u32 ? u32 : i32;
+}
+
 Scalar computed_in(Scalar a, Scalar b) {
-  if ((a == i64 || b == i64) && !is_float(a) && !is_float(b))
-    ops::reject("it does not compute in i64. Convert to i32 or f32 with math.cast");
-  return is_float(a) || is_float(b) ? f32 : a == u32 || b == u32 ? u32 : i32;
+  const Scalar type = computed_in_or_i64(a, b);
+  if (type == i64) ops::reject("it does not compute in i64. Convert to i32 or f32 with math.cast");
+  return type;
 }
 
 Expr activate(std::string_view activation, Expr x) {

@@ -13,6 +13,7 @@ std::vector<Case> sum_cases() {
   return {golden({-2, NAN, -kInfinity}),
           {"beyond f16", {{"x", "f16[2,1048]", data::uniform(50, 150)}}, {{"dtype", "f32"}}},
           {"integers in parts", {{"x", "i8[2,n]"}}, {}, {}, {{"n", 77}}},
+          {"i64", {{"x", "i64[3,n]", data::uniform(-1e12, 1e12)}}, {}, {}, {{"n", 77}}},
           {"integers wrap", {{"x", "i32[9,2,5]", data::uniform(0, 2e9)}}, {{"axis", "0"}}},
           {.name = "bytes give i32",
            .inputs = {{"x", "u8[4]", data::values({200, 200, 200, 200})}},
@@ -63,6 +64,7 @@ std::vector<Case> cumsum_cases() {
            {{"exclusive", "true"}, {"reverse", "true"}},
            {data::values({14, 12, 9, 5, 0})}},
           {"long rows", {{"x", "f32[2,4104]", data::uniform(0, 1)}}},
+          {"i64", {{"x", "i64[2,300]", data::uniform(-1e12, 1e12)}}},
           {"bools, named", {{"x", "bool[5,n]"}}, {{"exclusive", "true"}}, {}, {{"n", 301}}},
           {"the first axis", {{"x", "f16[37,6]"}}, {{"axis", "0"}}, {}, {}, true}};
 }

@@ -89,7 +89,8 @@ void add_cumsum(Entries& ops) {
             const TensorType& x = call.input("x");
             const Scalar type = x.element.scalar();
             axis_of(call);
-            return std::vector<TensorType>{{is_float(type) ? type : computed_in(type), x.shape}};
+            return std::vector<TensorType>{
+                {is_float(type) ? type : computed_in_or_i64(type), x.shape}};
           },
       .build = [](const BuildContext& context) { return RunningSum(context).programs(); },
       .schedules = reduction_schedules,

@@ -12,7 +12,7 @@ Element of_floats(const OpCall& call, Constraints&) {
 
 Element of_sum(const OpCall& call, Constraints&) {
   const Scalar x = call.input("x").element.scalar();
-  return is_float(x) ? x : computed_in(x);
+  return is_float(x) ? x : computed_in_or_i64(x);
 }
 
 Element of_extreme(const OpCall& call, Constraints&) {

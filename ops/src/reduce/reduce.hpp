@@ -11,9 +11,9 @@ inline Scalar sum_type(const OpCall& call) {
   constexpr int64_t kMostBytes = 1 << 23;
   const Dim& length = call.input("x").shape[axis_of(call)];
   const bool may_wrap =
-      size_of(x) == 4 || (length.is_named() ? length.bound : length.size) > kMostBytes;
+      size_of(x) >= 4 || (length.is_named() ? length.bound : length.size) > kMostBytes;
   if (may_wrap && is_float(y)) return f32;
-  return is_signed(x) || is_float(x) || y != u32 ? computed_in(x) : u32;
+  return is_signed(x) || is_float(x) || y != u32 ? computed_in_or_i64(x) : u32;
 }
 
 }  // namespace heddle::ops::reduce

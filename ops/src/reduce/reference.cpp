@@ -12,20 +12,21 @@ class HostSum {
 
   void add(double value) {
     if (type_ != f32) {
-      wrapped_ += uint32_t(int64_t(value));
+      wrapped_ += uint64_t(int64_t(value));
       return;
     }
     terms_.add(value);
     converted_ += rounded(value).error;
   }
   Estimate total() const {
-    if (type_ != f32) return from_bits(type_, wrapped_);
+    if (type_ == i64) return double(int64_t(wrapped_));
+    if (type_ != f32) return from_bits(type_, uint32_t(wrapped_));
     return {terms_.sum(), converted_ + terms_.rounding_bound()};
   }
 
  private:
   Scalar type_;
-  uint32_t wrapped_ = 0;
+  uint64_t wrapped_ = 0;
   Terms terms_;
   double converted_ = 0;
 };

@@ -85,7 +85,11 @@ std::vector<Expected> clamp_on_host(const OpCall& call, const Named<HostTensor>&
 
 std::vector<Expected> convert_on_host(const OpCall& call, const Named<HostTensor>& inputs) {
   const Scalar to = call.outputs[0].element.scalar();
-  return each_on_host(inputs.at("x"), [to](double x) { return rounded_to(to, x); });
+  const bool wraps = call.attributes.has("wrap") && call.attributes.flag("wrap") && to != i64 &&
+                     is_integer(to) && is_integer(call.input("x").element.scalar());
+  return each_on_host(inputs.at("x"), [=](double x) {
+    return wraps ? from_bits(to, uint32_t(int64_t(x))) : rounded_to(to, x);
+  });
 }
 
 void add_references(Entries& ops) {

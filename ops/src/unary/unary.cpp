@@ -91,6 +91,8 @@ Source convert(const Named<Source>& inputs, const Attributes& attributes) {
   const Source& x = inputs.at("x");
   const Scalar to =
       attributes.has("dtype") ? parse_element(attributes.text("dtype")).scalar() : x.type();
+  if (attributes.has("wrap") && attributes.flag("wrap") && is_integer(x.type()) && is_integer(to))
+    return x.map(to, [to](Expr value, const Coords&) { return cast(to, value); });
   if (to == f32 || !is_float(to)) return x.as(to);
   // `as` would let whatever reads it skip the rounding.
   return (is_float(x.type()) ? x.as(f32) : x).map(to, [to](Expr value, const Coords&) {
@@ -103,10 +105,12 @@ OpEntry cast_op() {
       .id = "math.cast",
       .summary = "Converts to dtype. Its rounding is never skipped, and integers saturate",
       .inputs = {{"x", "any tensor"}},
-      .attributes = {{"dtype",
-                      "the output's type",
-                      "",
-                      {"f32", "f16", "bf16", "i32", "u32", "i64", "i8", "u8", "bool"}}},
+      .attributes =
+          {{"dtype",
+            "the output's type",
+            "",
+            {"f32", "f16", "bf16", "i32", "u32", "i64", "i8", "u8", "bool"}},
+           {"wrap", "an integer keeps its low bits, and does not saturate", "", {"false", "true"}}},
       .infer = [](const OpCall& call, Constraints&) { return like_x(call); },
       .value = convert,
       .traits = {OpTraits::Kind::cast},

@@ -16,6 +16,8 @@ inline Expr is_finite(Expr value) { return (bitcast(u32, value) & kExponentBits)
 
 /// Bytes and bools are computed in i32, so their results saturate only as they are stored.
 Scalar computed_in(Scalar a, Scalar b = i32);
+/// The same, for an op that can compute in i64.
+Scalar computed_in_or_i64(Scalar a, Scalar b = i32);
 
 /// By name: relu, gelu, gelu_tanh, silu or sigmoid. Any other changes nothing.
 Expr activate(std::string_view activation, Expr x);

@@ -31,6 +31,6 @@ struct Position {
 Position split_position(Expr position, uint32_t unit_bytes);
 
 /// An arithmetic op on scalars, of which the result or an operand is an i64.
-Expr expand_i64(Opcode op, Scalar result, std::span<const Expr> operands);
+Expr expand_i64(const Node& node, std::span<const Expr> operands);
 
 }  // namespace heddle::detail::inline ir
