@@ -187,9 +187,13 @@ Types::State::KnownCall Types::State::resolve(const Graph::Node& node, const OpE
   given.merge(numbers);
   OpCall call = op.resolve(std::move(given), node.attributes, registry->formats, dims);
 
-  for (const auto& [name, dim] : call.attributes.dims) {
-    if (node.is_const && dim.is_named() && !constant_dims.contains(name))
-      reject("it is const, and each call gives '{}'", name);
+  for (const auto& [text, dim] : call.attributes.dims) {
+    Named<Dim> names;
+    if (node.is_const) dim.add_names(names);
+    for (const auto& each : names) {
+      if (!constant_dims.contains(each.first))
+        reject("it is const, and each call gives '{}'", each.first);
+    }
   }
   std::vector<uint32_t> results;
   for (const std::string& output : op.outputs_for(call.attributes)) {

@@ -61,6 +61,25 @@ TEST_CASE("a constant gives its value to a name in an attribute") {
   CHECK(run.outputs.at("y") == std::vector<double>{1, 2});
 }
 
+TEST_CASE("an attribute's size may be an expression") {
+  const auto graph_with = [](const std::string& size) {
+    return "graph g(x: f32[m], w: const f32[n]) -> (y) { y = math.neg(tensor.slice(x, stop=\"" +
+           size + "\")) }";
+  };
+  const Named<HostTensor> inputs = {{"x", data::values({1, 2, 3, 4, 5})(parse_type("f32[5]"), 0)},
+                                    {"w", HostTensor::random(parse_type("f32[2]"), 1)}};
+  for (const auto& [size, length] :
+       {std::pair{"(m - n)", 3}, {"(1+m//n*2%3)", 2}, {"((n-m)+1)", 1}}) {
+    for (const char* passes : {"none", "default"}) {
+      const testing::GraphRun run(Device::open("reference"), graph_with(size), {passes}, inputs);
+      CHECK(std::ssize(run.outputs.at("y")) == length);
+      CHECK(run.outputs.at("y").back() == -length);
+    }
+  }
+  testing::check_error([&] { parse_graph(graph_with("(m+k)"), testing::ops()); }, {"named 'k'"});
+  testing::check_error([&] { parse_graph(graph_with("(m/2)"), testing::ops()); }, {"not a size"});
+}
+
 TEST_CASE("fixing a name changes the meaning of no shape") {
   const Device device = Device::open("reference");
   const auto type_of = [&](const char* inputs, const char* shape, const char* x) {

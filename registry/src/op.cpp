@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/support/strings.hpp"
@@ -78,6 +79,21 @@ std::vector<std::string_view> sizes_in(const Attributes& attributes, const Attri
   return spec.sizes == AttributeSpec::Sizes::one ? std::vector{text} : attributes.parts(spec.name);
 }
 
+bool is_expression(std::string_view size) { return size.starts_with('('); }
+
+std::string with_values(std::string_view expression, const Named<int64_t>& sizes) {
+  std::string text;
+  while (!expression.empty()) {
+    const auto* const end = std::ranges::find_if_not(expression, detail::is_identifier_character);
+    const std::string_view word =
+        expression.substr(0, std::max<size_t>(end - expression.data(), 1));
+    const auto fixed = sizes.find(word);
+    text += fixed == sizes.end() ? std::string(word) : std::to_string(fixed->second);
+    expression.remove_prefix(word.size());
+  }
+  return text;
+}
+
 void look_up_names(const OpEntry& op, OpCall& call, const Named<Dim>& others) {
   call.attributes.dims.clear();
   for (const AttributeSpec& spec : op.attributes) {
@@ -91,6 +107,13 @@ void look_up_names(const OpEntry& op, OpCall& call, const Named<Dim>& others) {
         const int64_t value = detail::parse_integer(size.substr(sign + 1)).value_or(-1);
         if (value >= 0 && value <= kMaxDim) known.emplace(size, value);
       }
+      const auto named = [&](std::string_view name) {
+        for (const auto* names : {&std::as_const(known), &others}) {
+          if (const auto found = names->find(name); found != names->end()) return found->second;
+        }
+        reject("{} has '{}', and no size is named '{}'", spec.name, size, name);
+      };
+      if (is_expression(size)) known.emplace(size, parse_size(size, named));
       if (const auto found = known.find(size); found != known.end())
         call.attributes.dims.insert(*found);
     }
@@ -220,7 +243,9 @@ Attributes OpEntry::with_sizes(const Attributes& given, const Named<int64_t>& si
     for (const std::string_view size : sizes_in(given, spec)) {
       const auto fixed = sizes.find(size);
       const bool is_fixed = fixed != sizes.end() && given.dims.contains(size);
-      parts.push_back(is_fixed ? fmt::format("{}={}", size, fixed->second) : std::string(size));
+      parts.push_back(is_fixed              ? fmt::format("{}={}", size, fixed->second)
+                      : is_expression(size) ? with_values(size, sizes)
+                                            : std::string(size));
     }
     if (parts.empty()) continue;
     const bool is_one = spec.sizes == AttributeSpec::Sizes::one;

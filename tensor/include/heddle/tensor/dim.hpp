@@ -100,6 +100,9 @@ Condition divides(const Dim& a, const Dim& b);
 Condition operator&&(const Condition& a, const Condition& b);
 Condition operator||(const Condition& a, const Condition& b);
 
+/// Reads numbers and names that are joined by `+`, `-`, `*`, `//` and `%`, with parentheses.
+Dim parse_size(std::string_view text, const std::function<Dim(std::string_view name)>& named);
+
 /// With its bound, as in `m<=512`.
 std::string to_string(const Dim& dim);
 std::string to_string(const Shape& shape);
