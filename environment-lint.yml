@@ -12,3 +12,4 @@ dependencies:
   - numpy=2
   - mypy=1
   - ruff
+  - pytest

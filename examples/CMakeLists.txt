@@ -5,6 +5,10 @@ foreach(example first_kernel first_op first_format first_graph first_tiles)
   heddle_add_test(example.${example} $<TARGET_FILE:${example}>)
 endforeach()
 
+# The Python package's tests run it.
+heddle_executable(saved_model saved_model.cpp)
+target_link_libraries(saved_model PRIVATE heddle::heddle)
+
 file(GLOB projects CONFIGURE_DEPENDS */CMakeLists.txt)
 foreach(project ${projects})
   get_filename_component(folder ${project} DIRECTORY)

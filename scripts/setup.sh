@@ -107,6 +107,7 @@ setup_all() {
     add_conda environment-test.txt .deps/env
     unpack_driver Mesa "heddle inspect lacks the registers of Vulkan targets"
     setup_llama
+    setup_nanobind
   elif [[ ! -d .deps/env ]]; then
     install_system catch2 glslc vulkan-validationlayers libpcre2-dev libutf8proc-dev libopenmpi-dev
   fi

@@ -9,11 +9,14 @@ list(REMOVE_ITEM sources src/main.cpp)
 add_library(heddle_tools STATIC ${sources})
 heddle_compile_options(heddle_tools)
 target_include_directories(heddle_tools PRIVATE ../export/internal)
-target_link_libraries(heddle_tools PUBLIC heddle::heddle nlohmann_json::nlohmann_json)
+target_link_libraries(heddle_tools PUBLIC heddle::heddle nlohmann_json::nlohmann_json
+                      PRIVATE CLI11::CLI11)
+# CLI11 is slow to compile, so it is kept from the unit that most edits touch.
+set_source_files_properties(src/command_line.cpp PROPERTIES UNITY_GROUP command_line)
 
 heddle_executable(heddle_command src/main.cpp)
 add_executable(heddle::command ALIAS heddle_command)
-target_link_libraries(heddle_command PRIVATE heddle_tools CLI11::CLI11)
+target_link_libraries(heddle_command PRIVATE heddle_tools)
 heddle_cold_code(heddle_tools heddle_command)
 # The build folder and a bundle keep their libraries in ../lib, and so do most installations.
 set(search_path $ORIGIN/../lib)

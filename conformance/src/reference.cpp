@@ -83,11 +83,13 @@ std::vector<Expected> host_reference(const OpEntry& op, const OpCall& call,
 
 Expected stand_in(const HostTensor& values) {
   if (values.type().element.format() != nullptr) return {{}, values};
-  const Scalar type = values.type().element.scalar();
+  return loosely(values.values(), values.type().element.scalar());
+}
+
+Expected loosely(std::span<const double> all, Scalar type) {
   const auto size_of_value = [type](double value) {
     return std::isfinite(value) && is_float(type) ? std::abs(value) : 0;
   };
-  const std::vector<double> all = values.values();
   std::vector<double> sizes;
   std::ranges::transform(all, std::back_inserter(sizes), size_of_value);
   std::ranges::sort(sizes);

@@ -102,6 +102,7 @@ template <class Body>
 auto located(const std::source_location& where, const Body& body) try {
   return body();
 } catch (const Error& error) {
+  if (where.line() == 0) throw;
   const std::string_view path = where.file_name();
   fail(error.kind(), "{}:{}: {}", path.substr(path.rfind('/') + 1), where.line(), error.what());
 }

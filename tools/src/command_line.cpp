@@ -16,7 +16,8 @@ using Command = int (*)(const Options&);
 
 class CommandLine {
  public:
-  CommandLine() {
+  explicit CommandLine(const Registry* ops) {
+    options_.ops = ops;
     options_.jobs = std::clamp(std::thread::hardware_concurrency(), 1U, 8U);
     app_.set_version_flag("--version", std::string(version()));
     app_.require_subcommand(0, 1);
@@ -84,7 +85,7 @@ class CommandLine {
     for (CLI::App* command : app_.get_subcommands({})) finish(*command);
   }
 
-  int run(int argc, char** argv) {
+  int run(int argc, const char* const* argv) {
     try {
       app_.parse(argc, argv);
     } catch (const CLI::ParseError& error) {
@@ -308,16 +309,14 @@ int complain(const char* message, int status) {
 }
 
 }  // namespace
-}  // namespace heddle::tools
 
-int main(int argc, char** argv) {
-  using namespace heddle::tools;
+int run_command_line(int argc, const char* const* argv, const Registry* ops) {
   try {
-    const int status = CommandLine().run(argc, argv);
+    const int status = CommandLine(ops).run(argc, argv);
     return std::fflush(stdout) == 0 && std::ferror(stdout) == 0
                ? status
                : complain("cannot write to standard output", kBadInput);
-  } catch (const heddle::Error& error) {
+  } catch (const Error& error) {
     return complain(error.what(), exit_status(error.kind()));
   } catch (const std::bad_alloc&) {
     return complain("the host is out of memory", kDeviceOrToolchain);
@@ -325,3 +324,5 @@ int main(int argc, char** argv) {
     return complain(error.what(), kDeviceOrToolchain);
   }
 }
+
+}  // namespace heddle::tools

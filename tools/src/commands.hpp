@@ -6,6 +6,10 @@
 #include <string>
 #include <vector>
 
+namespace heddle {
+class Registry;
+}
+
 namespace heddle::tools {
 
 inline constexpr int kSuccess = 0;
@@ -16,6 +20,7 @@ inline constexpr int kInconclusive = 4;
 
 /// The command line. Each subcommand reads the parts that it offers.
 struct Options {
+  const Registry* ops = nullptr;  ///< In place of the built-in ones.
   std::string subject;
   std::vector<std::string> inputs, conversions, constants, settings, outputs, passes;
   std::vector<std::string> libraries;
@@ -49,6 +54,9 @@ struct Options {
   std::optional<double> timeout_seconds;
   std::vector<std::string> parts;
 };
+
+/// The whole command. It throws nothing, and complains on standard error.
+int run_command_line(int argc, const char* const* argv, const Registry* ops = nullptr);
 
 int devices_command(const Options& options);
 int ops_command(const Options& options);

@@ -28,7 +28,7 @@ void require_known(const std::string& name, const std::vector<std::string>& know
 }
 
 Registry registry_of(const Options& options) {
-  Registry registry = builtin_ops();
+  Registry registry = options.ops != nullptr ? *options.ops : builtin_ops();
   for (const std::string& library : options.libraries) load_op_library(registry, library);
   return registry;
 }

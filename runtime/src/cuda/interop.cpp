@@ -67,6 +67,12 @@ void launch_cuda(const Device& device, const Commands& commands, CUstream stream
   launch_on(context.api, launches, stream);
 }
 
+void wait_for_cuda_context(const Device& device) {
+  const CudaContext& context = cuda_context(device);
+  const CurrentContext current(context.api, context.handle);
+  context.api.check(context.api.cuCtxSynchronize(), "wait for the CUDA context");
+}
+
 CudaPlace detail::cuda_place(const Buffer& buffer) {
   const uint64_t address = cuda_address(buffer);
   const auto& memory = static_cast<const CudaMemory&>(*Internals::of(buffer));

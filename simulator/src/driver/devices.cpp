@@ -123,6 +123,10 @@ CUresult cuStreamGetCtx(CUstream stream, CUcontext* context) {
   });
 }
 
+CUresult cuCtxSynchronize() {
+  return unsafe_in_capture(__func__, [](Context&) {});
+}
+
 CUresult cuStreamSynchronize(CUstream stream) {
   return unsafe_in_capture(__func__, [&](Context& context) { context.uncaptured_stream(stream); });
 }

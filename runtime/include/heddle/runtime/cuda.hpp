@@ -46,5 +46,7 @@ uint64_t cuda_address(const Buffer& buffer);
 /// Launches the kernels on any stream of the device's context, and does nothing else, so the stream
 /// may be being captured. Keep `commands` until they have run, or while a captured graph may run.
 void launch_cuda(const Device& device, const Commands& commands, CUstream_st* stream);
+/// Waits for every stream of the device's context, as before freeing what others may be reading.
+void wait_for_cuda_context(const Device& device);
 
 }  // namespace heddle

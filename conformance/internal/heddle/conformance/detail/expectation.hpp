@@ -13,6 +13,9 @@
 
 namespace heddle::detail::inline conformance {
 
+/// Values of an output of this type, within the IR's loosest bound. Integers must match.
+Expected loosely(std::span<const double> all, Scalar type);
+
 struct Expectation {
   std::string name;
   TensorType type;

@@ -121,6 +121,7 @@ struct HeddleSimCounters {
   X(cuStreamGetCtx, (CUstream stream, CUcontext* context)) \
   X(cuStreamCreate, (CUstream* stream, unsigned flags)) \
   X(cuStreamDestroy_v2, (CUstream stream)) \
+  X(cuCtxSynchronize, ()) \
   X(cuStreamSynchronize, (CUstream stream)) \
   X(cuEventCreate, (CUevent* event, unsigned flags)) \
   X(cuEventDestroy_v2, (CUevent event)) \

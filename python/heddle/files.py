@@ -1,0 +1,52 @@
+"""GGUF, safetensors and npy files."""
+
+import json
+import os
+import warnings
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from . import _core
+from ._core import Tensor
+
+
+class File(Mapping[str, Tensor]):
+    """A file's tensors by name. It is mapped, and a tensor is read when it is used."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self._file = _core.File(path)
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        return {key: json.loads(text) for key, text in self._file.metadata().items()}
+
+    def __getitem__(self, name: str) -> Tensor:
+        try:
+            note = self._file.note(name)
+        except ValueError as error:
+            raise KeyError(str(error)) from None
+        tensor = self._file.read(name)
+        if note:
+            warnings.warn(f"{name}: {note}", stacklevel=2)
+        return tensor
+
+    def __contains__(self, name: object) -> bool:
+        return isinstance(name, str) and self._file.contains(name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._file.names())
+
+    def __len__(self) -> int:
+        return len(self._file.names())
+
+
+def load(path: str | os.PathLike[str]) -> File:
+    """Sharded safetensors open by their index or folder, and a split GGUF by its first part."""
+    return File(path)
+
+
+def save(
+    path: str | os.PathLike[str], tensors: Mapping[str, Any], metadata: Mapping[str, str] = {}
+) -> None:
+    """The extension chooses the kind of file, which appears whole or not at all."""
+    _core.save(path, dict(tensors), metadata)

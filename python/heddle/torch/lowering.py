@@ -1,0 +1,235 @@
+"""Turns nodes of an aten graph into a heddle graph, by the rules that `rule` registers."""
+
+import operator
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import sympy
+import torch
+from torch.fx import Node
+from torch.fx.node import map_arg
+
+from .._core import GraphBuilder, Type, Value, block_length
+from ..errors import InputError, UnsupportedError
+from .library import ELEMENTS
+from .sizes import Size, signed, subtract
+
+aten = torch.ops.aten
+Rule = TypeVar("Rule", bound=Callable[..., Any])
+RULES: dict[Any, Callable[..., Any]] = {}
+SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
+
+
+def rule(*targets: Any) -> Callable[[Rule], Rule]:
+    """A rule takes the `Lowering`, and then all the arguments of the op's schema, in order.
+
+    Its results are then given the types and shapes that PyTorch expects. One that is None, or past
+    the end of its list, must not be used.
+    """
+
+    def register(function: Rule) -> Rule:
+        RULES.update(dict.fromkeys(targets, function))
+        return function
+
+    return register
+
+
+def need(condition: Any, what: str) -> None:
+    if not condition:
+        raise UnsupportedError(f"heddle needs {what}")
+
+
+def element_of(dtype: torch.dtype) -> str:
+    if dtype not in ELEMENTS or dtype == torch.uint32:
+        raise UnsupportedError(f"heddle has no {dtype}")
+    return ELEMENTS[dtype]
+
+
+def is_number(node: Node) -> bool:
+    return isinstance(node.meta.get("val"), (*SYMBOLIC, int, float))
+
+
+def is_view(node: Node) -> bool:
+    if node.target is operator.getitem:
+        return is_view(node.all_input_nodes[0])
+    return bool(getattr(node.target, "is_view", False))
+
+
+@dataclass(frozen=True)
+class Operand:
+    """A tensor that a rule is given. It is lowered only if the rule uses it."""
+
+    node: Node
+
+    @property
+    def shape(self) -> list[Any]:
+        return list(self.node.meta["val"].shape)
+
+    @property
+    def dtype(self) -> Any:
+        return self.node.meta["val"].dtype
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+
+Result = Operand | Value | list[Value]
+
+
+@dataclass(frozen=True)
+class Weight:
+    """One of the heddle graph's constants, and how it is made from a tensor."""
+
+    node: Node
+    element: str
+    is_transposed: bool = False
+
+
+class Lowering:
+    """A heddle graph as it grows. A node is lowered when its value is first asked for."""
+
+    def __init__(
+        self,
+        constants: dict[Node, str],
+        format: str | None = None,
+        precision: str | None = None,
+        name: str = "model",
+    ) -> None:
+        self.builder = GraphBuilder(name)
+        self.constants = constants
+        self.format = format
+        self.precision = precision
+        self.values: dict[Node, Any] = {}
+        self.weights: dict[Weight, Value] = {}
+        self.symbols: dict[sympy.Expr, str] = {}
+        # What each call must give: tensors, and sizes as empty tensors of that many rows.
+        self.arguments: list[Node | sympy.Expr] = []
+        self.out: Any = None  # What PyTorch expects of the node that is being lowered.
+
+    def declare(self, inputs: Sequence[Node]) -> None:
+        for node in inputs:
+            for size in node.meta["val"].shape:
+                if isinstance(size, torch.SymInt) and size.node.expr.is_Symbol:
+                    self.symbols[size.node.expr] = str(size.node.expr)
+        for node in inputs:
+            self.values[node] = self.builder.input(
+                f"in.{node.name}", self.type_of(node.meta["val"])
+            )
+            self.arguments.append(node)
+
+    def name_of(self, size: sympy.Expr) -> str:
+        """Unless an input has it, the host works it out for each call."""
+        if size not in self.symbols:
+            is_given = all(re.fullmatch(r"s\d+", str(symbol)) for symbol in size.free_symbols)
+            need(is_given, "sizes and numbers that do not depend on data")
+            name = self.symbols[size] = str(size) if size.is_Symbol else f"e{len(self.symbols)}"
+            self.builder.input(f"size.{name}", f"u8[{name},0]")
+            self.arguments.append(size)
+        return self.symbols[size]
+
+    def size(self, size: Any) -> Size:
+        """A negative one becomes 0."""
+        if not isinstance(size, torch.SymInt):
+            return max(int(size), 0)
+        try:
+            return subtract(*signed(size.node.expr, self.name_of))
+        except UnsupportedError:
+            return self.name_of(size.node.expr)
+
+    def sizes(self, sizes: Iterable[Any]) -> list[Size]:
+        return [self.size(size) for size in sizes]
+
+    def type_of(self, fake: Any) -> Type:
+        need(fake.layout == torch.strided, "dense tensors")
+        return Type(element_of(fake.dtype), self.sizes(fake.shape))
+
+    def call(self, id: str, *operands: Any, **named: Any) -> list[Value]:
+        def lowered(it: Any) -> Any:
+            return self.value(it.node) if isinstance(it, Operand) else it
+
+        named = {name: lowered(it) for name, it in named.items()}
+        results = self.builder.call(id, *map(lowered, operands), **named)
+        return results if isinstance(results, list) else [results]
+
+    def op(self, id: str, *operands: Any, **named: Any) -> Value:
+        return self.call(id, *operands, **named)[0]
+
+    def tensor(self, x: Operand | Value) -> Value:
+        value: Value = x if isinstance(x, Value) else self.value(x.node)
+        return value
+
+    def reshape(self, x: Operand | Value, shape: Iterable[Any]) -> Value:
+        value, sizes = self.tensor(x), self.sizes(shape)
+        if value.type == Type(value.type.element, sizes):
+            return value
+        # A bare name that the operand lacks would stand for one of its axes.
+        sizes = [it if type(it) is int or it in value.type.shape else f"({it})" for it in sizes]
+        return self.op("tensor.reshape", value, shape=sizes)
+
+    def cast(self, x: Operand | Value, element: str) -> Value:
+        value = self.tensor(x)
+        if value.type.element == element:
+            return value
+        return self.op("math.cast", value, dtype=element, wrap=True)
+
+    def constant(self, weight: Weight) -> Value:
+        if weight not in self.weights:
+            name = self.constants[weight.node]
+            if any(other.node is weight.node for other in self.weights):
+                name += f".copy{len(self.weights)}"
+            shape = self.sizes(weight.node.meta["val"].shape)
+            type = Type(weight.element, shape[::-1] if weight.is_transposed else shape)
+            self.weights[weight] = self.builder.constant(name, type)
+        return self.weights[weight]
+
+    def linear_weight(self, node: Node, is_transposed: bool) -> Value:
+        """A constant as [N,K], in the first of the format and q8_0 whose blocks fit its rows."""
+        shape = self.sizes(node.meta["val"].shape)
+        for element in (self.format, "q8_0") if self.format else ():
+            if int(shape[0 if is_transposed else 1]) % block_length(element) == 0:
+                return self.constant(Weight(node, element, is_transposed))
+        return self.constant(Weight(node, element_of(node.meta["val"].dtype), is_transposed))
+
+    def value(self, node: Node) -> Any:
+        if node in self.constants and node not in self.values:
+            return self.constant(Weight(node, element_of(node.meta["val"].dtype)))
+        if node not in self.values:
+            self.values[node] = self.lower(node)
+        return self.values[node]
+
+    def lower(self, node: Node) -> Any:
+        if node.target is operator.getitem:
+            results, index = self.value(node.all_input_nodes[0]), node.args[1]
+            need(index < len(results) and results[index], f"its result {index} to be unused")
+            return self.fit(results[index], node.meta["val"])
+        function = RULES.get(node.target)
+        if function is None:
+            raise UnsupportedError("heddle has no rule for it")
+        outer, self.out = self.out, node.meta["val"]
+        try:
+            result = function(self, *arguments_of(node))
+        except InputError as error:
+            raise UnsupportedError(str(error)) from None
+        finally:
+            self.out = outer
+        return result if isinstance(result, list) else self.fit(result, node.meta["val"])
+
+    def fit(self, x: Operand | Value, fake: Any) -> Value:
+        return self.reshape(self.cast(x, element_of(fake.dtype)), fake.shape)
+
+
+def arguments_of(node: Node) -> list[Any]:
+    def given(it: Node) -> Any:
+        value = it.meta["val"]
+        if not is_number(it):
+            return Operand(it)
+        is_constant = isinstance(value, SYMBOLIC) and value.node.expr.is_number
+        return value.node.pytype(value.node.expr) if is_constant else value
+
+    args, kwargs = map_arg((node.args, node.kwargs), given)
+    schema: Any = node.target._schema
+    rest = schema.arguments[len(args) :]
+    return [*args, *(kwargs.get(each.name, each.default_value) for each in rest)]

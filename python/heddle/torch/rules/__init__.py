@@ -1,0 +1,47 @@
+"""The aten ops that heddle takes. PyTorch decomposes the others into these, where it can."""
+
+from functools import cache
+from typing import Any
+
+from torch._decomp import core_aten_decompositions, get_decompositions
+
+from ..lowering import RULES, aten
+from . import elementwise, indexing, layers, reductions, views
+
+__all__ = ["decompositions", "elementwise", "indexing", "layers", "reductions", "views"]
+
+# Core aten keeps these.
+ALSO_DECOMPOSED = (
+    aten._adaptive_avg_pool2d,
+    aten._native_batch_norm_legit,
+    aten._native_batch_norm_legit_functional,
+    aten._native_batch_norm_legit_no_training,
+    aten.addmv,
+    aten.cudnn_batch_norm,
+    aten.elu,
+    aten.hardtanh,
+    aten.leaky_relu,
+    aten.linalg_vector_norm,
+    aten.narrow_copy,
+    aten.native_batch_norm,
+    aten.native_dropout,
+    aten.native_group_norm,
+    aten.permute_copy,
+    aten.reflection_pad1d,
+    aten.reflection_pad2d,
+    aten.replication_pad1d,
+    aten.replication_pad2d,
+    aten.select_scatter,
+    aten.upsample_bicubic2d,
+    aten.upsample_bilinear2d,
+    aten.upsample_linear1d,
+    aten.upsample_nearest1d,
+    aten.upsample_nearest2d,
+    aten.view_copy,
+)
+
+
+@cache
+def decompositions() -> dict[Any, Any]:
+    table = {**core_aten_decompositions(), **get_decompositions(ALSO_DECOMPOSED)}
+    return {target: function for target, function in table.items() if target not in RULES}

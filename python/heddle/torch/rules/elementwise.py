@@ -1,0 +1,227 @@
+import math
+from functools import partial
+from typing import Any
+
+import torch
+
+from ..._core import Value
+from ..lowering import Lowering, Operand, Result, aten, element_of, need, rule
+from ..promotion import compute, computed_in, promoted, scalar
+
+
+def both(packet: Any) -> tuple[Any, Any]:
+    return packet.Tensor, packet.Scalar
+
+
+def in_f32(g: Lowering, name: str, *operands: Any) -> Value:
+    """A step of a formula, which is not rounded to the result's type."""
+    return g.op(f"math.{name}", *(promoted(g, x, "f32") for x in operands), dtype="f32")
+
+
+def same(name: str, g: Lowering, *operands: Any) -> Value:
+    return compute(g, name, *operands)
+
+
+for name in "cos erf exp log rsqrt sigmoid silu sin sqrt tanh".split():
+    rule(getattr(aten, name).default)(partial(same, name))
+rule(*both(aten.mul))(partial(same, "mul"))
+rule(*both(aten.div))(partial(same, "div"))
+rule(aten.maximum.default)(partial(same, "max"))
+rule(aten.minimum.default)(partial(same, "min"))
+rule(aten.pow.Tensor_Tensor, aten.pow.Scalar)(partial(same, "pow"))
+
+
+def rounding(name: str, g: Lowering, x: Operand) -> Result:
+    return compute(g, name, x) if x.dtype.is_floating_point else x
+
+
+for name in ("ceil", "floor", "round"):
+    rule(getattr(aten, name).default)(partial(rounding, name))
+
+
+@rule(aten.trunc.default)
+def trunc(g: Lowering, x: Operand) -> Result:
+    if not g.out.dtype.is_floating_point:
+        return x
+    return g.op("math.where", g.op("math.less", x, 0), g.op("math.ceil", x), g.op("math.floor", x))
+
+
+@rule(aten.neg.default)
+def neg(g: Lowering, x: Operand) -> Value:
+    return compute(g, "neg", x) if x.dtype.is_floating_point else compute(g, "sub", 0, x)
+
+
+@rule(aten.abs.default)
+def magnitude(g: Lowering, x: Operand) -> Result:
+    return compute(g, "abs", x) if x.dtype.is_floating_point else compute(g, "max", x, neg(g, x))
+
+
+@rule(aten.relu.default)
+def relu(g: Lowering, x: Operand) -> Result:
+    return compute(g, "relu", x) if x.dtype.is_floating_point else compute(g, "max", x, 0)
+
+
+@rule(aten.sign.default)
+def sign(g: Lowering, x: Operand) -> Result:
+    return compute(g, "sub", g.op("math.greater", x, 0), g.op("math.less", x, 0))
+
+
+@rule(aten.gelu.default)
+def gelu(g: Lowering, x: Operand, approximate: str) -> Result:
+    return compute(g, "gelu_tanh" if approximate == "tanh" else "gelu", x)
+
+
+@rule(aten.reciprocal.default)
+def reciprocal(g: Lowering, x: Operand) -> Result:
+    return compute(g, "div", 1, x)
+
+
+@rule(aten.log2.default)
+def log2(g: Lowering, x: Operand) -> Result:
+    return compute(g, "mul", in_f32(g, "log", x), 1 / math.log(2))
+
+
+@rule(aten.log10.default)
+def log10(g: Lowering, x: Operand) -> Result:
+    return compute(g, "mul", in_f32(g, "log", x), 1 / math.log(10))
+
+
+@rule(aten.exp2.default)
+def exp2(g: Lowering, x: Operand) -> Result:
+    return compute(g, "pow", 2, x)
+
+
+@rule(aten.tan.default)
+def tan(g: Lowering, x: Operand) -> Result:
+    return compute(g, "div", in_f32(g, "sin", x), in_f32(g, "cos", x))
+
+
+def near_zero(g: Lowering, x: Operand, series: list[float], elsewhere: Any) -> Value:
+    """Under 1/4, where the plain formula cancels, it is x times a polynomial."""
+    total: Any = series[-1]
+    for coefficient in reversed(series[:-1]):
+        total = in_f32(g, "add", in_f32(g, "mul", x, total), coefficient)
+    is_near = g.op("math.less", in_f32(g, "abs", x), 0.25)
+    return g.op("math.where", is_near, in_f32(g, "mul", x, total), elsewhere)
+
+
+@rule(aten.expm1.default)
+def expm1(g: Lowering, x: Operand) -> Result:
+    series = [1 / math.factorial(n) for n in range(1, 8)]
+    return near_zero(g, x, series, in_f32(g, "sub", in_f32(g, "exp", x), 1))
+
+
+@rule(aten.log1p.default)
+def log1p(g: Lowering, x: Operand) -> Result:
+    series = [(-1) ** n / (n + 1) for n in range(11)]
+    return near_zero(g, x, series, in_f32(g, "log", in_f32(g, "add", x, 1)))
+
+
+@rule(aten.pow.Tensor_Scalar)
+def power(g: Lowering, x: Operand, exponent: Any) -> Result:
+    if isinstance(exponent, int | float):
+        if exponent in (2, 3):
+            return compute(g, "mul", x, x if exponent == 2 else compute(g, "mul", x, x))
+        if exponent in (0.5, -0.5):
+            return compute(g, "sqrt" if exponent > 0 else "rsqrt", x)
+    return compute(g, "pow", x, exponent)
+
+
+def summed(name: str, g: Lowering, a: Any, b: Any, alpha: Any) -> Value:
+    is_plain = isinstance(alpha, int | float) and alpha == 1
+    return compute(g, name, a, b if is_plain else compute(g, "mul", b, alpha))
+
+
+rule(*both(aten.add))(partial(summed, "add"))
+rule(*both(aten.sub))(partial(summed, "sub"))
+
+
+def truncated(g: Lowering, a: Any, b: Any) -> tuple[Value, Value, Value]:
+    """Integers' quotient and remainder, and whether the floor is one less."""
+    need(not g.out.dtype.is_floating_point, "integers for a rounded division")
+    quotient = compute(g, "div", a, b)
+    rest = compute(g, "sub", a, compute(g, "mul", quotient, b))
+    divisor = promoted(g, b, computed_in(g.out.dtype))
+    differ = g.op("math.not_equal", g.op("math.less", rest, 0), g.op("math.less", divisor, 0))
+    return quotient, rest, g.op("math.logical_and", rest, differ)
+
+
+@rule(aten.div.Tensor_mode, aten.div.Scalar_mode)
+def divide(g: Lowering, a: Any, b: Any, mode: str | None) -> Result:
+    if mode is None:
+        return compute(g, "div", a, b)
+    quotient, _, is_above = truncated(g, a, b)
+    return quotient if mode == "trunc" else compute(g, "sub", quotient, is_above)
+
+
+@rule(*both(aten.fmod))
+def fmod(g: Lowering, a: Any, b: Any) -> Result:
+    return truncated(g, a, b)[1]
+
+
+@rule(*both(aten.remainder))
+def remainder(g: Lowering, a: Any, b: Any) -> Result:
+    _, rest, is_above = truncated(g, a, b)
+    return compute(g, "add", rest, compute(g, "mul", is_above, b))
+
+
+@rule(aten.clamp.default, aten.clamp.Tensor)
+def clamp(g: Lowering, x: Operand, low: Any, high: Any) -> Result:
+    raised = g.tensor(x) if low is None else compute(g, "max", x, low)
+    return raised if high is None else compute(g, "min", raised, high)
+
+
+def compare(name: str, g: Lowering, a: Operand, b: Any) -> Value:
+    other = b.node.meta["val"] if isinstance(b, Operand) else 0.0 if is_real(b) else 0
+    dtype = torch.result_type(a.node.meta["val"], other)
+    element = element_of(dtype)
+    if dtype.itemsize < 4 and dtype != torch.bool:
+        # Both sides are first rounded to that type, or wrapped.
+        b = g.cast(b, element) if isinstance(b, Operand) else scalar(g, b, element)
+        return g.op(f"math.{name}", g.cast(a, element), b)
+    return compute(g, name, a, b, dtype=dtype)
+
+
+def is_real(number: Any) -> bool:
+    return isinstance(number, float | torch.SymFloat)
+
+
+COMPARISONS = {
+    aten.eq: "equal",
+    aten.ne: "not_equal",
+    aten.lt: "less",
+    aten.le: "less_equal",
+    aten.gt: "greater",
+    aten.ge: "greater_equal",
+}
+for packet, name in COMPARISONS.items():
+    rule(*both(packet))(partial(compare, name))
+
+
+def logical(name: str, g: Lowering, *operands: Any) -> Value:
+    need(g.out.dtype == torch.bool, "bools for a bitwise op")
+    return g.op(
+        f"math.{name}", *(g.cast(x, "bool") if isinstance(x, Operand) else x for x in operands)
+    )
+
+
+rule(aten.logical_not.default, aten.bitwise_not.default)(partial(logical, "logical_not"))
+rule(aten.logical_and.default, *both(aten.bitwise_and))(partial(logical, "logical_and"))
+rule(aten.logical_or.default, *both(aten.bitwise_or))(partial(logical, "logical_or"))
+rule(aten.logical_xor.default, *both(aten.bitwise_xor))(partial(logical, "not_equal"))
+
+
+@rule(aten.isnan.default)
+def is_nan(g: Lowering, x: Operand) -> Result:
+    return g.op("math.not_equal", x, x)
+
+
+@rule(aten.isinf.default)
+def is_infinite(g: Lowering, x: Operand) -> Result:
+    return g.op("math.equal", in_f32(g, "abs", x), math.inf)
+
+
+@rule(aten.where.self)
+def where(g: Lowering, condition: Operand, a: Operand, b: Operand) -> Result:
+    element = element_of(g.out.dtype)
+    return g.op("math.where", g.cast(condition, "bool"), g.cast(a, element), g.cast(b, element))

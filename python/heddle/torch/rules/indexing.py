@@ -1,0 +1,113 @@
+"""Gathers and scatters. An index out of range gives zeros, or is skipped, where PyTorch raises."""
+
+import math
+from typing import Any
+
+import torch
+
+from ..._core import Value
+from ..lowering import Lowering, Operand, Result, aten, element_of, need, rule
+from ..promotion import compute, expand, scalar
+from .views import from_first, part
+
+
+@rule(aten.embedding.default)
+def embedding(g: Lowering, table: Operand, ids: Operand, *_: Any) -> Result:
+    return g.op("nn.embedding" if table.dtype.is_floating_point else "tensor.gather", table, ids)
+
+
+@rule(aten.index_select.default)
+def index_select(g: Lowering, x: Operand, axis: int, indices: Operand) -> Result:
+    return g.op("tensor.gather", g.reshape(x, x.shape or [1]), indices, axis=axis)
+
+
+def trimmed(g: Lowering, x: Operand, shape: list[Any], but: int | None = None) -> Value:
+    """Its first part of that shape, with at least one axis."""
+    value = g.reshape(x, x.shape or [1])
+    for axis, (own, wanted) in enumerate(zip(x.shape, shape, strict=False)):
+        if axis != but and g.size(own) != g.size(wanted):
+            value = part(g, value, axis, 0, wanted)
+    return value
+
+
+@rule(aten.gather.default)
+def gather(g: Lowering, x: Operand, axis: int, indices: Operand, sparse_grad: bool) -> Result:
+    rows = trimmed(g, x, indices.shape, but=axis % max(x.rank, 1))
+    return g.op("tensor.gather_elements", rows, trimmed(g, indices, []), axis=axis)
+
+
+@rule(aten.scatter.src, aten.scatter.value)
+def scatter(g: Lowering, x: Operand, axis: int, indices: Operand, source: Any) -> Result:
+    if isinstance(source, Operand):
+        updates = trimmed(g, source, indices.shape)
+    else:
+        updates = expand(g, scalar(g, source, element_of(x.dtype)), indices.shape or [1])
+    whole, places = trimmed(g, x, []), trimmed(g, indices, [])
+    return g.op("tensor.scatter_elements", whole, places, updates, axis=axis)
+
+
+class Selection:
+    """Advanced indexing, as one index into one axis that stands for all that are indexed."""
+
+    def __init__(self, g: Lowering, x: Operand, indices: list[Operand | None]) -> None:
+        given = {axis: it for axis, it in enumerate(indices) if it is not None}
+        need(
+            all(it.dtype in (torch.int32, torch.int64) for it in given.values()), "integer indices"
+        )
+        others = [axis for axis in range(x.rank) if axis not in given]
+        are_neighbours = max(given) - min(given) + 1 == len(given)
+        self.axis = min(given) if are_neighbours else 0
+        self.order = [*others[: self.axis], *given, *others[self.axis :]]
+        self.before = [x.shape[axis] for axis in others[: self.axis]]
+        self.after = [x.shape[axis] for axis in others[self.axis :]]
+        self.shape = list(torch.broadcast_shapes(*(it.shape for it in given.values())))
+        length = math.prod(x.shape[axis] for axis in given)
+        ordered = g.op("tensor.transpose", x, order=self.order)
+        self.x = g.reshape(ordered, [*self.before, length, *self.after])
+        self.index: Any = next(iter(given.values())) if len(given) == 1 else 0
+        for axis, index in given.items() if len(given) > 1 else ():
+            size = x.shape[axis]
+            wrapped = compute(g, "mul", g.op("math.less", index, 0), size, dtype=torch.int64)
+            own = compute(g, "add", index, wrapped, dtype=torch.int64)
+            outer = compute(g, "mul", self.index, size, dtype=torch.int64)
+            self.index = compute(g, "add", own, outer, dtype=torch.int64)
+
+
+@rule(aten.index.Tensor, aten._unsafe_index.Tensor)
+def index(g: Lowering, x: Operand, indices: list[Operand | None]) -> Result:
+    chosen = Selection(g, x, indices)
+    return g.op("tensor.gather", chosen.x, chosen.index, axis=chosen.axis)
+
+
+@rule(aten.index_put.default)
+def index_put(g: Lowering, x: Operand, indices: Any, values: Operand, accumulate: bool) -> Result:
+    need(not accumulate, "values that are stored, and not accumulated")
+    if len(indices) == 1 and indices[0].dtype == torch.bool and values.rank == 0:
+        mask = g.reshape(indices[0], indices[0].shape + [1] * (x.rank - indices[0].rank))
+        return g.op("math.where", mask, g.cast(values, element_of(x.dtype)), x)
+    chosen = Selection(g, x, indices)
+    before, after, count = chosen.before, chosen.after, math.prod(chosen.shape)
+    shape = [*before, count, *after]
+    updates = g.reshape(expand(g, values, [*before, *chosen.shape, *after]), shape)
+    places = expand(g, g.reshape(chosen.index, [count] + [1] * len(after)), shape)
+    y = g.op("tensor.scatter_elements", chosen.x, places, updates, axis=chosen.axis)
+    y = g.reshape(y, [x.shape[axis] for axis in chosen.order])
+    return g.op("tensor.transpose", y, order=[chosen.order.index(axis) for axis in range(x.rank)])
+
+
+@rule(aten.slice_scatter.default)
+def slice_scatter(
+    g: Lowering, x: Operand, source: Operand, axis: int, start: Any, end: Any, step: Any
+) -> Result:
+    size, length = x.shape[axis], source.shape[axis]
+    first = torch.sym_max(from_first(start, size), 0)
+    values = g.cast(source, element_of(x.dtype))
+    if g.size(step) == 1:
+        head = g.op("tensor.slice", x, axis=axis, stop=g.size(first))
+        tail = g.op("tensor.slice", x, axis=axis, start=g.size(first + length))
+        return g.op("tensor.concat", head, values, tail, axis=axis)
+    places = g.op(
+        "tensor.arange", scalar(g, first, "i64"), length=g.size(length), step=g.size(step)
+    )
+    places = g.reshape(places, [length] + [1] * (x.rank - 1 - axis % x.rank))
+    return g.op("tensor.scatter_elements", x, expand(g, places, source.shape), values, axis=axis)

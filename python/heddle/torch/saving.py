@@ -1,0 +1,115 @@
+"""Saves a model as a graph and its weights, for a C++ engine or `heddle export`."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.export import Dim, ExportedProgram
+from torch.export.graph_signature import InputKind, OutputKind
+from torch.fx import Node
+from torch.utils import _pytree
+
+from .. import files
+from .._core import Graph
+from ..errors import InputError
+from .compiler import options_of
+from .lowering import Lowering, element_of, is_view, need
+from .partition import drop_unused, is_computed, refusals, refuse
+from .rules import decompositions
+from .segments import converted
+
+Sizes = Mapping[str, Sequence[str | None]]
+
+
+def as_name(text: str) -> str:
+    return re.sub(r"^(?![A-Za-z_])|[^\w.]", "_", text, flags=re.ASCII)
+
+
+def dynamic_shapes(inputs: Mapping[str, Any], sizes: Sizes) -> dict[str, Any]:
+    for name, axes in sizes.items():
+        if len(axes) > getattr(inputs.get(name), "ndim", -1):
+            raise InputError(f"sizes names {len(axes)} axes of '{name}', which is no such input")
+    dims: dict[str, Any] = {}
+
+    def dim(text: str) -> Any:
+        name, _, bound = text.partition("<=")
+        return dims.setdefault(name, Dim(name, max=int(bound) if bound else None))
+
+    return {
+        name: {axis: dim(it) for axis, it in enumerate(sizes.get(name, ())) if it} or None
+        for name in inputs
+    }
+
+
+def output_names(program: ExportedProgram) -> list[str]:
+    """The keys of a dictionary's results, and otherwise y, y2, …"""
+    spec = program.call_spec.out_spec
+    paths, _ = _pytree.tree_flatten_with_path(spec.unflatten(range(spec.num_leaves)))
+    texts = {index: re.findall(r"\w+", _pytree.keystr(path)) for path, index in paths}
+    numbered = (f"y{index + 1}" if index else "y" for index in range(spec.num_leaves))
+    return [
+        as_name("_".join(words))
+        if (words := texts.get(index)) and not words[0].isdigit()
+        else plain
+        for index, plain in enumerate(numbered)
+    ]
+
+
+def declare(g: Lowering, node: Node, axes: Sequence[str | None]) -> None:
+    fake = node.meta["val"]
+    texts = [*axes, *[None] * (fake.ndim - len(axes))]
+    for text, size in zip(texts, fake.shape, strict=True):
+        if text:
+            g.symbols.setdefault(size.node.expr, text.partition("<=")[0])
+    shape = ",".join(text or str(size) for text, size in zip(texts, fake.shape, strict=True))
+    g.values[node] = g.builder.input(node.name, f"{element_of(fake.dtype)}[{shape}]")
+
+
+def save(
+    model: torch.nn.Module,
+    inputs: Mapping[str, Any],
+    path: str | os.PathLike[str],
+    sizes: Sizes | None = None,
+    quantize: str | None = None,
+    precision: str | None = None,
+) -> Graph:
+    """Writes `path`, a .hd graph, and the weights beside it as .safetensors.
+
+    `inputs` are examples of the model's arguments, by name. `sizes` names the axes that may vary,
+    as in `{"input_ids": ["batch", "tokens<=512"]}`. In the examples those must be longer than 1.
+    """
+    options_of({"quantize": quantize, "precision": precision})
+    graph_path, sizes = Path(path), sizes or {}
+    if graph_path.suffix != ".hd":
+        raise InputError(f"{graph_path} must end in .hd")
+    with torch.no_grad():
+        shapes = dynamic_shapes(inputs, sizes)
+        program = torch.export.export(model, (), dict(inputs), dynamic_shapes=shapes)
+        program = program.run_decompositions(decompositions())
+    module, signature = program.graph_module, program.graph_signature
+    drop_unused(module)
+    kinds = {spec.kind for spec in signature.output_specs}
+    need(kinds == {OutputKind.USER_OUTPUT}, "a model that changes no input and no buffer")
+    refuse(refusals(module), "the model cannot be saved:")
+
+    specs = dict(zip(module.graph.find_nodes(op="placeholder"), signature.input_specs, strict=True))
+    stored = {node: str(it.target) for node, it in specs.items() if it.kind != InputKind.USER_INPUT}
+    names = {node: as_name(target) for node, target in stored.items()}
+    g = Lowering(names, quantize, precision, as_name(graph_path.stem))
+    for node in specs:
+        if node not in stored and isinstance(node.meta.get("val"), torch.Tensor):
+            declare(g, node, sizes.get(node.name, ()))
+    for node in filter(is_computed, module.graph.nodes):
+        if not is_view(node):
+            g.value(node)
+    results = zip(output_names(program), module.graph.output_node().args[0], strict=True)
+    graph = g.builder.finish(**{name: g.value(it) for name, it in results if isinstance(it, Node)})
+
+    tensors = {**program.state_dict, **program.constants}
+    weights = {it.name: converted(own, tensors[stored[own.node]]) for own, it in g.weights.items()}
+    files.save(graph_path.with_suffix(".safetensors"), weights)
+    graph.save(graph_path)
+    return graph

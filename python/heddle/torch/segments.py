@@ -1,0 +1,128 @@
+"""A run of nodes that heddle computes as one graph."""
+
+import operator
+import weakref
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import sympy
+import torch
+from torch.fx import Node
+
+from .. import quantize
+from .._core import CompiledGraph, Graph
+from .library import ELEMENTS
+from .lowering import Lowering, Weight, is_number, is_view
+
+
+@dataclass(frozen=True)
+class Options:
+    """What `torch.compile` takes as `options`. docs/python.md describes them."""
+
+    fallback: bool = True
+    freeze: bool = False
+    quantize: str | None = None
+    precision: str | None = None
+    device: str | None = None
+
+
+def sources(nodes: Iterable[Node], given: set[Node]) -> list[Node]:
+    """The tensors from elsewhere that the nodes read, through any views that are not `given`."""
+    own = dict.fromkeys(nodes)
+    found: dict[Node, None] = {}
+    waiting = [source for node in own for source in node.all_input_nodes]
+    while waiting:
+        node = waiting.pop()
+        if is_view(node) and node not in given:
+            waiting += node.all_input_nodes
+        elif node not in own and not is_number(node):
+            found[node] = None
+    return sorted(found)
+
+
+def tensors_in(node: Node) -> list[Node]:
+    """The node, or those that take its several results."""
+    if isinstance(node.meta.get("val"), list | tuple):
+        return [user for user in node.users if user.target is operator.getitem]
+    return [node]
+
+
+def memory_order(fake: Any) -> list[int]:
+    """Its axes from the outermost in. What PyTorch does with it next may count on that."""
+    if fake.is_contiguous():
+        return list(range(fake.ndim))
+    strides = [it.node.hint if isinstance(it, torch.SymInt) else it for it in fake.stride()]
+    return sorted(range(fake.ndim), key=lambda axis: -strides[axis])
+
+
+def converted(weight: Weight, tensor: torch.Tensor) -> Any:
+    tensor = tensor.detach().T.contiguous() if weight.is_transposed else tensor.detach()
+    return tensor if weight.element == ELEMENTS[tensor.dtype] else quantize(tensor, weight.element)
+
+
+def version_of(tensor: torch.Tensor) -> tuple[int, int]:
+    return tensor.data_ptr(), 0 if tensor.is_inference() else tensor._version
+
+
+class Segment:
+    """It is called with the tensors and sizes of `arguments`, and gives a list of `outputs`."""
+
+    def __init__(
+        self,
+        nodes: Sequence[Node],
+        outputs: Sequence[Node],
+        given: set[Node],
+        constants: dict[Node, str],
+        options: Options,
+    ) -> None:
+        g = Lowering(constants, options.quantize, options.precision)
+        # The first array decides where the results go.
+        g.builder.input("place", "u8[0]")
+        g.declare([node for node in sources(nodes, given) if node not in constants])
+        for node in nodes:
+            g.value(node)
+        results = {}
+        self.orders = []
+        for node in outputs:
+            order, value = memory_order(node.meta["val"]), g.value(node)
+            if order != sorted(order):
+                value = g.op("tensor.transpose", value, order=order)
+            results[f"out.{node.name}"] = value
+            self.orders.append([order.index(axis) for axis in sorted(order)])
+        self.graph: Graph = g.builder.finish(**results)
+        self.weights = {value.name: weight for weight, value in g.weights.items()}
+        self.arguments: list[Node | sympy.Expr] = [it.node for it in g.weights] + g.arguments
+        self.place = torch.empty(0, dtype=torch.uint8, device=outputs[0].meta["val"].device)
+        self.device = str(self.place.device) if self.place.is_cuda else options.device
+        # One graph may serve several modules, each with its own weights.
+        self.compiled: dict[tuple[int, ...], tuple[Any, CompiledGraph]] = {}
+
+    def compiled_for(self, tensors: Sequence[torch.Tensor]) -> CompiledGraph:
+        key, versions = tuple(map(id, tensors)), list(map(version_of, tensors))
+        if key not in self.compiled:
+            for tensor in tensors:
+                weakref.finalize(tensor, forget, weakref.ref(self), key)
+        if self.compiled.get(key, [None])[0] != versions:
+            pairs = zip(self.weights.items(), tensors, strict=True)
+            weights = {name: converted(weight, tensor) for (name, weight), tensor in pairs}
+            self.compiled[key] = versions, self.graph.compile(weights, self.device)
+        return self.compiled[key][1]
+
+    def placed(self, argument: Any) -> Any:
+        if type(argument) is int:
+            return self.place.new_empty(argument, 0)
+        # PyTorch lets a number on the CPU stand among a card's tensors.
+        return argument if argument.ndim else argument.to(self.place.device, non_blocking=True)
+
+    def __call__(self, *arguments: Any) -> list[torch.Tensor]:
+        count = len(self.weights)
+        inputs = map(self.placed, arguments[count:])
+        results = self.compiled_for(arguments[:count])(self.place, *inputs)
+        pairs = zip(results if len(self.orders) > 1 else [results], self.orders, strict=True)
+        return [it if order == sorted(order) else it.permute(order) for it, order in pairs]
+
+
+def forget(segment: "weakref.ref[Segment]", key: tuple[int, ...]) -> None:
+    if alive := segment():
+        alive.compiled.pop(key, None)
