@@ -53,9 +53,7 @@ TEST_CASE("i64 arithmetic is C's", "[i64]") {
            y == 0    ? -1
            : y == -1 ? int64_t(0 - left)
                      : x / y,
-           y == 0    ? x
-           : y == -1 ? 0
-                     : x % y});
+           y == 0 || y == -1 ? 0 : x % y});
     }
   }
   on_each_device([&](const Device& device) {

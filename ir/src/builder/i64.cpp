@@ -86,7 +86,7 @@ Expr divide(Opcode op, const Halves& dividend, Expr divisor) {
   return joined(negated_if(negative, op == Opcode::div ? quotient : halves_of(rest)));
 }
 
-/// The same for any divisor, in twice as many steps. Dividing by 0 gives -1.
+/// The same for any divisor, in twice as many steps. Dividing by 0 gives -1, and leaves 0.
 Expr divide(Opcode op, const Halves& dividend, const Halves& divisor) {
   const Halves step = negated_if(is_negative(divisor), divisor);
   const Halves back = negated(step);
@@ -102,9 +102,11 @@ Expr divide(Opcode op, const Halves& dividend, const Halves& divisor) {
     rest = either(goes, sum(rest, back), rest);
     quotient = doubled(quotient, cast(u32, goes));
   }
-  if (op == Opcode::rem) return joined(negated_if(is_negative(dividend), rest));
+  const Expr by_zero = (step.low | step.high) == 0;
+  if (op == Opcode::rem)
+    return joined(either(by_zero, zero, negated_if(is_negative(dividend), rest)));
   const Expr differ = bitcast(i32, dividend.high ^ divisor.high) < 0;
-  return joined(negated_if(differ && (step.low | step.high) != 0, quotient));
+  return joined(negated_if(differ && !by_zero, quotient));
 }
 
 /// What one lane takes from others.

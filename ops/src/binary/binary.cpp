@@ -97,8 +97,8 @@ Source combine(const Binary& op, const Named<Source>& inputs) {
   const bool b_is_factor = is_constant_along_runs(inputs.at("b"));
   if (op.name == "mul" && a.type() == f32 && b_is_factor != is_constant_along_runs(inputs.at("a")))
     return b_is_factor ? scaled(a, b) : scaled(b, a);
-  // One long division is a thousand instructions.
-  const bool is_long = op.name == "div" && a.type() == i64;
+  // One long division is hundreds of instructions.
+  const bool is_long = op.name == "fmod" || (op.name == "div" && a.type() == i64);
   return pairwise(op, a.type(), a, b, is_long ? 1 : longest_run(inputs));
 }
 
@@ -190,6 +190,7 @@ void add_entries(Entries& ops) {
       {"sub", "a - b", [](Expr a, Expr b) { return a - b; }},
       {"mul", "a * b", [](Expr a, Expr b) { return a * b; }, Kind::mul},
       {"div", "a / b. Integers truncate", [](Expr a, Expr b) { return a / b; }, Kind::div},
+      {"fmod", "What is left of a / b, exactly, with the sign of a", exact_remainder},
       {"min", "The lesser of a and b, or NaN if either is",
        [](Expr a, Expr b) { return winner(a < b, a, b); }},
       {"max", "The greater of a and b, or NaN if either is",

@@ -107,6 +107,11 @@ void add_cases(Entries& ops) {
   ops["math.div"].cases =
       cases({1.5, -6, NAN, NAN, NAN}, "i32",
             {"integers by a float", {{"a", "i8[2,3,4]"}, {"b", "bf16[]"}}, {{"dtype", "f16"}}});
+  ops["math.fmod"].cases =
+      cases({2, -0.0, NAN, NAN, NAN}, "i32",
+            {"far apart",
+             {{"a", "f32[6,1]", data::values({1, -1e30, 3e38, 0.75, -7, 1e-30})},
+              {"b", "f32[6]", data::values({0.1, -7, 0, kInfinity, 3e-20, 0.75})}}});
   ops["math.min"].cases =
       cases({4, -3, -kInfinity, NAN, NAN}, "i32", {"scalars", {{"a", "f16[]"}, {"b", "f32[]"}}});
   ops["math.max"].cases =

@@ -102,6 +102,27 @@ Expr softplus(Expr x) {
                                                       2.0 / 7, 2.0 / 5, 2.0 / 3, 2});
 }
 
+Expr exact_remainder(Expr a, Expr b) {
+  if (a.type() != f32) return a % b;
+  const auto size_of_bits = [](Expr value) { return bitcast(u32, value) & 0x7fffffff; };
+  const auto exponent = [&](Expr value) { return max(size_of_bits(value) >> 23, 1); };
+  const auto digits = [&](Expr value) {
+    return size_of_bits(value) - ((exponent(value) - 1) << 23);
+  };
+  // The dividend's digits are shifted up to the divisor's exponent, a byte at a time.
+  Expr rest = digits(a) % digits(b);
+  Expr gap = exponent(a) - exponent(b);
+  for (int step = 0; step < 32; ++step) {
+    const Expr shift = min(gap, 8);
+    rest = (rest << shift) % digits(b);
+    gap = gap - shift;
+  }
+  const Expr size = cast(f32, rest) * 0x1p-23 * bitcast(f32, exponent(b) << 23);
+  const Expr signed_size = bitcast(f32, bitcast(u32, size) | (bitcast(u32, a) & 0x80000000U));
+  const Expr has_none = !is_finite(a) || size_of_bits(b) == 0 || size_of_bits(b) > kExponentBits;
+  return select(has_none, NAN, select(size_of_bits(a) < size_of_bits(b), a, signed_size));
+}
+
 Expr power(Expr base, Expr exponent) {
   if (base.type() != f32) return integer_power(base, exponent);
   const Expr size = bitcast(f32, bitcast(u32, base) & 0x7fffffff);

@@ -21,5 +21,7 @@ Expr full_rsqrt(Expr x);
 Expr softplus(Expr x);
 /// As C's `pow`, of f32s. Integers wrap, and a negative exponent truncates.
 Expr power(Expr base, Expr exponent);
+/// C's fmod, or for integers its %.
+Expr exact_remainder(Expr a, Expr b);
 
 }  // namespace heddle::ops
