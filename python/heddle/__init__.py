@@ -39,7 +39,7 @@ from .errors import (
     ToolchainError,
     UnsupportedError,
 )
-from .files import File, load, save
+from .files import File, load, save, unpack
 from .kernels import Bounded, kernel
 from .namespace import Namespace
 
@@ -81,6 +81,7 @@ __all__ = [
     "save",
     "set_device",
     "tensor",
+    "unpack",
 ]
 __version__: str = _core.version
 

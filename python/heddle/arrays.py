@@ -35,6 +35,11 @@ class Library(Protocol):
 
     def assign(self, array: Any, values: Tensor) -> None: ...
 
+
+class CudaLibrary(Library, Protocol):
+    def number(self, value: float, element: str, like: Any) -> Any:
+        """An array of no axes, on the card of `like`."""
+
     def stream(self, array: Any) -> int:
         """The current stream of the array's card."""
 
@@ -71,9 +76,6 @@ class NumPy:
     def assign(self, array: Any, values: Tensor) -> None:
         array[...] = values.numpy()
 
-    def stream(self, array: Any) -> int:
-        raise InputError("NumPy's arrays are on the host")
-
 
 class PyTorch:
     def __init__(self) -> None:
@@ -98,8 +100,10 @@ class PyTorch:
 
     def export(self, array: Any, is_updated: bool) -> Any:
         laid_out = self.laid_out(array)
-        if is_updated and array.is_cuda and laid_out is not array:
-            raise InputError("it is updated in place, so its last axis must have a stride of 1")
+        if is_updated and array.is_cuda:
+            if laid_out is not array:
+                raise InputError("it is updated in place, so its last axis must have a stride of 1")
+            self.torch.autograd.graph.increment_version(array)
         return self.torch.to_dlpack(laid_out)
 
     def empty(self, shape: list[int], element: str, like: Any) -> Any:
@@ -107,6 +111,9 @@ class PyTorch:
 
     def assign(self, array: Any, values: Tensor) -> None:
         array.detach().copy_(self.torch.from_dlpack(values))
+
+    def number(self, value: float, element: str, like: Any) -> Any:
+        return like.new_full((), value, dtype=self.dtypes[element])
 
     def stream(self, array: Any) -> int:
         # The public call makes a Stream object, which takes longer than a launch.
@@ -119,6 +126,6 @@ def library_for(kind: type) -> Library | None:
         return NumPy()
     if "torch" in sys.modules and issubclass(kind, sys.modules["torch"].Tensor):
         return PyTorch()
-    # Any other library can bring its own.
+    # Any other library can bring its own, which may be a CudaLibrary.
     library: Library | None = getattr(kind, "heddle_library", None)
     return library

@@ -50,3 +50,8 @@ def save(
 ) -> None:
     """The extension chooses the kind of file, which appears whole or not at all."""
     _core.save(path, dict(tensors), metadata)
+
+
+def unpack(packed: Any, type: str) -> Tensor:
+    """The tensor whose bytes `Tensor.packed` gave, on the host."""
+    return _core.unpacked(packed, type)

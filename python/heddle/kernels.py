@@ -1,7 +1,6 @@
 """Registers a Python function as an op's kernel."""
 
 import inspect
-import marshal
 import traceback
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -83,10 +82,16 @@ def kernel(
 
     def register(function: Callable[..., None]) -> Op:
         defaults = attributes_of(function)
+        try:
+            inspect.signature(function).bind(None, **inputs, **outputs)
+        except TypeError as error:
+            raise InputError(
+                f"{id} must take a builder and each operand by name: {error}"
+            ) from None
 
         def build(builder: Builder, operands: dict[str, Any], texts: dict[str, str]) -> None:
             try:
-                function(builder, *operands.values(), **typed(texts, defaults))
+                function(builder, **operands, **typed(texts, defaults))
             except Error as error:
                 raise with_line(error) from error
 
@@ -100,7 +105,6 @@ def kernel(
         _core.register_kernel(
             id,
             summary=(inspect.getdoc(function) or id).partition("\n")[0].removesuffix("."),
-            revision=marshal.dumps(function.__code__).hex(),
             inputs=list(inputs.items()),
             outputs=list(outputs.items()),
             attributes={name: _core.attribute_text(name, it) for name, it in defaults.items()},

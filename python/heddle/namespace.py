@@ -3,8 +3,12 @@
 from collections.abc import Callable
 from typing import Any
 
-from ._core import op_ids
+from ._core import has_ops_from, op_ids
 from .errors import InputError
+
+
+def is_family(name: str) -> bool:
+    return has_ops_from(name + ".")
 
 
 class Namespace:
@@ -18,13 +22,12 @@ class Namespace:
         if name.startswith("_"):
             raise AttributeError(name)
         id = self._prefix + name
+        if is_family(id):
+            return Namespace(self._find, id + ".")
         try:
             return self._find(id)
         except InputError as error:
-            if not any(known.startswith(id + ".") for known in op_ids()):
-                raise AttributeError(str(error)) from None
-        inner = vars(self)[name] = Namespace(self._find, id + ".")
-        return inner
+            raise AttributeError(str(error)) from None
 
     def __dir__(self) -> list[str]:
         own = (id.removeprefix(self._prefix) for id in op_ids() if id.startswith(self._prefix))

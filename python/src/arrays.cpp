@@ -24,6 +24,13 @@ std::vector<uint64_t> plane_starts(const std::vector<View>& planes) {
   return starts;
 }
 
+void require_packed(const TensorType& given, const TensorType& whole) {
+  const TensorType bytes{u8, {int64_t(packed_bytes(whole))}};
+  if (given != bytes)
+    reject("it is {}, and {} is packed as {}", to_string(given), to_string(whole),
+           to_string(bytes));
+}
+
 std::shared_ptr<Array> shared_from_card(nb::handle source, int ordinal) {
   const Device& device = card_numbered(ordinal);
   const nb::object capsule =
@@ -32,32 +39,44 @@ std::shared_ptr<Array> shared_from_card(nb::handle source, int ordinal) {
   void* const managed = PyCapsule_GetPointer(capsule.ptr(), "dltensor_versioned");
   if (managed == nullptr || PyCapsule_SetName(capsule.ptr(), "used_dltensor_versioned") != 0)
     throw nb::python_error();
-  return std::make_shared<Array>(
+  const auto array = std::make_shared<Array>(
       device, from_dlpack(device, static_cast<DLManagedTensorVersioned*>(managed)));
+  without_gil([&] { array->loan().share(device); });
+  return array;
 }
 
 }  // namespace
 
 Loan::~Loan() {
   try {
-    recall();
+    if (was_lent()) wait_for_cuda_context(*device_);
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a lost device reads nothing more.
   }
 }
 
 void Loan::lend(const Device& device) {
-  if (device_ == &device) return;
-  recall();
+  const std::scoped_lock lock(mutex_);
+  if (is_out_ && device_ == &device) return;
+  if (is_out_) wait_for_cuda_context(*device_);
   device.submit(Commands()).wait();
   device_ = &device;
+  is_out_ = true;
 }
 
 void Loan::recall() {
-  if (const Device* device = device_.exchange(nullptr)) wait_for_cuda_context(*device);
+  const std::scoped_lock lock(mutex_);
+  if (is_out_) wait_for_cuda_context(*device_);
+  is_out_ = is_shared_;
+}
+
+void Loan::share(const Device& device) {
+  is_shared_ = true;
+  lend(device);
 }
 
 HostTensor Array::to_host() {
   if (host_) return *host_;
+  require_usable(*device_);
   loan_.recall();
   return on(*device_, type_.element).download(*device_);
 }
@@ -99,21 +118,17 @@ Borrowed::Borrowed(nb::handle library, nb::handle array, bool is_updated) {
 }
 
 void Borrowed::unpack_as(const TensorType& whole) {
+  if (host_) {
+    host_ = unpack(*host_, whole);
+    return;
+  }
+  require_packed(type(), whole);
   const std::vector<View> views = contiguous_planes(whole);
   const std::vector<uint64_t> starts = plane_starts(views);
-  const TensorType bytes{u8, {int64_t(starts.back())}};
-  if (type() != bytes)
-    reject("it is {}, and {} is packed as {}", to_string(type()), to_string(whole),
-           to_string(bytes));
-  std::vector<Bytes> parts;
   std::vector<Tensor::PlaneView> planes;
-  for (size_t i = 0; i < views.size(); ++i) {
-    if (host_) parts.push_back(host_->planes()[0].slice(starts[i], bytes_in(views[i])));
-    if (placed_)
-      planes.push_back({placed_->planes()[0].buffer.view(starts[i], bytes_in(views[i])), views[i]});
-  }
-  if (host_) host_.emplace(whole, parts);
-  if (placed_) placed_.emplace(whole, planes);
+  for (size_t i = 0; i < views.size(); ++i)
+    planes.push_back({placed().planes()[0].buffer.view(starts[i], bytes_in(views[i])), views[i]});
+  placed_.emplace(whole, planes);
 }
 
 std::span<std::byte> Borrowed::host_bytes() const {
@@ -130,6 +145,16 @@ HostTensor packed(const HostTensor& tensor) {
   for (size_t i = 0; i < tensor.planes().size(); ++i)
     std::ranges::copy(tensor.planes()[i].span(), bytes.data() + starts[i]);
   return {{u8, {int64_t(starts.back())}}, {std::move(bytes)}};
+}
+
+HostTensor unpack(const HostTensor& bytes, const TensorType& type) {
+  require_packed(bytes.type(), type);
+  const std::vector<View> views = contiguous_planes(type);
+  const std::vector<uint64_t> starts = plane_starts(views);
+  std::vector<Bytes> planes;
+  for (size_t i = 0; i < views.size(); ++i)
+    planes.push_back(bytes.planes()[0].slice(starts[i], bytes_in(views[i])));
+  return {type, planes};
 }
 
 std::shared_ptr<Array> array_of(nb::handle source) {

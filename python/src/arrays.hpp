@@ -20,12 +20,20 @@ class Loan {
   Loan& operator=(const Loan&) = delete;
   ~Loan();
 
-  /// Only the first loan waits for the device's own stream.
+  /// Only the first loan since a recall waits for the device's own stream.
   void lend(const Device& device);
   void recall();
+  /// For memory that the other library can reach at any time, so that it is never recalled for
+  /// good.
+  void share(const Device& device);
+  bool is_shared() const { return is_shared_; }
+  bool was_lent() const { return device_ != nullptr; }
 
  private:
+  std::mutex mutex_;
   std::atomic<const Device*> device_ = nullptr;
+  std::atomic<bool> is_shared_ = false;
+  bool is_out_ = false;
 };
 
 /// `heddle.Tensor`. On the host it never changes, so it keeps the copies that devices have needed.
@@ -79,6 +87,7 @@ class Borrowed {
 /// Its planes in one array of bytes.
 HostTensor packed(const HostTensor& tensor);
 uint64_t packed_bytes(const TensorType& type);
+HostTensor unpack(const HostTensor& bytes, const TensorType& type);
 /// A tensor as it is. Any other array on the host is copied, and one on a card is shared.
 std::shared_ptr<Array> array_of(nb::handle source);
 

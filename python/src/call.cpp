@@ -51,25 +51,20 @@ void Call::add(const std::string& name, nb::handle given, bool is_updated) {
   operands_.push_back(std::move(operand));
 }
 
-void Call::take(Operand& operand) const {
+void Call::take(Operand& operand) {
   const bool is_packed = nb::isinstance<nb::tuple>(operand.given) && nb::len(operand.given) == 2 &&
                          !library_of(operand.given[0]).is_none();
   if (is_packed) operand.array = operand.given[0];
   if (nb::isinstance<Array>(operand.array)) {
     operand.own = nb::inst_ptr<Array>(operand.array);
+  } else if (nb::isinstance<nb::int_>(operand.array) || nb::isinstance<nb::float_>(operand.array)) {
+    operand.is_number = true;
   } else if (operand.library = library_of(operand.array); !operand.library.is_none()) {
     operand.borrowed.emplace(operand.library, operand.array, operand.is_updated);
     if (is_packed)
       operand.borrowed->unpack_as(
           parse_type(nb::str(operand.given[1]).c_str(), current_registry()->formats));
     return;
-  } else if (double number = 0;
-             !nb::hasattr(operand.array, "__dlpack__") && nb::try_cast(operand.array, number)) {
-    // As in a graph, it takes the type of an integer operand if it fits that.
-    const Operand* first = first_array();
-    const Scalar beside = first != nullptr ? first->type().element.scalar() : f32;
-    const bool fits = is_integer(beside) && rounded_to(beside, number) == number;
-    operand.number = HostTensor::from_values({fits ? beside : f32}, {&number, 1});
   } else {
     operand.array = nb::cast(array_of(operand.array));
     operand.own = nb::inst_ptr<Array>(operand.array);
@@ -80,8 +75,33 @@ void Call::take(Operand& operand) const {
         "device");
 }
 
+/// As in a graph, a whole number beside integers has their type, and any other is an f32.
+void Call::type_number(Operand& operand) const {
+  const auto other = std::ranges::find_if(
+      operands_, [](const Operand& it) { return !it.is_number && it.type().element != boolean; });
+  const Scalar beside = other != operands_.end() ? other->type().element.scalar() : f32;
+  const bool is_whole = is_integer(beside) && nb::isinstance<nb::int_>(operand.given);
+  int64_t whole = 0;
+  if (is_whole && !(nb::try_cast(operand.given, whole) &&
+                    (beside == i64 || rounded_to(beside, double(whole)) == double(whole))))
+    reject("{}: '{}' is {}, which does not fit {}", subject_, operand.name,
+           nb::str(operand.given).c_str(), to_string(beside));
+  if (const Operand* foreign = foreign_operand()) {
+    operand.library = foreign->library;
+    operand.array =
+        operand.library.attr("number")(operand.given, is_whole ? beside : f32, foreign->array);
+    operand.borrowed.emplace(operand.library, operand.array);
+  } else if (is_whole) {
+    const std::span bytes = std::as_bytes(std::span(&whole, 1)).first(size_of(beside));
+    operand.number = HostTensor({beside}, {std::vector(bytes.begin(), bytes.end())});
+  } else {
+    operand.number = HostTensor::from_values({f32}, std::array{nb::cast<double>(operand.given)});
+  }
+}
+
 const Call::Operand* Call::first_array() const {
-  const auto found = std::ranges::find_if(operands_, [](const Operand& it) { return !it.number; });
+  const auto found =
+      std::ranges::find_if(operands_, [](const Operand& it) { return !it.is_number; });
   return found == operands_.end() ? nullptr : &*found;
 }
 
@@ -91,7 +111,10 @@ const Call::Operand* Call::foreign_operand() const {
   return found == operands_.end() ? nullptr : &*found;
 }
 
-const Device& Call::device(const DeviceChoice& choice) const {
+const Device& Call::settle(const DeviceChoice& choice) {
+  for (Operand& operand : operands_) {
+    if (operand.is_number) type_number(operand);
+  }
   const Device* found = choice ? &device_of(choice) : nullptr;
   for (const Operand& operand : operands_) {
     const Device* own = operand.device();
@@ -100,7 +123,9 @@ const Device& Call::device(const DeviceChoice& choice) const {
       reject("{}: '{}' is on {}, and the call on {}", subject_, operand.name, own->info().id,
              found->info().id);
   }
-  return found != nullptr ? *found : device_of({});
+  const Device& device = found != nullptr ? *found : device_of({});
+  require_usable(device);
+  return device;
 }
 
 Call::Result Call::make_result(const Launcher::Output& output, const Operand* like) const {
@@ -181,8 +206,12 @@ nb::object Call::run(const Device& device, const Launcher& launcher) {
 
   if (foreign == nullptr) {
     without_gil([&] {
-      device.submit(launcher.bind(inputs, outputs,
-                                  scratch_bytes == 0 ? Buffer() : device.allocate(scratch_bytes)));
+      const Buffer scratch = scratch_bytes == 0 ? Buffer() : device.allocate(scratch_bytes);
+      const Event done = device.submit(launcher.bind(inputs, outputs, scratch));
+      const auto is_shared = [](const Operand& it) {
+        return it.own != nullptr && it.own->loan().is_shared();
+      };
+      if (std::ranges::any_of(operands_, is_shared)) done.wait();
     });
   } else {
     std::optional<Borrowed> scratch;

@@ -31,7 +31,7 @@ class Call {
   struct Operand {
     std::string name;
     nb::object given, array, library;
-    bool is_updated = false;
+    bool is_updated = false, is_number = false;
     Array* own = nullptr;
     std::optional<Borrowed> borrowed = {};
     std::optional<HostTensor> number = {};
@@ -46,15 +46,17 @@ class Call {
   /// The first array decides what kind of array the results are.
   void add(const std::string& name, nb::handle given, bool is_updated);
   const std::deque<Operand>& operands() const { return operands_; }
-  /// That of the operands that are on one, or else the choice.
-  const Device& device(const DeviceChoice& choice) const;
+  /// Once all are added, gives numbers their types. The device is that of the operands that are on
+  /// one, or else the choice.
+  const Device& settle(const DeviceChoice& choice);
 
   /// Gives one array, or a tuple of several.
   nb::object run(const Device& device, const Launcher& launcher);
 
  private:
   struct Result;
-  void take(Operand& operand) const;
+  static void take(Operand& operand);
+  void type_number(Operand& operand) const;
   const Operand* first_array() const;
   const Operand* foreign_operand() const;
   Result make_result(const Launcher::Output& output, const Operand* like) const;

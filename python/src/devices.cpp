@@ -1,3 +1,5 @@
+#include <pthread.h>
+
 #include <cstdlib>
 
 #include "module.hpp"
@@ -7,6 +9,7 @@ namespace heddle::python {
 namespace {
 
 const Device* chosen_device = nullptr;
+bool was_forked = false;  ///< After a device had been opened.
 
 const Device& default_device() {
   if (chosen_device != nullptr) return *chosen_device;
@@ -23,11 +26,20 @@ const Device& default_device() {
 
 }  // namespace
 
+void require_usable(const Device& device) {
+  if (!was_forked || device.info().id.starts_with("reference")) return;
+  detail::fail(ErrorKind::device,
+               "{} cannot be used in a process that was forked after heddle had opened a device. "
+               "Start processes by 'spawn' or 'forkserver'",
+               device.info().id);
+}
+
 const Device& device_named(const std::string& id) {
   // They are never closed: a driver may be gone by the time that statics are destroyed.
   static auto& opened = *new Named<const Device*>;
   if (const auto found = opened.find(id); found != opened.end()) return *found->second;
   Device device = without_gil([&] { return Device::open(id); });
+  if (opened.empty()) pthread_atfork(nullptr, nullptr, [] { was_forked = true; });
   const Device*& kept = opened[device.info().id];
   if (kept == nullptr) kept = new Device(std::move(device));
   return *(opened[id] = kept);
@@ -57,8 +69,12 @@ void bind_devices(nb::module_& module) {
       .def_prop_ro("allocated_bytes",
                    [](const Device& device) { return device.stats().allocated_bytes; })
       .def(
-          "wait", [](const Device& device) { device.submit(Commands()).wait(); },
-          nb::call_guard<nb::gil_scoped_release>(), "Waits for all the work that it was given.")
+          "wait",
+          [](const Device& device) {
+            require_usable(device);
+            device.submit(Commands()).wait();
+          },
+          nb::call_guard<WithoutGil>(), "Waits for all the work that it was given.")
       .def("__repr__", [](const Device& device) {
         return fmt::format("{} ({})", device.info().id, device.info().description);
       });
@@ -80,8 +96,7 @@ void bind_devices(nb::module_& module) {
         }
         return ids;
       },
-      nb::call_guard<nb::gil_scoped_release>(),
-      "The ids of those that can be used, the fastest first.");
+      nb::call_guard<WithoutGil>(), "The ids of those that can be used, the fastest first.");
 }
 
 }  // namespace heddle::python

@@ -131,6 +131,20 @@ void bind_operators(Operators& all) {
   const Unary invert = [](Expr a) { return holds_bools(a) ? !a : ~a; };
   all.unary("__neg__", negate, negate);
   all.unary("__abs__", magnitude, magnitude);
+  const auto raised = [](auto base, int exponent) {
+    if (exponent < 1 || exponent > 64) reject("** takes a constant from 1 to 64, not {}", exponent);
+    auto result = base;
+    while (--exponent > 0) result = decltype(base)(result * base);
+    return result;
+  };
+  all.scalars().def(
+      "__pow__", [raised](Expr a, int exponent) { return raised(a, exponent); }, nb::is_operator());
+  all.tiles().def(
+      "__pow__",
+      [raised](const PassTile& a, int exponent) {
+        return on_tiles([&](const TileOperand& base) { return raised(base, exponent).tile; }, a);
+      },
+      nb::is_operator());
   all.unary("__invert__", invert,
             [invert](const TileOperand& a) { return map(a.tile.type(), invert, a); });
   const auto refuse = [](nb::handle) -> bool {

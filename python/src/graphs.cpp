@@ -34,12 +34,16 @@ struct GraphWithOps {
 
 class Composer {
  public:
-  using Value = GraphBuilder::Value;
+  struct Value : GraphBuilder::Value {
+    std::shared_ptr<const void> maker;
+  };
 
   explicit Composer(std::string_view name) : ops_(current_registry()), builder_(*ops_, name) {}
 
   Value input(std::string_view name, const std::variant<TensorType, std::string>& type, Kind kind) {
-    return std::visit([&](const auto& given) { return builder_.input(name, given, kind); }, type);
+    return std::visit(
+        [&](const auto& given) { return Value{builder_.input(name, given, kind), identity_}; },
+        type);
   }
 
   std::vector<Value> call(std::string_view op, const nb::args& positional,
@@ -57,24 +61,32 @@ class Composer {
       if (!is_operand) set_attribute(attributes, name, value);
       if (is_operand && !value.is_none()) arguments.push_back(argument(name, value));
     }
-    return builder_.call_all(op, arguments, attributes);
+    std::vector<Value> results;
+    for (const auto& result : builder_.call_all(op, arguments, attributes))
+      results.push_back({result, identity_});
+    return results;
   }
 
   /// Each output is renamed for its key.
   GraphWithOps finish(const nb::kwargs& outputs) {
-    std::vector<Value> named;
+    std::vector<GraphBuilder::Value> named;
     for (const auto [key, value] : outputs) {
       const GraphBuilder::Argument output = argument("", value);
-      const auto name = nb::cast<std::string_view>(key);
-      named.push_back(output.operand.value == name ? nb::cast<Value>(value) : Value{});
-      if (named.back().name.empty()) named.back() = builder_.call("math.cast", {output}, {}, name);
+      const std::string name = nb::str(key).c_str();
+      named.push_back(output.operand.value == name
+                          ? GraphBuilder::Value{name}
+                          : builder_.call("math.cast", {output}, {}, name));
     }
     return {ops_, builder_.finish(named)};
   }
 
  private:
-  static GraphBuilder::Argument argument(std::string_view name, nb::handle value) {
-    if (nb::isinstance<Value>(value)) return {name, nb::cast<Value>(value)};
+  GraphBuilder::Argument argument(std::string_view name, nb::handle value) const {
+    if (nb::isinstance<Value>(value)) {
+      const Value& own = nb::cast<const Value&>(value);
+      if (own.maker != identity_) reject("'{}' is a value of another graph", own.name);
+      return {name, own};
+    }
     double number = 0;
     if (!nb::try_cast(value, number))
       reject("a graph's operand is one of its values or a number, not {}",
@@ -84,6 +96,7 @@ class Composer {
 
   std::shared_ptr<const Registry> ops_;
   GraphBuilder builder_;
+  std::shared_ptr<const void> identity_ = std::make_shared<bool>();
 };
 
 class Runner {
@@ -116,7 +129,8 @@ class Runner {
     }
     if (positional.size() + named.size() != names.size())
       reject("{} takes only {}", subject, fmt::to_string(fmt::join(names, ", ")));
-    return call.run(call.device(&device_), launcher_for(call));
+    call.settle(&device_);
+    return call.run(device_, launcher_for(call));
   }
 
  private:
@@ -185,6 +199,7 @@ std::shared_ptr<Runner> compile(const GraphWithOps& source, nb::handle weights,
     if (!place && array->device() != nullptr) place = array->device();
   }
   const Device& device = device_of(place);
+  require_usable(device);
   return without_gil([&] { return std::make_shared<Runner>(source, arrays, device, passes); });
 }
 

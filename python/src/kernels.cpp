@@ -1,11 +1,11 @@
 // Ops whose kernel and reference are Python's functions, and proving ops.
 #include <algorithm>
+#include <set>
 #include <sstream>
 
 #include "arrays.hpp"
 #include "heddle/conformance/detail/expectation.hpp"
 #include "heddle/support/parallel.hpp"
-#include "heddle/support/strings.hpp"
 #include "signature.hpp"
 #include "tracing.hpp"
 
@@ -26,16 +26,28 @@ Function held(const nb::callable& function) {
 
 Program build_in_python(const OpEntry& op, const Function& kernel, const BuildContext& context) {
   const auto builder = std::make_shared<SharedBuilder>(op.id, context.target);
+  const auto unwritten =
+      std::make_shared<std::set<std::string>>(op.outputs.begin(), op.outputs.end());
   call_python([&] {
     nb::dict operands;
     for (const OperandSpec& input : op.inputs)
       operands[input.name.c_str()] = Held<Source>{context.source(*builder, input.name), builder};
-    for (const std::string& output : op.outputs)
-      operands[output.c_str()] = Held<Sink>{context.sink(*builder, output), builder};
+    for (const std::string& output : op.outputs) {
+      const Sink sink = context.sink(*builder, output);
+      const auto store = [sink, output, unwritten](const Coords& at, std::span<const Expr> values) {
+        unwritten->erase(output);
+        sink.store(at, values);
+      };
+      operands[output.c_str()] = Held<Sink>{{*builder, sink.shape(), store}, builder};
+    }
     (*kernel)(builder, operands, context.call.attributes.all());
   });
   if (builder->was_left || !builder->innermost.expired())
     reject("a block of the kernel was left by break or return, and must be run to its end");
+  if (builder->blocks_not_run != 0)
+    reject("a block of the kernel was made, but not run by `with` or `for`");
+  if (!unwritten->empty())
+    reject("the kernel stores nothing to its output '{}'", *unwritten->begin());
   return builder->finish();
 }
 
@@ -100,16 +112,14 @@ Case case_of(const OpEntry& op, const std::string& name, const nb::dict& given) 
   return made;
 }
 
-void register_kernel(const std::string& id, const std::string& summary, const std::string& revision,
-                     const Patterns& inputs, const Patterns& outputs, const Texts& attributes,
-                     const nb::callable& kernel, const std::optional<nb::callable>& reference,
-                     const nb::dict& cases) {
+void register_kernel(const std::string& id, const std::string& summary, const Patterns& inputs,
+                     const Patterns& outputs, const Texts& attributes, const nb::callable& kernel,
+                     const std::optional<nb::callable>& reference, const nb::dict& cases) {
   OpEntry op{.id = id,
              .category = id.substr(0, id.find('.')),
              .summary = summary,
              .outputs = {},
-             .infer = inference_of(inputs, outputs),
-             .revision = detail::digest(revision)};
+             .infer = inference_of(inputs, outputs)};
   for (const auto& [name, type] : inputs) op.inputs.push_back({name, type});
   for (const auto& [name, type] : outputs) {
     if (std::ranges::count(op.inputs, name, &OperandSpec::name) != 0)
@@ -132,7 +142,7 @@ ConformanceReport conform(const std::string& ops, const std::vector<std::string>
                           const std::string& cases, uint64_t seed) {
   const auto registry = current_registry();
   std::vector<Device> devices;
-  for (const std::string& id : ids) devices.push_back(device_named(id));
+  for (const std::string& id : ids) require_usable(devices.emplace_back(device_named(id)));
   return without_gil([&] {
     return run_conformance(
         *registry, devices,
@@ -157,8 +167,8 @@ void bind_kernels(nb::module_& module) {
                                      {"skipped", Status::skipped}})
     report.def_prop_ro(name,
                        [own = status](const ConformanceReport& self) { return self.count(own); });
-  module.def("register_kernel", register_kernel, "id"_a, "summary"_a, "revision"_a, "inputs"_a,
-             "outputs"_a, "attributes"_a, "kernel"_a, "reference"_a.none(), "cases"_a);
+  module.def("register_kernel", register_kernel, "id"_a, "summary"_a, "inputs"_a, "outputs"_a,
+             "attributes"_a, "kernel"_a, "reference"_a.none(), "cases"_a);
   module.def(
       "conform", conform, "ops"_a, "devices"_a = std::vector<std::string>{"reference"},
       "cases"_a = "*", "seed"_a = 0,

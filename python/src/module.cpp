@@ -1,6 +1,8 @@
 // The module itself, its errors and the command.
 #include "module.hpp"
 
+#include <unistd.h>
+
 #include "commands.hpp"
 #include "heddle/ir/version.hpp"
 
@@ -29,6 +31,15 @@ int run_command(const std::vector<std::string>& arguments) {
 }
 
 }  // namespace
+
+WithoutGil::~WithoutGil() {
+  try {
+    PyEval_RestoreThread(state_);
+  } catch (...) {
+    // Python is exiting, and ends a daemon thread by an unwinding that C++ cannot let through.
+    for (;;) pause();
+  }
+}
 
 void call_python(const std::function<void()>& call) {
   const nb::gil_scoped_acquire held;

@@ -42,6 +42,8 @@ void register_op(OpEntry op);
 const Device& device_named(const std::string& id);
 using DeviceChoice = std::optional<std::variant<const Device*, std::string>>;
 const Device& device_of(const DeviceChoice& choice);
+/// Fails in a forked process, which has none of the threads of its parent's drivers.
+void require_usable(const Device& device);
 /// By a target's name or a device's id.
 Target target_of(const std::string& name);
 
@@ -52,9 +54,20 @@ Attributes attributes_of(const nb::dict& values);
 /// For Python code that heddle calls: an error of heddle's own in it becomes an `Error` again.
 void call_python(const std::function<void()>& call);
 
+class WithoutGil {
+ public:
+  WithoutGil() = default;
+  WithoutGil(const WithoutGil&) = delete;
+  WithoutGil& operator=(const WithoutGil&) = delete;
+  ~WithoutGil();
+
+ private:
+  PyThreadState* state_ = PyEval_SaveThread();
+};
+
 template <class Work>
 auto without_gil(const Work& work) {
-  const nb::gil_scoped_release released;
+  const WithoutGil released;
   return work();
 }
 

@@ -44,7 +44,7 @@ class Op {
       if (operands[i].is_valid() && !operands[i].is_none())
         call.add(name, operands[i], std::ranges::count(entry_.outputs, name) != 0);
     }
-    const Device& device = call.device(choice);
+    const Device& device = call.settle(choice);
     return call.run(device, compiled(device, call, settings)->launcher);
   }
 
@@ -125,7 +125,9 @@ class Op {
     std::string key = key_of(device, call, settings);
     if (const auto found = cache_.find(key); found != cache_.end()) return found->second;
     auto made = without_gil([&] { return compile(device, call, settings); });
-    if (cache_.size() == kMostKept) cache_.erase(cache_.begin());
+    // What has run on another library's stream may be in a captured graph.
+    if (cache_.size() % kMostKept == kMostKept - 1)
+      std::erase_if(cache_, [](const auto& entry) { return !entry.second->loan.was_lent(); });
     return cache_[std::move(key)] = made;
   }
 
@@ -271,6 +273,11 @@ void bind_ops(nb::module_& module) {
         return fmt::format("<heddle op {}: {}>", op.entry().id, op.entry().summary);
       });
   module.def("op", find_op, "id"_a, "The op of that id, such as nn.linear.");
+  module.def("has_ops_from", [](std::string_view prefix) {
+    const Named<OpEntry>& ops = Catalogue::the().current->ops();
+    const auto first = ops.lower_bound(prefix);
+    return first != ops.end() && first->first.starts_with(prefix);
+  });
   module.def("op_ids", [] {
     std::vector<std::string> ids;
     for (const auto& [id, op] : current_registry()->ops()) ids.push_back(id);

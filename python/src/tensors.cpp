@@ -25,18 +25,34 @@ void drop_unused(PyObject* capsule) {
   managed->deleter(managed);
 }
 
+/// PyTorch would write even to what is marked read-only, such as a mapped file.
+DLManagedTensorVersioned* writable_copy(const HostTensor& host) {
+  std::vector<Bytes> planes;
+  for (const Bytes& plane : host.planes())
+    planes.emplace_back(std::vector(plane.span().begin(), plane.span().end()));
+  DLManagedTensorVersioned* const managed = to_dlpack(HostTensor(host.type(), planes));
+  managed->flags = DLPACK_FLAG_BITMASK_IS_COPIED;
+  return managed;
+}
+
+std::shared_ptr<Array> unpacked(nb::handle bytes, const std::string& type) {
+  const HostTensor host = array_of(bytes)->to_host();
+  return on_host(unpack(host, parse_type(type, current_registry()->formats)));
+}
+
 nb::object to_capsule(Array& array, const nb::kwargs& asked) {
   if (!asked.contains("max_version") || asked["max_version"].is_none())
     throw nb::buffer_error("heddle exports DLPack 1, which the consumer must ask for");
-  if (asked.contains("copy") && nb::bool_(asked["copy"]))
-    throw nb::buffer_error("heddle exports no copies");
-  return nb::steal(PyCapsule_New(without_gil([&] {
-                                   if (!is_on_card(array)) return to_dlpack(array.to_host());
-                                   array.loan().lend(*array.device());
-                                   return to_dlpack(
-                                       array.on(*array.device(), array.type().element));
-                                 }),
-                                 "dltensor_versioned", drop_unused));
+  const bool copies = !is_on_card(array);
+  if (asked.contains("copy") && !asked["copy"].is_none() &&
+      bool(nb::bool_(asked["copy"])) != copies)
+    throw nb::buffer_error("a heddle.Tensor is exported as a copy, unless it is on a CUDA card");
+  DLManagedTensorVersioned* const managed = without_gil([&] {
+    if (copies) return writable_copy(array.to_host());
+    array.loan().share(*array.device());
+    return to_dlpack(array.on(*array.device(), array.type().element));
+  });
+  return nb::steal(PyCapsule_New(managed, "dltensor_versioned", drop_unused));
 }
 
 nb::ndarray<nb::numpy> to_numpy(Array& array) {
@@ -64,6 +80,7 @@ std::shared_ptr<Array> moved(Array& array, const std::variant<const Device*, std
   if (to == std::decay_t<decltype(to)>("host"))
     return on_host(without_gil([&] { return array.to_host(); }));
   const Device& device = device_of(to);
+  require_usable(device);
   return without_gil(
       [&] { return std::make_shared<Array>(device, Tensor::upload(device, array.to_host())); });
 }
@@ -116,7 +133,7 @@ void bind_files(nb::module_& module) {
       .def(
           "read",
           [](const TensorFile& file, std::string_view name) { return on_host(file.read(name)); },
-          nb::call_guard<nb::gil_scoped_release>());
+          nb::call_guard<WithoutGil>());
   module.def("save", save);
 }
 
@@ -143,7 +160,7 @@ void bind_tensors(nb::module_& module) {
            "A copy of its values. Those of a format, and of bf16, are float32.")
       .def(
           "packed", [](Array& array) { return on_host(packed(array.to_host())); },
-          nb::call_guard<nb::gil_scoped_release>(),
+          nb::call_guard<WithoutGil>(),
           "Its bytes. An op takes them in any library's array, as the pair (bytes, type).")
       .def(
           "__array__",
@@ -155,6 +172,14 @@ void bind_tensors(nb::module_& module) {
           "dtype"_a = nb::none(), "copy"_a = nb::none(),
           nb::sig("def __array__(self, dtype: object = None, copy: object = None) -> "
                   "NDArray[typing.Any]"))
+      .def(
+          "__reduce__",
+          [](Array& array) {
+            const auto bytes = on_host(without_gil([&] { return packed(array.to_host()); }));
+            return nb::make_tuple(nb::module_::import_("heddle.files").attr("unpack"),
+                                  nb::make_tuple(to_numpy(*bytes), to_string(array.type())));
+          },
+          nb::sig("def __reduce__(self) -> tuple[typing.Any, ...]"))
       .def("__dlpack__", to_capsule, nb::sig("def __dlpack__(self, **asked: object) -> typing.Any"))
       .def("__dlpack_device__",
            [](const Array& array) {
@@ -166,6 +191,7 @@ void bind_tensors(nb::module_& module) {
         return fmt::format("<heddle.Tensor {} on {}>", to_string(array.type()),
                            array.device() != nullptr ? array.device()->info().id : "the host");
       });
+  module.def("unpacked", unpacked);
   module.def("tensor", array_of, "array"_a,
              "Copies an array that is on the host, and shares one that is on a CUDA card.");
   module.def(

@@ -10,6 +10,7 @@ struct Abandoned {};
 
 void Block::start() {
   has_started_ = true;
+  --builder_->blocks_not_run;
   outer_ = builder_->innermost.lock();
   outer_pass_ = builder_->pass;
   builder_->innermost = weak_from_this();

@@ -30,6 +30,7 @@ struct SharedBuilder : Builder, std::enable_shared_from_this<SharedBuilder> {
   std::shared_ptr<Pass> pass;
   Expr last_condition;  ///< Of the block that has just ended, if that was an `if_`.
   bool was_left = false;
+  int blocks_not_run = 0;
 };
 
 /// A value that keeps its builder, which refuses all use once it has finished.
@@ -71,7 +72,9 @@ class Block : public std::enable_shared_from_this<Block> {
   using Function = std::function<void(const Body&)>;
 
   Block(std::shared_ptr<SharedBuilder> builder, Function function, bool has_passes = false)
-      : builder_(std::move(builder)), function_(std::move(function)), has_passes_(has_passes) {}
+      : builder_(std::move(builder)), function_(std::move(function)), has_passes_(has_passes) {
+    ++builder_->blocks_not_run;
+  }
   Block(const Block&) = delete;
   Block& operator=(const Block&) = delete;
   ~Block() { abandon(); }

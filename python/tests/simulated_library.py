@@ -38,6 +38,9 @@ class Library:
     def assign(self, array: "Array", values: heddle.Tensor) -> None:
         array.memory = values
 
+    def number(self, value: float, element: str, like: "Array") -> "Array":
+        return Array(np.array(value, np.float32))
+
     def stream(self, array: "Array") -> int | None:
         return stream.value
 
@@ -53,6 +56,8 @@ x, w = heddle.random("f32[2,512]").numpy(), heddle.random("q4_0[16,512]")
 y = heddle.ops.nn.linear(Array(x), w, schedule="tiled:splits=2")
 assert launches() > 0
 np.testing.assert_allclose(y.memory, x @ w.numpy().T, atol=1e-4)
+
+np.testing.assert_array_equal(heddle.ops.math.mul(2, Array(x)).memory, 2 * x)
 
 cache = Array(np.zeros((1, 2, 1, 512), np.float32))
 assert heddle.ops.nn.cache_write(cache, x[:, None], np.array([1, 0], np.int32)) is cache

@@ -26,13 +26,13 @@ def test_the_current_stream_and_a_captured_graph() -> None:
     w = heddle.random("q4_0[256,512]")
     decoded = torch.from_numpy(w.numpy()).cuda().double()
     x = torch.zeros(4, 1024, device="cuda")[:, :512]
-    heddle.ops.nn.linear(x, w)
+    heddle.ops.math.mul(heddle.ops.nn.linear(x, w), 1)
     with torch.cuda.stream(torch.cuda.Stream()):
         torch.cuda._sleep(1 << 27)
         y = heddle.ops.nn.linear(x.normal_(), w)
         assert_close(y.double(), x.double() @ decoded.T, atol=1e-4, rtol=0)
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
-        y = heddle.ops.nn.linear(x, w)
+        y = heddle.ops.math.mul(heddle.ops.nn.linear(x, w), 1)
     x.normal_()
     graph.replay()
     assert_close(y.double(), x.double() @ decoded.T, atol=1e-4, rtol=0)

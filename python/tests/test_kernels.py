@@ -192,6 +192,20 @@ def test_an_error_gives_the_line(function: Any, words: str) -> None:
     assert ".cpp" not in str(caught.value)
 
 
+def test_a_kernel_that_would_do_nothing_is_refused() -> None:
+    def forgets_with(b: Builder, x: Source, y: Sink) -> None:
+        if b.if_(x[0] > 1):
+            y[0] = x[0] ** 2
+
+    for function, words in [
+        (forgets_with, "`with`"),
+        (lambda b, x, y: x[0], "stores nothing"),
+        (lambda b, a, y: None, "by name"),
+    ]:
+        with pytest.raises(heddle.InputError, match=words):
+            register(function)(np.zeros(4, np.float32))
+
+
 def test_nothing_is_used_after_its_end() -> None:
     kept: list[Any] = []
 

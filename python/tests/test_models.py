@@ -98,7 +98,7 @@ def test_saved_for_cpp(name: str, tmp_path: Path) -> None:
     heddle.torch.save(model, tokens(7), tmp_path / "model.hd", sizes)
     given = {name: tensor[1:] for name, tensor in tokens(11).items()}
     heddle.save(tmp_path / "in.safetensors", given)
-    files = ["model.hd", "model.safetensors", "in.safetensors", "out.safetensors"]
+    files = ["model.hd", "model.hd.safetensors", "in.safetensors", "out.safetensors"]
     subprocess.run(
         [Path(os.environ["HEDDLE_BUILD"], "bin/saved_model"), *files], cwd=tmp_path, check=True
     )

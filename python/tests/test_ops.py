@@ -1,6 +1,9 @@
 """Ops on each kind of array. Expected values are NumPy's."""
 
 import gc
+import pickle
+import subprocess
+import sys
 import threading
 from collections.abc import Callable
 from pathlib import Path
@@ -46,7 +49,8 @@ def test_attributes_numbers_and_several_results() -> None:
     np.testing.assert_array_equal(values, np.sort(x)[:, :-3:-1])
     np.testing.assert_array_equal(heddle.ops.tensor.reshape(x, shape=(2, -1)), x.reshape(2, -1))
     np.testing.assert_array_equal(add(x, 0.5, dtype=np.float16), (x + 0.5).astype(np.float16))
-    assert add(np.array([1 << 40]), 1).tolist() == [(1 << 40) + 1]
+    assert add((1 << 53) + 1, np.array([2])).tolist() == [(1 << 53) + 3]
+    assert add(x, np.sqrt(4)).tolist() == (x + 2).tolist()
     assert heddle.ops.math.cumsum(np.array([1, 2], np.int32), reverse=True).tolist() == [3, 2]
     tokens = heddle.ops.nn.sample(x, np.zeros(4, np.float32), temperature=0)
     np.testing.assert_array_equal(tokens, x.argmax(1))
@@ -107,6 +111,7 @@ def test_mistakes_in_a_call() -> None:
         (lambda: linear(x), "'w'"),
         (lambda: linear(x, x, w=x), "twice"),
         (lambda: linear(x, x, activaton="relu"), "activation"),
+        (lambda: add(np.ones(1, np.int8), 200), "does not fit i8"),
         (lambda: add(x, x, x), "takes 2 operands"),
         (lambda: add(x, x, dtype="bf16"), "NumPy lacks"),
         (lambda: add(x, x, device="tpu"), "no device 'tpu'"),
@@ -151,6 +156,8 @@ def test_a_tensor_does_not_follow_its_array() -> None:
     tensor = heddle.tensor(array)
     array[:] = 2
     tensor.numpy()[:] = 3
+    torch.from_dlpack(tensor).fill_(4)
+    assert pickle.loads(pickle.dumps(tensor)).numpy().tolist() == [1, 1, 1]
     assert add(tensor, 0).numpy().tolist() == np.from_dlpack(tensor).tolist() == [1, 1, 1]
 
 
@@ -186,6 +193,25 @@ def test_other_threads_run_meanwhile() -> None:
     thread.join()
     assert during > 1
     assert ticks == list(range(1, len(ticks) + 1))
+
+
+def test_forking_and_exiting() -> None:
+    script = """if True:
+        import os, threading, time, heddle
+        x = heddle.random("f32[64,64]")
+        run = lambda: heddle.ops.math.neg(x, device="cuda-sim")
+        run()
+        if os.fork() == 0:
+            try:
+                run()
+            except heddle.DeviceError as error:
+                os._exit(0 if "spawn" in str(error) else 1)
+            os._exit(1)
+        assert os.wait()[1] == 0
+        threading.Thread(target=lambda: list(iter(run, None)), daemon=True).start()
+        time.sleep(0.05)
+    """
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=60)
 
 
 @pytest.mark.parametrize("suffix", ["gguf", "safetensors"])

@@ -58,13 +58,13 @@ def test_opcheck() -> None:
 def test_custom_ops_are_traced(backend: str) -> None:
     w = heddle.random("q4_0[8,64]")
     packed = heddle.torch.pack(w), str(w.type)
-    linear = heddle.torch.ops.nn.linear
+    ops = heddle.torch.ops
 
     def layer(x: Any) -> Any:
-        return linear(x + 1, packed, activation="relu") * 2
+        return ops.math.mul(ops.nn.linear(x + 1, packed, activation="relu"), 2)
 
     fast = torch.compile(layer, backend=backend, fullgraph=True, dynamic=True)
-    for x in (torch.randn(3, 64), torch.randn(5, 64)):
+    for x in (torch.randn(3, 64), torch.randn(5, 64, requires_grad=True)):
         assert_close(fast(x), ((x + 1) @ torch.from_numpy(w.numpy()).T).relu() * 2)
 
 
@@ -98,6 +98,9 @@ def test_sizes_and_floats_that_vary() -> None:
 def test_integers_are_exact() -> None:
     def model(x: Any) -> Any:
         return (
+            x.sort(),
+            x >> 3,
+            x & 255,
             x * 3 + 1,
             x // -7,
             x.cumsum(0),
@@ -120,6 +123,69 @@ def test_weights_that_change(freeze: bool) -> None:
             assert_close(fast(model, x), model(x))
             weight = model[0].weight
             (weight if freeze else weight.data).add_(torch.randn(40, 64))
+
+
+def test_frozen_weights_follow_training() -> None:
+    model, x = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4)), torch.randn(8, 4)
+    fast, optimizer = (
+        compiled(model, freeze=True),
+        torch.optim.AdamW(model.parameters(), 1, fused=True),
+    )
+    for _ in range(2):
+        model.train()(x).exp().sum().backward()
+        optimizer.step()
+        model.eval()
+        with torch.no_grad():
+            assert_close(fast(x), model(x))
+
+
+@pytest.mark.parametrize("norm_first", [False, True])
+def test_pytorchs_fused_layers(norm_first: bool) -> None:
+    layer = nn.TransformerEncoderLayer(16, 2, 32, batch_first=True, norm_first=norm_first).eval()
+    x, padding = torch.randn(2, 3, 16), torch.tensor([[0, 0, 0], [0, 0, 1]]).bool()
+    with torch.no_grad():
+        for masks in ({}, {"src_key_padding_mask": padding}, {"src_mask": torch.eye(3).bool()}):
+            assert_close(compiled(layer)(x, **masks), layer(x, **masks))
+        attention = layer.self_attn
+        assert_close(compiled(attention)(x, x, x, padding), attention(x, x, x, padding))
+
+
+def test_a_size_that_depends_on_data() -> None:
+    def model(x: Any) -> Any:
+        return (x[x[:, 0] > 0].T * 2).sum()
+
+    x = torch.randn(6, 2)
+    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
+        assert_close(compiled(model, fallback=True)(x), model(x))
+
+
+def test_weights_are_quantised_through_views_and_casts() -> None:
+    layer, x = nn.Linear(32, 8, bias=False).requires_grad_(False), torch.randn(2, 4, 32)
+
+    def model(layer: Any, x: Any) -> Any:
+        return layer(x[:, -2:]), x.bfloat16().flatten(0, 1) @ layer.weight.chunk(2)[1].bfloat16().T
+
+    rounded, of_bf16 = (
+        torch.from_numpy(heddle.quantize(it, "q4_0").numpy())
+        for it in (layer.weight, layer.weight.bfloat16())
+    )
+    whole, half = compiled(model, quantize="q4_0")(layer, x)
+    assert_close(whole, x[:, -2:] @ rounded.T)
+    assert_close(half, (x.bfloat16().float().flatten(0, 1) @ of_bf16[4:].T).bfloat16())
+
+
+def test_saved_inputs_keep_their_names(tmp_path: Path) -> None:
+    class Model(nn.Module):  # type: ignore[misc]
+        def forward(self, X: Any, y: Any) -> Any:
+            return {"Sum": X + y}
+
+    inputs = {"y": torch.ones(3), "X": torch.ones(2, 3)}
+    graph = heddle.torch.save(Model(), inputs, tmp_path / "g.hd", {"X": ["n<=8"]})
+    assert {name: str(it) for name, it in graph.inputs.items()} == {
+        "X": "f32[n<=8,3]",
+        "y": "f32[3]",
+    }
+    assert graph.outputs == ["Sum"]
 
 
 def test_gradients_are_pytorchs() -> None:
@@ -149,7 +215,7 @@ def test_saving(tmp_path: Path) -> None:
     heddle.torch.save(
         model, {"input": torch.randn(2, 64)}, path, {"input": ["m<=4"]}, quantize="q4_0"
     )
-    graph, weights = heddle.Graph.load(path), heddle.load(path.with_suffix(".safetensors"))
+    graph, weights = heddle.Graph.load(path), heddle.load(f"{path}.safetensors")
     assert str(graph.inputs["input"]) == "f32[m<=4,64]" and weights["_0.weight"].element == "q4_0"
     run = graph.compile(weights)
     for x in (torch.randn(1, 64), torch.randn(4, 64)):

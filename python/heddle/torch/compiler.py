@@ -38,14 +38,15 @@ def options_of(given: dict[str, Any]) -> Options:
 
 
 def weights_of(module: GraphModule) -> dict[Node, str]:
-    """The inputs that are a module's parameters, and keep their values."""
+    """A module's matrices. Its vectors include statistics, which change unseen, and are small."""
     metadata = TracingContext.get().fw_metadata
     assert metadata is not None
     inputs = module.graph.find_nodes(op="placeholder")
     static = set(metadata.static_input_indices) - set(metadata.mutated_inp_runtime_indices)
     nodes = [inputs[index] for index in sorted(static)]
-    shapes = {node: getattr(node.meta.get("val"), "shape", [None]) for node in nodes}
-    return {node: node.name for node in nodes if all(type(it) is int for it in shapes[node])}
+    shapes = {node: getattr(node.meta.get("val"), "shape", ()) for node in nodes}
+    matrices = [node for node in nodes if len(shapes[node]) > 1]
+    return {node: node.name for node in matrices if all(type(it) is int for it in shapes[node])}
 
 
 def is_a_modules(source: Any) -> bool:

@@ -13,7 +13,7 @@ from .. import _core
 from .._core import Op, Tensor, Type
 from ..arrays import DTYPES
 from ..errors import InputError, UnsupportedError
-from ..namespace import Namespace
+from ..namespace import Namespace, is_family
 
 TORCH_TYPES = {element: getattr(torch, name) for element, name in DTYPES.items()}
 ELEMENTS = {dtype: element for element, dtype in TORCH_TYPES.items()}
@@ -43,6 +43,16 @@ def text_of(value: Any) -> str:
     if isinstance(value, list | tuple):
         return "x".join([text_of(part) for part in value])
     return ("true" if value else "false") if isinstance(value, bool) else f"{value}"
+
+
+def number(name: str, value: Any, tensors: list[torch.Tensor]) -> Any:
+    if not isinstance(value, int | float) or not tensors:
+        raise InputError(
+            f"'{name}' must be a torch.Tensor, or heddle.torch.pack's bytes and a type"
+        )
+    dtypes = [it.dtype for it in tensors if it.dtype != torch.bool]
+    is_whole = isinstance(value, int) and dtypes and not dtypes[0].is_floating_point
+    return tensors[0].new_full((), value, dtype=dtypes[0] if is_whole else torch.float32)
 
 
 def evaluate(term: Any, sizes: dict[str, Any]) -> Any:
@@ -78,13 +88,21 @@ class CustomOp:
         return f"({', '.join(parts)}) -> {results}"
 
     def __call__(self, *operands: Any, **named: Any) -> Any:
-        """Takes what `heddle.ops` does, where each operand is a tensor, or bytes and their type."""
+        """As `heddle.ops`, on tensors, numbers, and bytes with their type. It has no gradient."""
+        if len(operands) > len(self.operands):
+            raise InputError(
+                f"{self.name} takes {len(self.operands)} operands, not {len(operands)}"
+            )
+        given = [*zip(self.operands, operands, strict=False), *named.items()]
+        tensors = [value for _, value in given if isinstance(value, torch.Tensor)]
         arguments = {}
-        for name, value in [*zip(self.operands, operands, strict=False), *named.items()]:
+        for name, value in given:
             if name in self.operands and isinstance(value, tuple):
                 arguments[name], arguments[f"{name}_type"] = value
             elif isinstance(value, torch.Tensor):
-                arguments[name] = value
+                arguments[name] = value if name in self.updated else value.detach()
+            elif name in self.operands and f"{name}_value" not in self.attributes:
+                arguments[name] = None if value is None else number(name, value, tensors)
             elif value is not None:
                 arguments[f"{name}_value" if name in self.operands else name] = text_of(value)
         results = self.custom(**arguments)
@@ -159,16 +177,23 @@ def fake_result(type: Type, sizes: dict[str, Any], like: torch.Tensor) -> torch.
     return like.new_empty(whole.packed_bytes, dtype=torch.uint8)
 
 
+def signature_of(op: Op) -> list[list[str]]:
+    return [op.operands, op.attributes, op.outputs]
+
+
 def define(id: str) -> str:
     op = _core.op(id)
     name = id.replace(".", "_")
-    if name not in defined or defined[name].op is not op:
-        defined[name] = CustomOp(op)
+    known = defined.get(name)
+    if known is None or (known.op is not op and signature_of(known.op) != signature_of(op)):
+        known = defined[name] = CustomOp(op)
+    known.op = op
     return name
 
 
-# Under torch.compile it is run, and not traced.
+# Under torch.compile these are run, and not traced.
 torch.compiler.assume_constant_result(define)
+torch.compiler.assume_constant_result(is_family)
 ops = Namespace(lambda id: defined[define(id)])
 
 for id in _core.op_ids():

@@ -3,6 +3,7 @@
 import operator
 import re
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -12,13 +13,14 @@ from torch.fx import Node
 from torch.fx.node import map_arg
 
 from .._core import GraphBuilder, Type, Value, block_length
-from ..errors import InputError, UnsupportedError
+from ..errors import UnsupportedError
 from .library import ELEMENTS
 from .sizes import Size, signed, subtract
 
 aten = torch.ops.aten
 Rule = TypeVar("Rule", bound=Callable[..., Any])
 RULES: dict[Any, Callable[..., Any]] = {}
+LONGEST_SIZE = 200  # In characters. The host works out one that is longer.
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
 
@@ -81,8 +83,9 @@ Result = Operand | Value | list[Value]
 
 @dataclass(frozen=True)
 class Weight:
-    """One of the heddle graph's constants, and how it is made from a tensor."""
+    """One of the heddle graph's constants. `node` is the tensor `root`, or a view or cast of it."""
 
+    root: Node
     node: Node
     element: str
     is_transposed: bool = False
@@ -112,7 +115,7 @@ class Lowering:
     def declare(self, inputs: Sequence[Node]) -> None:
         for node in inputs:
             for size in node.meta["val"].shape:
-                if isinstance(size, torch.SymInt) and size.node.expr.is_Symbol:
+                if isinstance(size, torch.SymInt) and re.fullmatch(r"s\d+", str(size.node.expr)):
                     self.symbols[size.node.expr] = str(size.node.expr)
         for node in inputs:
             self.values[node] = self.builder.input(
@@ -134,10 +137,14 @@ class Lowering:
         """A negative one becomes 0."""
         if not isinstance(size, torch.SymInt):
             return max(int(size), 0)
-        try:
-            return subtract(*signed(size.node.expr, self.name_of))
-        except UnsupportedError:
-            return self.name_of(size.node.expr)
+        return self.size_of(size.node.expr)
+
+    def size_of(self, expression: sympy.Expr) -> Size:
+        with suppress(UnsupportedError):
+            size = subtract(*signed(expression, self.name_of))
+            if len(str(size)) < LONGEST_SIZE:
+                return size
+        return self.name_of(expression)
 
     def sizes(self, sizes: Iterable[Any]) -> list[Size]:
         return [self.size(size) for size in sizes]
@@ -177,25 +184,40 @@ class Lowering:
 
     def constant(self, weight: Weight) -> Value:
         if weight not in self.weights:
-            name = self.constants[weight.node]
-            if any(other.node is weight.node for other in self.weights):
+            name = self.constants[weight.root]
+            if any(other.root is weight.root for other in self.weights):
                 name += f".copy{len(self.weights)}"
             shape = self.sizes(weight.node.meta["val"].shape)
             type = Type(weight.element, shape[::-1] if weight.is_transposed else shape)
             self.weights[weight] = self.builder.constant(name, type)
         return self.weights[weight]
 
-    def linear_weight(self, node: Node, is_transposed: bool) -> Value:
-        """A constant as [N,K], in the first of the format and q8_0 whose blocks fit its rows."""
-        shape = self.sizes(node.meta["val"].shape)
-        for element in (self.format, "q8_0") if self.format else ():
-            if int(shape[0 if is_transposed else 1]) % block_length(element) == 0:
-                return self.constant(Weight(node, element, is_transposed))
-        return self.constant(Weight(node, element_of(node.meta["val"].dtype), is_transposed))
+    def root_of(self, node: Node) -> Node | None:
+        """The constant that the node is, or is a view or a cast of."""
+        while node not in self.constants:
+            is_cast = node.target is aten._to_copy.default
+            if len(node.all_input_nodes) != 1 or not (is_cast or is_view(node)):
+                return None
+            node = node.all_input_nodes[0]
+        return node
+
+    def linear_weight(self, root: Node, node: Node, is_transposed: bool) -> Value:
+        """As [N,K], in the first of the format and q8_0 whose blocks fit its rows."""
+        fake = node.meta["val"]
+        formats = (self.format, "q8_0") if self.format else ()
+        fitting = (it for it in formats if fake.shape[1 - is_transposed] % block_length(it) == 0)
+        element = next(fitting, element_of(fake.dtype))
+        return self.constant(Weight(root, node, element, is_transposed))
+
+    def lower_all(self, nodes: Iterable[Node]) -> None:
+        """In order, so that nothing recurses far. Views and weights wait until they are used."""
+        for node in nodes:
+            if not is_view(node) and self.root_of(node) is None:
+                self.value(node)
 
     def value(self, node: Node) -> Any:
-        if node in self.constants and node not in self.values:
-            return self.constant(Weight(node, element_of(node.meta["val"].dtype)))
+        if node in self.constants:
+            return self.constant(Weight(node, node, element_of(node.meta["val"].dtype)))
         if node not in self.values:
             self.values[node] = self.lower(node)
         return self.values[node]
@@ -211,8 +233,6 @@ class Lowering:
         outer, self.out = self.out, node.meta["val"]
         try:
             result = function(self, *arguments_of(node))
-        except InputError as error:
-            raise UnsupportedError(str(error)) from None
         finally:
             self.out = outer
         return result if isinstance(result, list) else self.fit(result, node.meta["val"])

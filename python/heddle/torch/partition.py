@@ -11,8 +11,9 @@ from typing import Any
 import sympy
 import torch
 from torch.fx import Graph, GraphModule, Node
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
-from ..errors import UnsupportedError
+from ..errors import InputError, UnsupportedError
 from .lowering import Lowering, aten, is_number, is_view
 from .segments import Options, Segment, sources, tensors_in
 
@@ -27,8 +28,8 @@ def why_not(node: Node, given: set[Node]) -> str | None:
         g.declare(sources([node], given))
         for result in tensors_in(node):
             g.value(result)
-    except UnsupportedError as error:
-        return str(error)
+    except (InputError, UnsupportedError, GuardOnDataDependentSymNode) as error:
+        return str(error).partition("\n")[0]
     return None
 
 

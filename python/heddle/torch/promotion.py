@@ -9,7 +9,7 @@ import torch
 
 from .._core import Value
 from .lowering import SYMBOLIC, Lowering, Operand, element_of, need
-from .sizes import Size, add, signed
+from .sizes import Size, add
 
 FLOAT_OPERATIONS = {
     "Add": "add",
@@ -40,7 +40,10 @@ def symbolic(g: Lowering, expression: sympy.Expr) -> Any:
     if expression.is_number:
         return scalar(g, float(expression), "f32")
     if expression.is_integer:
-        return g.op("math.sub", *(size_as_value(g, it) for it in signed(expression, g.name_of)))
+        value = size_as_value(g, g.size_of(expression))
+        if expression.is_nonnegative:
+            return value
+        return g.op("math.sub", value, size_as_value(g, g.size_of(-expression)))
     kind = type(expression).__name__
     parts = [g.cast(symbolic(g, part), "f32") for part in expression.args]
     if kind in ("ToFloat", "OpaqueUnaryFn_sqrt"):

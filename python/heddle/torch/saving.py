@@ -16,7 +16,7 @@ from .. import files
 from .._core import Graph
 from ..errors import InputError
 from .compiler import options_of
-from .lowering import Lowering, element_of, is_view, need
+from .lowering import Lowering, element_of, need
 from .partition import drop_unused, is_computed, refusals, refuse
 from .rules import decompositions
 from .segments import converted
@@ -58,14 +58,14 @@ def output_names(program: ExportedProgram) -> list[str]:
     ]
 
 
-def declare(g: Lowering, node: Node, axes: Sequence[str | None]) -> None:
+def declare(g: Lowering, node: Node, name: str, axes: Sequence[str | None]) -> None:
     fake = node.meta["val"]
     texts = [*axes, *[None] * (fake.ndim - len(axes))]
     for text, size in zip(texts, fake.shape, strict=True):
         if text:
             g.symbols.setdefault(size.node.expr, text.partition("<=")[0])
     shape = ",".join(text or str(size) for text, size in zip(texts, fake.shape, strict=True))
-    g.values[node] = g.builder.input(node.name, f"{element_of(fake.dtype)}[{shape}]")
+    g.values[node] = g.builder.input(as_name(name), f"{element_of(fake.dtype)}[{shape}]")
 
 
 def save(
@@ -76,7 +76,7 @@ def save(
     quantize: str | None = None,
     precision: str | None = None,
 ) -> Graph:
-    """Writes `path`, a .hd graph, and the weights beside it as .safetensors.
+    """Writes `path`, a .hd graph, and its weights as `path`.safetensors.
 
     `inputs` are examples of the model's arguments, by name. `sizes` names the axes that may vary,
     as in `{"input_ids": ["batch", "tokens<=512"]}`. In the examples those must be longer than 1.
@@ -99,17 +99,18 @@ def save(
     stored = {node: str(it.target) for node, it in specs.items() if it.kind != InputKind.USER_INPUT}
     names = {node: as_name(target) for node, target in stored.items()}
     g = Lowering(names, quantize, precision, as_name(graph_path.stem))
-    for node in specs:
-        if node not in stored and isinstance(node.meta.get("val"), torch.Tensor):
-            declare(g, node, sizes.get(node.name, ()))
-    for node in filter(is_computed, module.graph.nodes):
-        if not is_view(node):
-            g.value(node)
+    spec = program.call_spec.in_spec
+    paths, _ = _pytree.tree_flatten_with_path(spec.unflatten(range(spec.num_leaves))[1])
+    keys = {index: "_".join(re.findall(r"\w+", _pytree.keystr(path))) for path, index in paths}
+    for index, node in enumerate(node for node in specs if node not in stored):
+        if isinstance(node.meta.get("val"), torch.Tensor):
+            declare(g, node, keys[index], sizes.get(keys[index], ()))
+    g.lower_all(filter(is_computed, module.graph.nodes))
     results = zip(output_names(program), module.graph.output_node().args[0], strict=True)
     graph = g.builder.finish(**{name: g.value(it) for name, it in results if isinstance(it, Node)})
 
     tensors = {**program.state_dict, **program.constants}
-    weights = {it.name: converted(own, tensors[stored[own.node]]) for own, it in g.weights.items()}
-    files.save(graph_path.with_suffix(".safetensors"), weights)
+    weights = {it.name: converted(own, tensors[stored[own.root]]) for own, it in g.weights.items()}
+    files.save(f"{graph_path}.safetensors", weights)
     graph.save(graph_path)
     return graph

@@ -4,11 +4,14 @@ import operator
 import weakref
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import sympy
 import torch
 from torch.fx import Node
+from torch.fx.node import map_arg
+from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from .. import quantize
 from .._core import CompiledGraph, Graph
@@ -56,9 +59,27 @@ def memory_order(fake: Any) -> list[int]:
     return sorted(range(fake.ndim), key=lambda axis: -strides[axis])
 
 
-def converted(weight: Weight, tensor: torch.Tensor) -> Any:
-    tensor = tensor.detach().T.contiguous() if weight.is_transposed else tensor.detach()
-    return tensor if weight.element == ELEMENTS[tensor.dtype] else quantize(tensor, weight.element)
+def converted(weight: Weight, root: torch.Tensor) -> Any:
+    def made(node: Node) -> Any:
+        if node is weight.root:
+            return root.detach()
+        return node.target(*map_arg(node.args, made), **node.kwargs)
+
+    tensor = made(weight.node).T if weight.is_transposed else made(weight.node)
+    if weight.element == ELEMENTS[tensor.dtype]:
+        return tensor.contiguous()
+    return quantize(tensor, weight.element)
+
+
+def note_step(optimizer: Any, *_: Any) -> None:
+    """A fused optimiser changes weights, and leaves their versions as they were."""
+    groups = optimizer.param_groups
+    torch.autograd.graph.increment_version([it for group in groups for it in group["params"]])
+
+
+@cache
+def watch_optimizers() -> None:
+    register_optimizer_step_post_hook(note_step)
 
 
 def version_of(tensor: torch.Tensor) -> tuple[int, int]:
@@ -80,8 +101,7 @@ class Segment:
         # The first array decides where the results go.
         g.builder.input("place", "u8[0]")
         g.declare([node for node in sources(nodes, given) if node not in constants])
-        for node in nodes:
-            g.value(node)
+        g.lower_all(nodes)
         results = {}
         self.orders = []
         for node in outputs:
@@ -92,7 +112,7 @@ class Segment:
             self.orders.append([order.index(axis) for axis in sorted(order)])
         self.graph: Graph = g.builder.finish(**results)
         self.weights = {value.name: weight for weight, value in g.weights.items()}
-        self.arguments: list[Node | sympy.Expr] = [it.node for it in g.weights] + g.arguments
+        self.arguments: list[Node | sympy.Expr] = [it.root for it in g.weights] + g.arguments
         self.place = torch.empty(0, dtype=torch.uint8, device=outputs[0].meta["val"].device)
         self.device = str(self.place.device) if self.place.is_cuda else options.device
         # One graph may serve several modules, each with its own weights.
@@ -102,6 +122,7 @@ class Segment:
         key, versions = tuple(map(id, tensors)), list(map(version_of, tensors))
         if key not in self.compiled:
             for tensor in tensors:
+                watch_optimizers()
                 weakref.finalize(tensor, forget, weakref.ref(self), key)
         if self.compiled.get(key, [None])[0] != versions:
             pairs = zip(self.weights.items(), tensors, strict=True)

@@ -7,6 +7,7 @@ from torch._decomp import core_aten_decompositions, get_decompositions
 
 from ..lowering import RULES, aten
 from . import elementwise, indexing, layers, reductions, views
+from .fused_layers import FUSED_LAYERS
 
 __all__ = ["decompositions", "elementwise", "indexing", "layers", "reductions", "views"]
 
@@ -19,6 +20,7 @@ ALSO_DECOMPOSED = (
     aten.addmv,
     aten.cudnn_batch_norm,
     aten.elu,
+    aten.grid_sampler_2d,
     aten.hardtanh,
     aten.leaky_relu,
     aten.linalg_vector_norm,
@@ -43,5 +45,5 @@ ALSO_DECOMPOSED = (
 
 @cache
 def decompositions() -> dict[Any, Any]:
-    table = {**core_aten_decompositions(), **get_decompositions(ALSO_DECOMPOSED)}
+    table = {**core_aten_decompositions(), **get_decompositions(ALSO_DECOMPOSED), **FUSED_LAYERS}
     return {target: function for target, function in table.items() if target not in RULES}

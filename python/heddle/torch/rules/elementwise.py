@@ -26,6 +26,7 @@ for name in "cos erf exp log rsqrt sigmoid silu sin sqrt tanh".split():
     rule(getattr(aten, name).default)(partial(same, name))
 rule(*both(aten.mul))(partial(same, "mul"))
 rule(*both(aten.div))(partial(same, "div"))
+rule(*both(aten.fmod))(partial(same, "fmod"))
 rule(aten.maximum.default)(partial(same, "max"))
 rule(aten.minimum.default)(partial(same, "min"))
 rule(aten.pow.Tensor_Tensor, aten.pow.Scalar)(partial(same, "pow"))
@@ -40,7 +41,7 @@ for name in ("ceil", "floor", "round"):
 
 
 @rule(aten.trunc.default)
-def trunc(g: Lowering, x: Operand) -> Result:
+def trunc(g: Lowering, x: Operand | Value) -> Result:
     if not g.out.dtype.is_floating_point:
         return x
     return g.op("math.where", g.op("math.less", x, 0), g.op("math.ceil", x), g.op("math.floor", x))
@@ -111,6 +112,22 @@ def expm1(g: Lowering, x: Operand) -> Result:
     return near_zero(g, x, series, in_f32(g, "sub", in_f32(g, "exp", x), 1))
 
 
+def halved_exponentials(g: Lowering, name: str, x: Operand) -> Value:
+    """e^x / 2 and e^-x / 2, added or subtracted."""
+    up, down = in_f32(g, "sub", x, math.log(2)), in_f32(g, "sub", -math.log(2), x)
+    return in_f32(g, name, in_f32(g, "exp", up), in_f32(g, "exp", down))
+
+
+@rule(aten.cosh.default)
+def cosh(g: Lowering, x: Operand) -> Result:
+    return halved_exponentials(g, "add", x)
+
+
+@rule(aten.sinh.default)
+def sinh(g: Lowering, x: Operand) -> Result:
+    return near_zero(g, x, [1, 0, 1 / 6, 0, 1 / 120, 0, 1 / 5040], halved_exponentials(g, "sub", x))
+
+
 @rule(aten.log1p.default)
 def log1p(g: Lowering, x: Operand) -> Result:
     series = [(-1) ** n / (n + 1) for n in range(11)]
@@ -136,33 +153,47 @@ rule(*both(aten.add))(partial(summed, "add"))
 rule(*both(aten.sub))(partial(summed, "sub"))
 
 
-def truncated(g: Lowering, a: Any, b: Any) -> tuple[Value, Value, Value]:
-    """Integers' quotient and remainder, and whether the floor is one less."""
-    need(not g.out.dtype.is_floating_point, "integers for a rounded division")
-    quotient = compute(g, "div", a, b)
-    rest = compute(g, "sub", a, compute(g, "mul", quotient, b))
+def left_over(g: Lowering, a: Any, b: Any) -> tuple[Value, Value]:
+    """The remainder of a division that truncates, and whether the floor is one less."""
+    rest = compute(g, "fmod", a, b)
     divisor = promoted(g, b, computed_in(g.out.dtype))
     differ = g.op("math.not_equal", g.op("math.less", rest, 0), g.op("math.less", divisor, 0))
-    return quotient, rest, g.op("math.logical_and", rest, differ)
+    return rest, g.op("math.logical_and", rest, differ)
 
 
 @rule(aten.div.Tensor_mode, aten.div.Scalar_mode)
 def divide(g: Lowering, a: Any, b: Any, mode: str | None) -> Result:
-    if mode is None:
-        return compute(g, "div", a, b)
-    quotient, _, is_above = truncated(g, a, b)
-    return quotient if mode == "trunc" else compute(g, "sub", quotient, is_above)
-
-
-@rule(*both(aten.fmod))
-def fmod(g: Lowering, a: Any, b: Any) -> Result:
-    return truncated(g, a, b)[1]
+    quotient = compute(g, "div", a, b)
+    if mode != "floor":
+        return quotient if mode is None else trunc(g, quotient)
+    rest, is_above = left_over(g, a, b)
+    if not g.out.dtype.is_floating_point:
+        return compute(g, "sub", quotient, is_above)
+    # The quotient may have been rounded up to a whole number, and this one is near the right one.
+    whole = g.op("math.round", in_f32(g, "div", in_f32(g, "sub", a, rest), b))
+    is_zero = g.op("math.equal", promoted(g, b, "f32"), 0)
+    return g.op("math.where", is_zero, quotient, in_f32(g, "sub", whole, is_above))
 
 
 @rule(*both(aten.remainder))
-def remainder(g: Lowering, a: Any, b: Any) -> Result:
-    _, rest, is_above = truncated(g, a, b)
-    return compute(g, "add", rest, compute(g, "mul", is_above, b))
+def remainder(g: Lowering, a: Any, b: Any) -> Value:
+    rest, is_above = left_over(g, a, b)
+    return g.op("math.where", is_above, compute(g, "add", rest, b), rest)
+
+
+@rule(aten.__lshift__.Scalar, aten.bitwise_left_shift.Tensor_Scalar)
+def shift_left(g: Lowering, x: Operand, count: Any) -> Result:
+    return compute(g, "mul", x, power_of_two(count))
+
+
+@rule(aten.__rshift__.Scalar, aten.bitwise_right_shift.Tensor_Scalar)
+def shift_right(g: Lowering, x: Operand, count: Any) -> Result:
+    return divide(g, x, power_of_two(count), "floor")
+
+
+def power_of_two(count: Any) -> int:
+    need(isinstance(count, int) and 0 <= count < 31, "a constant shift of under 31 bits")
+    return 1 << int(count)
 
 
 @rule(aten.clamp.default, aten.clamp.Tensor)
@@ -206,9 +237,17 @@ def logical(name: str, g: Lowering, *operands: Any) -> Value:
 
 
 rule(aten.logical_not.default, aten.bitwise_not.default)(partial(logical, "logical_not"))
-rule(aten.logical_and.default, *both(aten.bitwise_and))(partial(logical, "logical_and"))
+rule(aten.logical_and.default, aten.bitwise_and.Tensor)(partial(logical, "logical_and"))
 rule(aten.logical_or.default, *both(aten.bitwise_or))(partial(logical, "logical_or"))
 rule(aten.logical_xor.default, *both(aten.bitwise_xor))(partial(logical, "not_equal"))
+
+
+@rule(aten.bitwise_and.Scalar)
+def mask(g: Lowering, x: Operand, bits: Any) -> Result:
+    is_low = type(bits) is int and 0 <= bits < 1 << 30 and bits & (bits + 1) == 0
+    if is_low and x.dtype != torch.bool:
+        return remainder(g, x, bits + 1)
+    return logical("logical_and", g, x, bits)
 
 
 @rule(aten.isnan.default)

@@ -38,6 +38,8 @@ def gather(g: Lowering, x: Operand, axis: int, indices: Operand, sparse_grad: bo
 
 @rule(aten.scatter.src, aten.scatter.value)
 def scatter(g: Lowering, x: Operand, axis: int, indices: Operand, source: Any) -> Result:
+    others = [own for own in range(min(x.rank, indices.rank)) if own != axis % x.rank]
+    need(all(g.size(x.shape[it]) == g.size(indices.shape[it]) for it in others), "whole rows")
     if isinstance(source, Operand):
         updates = trimmed(g, source, indices.shape)
     else:

@@ -23,8 +23,8 @@ def product(g: Lowering, a: Operand, b: Operand, bias: Operand | None = None) ->
     need(a.dtype.is_floating_point, "floats for a product")
     rows = untransposed(b)
     stored = rows or b
-    if stored.node in g.constants:
-        w: Any = g.linear_weight(stored.node, is_transposed=rows is None)
+    if root := g.root_of(stored.node):
+        w: Any = g.linear_weight(root, stored.node, is_transposed=rows is None)
     elif rows is not None:
         w = rows
     else:
@@ -38,6 +38,14 @@ rule(aten.mm.default)(product)
 
 @rule(aten.bmm.default)
 def batched_product(g: Lowering, a: Operand, b: Operand) -> Result:
+    # That is how PyTorch runs a linear layer on an operand with gaps.
+    matrix = b
+    while matrix.node.target in (aten.view.default, aten.expand.default):
+        matrix = arguments_of(matrix.node)[0]
+        if matrix.shape[-2:] != b.shape[-2:]:
+            break
+        if matrix.rank == 2:
+            return product(g, a, matrix)
     need(a.dtype.is_floating_point, "floats for a product")
     return g.op("linalg.matmul", a, b, precision=g.precision)
 

@@ -45,6 +45,12 @@ def mean(g: Lowering, x: Operand, dtype: Any) -> Result:
     return total("mean", g, x, None, False, dtype)
 
 
+def halves(g: Lowering, x: Operand | Value) -> tuple[Value, Value]:
+    """Of an i64, which heddle does not order."""
+    low = g.cast(x, "u32")
+    return g.cast(g.op("math.div", g.op("math.sub", x, low), 1 << 32), "i32"), low
+
+
 def extreme(name: str, g: Lowering, x: Operand, axes: Any = None, keeps: bool = False) -> Value:
     def reduced(value: Operand | Value) -> Value:
         return along(g, f"reduce_{name}", value, x.shape, axes_of(x, axes))
@@ -52,8 +58,7 @@ def extreme(name: str, g: Lowering, x: Operand, axes: Any = None, keeps: bool = 
     if x.dtype != torch.int64:
         return reduced(x)
     # The upper halves decide, and then the lower.
-    low = g.cast(x, "u32")
-    high = g.cast(g.op("math.div", g.op("math.sub", x, low), 1 << 32), "i32")
+    high, low = halves(g, x)
     best = reduced(high)
     loser = 0 if name == "max" else (1 << 32) - 1
     rest = reduced(g.op("math.where", g.op("math.equal", high, best), low, loser))
@@ -149,9 +154,19 @@ def log_softmax(g: Lowering, x: Operand, axis: int, _: Any) -> Result:
 
 @rule(aten.sort.default)
 def sort(g: Lowering, x: Operand, axis: int, descending: bool) -> list[Value]:
-    return g.call(
-        "math.sort", with_an_axis(g, x), axis=axis, descending=descending, index_dtype="i64"
-    )
+    def ordered(keys: Value) -> list[Value]:
+        return g.call("math.sort", keys, axis=axis, descending=descending, index_dtype="i64")
+
+    def taken(values: Value, places: Value) -> Value:
+        return g.op("tensor.gather_elements", values, places, axis=axis)
+
+    value = with_an_axis(g, x)
+    if x.dtype != torch.int64:
+        return ordered(value)
+    high, low = halves(g, value)
+    by_low = ordered(low)[1]
+    order = taken(by_low, ordered(taken(high, by_low))[1])
+    return [taken(value, order), order]
 
 
 @rule(aten.sort.stable)
@@ -161,6 +176,7 @@ def stable_sort(g: Lowering, x: Operand, stable: bool, axis: int, descending: bo
 
 @rule(aten.topk.default)
 def top_k(g: Lowering, x: Operand, k: Any, axis: int, largest: bool, is_sorted: bool) -> Result:
-    if largest and isinstance(k, int) and k > 0 and x.rank and axis % x.rank == x.rank - 1:
+    is_along_rows = x.rank and axis % x.rank == x.rank - 1
+    if largest and isinstance(k, int) and k > 0 and is_along_rows and x.dtype != torch.int64:
         return g.call("math.top_k", x, k=k, index_dtype="i64")
     return [g.op("tensor.slice", it, axis=axis, stop=g.size(k)) for it in sort(g, x, axis, largest)]
