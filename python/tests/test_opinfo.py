@@ -146,9 +146,8 @@ def test_samples(request: pytest.FixtureRequest) -> None:
                 except NotTaken:
                     left += 1
                 except Exception as error:
-                    failures.append(
-                        f"{op.full_name} {dtype} {is_dynamic}: {error!r:.300} {sample.summary():.300}"
-                    )
+                    case = f"{op.full_name} {dtype} {is_dynamic} {sample.summary():.300}"
+                    failures.append(f"{case}: {error!r:.300}")
     print(f"{passed} samples passed, and {left} were left to PyTorch")
     assert not failures, "\n".join(failures)
     assert passed > (5000 if is_every else 150)
