@@ -10,8 +10,8 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARI
 find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS src/*.cpp)
-nanobind_add_module(heddle_python BACKEND_MODULE nanobind_backend NB_SUPPRESS_WARNINGS NOMINSIZE
-                    ${sources})
+nanobind_add_module(heddle_python BACKEND_MODULE nanobind_backend BACKEND_PYPI nanobind_backend
+                    NB_SUPPRESS_WARNINGS NOMINSIZE ${sources})
 heddle_compile_options(heddle_python)
 heddle_cold_code(heddle_python)
 target_include_directories(heddle_python PRIVATE ${PROJECT_SOURCE_DIR}/tools/src)

@@ -58,7 +58,7 @@ void bind_blocks(nb::module_& module) {
       .def(
           "__exit__",
           [](WithBlock& self, const nb::args& error) {
-            if (error.size() == 0 || error[0].is_none()) self.block->advance();
+            if (error.empty() || error[0].is_none()) self.block->advance();
             self.block->abandon();
           },
           nb::sig("def __exit__(self, *error: object) -> None"));

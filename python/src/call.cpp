@@ -31,6 +31,8 @@ struct Call::Result {
   const Launcher::Output& output;
   nb::object array = {};
   std::optional<Borrowed> memory = {};
+
+  bool is_on_card() const { return memory && memory->device() != nullptr; }
 };
 
 const TensorType& Call::Operand::type() const {
@@ -180,52 +182,67 @@ void Call::write_back(const Device& device, const Launcher::Tensors& inputs) con
   }
 }
 
+Launcher::Tensors Call::place(const Device& device, const std::vector<Result>& results) {
+  Launcher::Tensors outputs;
+  for (const Result& result : results) {
+    const Launcher::Output& output = result.output;
+    if (!output.operand.empty() || output.has_memory) continue;
+    outputs.emplace(output.name, result.is_on_card() ? result.memory.value().placed()
+                                                     : Tensor::allocate(device, output.type));
+  }
+  return outputs;
+}
+
+void Call::submit(const Device& device, const Launcher& launcher, const Launcher::Tensors& inputs,
+                  Launcher::Tensors& outputs) const {
+  const uint64_t bytes = launcher.scratch_bytes(inputs, outputs);
+  const Event done =
+      device.submit(launcher.bind(inputs, outputs, bytes == 0 ? Buffer() : device.allocate(bytes)));
+  const auto is_shared = [](const Operand& it) {
+    return it.own != nullptr && it.own->loan().is_shared();
+  };
+  if (std::ranges::any_of(operands_, is_shared)) done.wait();
+}
+
+void Call::launch_beside(const Operand& foreign, const Launcher& launcher,
+                         const Launcher::Tensors& inputs, Launcher::Tensors& outputs) {
+  // An axis holds less than the largest scratch.
+  const auto rows =
+      int64_t((without_gil([&] { return launcher.scratch_bytes(inputs, outputs); }) + 1023) / 1024);
+  std::optional<Borrowed> scratch;
+  if (rows != 0) scratch.emplace(foreign.library, empty_like(foreign, {u8, {rows, 1024}}));
+  const auto stream = nb::cast<uintptr_t>(foreign.library.attr("stream")(foreign.array));
+  const WithoutGil released;
+  const Commands commands =
+      launcher.bind(inputs, outputs, scratch ? scratch->placed().planes()[0].buffer : Buffer());
+  launcher.loan->lend(*foreign.device());
+  launch_cuda(*foreign.device(), commands, std::bit_cast<CUstream_st*>(stream));
+}
+
 nb::object Call::run(const Device& device, const Launcher& launcher) {
   const Operand* foreign = foreign_operand();
   std::vector<Result> results;
   for (const Launcher::Output& output : launcher.outputs)
     results.push_back(make_result(output, first_array()));
+  const auto is_uploaded = [](const Operand& it) {
+    return it.own == nullptr && it.device() == nullptr;
+  };
+  const auto is_allocated = [](const Result& it) {
+    return it.output.operand.empty() && !it.is_on_card();
+  };
 
   Launcher::Tensors inputs, outputs;
-  // What is allocated for this call alone. It is declared last, and so waited for first.
-  Loan temporaries;
-  const uint64_t scratch_bytes = without_gil([&] {
-    inputs = place(device, launcher, foreign != nullptr);
-    bool allocates = std::ranges::any_of(
-        operands_, [](const Operand& it) { return it.own == nullptr && it.device() == nullptr; });
-    for (const auto& [output, array, memory] : results) {
-      if (!output.operand.empty() || output.has_memory) continue;
-      const bool is_placed = memory && memory->device() != nullptr;
-      outputs.emplace(output.name,
-                      is_placed ? memory->placed() : Tensor::allocate(device, output.type));
-      allocates = allocates || !is_placed;
-    }
-    if (foreign != nullptr && allocates) temporaries.lend(device);
-    return launcher.scratch_bytes(inputs, outputs);
-  });
-
-  if (foreign == nullptr) {
+  {
+    // It waits until the other stream is done with what is allocated for this call alone.
+    Loan temporaries;
     without_gil([&] {
-      const Buffer scratch = scratch_bytes == 0 ? Buffer() : device.allocate(scratch_bytes);
-      const Event done = device.submit(launcher.bind(inputs, outputs, scratch));
-      const auto is_shared = [](const Operand& it) {
-        return it.own != nullptr && it.own->loan().is_shared();
-      };
-      if (std::ranges::any_of(operands_, is_shared)) done.wait();
+      inputs = place(device, launcher, foreign != nullptr);
+      outputs = place(device, results);
+      if (foreign == nullptr) return submit(device, launcher, inputs, outputs);
+      if (std::ranges::any_of(operands_, is_uploaded) || std::ranges::any_of(results, is_allocated))
+        temporaries.lend(device);
     });
-  } else {
-    std::optional<Borrowed> scratch;
-    // An axis holds less than the largest scratch.
-    const auto rows = int64_t((scratch_bytes + 1023) / 1024);
-    if (rows != 0) scratch.emplace(foreign->library, empty_like(*foreign, {u8, {rows, 1024}}));
-    const auto stream = nb::cast<uintptr_t>(foreign->library.attr("stream")(foreign->array));
-    without_gil([&] {
-      const Commands commands =
-          launcher.bind(inputs, outputs, scratch ? scratch->placed().planes()[0].buffer : Buffer());
-      if (launcher.loan != nullptr) launcher.loan->lend(device);
-      launch_cuda(device, commands, std::bit_cast<CUstream_st*>(stream));
-      temporaries.recall();
-    });
+    if (foreign != nullptr) launch_beside(*foreign, launcher, inputs, outputs);
   }
 
   write_back(device, inputs);

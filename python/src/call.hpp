@@ -61,6 +61,11 @@ class Call {
   const Operand* foreign_operand() const;
   Result make_result(const Launcher::Output& output, const Operand* like) const;
   Launcher::Tensors place(const Device& device, const Launcher& launcher, bool is_lent);
+  static Launcher::Tensors place(const Device& device, const std::vector<Result>& results);
+  void submit(const Device& device, const Launcher& launcher, const Launcher::Tensors& inputs,
+              Launcher::Tensors& outputs) const;
+  static void launch_beside(const Operand& foreign, const Launcher& launcher,
+                            const Launcher::Tensors& inputs, Launcher::Tensors& outputs);
   nb::object finish(const Device& device, Result& result, const Tensor& tensor) const;
   void write_back(const Device& device, const Launcher::Tensors& inputs) const;
 

@@ -55,7 +55,8 @@ class Operators {
   TileClass& tiles() { return tiles_; }
 
   using OnTiles = Tile (*)(const TileOperand&, const TileOperand&);
-  void binary(const std::string& name, Binary scalar, OnTiles tile, bool is_comparison = false) {
+  void binary(const std::string& name, const std::function<Expr(Expr, Expr)>& scalar, OnTiles tile,
+              bool is_comparison = false) {
     const std::string own = "__" + name + "__";
     const std::string reflected = "__r" + name + "__";
     scalars_.def(own.c_str(), [scalar](Expr a, Expr b) { return scalar(a, b); }, nb::is_operator());
@@ -73,8 +74,8 @@ class Operators {
   void comparison(const std::string& name, auto both) { binary(name, both, both, true); }
 
   using OnTile = std::function<Tile(const TileOperand&)>;
-  void unary(const char* name, Unary scalar, const OnTile& tile) {
-    scalars_.def(name, scalar);
+  void unary(const char* name, const std::function<Expr(Expr)>& scalar, const OnTile& tile) {
+    scalars_.def(name, [scalar](Expr a) { return scalar(a); });
     tiles_.def(name, [tile](const PassTile& a) { return on_tiles(tile, a); });
   }
 
@@ -101,40 +102,46 @@ class Operators {
 };
 
 void bind_operators(Operators& all) {
-  all.binary("add", [](auto a, auto b) { return a + b; });
-  all.binary("sub", [](auto a, auto b) { return a - b; });
-  all.binary("mul", [](auto a, auto b) { return a * b; });
-  all.binary("mod", [](auto a, auto b) { return a % b; });
-  all.binary("truediv", [](auto a, auto b) {
-    const auto quotient = a / b;
+  all.binary("add", [](const auto& a, const auto& b) { return a + b; });
+  all.binary("sub", [](const auto& a, const auto& b) { return a - b; });
+  all.binary("mul", [](const auto& a, const auto& b) { return a * b; });
+  all.binary("mod", [](const auto& a, const auto& b) { return a % b; });
+  all.binary("truediv", [](const auto& a, const auto& b) {
+    auto quotient = a / b;
     if (!holds_floats(quotient)) reject("/ divides floats. For integers, write // or convert them");
     return quotient;
   });
-  all.binary("floordiv", [](auto a, auto b) {
-    const auto quotient = a / b;
+  all.binary("floordiv", [](const auto& a, const auto& b) {
+    auto quotient = a / b;
     if (holds_floats(quotient)) reject("// divides integers. For floats, write floor(a / b)");
     return quotient;
   });
-  all.binary("and", [](auto a, auto b) { return holds_bools(a) ? a && b : each(operator&, a, b); });
-  all.binary("or", [](auto a, auto b) { return holds_bools(a) ? a || b : each(operator|, a, b); });
-  all.binary("xor", [](auto a, auto b) { return holds_bools(a) ? a != b : each(operator^, a, b); });
-  all.binary("lshift", [](auto a, auto b) { return each(operator<<, a, b); });
-  all.binary("rshift", [](auto a, auto b) { return each(operator>>, a, b); });
-  all.comparison("eq", [](auto a, auto b) { return a == b; });
-  all.comparison("ne", [](auto a, auto b) { return a != b; });
-  all.comparison("lt", [](auto a, auto b) { return a < b; });
-  all.comparison("le", [](auto a, auto b) { return a <= b; });
-  all.comparison("gt", [](auto a, auto b) { return a > b; });
-  all.comparison("ge", [](auto a, auto b) { return a >= b; });
-  const auto negate = [](auto a) { return -a; };
-  const auto magnitude = [](auto a) { return abs(a); };
+  all.binary("and", [](const auto& a, const auto& b) {
+    return holds_bools(a) ? a && b : each(operator&, a, b);
+  });
+  all.binary("or", [](const auto& a, const auto& b) {
+    return holds_bools(a) ? a || b : each(operator|, a, b);
+  });
+  all.binary("xor", [](const auto& a, const auto& b) {
+    return holds_bools(a) ? a != b : each(operator^, a, b);
+  });
+  all.binary("lshift", [](const auto& a, const auto& b) { return each(operator<<, a, b); });
+  all.binary("rshift", [](const auto& a, const auto& b) { return each(operator>>, a, b); });
+  all.comparison("eq", [](const auto& a, const auto& b) { return a == b; });
+  all.comparison("ne", [](const auto& a, const auto& b) { return a != b; });
+  all.comparison("lt", [](const auto& a, const auto& b) { return a < b; });
+  all.comparison("le", [](const auto& a, const auto& b) { return a <= b; });
+  all.comparison("gt", [](const auto& a, const auto& b) { return a > b; });
+  all.comparison("ge", [](const auto& a, const auto& b) { return a >= b; });
+  const auto negate = [](const auto& a) { return -a; };
+  const auto magnitude = [](const auto& a) { return abs(a); };
   const Unary invert = [](Expr a) { return holds_bools(a) ? !a : ~a; };
   all.unary("__neg__", negate, negate);
   all.unary("__abs__", magnitude, magnitude);
-  const auto raised = [](auto base, int exponent) {
+  const auto raised = [](const auto& base, int exponent) {
     if (exponent < 1 || exponent > 64) reject("** takes a constant from 1 to 64, not {}", exponent);
     auto result = base;
-    while (--exponent > 0) result = decltype(base)(result * base);
+    while (--exponent > 0) result = decltype(result)(result * base);
     return result;
   };
   all.scalars().def(
@@ -166,7 +173,9 @@ void bind_functions(Operators& all, nb::module_& module) {
   for (const auto& [name, function] : of_floats) all.function(name, function);
   all.function("minimum", min, min);
   all.function("maximum", max, max);
-  const auto choose = [](auto condition, auto a, auto b) { return select(condition, a, b); };
+  const auto choose = [](const auto& condition, const auto& a, const auto& b) {
+    return select(condition, a, b);
+  };
   module.def(
       "where", [choose](Expr condition, Expr a, Expr b) { return choose(condition, a, b); },
       "condition"_a, "a"_a, "b"_a);

@@ -91,8 +91,8 @@ Case case_of(const OpEntry& op, const std::string& name, const nb::dict& given) 
         continue;
       }
       const HostTensor host = host_of(value);
-      made.inputs.push_back(
-          {called, to_string(host.type()), [host](const TensorType&, uint64_t) { return host; }});
+      made.inputs.push_back({called, to_string(host.type()),
+                             [host](const TensorType&, uint64_t) { return HostTensor(host); }});
     } else if (std::ranges::count(op.outputs, called) != 0) {
       continue;
     } else if (int64_t size = 0;

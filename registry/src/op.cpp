@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <utility>
 
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/support/strings.hpp"
@@ -94,6 +93,15 @@ std::string with_values(std::string_view expression, const Named<int64_t>& sizes
   return text;
 }
 
+Dim evaluated(std::string_view expression, const Named<Dim>& own, const Named<Dim>& others) {
+  return parse_size(expression, [&](std::string_view name) {
+    for (const auto* names : {&own, &others}) {
+      if (const auto found = names->find(name); found != names->end()) return found->second;
+    }
+    reject("in '{}', no size is named '{}'", expression, name);
+  });
+}
+
 void look_up_names(const OpEntry& op, OpCall& call, const Named<Dim>& others) {
   call.attributes.dims.clear();
   for (const AttributeSpec& spec : op.attributes) {
@@ -107,13 +115,7 @@ void look_up_names(const OpEntry& op, OpCall& call, const Named<Dim>& others) {
         const int64_t value = detail::parse_integer(size.substr(sign + 1)).value_or(-1);
         if (value >= 0 && value <= kMaxDim) known.emplace(size, value);
       }
-      const auto named = [&](std::string_view name) {
-        for (const auto* names : {&std::as_const(known), &others}) {
-          if (const auto found = names->find(name); found != names->end()) return found->second;
-        }
-        reject("{} has '{}', and no size is named '{}'", spec.name, size, name);
-      };
-      if (is_expression(size)) known.emplace(size, parse_size(size, named));
+      if (is_expression(size)) known.emplace(size, evaluated(size, known, others));
       if (const auto found = known.find(size); found != known.end())
         call.attributes.dims.insert(*found);
     }
