@@ -209,7 +209,7 @@ std::vector<Signature> signatures() {
     all.push_back({"quant.quantize", {x}, {{"format", format}}});
     all.push_back({"quant.dequantize", {{"x", format + "[M,K]"}}});
   }
-  for (const std::string name : {"add", "sub", "mul", "div", "min", "max", "pow", "equal",
+  for (const std::string name : {"add", "sub", "mul", "div", "min", "max", "pow", "fmod", "equal",
                                  "not_equal", "less", "less_equal", "greater", "greater_equal"})
     all.push_back({"math." + name, {{"a", "f32[M,1]"}, {"b", "f32[K]"}}});
   for (const std::string name :
