@@ -72,7 +72,12 @@ class Selection:
             wrapped = compute(g, "mul", g.op("math.less", index, 0), size, dtype=torch.int64)
             own = compute(g, "add", index, wrapped, dtype=torch.int64)
             outer = compute(g, "mul", self.index, size, dtype=torch.int64)
-            self.index = compute(g, "add", own, outer, dtype=torch.int64)
+            place = compute(g, "add", own, outer, dtype=torch.int64)
+            # Out of range on one axis, it must not land in another row.
+            is_below = g.op("math.less", own, 0)
+            is_above = g.op("math.greater_equal", own, scalar(g, size, "i64"))
+            is_outside = g.op("math.logical_or", is_below, is_above)
+            self.index = g.op("math.where", is_outside, scalar(g, length, "i64"), place)
 
 
 @rule(aten.index.Tensor, aten._unsafe_index.Tensor)
