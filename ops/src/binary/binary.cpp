@@ -5,10 +5,16 @@
 
 namespace heddle::ops::binary {
 
+/// The type that an op computes in, given its operands'. It may refuse them.
+using TypeRule = Scalar (*)(Scalar a, Scalar b);
+
 struct Binary {
   std::string name, summary;
   Expr (*compute)(Expr a, Expr b);
   OpTraits::Kind kind = OpTraits::Kind::other;
+  TypeRule type = computed_in_or_i64;
+  /// Whether it takes hundreds of instructions in that type, too many to repeat along a run.
+  bool (*is_long)(Scalar type) = [](Scalar) { return false; };
 };
 
 Shape broadcast_shape(const OpCall& call, Constraints& needs) {
@@ -62,8 +68,8 @@ uint32_t longest_run(const Named<Source>& inputs) {
 }
 
 /// 'a' and 'b' in the type that they are computed in, and the output's shape.
-std::pair<Source, Source> operands(const Named<Source>& inputs, Scalar type = Scalar::none) {
-  if (type == Scalar::none) type = computed_in_or_i64(inputs.at("a").type(), inputs.at("b").type());
+std::pair<Source, Source> operands(const Named<Source>& inputs, TypeRule type_for) {
+  const Scalar type = type_for(inputs.at("a").type(), inputs.at("b").type());
   const Extents shape = broadcast_extents(inputs);
   return {inputs.at("a").as(type).broadcast(shape), inputs.at("b").as(type).broadcast(shape)};
 }
@@ -93,13 +99,12 @@ Source pairwise(const Binary& op, Scalar type, const Source& a, const Source& b,
 }
 
 Source combine(const Binary& op, const Named<Source>& inputs) {
-  const auto [a, b] = operands(inputs);
+  const auto [a, b] = operands(inputs, op.type);
   const bool b_is_factor = is_constant_along_runs(inputs.at("b"));
-  if (op.name == "mul" && a.type() == f32 && b_is_factor != is_constant_along_runs(inputs.at("a")))
+  if (op.kind == OpTraits::Kind::mul && a.type() == f32 &&
+      b_is_factor != is_constant_along_runs(inputs.at("a")))
     return b_is_factor ? scaled(a, b) : scaled(b, a);
-  // One long division is hundreds of instructions.
-  const bool is_long = op.name == "fmod" || (op.name == "div" && a.type() == i64);
-  return pairwise(op, a.type(), a, b, is_long ? 1 : longest_run(inputs));
+  return pairwise(op, a.type(), a, b, op.is_long(a.type()) ? 1 : longest_run(inputs));
 }
 
 /// Any two integers are compared by their values.
@@ -109,16 +114,15 @@ Scalar compared_in(Scalar a, Scalar b) {
   return a == i64 || b == i64 || is_mixed ? i64 : computed_in(a, b);
 }
 
+Scalar in_bools(Scalar, Scalar) { return boolean; }
+
 Source decide(const Binary& op, const Named<Source>& inputs) {
-  const auto [a, b] =
-      operands(inputs, op.name.starts_with("logical")
-                           ? boolean
-                           : compared_in(inputs.at("a").type(), inputs.at("b").type()));
+  const auto [a, b] = operands(inputs, op.type);
   return pairwise(op, boolean, a, b, longest_run(inputs));
 }
 
 Source choose(const Named<Source>& inputs, const Attributes&) {
-  const auto [a, b] = operands(inputs);
+  const auto [a, b] = operands(inputs, computed_in_or_i64);
   return {a.builder(), a.type(), a.shape(), longest_run(inputs),
           [cond = inputs.at("cond").broadcast(a.shape()), a = a, b = b](const Coords& at,
                                                                         uint32_t count) {
@@ -137,9 +141,8 @@ OpEntry binary_op(const Binary& op) {
       .summary = op.summary,
       .inputs = {{"a", "floats or integers"}, {"b", "the same; the two broadcast"}},
       .infer =
-          [is_power = op.name == "pow"](const OpCall& call, Constraints& needs) {
-            if (is_power)
-              computed_in(call.input("a").element.scalar(), call.input("b").element.scalar());
+          [type = op.type](const OpCall& call, Constraints& needs) {
+            type(call.input("a").element.scalar(), call.input("b").element.scalar());
             require(call.attributes.has("dtype") || call.input("a").element != boolean, call, "a",
                     "floats or integers, unless dtype gives the output's type");
             return infer(call, needs);
@@ -149,7 +152,8 @@ OpEntry binary_op(const Binary& op) {
   };
 }
 
-OpEntry predicate_op(const Binary& op) {
+OpEntry predicate_op(Binary op, TypeRule type) {
+  op.type = type;
   return {
       .id = "math." + op.name,
       .summary = op.summary,
@@ -189,26 +193,31 @@ void add_entries(Entries& ops) {
       {"add", "a + b", [](Expr a, Expr b) { return a + b; }, Kind::add},
       {"sub", "a - b", [](Expr a, Expr b) { return a - b; }},
       {"mul", "a * b", [](Expr a, Expr b) { return a * b; }, Kind::mul},
-      {"div", "a / b. Integers truncate", [](Expr a, Expr b) { return a / b; }, Kind::div},
-      {"fmod", "What is left of a / b, exactly, with the sign of a", exact_remainder},
+      {"div", "a / b. Integers truncate", [](Expr a, Expr b) { return a / b; }, Kind::div,
+       computed_in_or_i64, [](Scalar type) { return type == i64; }},
+      {"fmod", "What is left of a / b, exactly, with the sign of a", exact_remainder, Kind::other,
+       computed_in_or_i64, [](Scalar) { return true; }},
       {"min", "The lesser of a and b, or NaN if either is",
        [](Expr a, Expr b) { return winner(a < b, a, b); }},
       {"max", "The greater of a and b, or NaN if either is",
        [](Expr a, Expr b) { return winner(a > b, a, b); }},
-      {"pow", "a to the power of b", power},
+      {"pow", "a to the power of b", power, Kind::other, computed_in},
   };
-  const std::vector<Binary> predicates = {
+  const std::vector<Binary> comparisons = {
       {"equal", "a == b", [](Expr a, Expr b) { return a == b; }},
       {"not_equal", "a != b, which is true for NaN", [](Expr a, Expr b) { return !(a == b); }},
       {"less", "a < b", [](Expr a, Expr b) { return a < b; }},
       {"less_equal", "a <= b", [](Expr a, Expr b) { return a <= b; }},
       {"greater", "a > b", [](Expr a, Expr b) { return a > b; }},
       {"greater_equal", "a >= b", [](Expr a, Expr b) { return a >= b; }},
+  };
+  const std::vector<Binary> connectives = {
       {"logical_and", "Whether neither is false or zero", [](Expr a, Expr b) { return a && b; }},
       {"logical_or", "Whether not both are false or zero", [](Expr a, Expr b) { return a || b; }},
   };
   for (const Binary& op : table) ops.add(binary_op(op));
-  for (const Binary& op : predicates) ops.add(predicate_op(op));
+  for (const Binary& op : comparisons) ops.add(predicate_op(op, compared_in));
+  for (const Binary& op : connectives) ops.add(predicate_op(op, in_bools));
   ops.add(where_op());
 }
 
