@@ -11,10 +11,11 @@ from ._core import Tensor
 
 
 class File(Mapping[str, Tensor]):
-    """A file's tensors by name. It is mapped, and a tensor is read when it is used."""
+    """A file's tensors by name. A tensor is read when it is asked for."""
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    def __init__(self, path: str | os.PathLike[str], mapped: bool = False) -> None:
         self._file = _core.File(path)
+        self._mapped = mapped
 
     @property
     def metadata(self) -> dict[str, Any]:
@@ -25,7 +26,7 @@ class File(Mapping[str, Tensor]):
             note = self._file.note(name)
         except ValueError as error:
             raise KeyError(str(error)) from None
-        tensor = self._file.read(name)
+        tensor = self._file.read(name, self._mapped)
         if note:
             warnings.warn(f"{name}: {note}", stacklevel=2)
         return tensor
@@ -40,9 +41,12 @@ class File(Mapping[str, Tensor]):
         return len(self._file.names())
 
 
-def load(path: str | os.PathLike[str]) -> File:
-    """Sharded safetensors open by their index or folder, and a split GGUF by its first part."""
-    return File(path)
+def load(path: str | os.PathLike[str], mapped: bool = False) -> File:
+    """Sharded safetensors open by their index or folder, and a split GGUF by its first part.
+
+    With `mapped`, tensors are the file's own pages, so nothing may write over it while they live.
+    """
+    return File(path, mapped)
 
 
 def save(

@@ -25,12 +25,16 @@ void drop_unused(PyObject* capsule) {
   managed->deleter(managed);
 }
 
-/// PyTorch would write even to what is marked read-only, such as a mapped file.
-DLManagedTensorVersioned* writable_copy(const HostTensor& host) {
+HostTensor copy_of(const HostTensor& host) {
   std::vector<Bytes> planes;
   for (const Bytes& plane : host.planes())
     planes.emplace_back(std::vector(plane.span().begin(), plane.span().end()));
-  DLManagedTensorVersioned* const managed = to_dlpack(HostTensor(host.type(), planes));
+  return {host.type(), planes};
+}
+
+/// PyTorch would write even to what is marked read-only, such as a mapped file.
+DLManagedTensorVersioned* writable_copy(const HostTensor& host) {
+  DLManagedTensorVersioned* const managed = to_dlpack(copy_of(host));
   managed->flags = DLPACK_FLAG_BITMASK_IS_COPIED;
   return managed;
 }
@@ -132,7 +136,9 @@ void bind_files(nb::module_& module) {
            [](const TensorFile& file, std::string_view name) { return file.entry(name).note; })
       .def(
           "read",
-          [](const TensorFile& file, std::string_view name) { return on_host(file.read(name)); },
+          [](const TensorFile& file, std::string_view name, bool mapped) {
+            return on_host(mapped ? file.read(name) : copy_of(file.read(name)));
+          },
           nb::call_guard<WithoutGil>());
   module.def("save", save);
 }

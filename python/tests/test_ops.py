@@ -231,6 +231,18 @@ def test_files(tmp_path: Path, suffix: str) -> None:
         heddle.load(tmp_path / "absent.gguf")
 
 
+def test_a_file_that_is_written_over(tmp_path: Path) -> None:
+    path, first = tmp_path / "w.npy", normal(64, 64)
+    np.save(path, first)
+    file = heddle.load(path)
+    kept = file["w"]
+    np.save(path, np.ones(3, np.float32))
+    np.testing.assert_array_equal(kept, first)
+    with pytest.raises(heddle.InputError, match="w.npy has changed"):
+        file["w"]
+    assert heddle.load(path, mapped=True)["w"].numpy().tolist() == [1, 1, 1]
+
+
 def test_graphs() -> None:
     graph = heddle.Graph("""graph mlp(x: f32[m,32], w: const q8_0[4,32]) -> (y, flat, sums) {
         y = math.relu(nn.linear(x, w))

@@ -1,5 +1,7 @@
 #include "heddle/tensor/files.hpp"
 
+#include <fstream>
+
 #include "file_bytes.hpp"
 #include "heddle/support/files.hpp"
 #include "testing/support.hpp"
@@ -164,6 +166,17 @@ TEST_CASE("a mapped tensor outlives its file, and another that shares its pages"
     return file.read("b");
   }();
   CHECK(same_bytes(kept, tensor));
+}
+
+TEST_CASE("an open file that is written over is an error, and one that is replaced is as it was") {
+  const TemporaryFolder folder;
+  const auto path = folder.write("a.npy", npy("|u1", "False", "(2,)", "\1\2"));
+  const TensorFile replaced(path);
+  write_tensors(path, {{"a", HostTensor::random(parse_type("f32[3000]"), 1)}});
+  const TensorFile overwritten(path);
+  std::ofstream(path) << npy("|u1", "False", "(1,)", "\3");
+  CHECK(replaced.read().values() == std::vector<double>{1, 2});
+  check_error([&] { overwritten.read(); }, {"a.npy has changed"});
 }
 
 TEST_CASE("sharded safetensors open by their index or their folder") {

@@ -5,13 +5,71 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <map>
+#include <mutex>
 #include <system_error>
+#include <tuple>
 
 #include "files/readers.hpp"
 #include "heddle/ir/detail/fail.hpp"
 #include "heddle/support/file_guard.hpp"
 
 namespace heddle::detail::inline tensor {
+namespace {
+
+/// A file as it was when it was mapped.
+struct Origin {
+  std::filesystem::path path;
+  struct stat status;
+};
+
+/// One that was replaced or removed is still there for its mapping.
+bool was_overwritten(const Origin& origin) {
+  const auto version = [](const struct stat& it) {
+    return std::tuple(it.st_size, it.st_mtim.tv_sec, it.st_mtim.tv_nsec);
+  };
+  struct stat now = {};
+  return stat(origin.path.c_str(), &now) == 0 && now.st_dev == origin.status.st_dev &&
+         now.st_ino == origin.status.st_ino && version(now) != version(origin.status);
+}
+
+struct Mappings {
+  std::mutex mutex;
+  std::map<const void*, Origin, std::greater<>> by_address;
+};
+
+/// Each mapping shares it, as one may outlive the statics.
+std::shared_ptr<Mappings> mappings() {
+  static const auto all = std::make_shared<Mappings>();
+  return all;
+}
+
+Bytes own_mapping(void* address, Origin origin) {
+  const auto size = size_t(origin.status.st_size);
+  const auto all = mappings();
+  const std::shared_ptr<void> owner(address, [all, size](void* mapped) {
+    const std::scoped_lock lock(all->mutex);
+    all->by_address.erase(mapped);
+    munmap(mapped, size);
+  });
+  const std::scoped_lock lock(all->mutex);
+  all->by_address.emplace(address, std::move(origin));
+  return {{static_cast<const std::byte*>(address), size}, owner};
+}
+
+/// Its bytes would be another tensor's, or a bus error. Bytes that are no file's pass.
+void require_unchanged(const Bytes& bytes) {
+  const auto all = mappings();
+  const std::scoped_lock lock(all->mutex);
+  const auto found = all->by_address.lower_bound(bytes.span().data());
+  if (found == all->by_address.end()) return;
+  const auto& [first, origin] = *found;
+  const void* const end = static_cast<const std::byte*>(first) + origin.status.st_size;
+  if (std::less<const void*>()(bytes.span().data(), end) && was_overwritten(origin))
+    reject("{} has changed since it was opened, so open it again", origin.path.filename().string());
+}
+
+}  // namespace
 
 std::vector<std::filesystem::path> files_ending_in(const std::filesystem::path& folder,
                                                    std::string_view ending) {
@@ -38,12 +96,13 @@ Bytes map_file(const std::filesystem::path& path) {
   close(descriptor);
   if (address == MAP_FAILED) reject("{}", std::generic_category().message(error));
   if (address == nullptr) reject("it is {}", regular ? "empty" : "not a regular file");
-  return {{static_cast<const std::byte*>(address), size},
-          std::shared_ptr<void>(address, [size](void* mapped) { munmap(mapped, size); })};
+  std::error_code ignored;
+  return own_mapping(address, {std::filesystem::absolute(path, ignored), status});
 }
 
 Bytes borrow_pages(const Bytes& mapped) {
   if (mapped.size() == 0) return mapped;
+  require_unchanged(mapped);
   // The mapping is never written, so whoever still needs a dropped page reads it in again.
   const auto drop = [mapped](std::byte* first) {
     const size_t before = reinterpret_cast<uintptr_t>(first) % size_t(sysconf(_SC_PAGESIZE));

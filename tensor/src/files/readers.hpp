@@ -53,7 +53,8 @@ std::vector<std::filesystem::path> files_ending_in(const std::filesystem::path& 
                                                    std::string_view ending);
 
 Bytes map_file(const std::filesystem::path& path);
-/// The same bytes of a mapped file. Their pages leave memory when the last copy goes.
+/// The same bytes of a mapped file. Their pages leave memory when the last copy goes. Fails if
+/// the file has been written over.
 Bytes borrow_pages(const Bytes& mapped);
 
 enum class FileKind : uint8_t { npy, safetensors, gguf, json };
