@@ -35,6 +35,12 @@ int main(int argc, char** argv) try {
   std::vector<NamedTensor> outputs;
   for (const auto& [name, tensor] : CompiledGraph(constants, registry, graph)(inputs))
     outputs.push_back({name, tensor.download(device)});
+  for (const auto& [name, tensor] : outputs) {
+    if (name == "fault" && tensor.values()[0] != 0) {
+      std::cerr << "fault " << tensor.values()[0] << ", which the end of " << argv[1] << " names\n";
+      return 1;
+    }
+  }
   write_tensors(argv[4], outputs);
   return 0;
 } catch (const std::exception& error) {

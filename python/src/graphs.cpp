@@ -268,10 +268,17 @@ void bind_graphs(nb::module_& module) {
           nb::sig("def load(path: str | os.PathLike[str], /, **lets: object) -> Graph"))
       .def(
           "save",
-          [](const GraphWithOps& self, const std::filesystem::path& path) {
-            detail::write_file(path, {to_text(self.graph, *self.ops)});
+          [](const GraphWithOps& self, const std::filesystem::path& path,
+             const std::vector<std::string>& comments) {
+            std::string text = to_text(self.graph, *self.ops);
+            for (const std::string& comment : comments) {
+              if (comment.find_first_of("\r\n") != comment.npos)
+                reject("a comment must be one line");
+              text += "# " + comment + '\n';
+            }
+            detail::write_file(path, {text});
           },
-          "path"_a)
+          "path"_a, "comments"_a = std::vector<std::string>())
       .def_prop_ro("inputs", [](const GraphWithOps& self) { return self.types_of(Kind::input); })
       .def_prop_ro("constants",
                    [](const GraphWithOps& self) { return self.types_of(Kind::constant); })

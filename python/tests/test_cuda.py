@@ -57,3 +57,18 @@ def test_compiling_for_a_card(freeze: bool) -> None:
         x = torch.randn(2, length, 64, device="cuda")
         with torch.no_grad():
             assert_close(fast(x), layer(x), atol=1e-4, rtol=0)
+
+
+@needs_card
+def test_an_index_out_of_range_on_a_card() -> None:
+    """In a process of its own, since the assertion ends the context."""
+    script = """if True:
+        import torch
+        take = torch.compile(lambda x, i: x[i], backend="heddle", options={"fallback": False})
+        for index in (2, 3):
+            print(take(torch.arange(3.0).cuda(), torch.tensor([index]).cuda()).item(), flush=True)
+    """
+    run = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, check=False
+    )
+    assert run.stdout.startswith("2.0") and "device-side assert" in run.stderr

@@ -99,12 +99,15 @@ def test_saved_for_cpp(name: str, tmp_path: Path) -> None:
     given = {name: tensor[1:] for name, tensor in tokens(11).items()}
     heddle.save(tmp_path / "in.safetensors", given)
     files = ["model.hd", "model.hd.safetensors", "in.safetensors", "out.safetensors"]
-    subprocess.run(
-        [Path(os.environ["HEDDLE_BUILD"], "bin/saved_model"), *files], cwd=tmp_path, check=True
-    )
+    command = [f"{os.environ['HEDDLE_BUILD']}/bin/saved_model", *files]
+    subprocess.run(command, cwd=tmp_path, check=True)
     actual = heddle.load(tmp_path / "out.safetensors")
     with torch.no_grad():
         for output, expected in model(**given).items():
             torch.testing.assert_close(
                 torch.from_dlpack(actual[output]), expected, rtol=0, atol=1e-4
             )
+    given["input_ids"][0, 3] = model.config.vocab_size
+    heddle.save(tmp_path / "in.safetensors", given)
+    failed = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
+    assert failed.returncode == 1 and failed.stderr.startswith("fault")

@@ -28,8 +28,6 @@ DTYPES = (
 MOST_VALUES = 1 << 16  # The interpreter is slow.
 # These leave their values unspecified.
 UNSPECIFIED = ("empty", "new_empty", "resize_")
-# For integers, PyTorch's decomposition of it differs from its own kernel.
-DECOMPOSED_WRONGLY = "linspace"
 
 
 class NotTaken(Exception):
@@ -136,8 +134,7 @@ def test_samples(request: pytest.FixtureRequest) -> None:
     passed, left, failures = 0, 0, []
     for op in ops if is_every else random.Random(0).sample(ops, 250):
         for dtype in DTYPES if is_every else DTYPES[:2]:
-            is_known_wrong = op.name == DECOMPOSED_WRONGLY and not dtype.is_floating_point
-            if dtype not in op.supported_dtypes("cpu") or is_known_wrong:
+            if dtype not in op.supported_dtypes("cpu"):
                 continue
             for sample, is_dynamic in samples(op, dtype, is_every and dtype in DTYPES[:2]):
                 try:

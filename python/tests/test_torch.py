@@ -108,6 +108,7 @@ def test_integers_are_exact() -> None:
             x.argmin(),
             x.int(),
             x.to(torch.uint8) + 200,
+            (x.fmod(1000) * 1.5).to(torch.uint8),
         )
 
     x = torch.tensor([(1 << 60) + 1, -(1 << 33) - 5, 100, -1])
@@ -226,18 +227,3 @@ def test_saving(tmp_path: Path) -> None:
     with pytest.raises(heddle.UnsupportedError, match="rand"):
         heddle.torch.save(nn.Dropout(), {"input": torch.randn(2)}, tmp_path / "no.hd")
     assert not list(tmp_path.glob("no.*"))
-
-
-@pytest.mark.parametrize("dynamic", [False, True])
-def test_an_index_out_of_range_reaches_no_other_row(dynamic: bool) -> None:
-    def read_and_write(x: Any, *places: Any) -> Any:
-        return x[places], x.index_put(places, torch.tensor(-1.0))
-
-    x = torch.arange(1.0, 13).reshape(3, 4)
-    rows, columns = torch.tensor([0, 2, -4, 3, -2]), torch.tensor([5, -5, 1, -1, -1])
-    fast = torch.compile(
-        read_and_write, backend="heddle", dynamic=dynamic, options={"fallback": False}
-    )
-    read, written = fast(x, rows, columns)
-    assert read.tolist() == [0, 0, 0, 0, 8]
-    assert torch.equal(written, x.where(x != 8, -1))

@@ -1,5 +1,6 @@
 """Turns nodes of an aten graph into a heddle graph, by the rules that `rule` registers."""
 
+import math
 import operator
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -14,6 +15,7 @@ from torch.fx.node import map_arg
 
 from .._core import GraphBuilder, Type, Value, block_length
 from ..errors import UnsupportedError
+from .faults import Check
 from .library import ELEMENTS
 from .sizes import Size, signed, subtract
 
@@ -110,7 +112,13 @@ class Lowering:
         self.symbols: dict[sympy.Expr, str] = {}
         # What each call must give: tensors, and sizes as empty tensors of that many rows.
         self.arguments: list[Node | sympy.Expr] = []
-        self.out: Any = None  # What PyTorch expects of the node that is being lowered.
+        self.checks: list[Check] = []
+        self.node: Any = None  # The one that is being lowered.
+
+    @property
+    def out(self) -> Any:
+        """What PyTorch expects of that node."""
+        return self.node.meta["val"]
 
     def declare(self, inputs: Sequence[Node]) -> None:
         for node in inputs:
@@ -180,7 +188,21 @@ class Lowering:
         value = self.tensor(x)
         if value.type.element == element:
             return value
+        if element in ("i8", "u8") and "f" in value.type.element:
+            value = self.cast(value, "i32")  # From a float it would saturate, and PyTorch wraps.
         return self.op("math.cast", value, dtype=element, wrap=True)
+
+    def forbid(self, is_bad: Value, shape: Iterable[Any], cause: str) -> None:
+        """It is a fault if any of those bools is true."""
+        anywhere = self.op("math.reduce_max", self.reshape(is_bad, [math.prod(shape)]))
+        self.checks.append(Check(self.node, cause, self.reshape(anywhere, [])))
+
+    def fault(self) -> Value:
+        """The output that faults.py describes."""
+        fault = self.op("math.cast", 0, dtype="i32")
+        for number, check in reversed(list(enumerate(self.checks, 1))):
+            fault = self.op("math.where", check.has_failed, number, fault, dtype="i32")
+        return fault
 
     def constant(self, weight: Weight) -> Value:
         if weight not in self.weights:
@@ -230,11 +252,11 @@ class Lowering:
         function = RULES.get(node.target)
         if function is None:
             raise UnsupportedError("heddle has no rule for it")
-        outer, self.out = self.out, node.meta["val"]
+        outer, self.node = self.node, node
         try:
             result = function(self, *arguments_of(node))
         finally:
-            self.out = outer
+            self.node = outer
         return result if isinstance(result, list) else self.fit(result, node.meta["val"])
 
     def fit(self, x: Operand | Value, fake: Any) -> Value:

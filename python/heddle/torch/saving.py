@@ -1,5 +1,6 @@
 """Saves a model as a graph and its weights, for a C++ engine or `heddle export`."""
 
+import math
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -13,7 +14,7 @@ from torch.fx import Node
 from torch.utils import _pytree
 
 from .. import files
-from .._core import Graph
+from .._core import Graph, Value
 from ..errors import InputError
 from .compiler import options_of
 from .lowering import Lowering, element_of, need
@@ -68,6 +69,17 @@ def declare(g: Lowering, node: Node, name: str, axes: Sequence[str | None]) -> N
     g.values[node] = g.builder.input(as_name(name), f"{element_of(fake.dtype)}[{shape}]")
 
 
+def with_fault(g: Lowering, outputs: dict[str, Value]) -> dict[str, Value]:
+    """For a caller that does not read the fault, it also spoils every float."""
+    if "fault" in outputs:
+        raise InputError("the model cannot be saved: 'fault' names the output that its checks give")
+    fault = g.fault()
+    is_sound = g.op("math.equal", fault, 0)
+    floats = {name: it for name, it in outputs.items() if "f" in it.type.element}
+    spoilt = {name: g.op("math.where", is_sound, it, math.nan) for name, it in floats.items()}
+    return outputs | spoilt | {"fault": fault}
+
+
 def save(
     model: torch.nn.Module,
     inputs: Mapping[str, Any],
@@ -107,10 +119,11 @@ def save(
             declare(g, node, keys[index], sizes.get(keys[index], ()))
     g.lower_all(filter(is_computed, module.graph.nodes))
     results = zip(output_names(program), module.graph.output_node().args[0], strict=True)
-    graph = g.builder.finish(**{name: g.value(it) for name, it in results if isinstance(it, Node)})
+    outputs = {name: g.value(it) for name, it in results if isinstance(it, Node)}
+    graph = g.builder.finish(**(with_fault(g, outputs) if g.checks else outputs))
 
     tensors = {**program.state_dict, **program.constants}
     weights = {it.name: converted(own, tensors[stored[own.root]]) for own, it in g.weights.items()}
     files.save(f"{graph_path}.safetensors", weights)
-    graph.save(graph_path)
+    graph.save(graph_path, [f"fault {n} is {check}" for n, check in enumerate(g.checks, 1)])
     return graph

@@ -15,6 +15,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from .. import quantize
 from .._core import CompiledGraph, Graph
+from .faults import raise_fault
 from .library import ELEMENTS
 from .lowering import Lowering, Weight, is_number, is_view
 
@@ -110,6 +111,9 @@ class Segment:
                 value = g.op("tensor.transpose", value, order=order)
             results[f"out.{node.name}"] = value
             self.orders.append([order.index(axis) for axis in sorted(order)])
+        self.checks = g.checks
+        if self.checks:
+            results["fault"] = g.fault()
         self.graph: Graph = g.builder.finish(**results)
         self.weights = {value.name: weight for weight, value in g.weights.items()}
         self.arguments: list[Node | sympy.Expr] = [it.root for it in g.weights] + g.arguments
@@ -140,7 +144,10 @@ class Segment:
         count = len(self.weights)
         inputs = map(self.placed, arguments[count:])
         results = self.compiled_for(arguments[:count])(self.place, *inputs)
-        pairs = zip(results if len(self.orders) > 1 else [results], self.orders, strict=True)
+        outputs = list(results) if isinstance(results, tuple) else [results]
+        if self.checks:
+            raise_fault(outputs.pop(), self.checks)
+        pairs = zip(outputs, self.orders, strict=True)
         return [it if order == sorted(order) else it.permute(order) for it, order in pairs]
 
 

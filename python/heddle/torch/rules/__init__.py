@@ -3,6 +3,7 @@
 from functools import cache
 from typing import Any
 
+import torch
 from torch._decomp import core_aten_decompositions, get_decompositions
 
 from ..lowering import RULES, aten
@@ -43,7 +44,17 @@ ALSO_DECOMPOSED = (
 )
 
 
+def linspace(*arguments: Any, **named: Any) -> Any:
+    """For integers, PyTorch's decomposition rounds otherwise than its kernel."""
+    if not (named.get("dtype") or torch.float32).is_floating_point:
+        return NotImplemented
+    return torch._refs.linspace(*arguments, **named)
+
+
 @cache
 def decompositions() -> dict[Any, Any]:
     table = {**core_aten_decompositions(), **get_decompositions(ALSO_DECOMPOSED), **FUSED_LAYERS}
+    table |= {target: linspace for target in get_decompositions([aten.linspace])}
+    # It is left to PyTorch either way, and decomposed it would let a negative index pass.
+    del table[aten.index_add.default]
     return {target: function for target, function in table.items() if target not in RULES}

@@ -26,7 +26,6 @@ for name in "cos erf exp log rsqrt sigmoid silu sin sqrt tanh".split():
     rule(getattr(aten, name).default)(partial(same, name))
 rule(*both(aten.mul))(partial(same, "mul"))
 rule(*both(aten.div))(partial(same, "div"))
-rule(*both(aten.fmod))(partial(same, "fmod"))
 rule(aten.maximum.default)(partial(same, "max"))
 rule(aten.minimum.default)(partial(same, "min"))
 rule(aten.pow.Tensor_Tensor, aten.pow.Scalar)(partial(same, "pow"))
@@ -153,9 +152,24 @@ rule(*both(aten.add))(partial(summed, "add"))
 rule(*both(aten.sub))(partial(summed, "sub"))
 
 
+def check_divisor(g: Lowering, b: Any) -> None:
+    """PyTorch lets an integer be divided by zero only on a card."""
+    is_sound = isinstance(b, int | float) and b != 0
+    if not (is_sound or g.out.dtype.is_floating_point or g.out.is_cuda):
+        divisor = b if isinstance(b, Operand) else scalar(g, b, "i64")
+        shape = b.shape if isinstance(b, Operand) else []
+        g.forbid(g.op("math.equal", divisor, 0), shape, "an integer is divided by zero")
+
+
+@rule(*both(aten.fmod))
+def fmod(g: Lowering, a: Any, b: Any) -> Value:
+    check_divisor(g, b)
+    return compute(g, "fmod", a, b)
+
+
 def left_over(g: Lowering, a: Any, b: Any) -> tuple[Value, Value]:
     """The remainder of a division that truncates, and whether the floor is one less."""
-    rest = compute(g, "fmod", a, b)
+    rest = fmod(g, a, b)
     divisor = promoted(g, b, computed_in(g.out.dtype))
     differ = g.op("math.not_equal", g.op("math.less", rest, 0), g.op("math.less", divisor, 0))
     return rest, g.op("math.logical_and", rest, differ)
@@ -165,6 +179,7 @@ def left_over(g: Lowering, a: Any, b: Any) -> tuple[Value, Value]:
 def divide(g: Lowering, a: Any, b: Any, mode: str | None) -> Result:
     quotient = compute(g, "div", a, b)
     if mode != "floor":
+        check_divisor(g, b)
         return quotient if mode is None else trunc(g, quotient)
     rest, is_above = left_over(g, a, b)
     if not g.out.dtype.is_floating_point:

@@ -1,4 +1,4 @@
-"""Gathers and scatters. An index out of range gives zeros, or is skipped, where PyTorch raises."""
+"""Gathers and scatters."""
 
 import math
 from typing import Any
@@ -11,13 +11,26 @@ from ..promotion import compute, expand, scalar
 from .views import from_first, part
 
 
+def check_range(g: Lowering, indices: Operand, x: Operand, axis: int, wraps: bool = False) -> None:
+    """With `wraps`, a negative index counts from the end."""
+    size = (x.shape or [1])[axis]
+    lifted = compute(g, "add", indices, size, dtype=torch.int64) if wraps else indices
+    is_below = g.op("math.less", lifted, 0)
+    is_above = compute(g, "greater_equal", indices, size, dtype=torch.int64)
+    cause = f"an index is out of range for axis {axis}"
+    cause += f", of size {size}" if isinstance(size, int) else ""
+    g.forbid(g.op("math.logical_or", is_below, is_above), indices.shape, cause)
+
+
 @rule(aten.embedding.default)
 def embedding(g: Lowering, table: Operand, ids: Operand, *_: Any) -> Result:
+    check_range(g, ids, table, 0)
     return g.op("nn.embedding" if table.dtype.is_floating_point else "tensor.gather", table, ids)
 
 
 @rule(aten.index_select.default)
 def index_select(g: Lowering, x: Operand, axis: int, indices: Operand) -> Result:
+    check_range(g, indices, x, axis)
     return g.op("tensor.gather", g.reshape(x, x.shape or [1]), indices, axis=axis)
 
 
@@ -32,6 +45,7 @@ def trimmed(g: Lowering, x: Operand, shape: list[Any], but: int | None = None) -
 
 @rule(aten.gather.default)
 def gather(g: Lowering, x: Operand, axis: int, indices: Operand, sparse_grad: bool) -> Result:
+    check_range(g, indices, x, axis)
     rows = trimmed(g, x, indices.shape, but=axis % max(x.rank, 1))
     return g.op("tensor.gather_elements", rows, trimmed(g, indices, []), axis=axis)
 
@@ -40,12 +54,42 @@ def gather(g: Lowering, x: Operand, axis: int, indices: Operand, sparse_grad: bo
 def scatter(g: Lowering, x: Operand, axis: int, indices: Operand, source: Any) -> Result:
     others = [own for own in range(min(x.rank, indices.rank)) if own != axis % x.rank]
     need(all(g.size(x.shape[it]) == g.size(indices.shape[it]) for it in others), "whole rows")
+    check_range(g, indices, x, axis)
     if isinstance(source, Operand):
         updates = trimmed(g, source, indices.shape)
     else:
         updates = expand(g, scalar(g, source, element_of(x.dtype)), indices.shape or [1])
     whole, places = trimmed(g, x, []), trimmed(g, indices, [])
     return g.op("tensor.scatter_elements", whole, places, updates, axis=axis)
+
+
+def copied_to(
+    g: Lowering, x: Any, axis: int, places: Operand | Value, updates: Value, shape: list[Any]
+) -> Value:
+    """`x`, with each slice of `updates`, of that shape, at its place on the axis."""
+    column = g.reshape(places, [shape[axis]] + [1] * (len(shape) - 1 - axis % len(shape)))
+    return g.op("tensor.scatter_elements", x, expand(g, column, shape), updates, axis=axis)
+
+
+def shape_of_slices(x: Operand, axis: int, indices: Operand) -> list[Any]:
+    shape = x.shape or [1]
+    shape[axis] = math.prod(indices.shape)
+    return shape
+
+
+@rule(aten.index_copy.default)
+def index_copy(g: Lowering, x: Operand, axis: int, indices: Operand, source: Operand) -> Result:
+    check_range(g, indices, x, axis)
+    shape = shape_of_slices(x, axis, indices)
+    return copied_to(g, trimmed(g, x, []), axis, indices, g.reshape(source, shape), shape)
+
+
+@rule(aten.index_fill.int_Scalar, aten.index_fill.int_Tensor)
+def index_fill(g: Lowering, x: Operand, axis: int, indices: Operand, number: Any) -> Result:
+    check_range(g, indices, x, axis, wraps=True)
+    shape, element = shape_of_slices(x, axis, indices), element_of(x.dtype)
+    value = g.cast(number, element) if isinstance(number, Operand) else scalar(g, number, element)
+    return copied_to(g, trimmed(g, x, []), axis, indices, expand(g, value, shape), shape)
 
 
 class Selection:
@@ -72,18 +116,26 @@ class Selection:
             wrapped = compute(g, "mul", g.op("math.less", index, 0), size, dtype=torch.int64)
             own = compute(g, "add", index, wrapped, dtype=torch.int64)
             outer = compute(g, "mul", self.index, size, dtype=torch.int64)
-            place = compute(g, "add", own, outer, dtype=torch.int64)
-            # Out of range on one axis, it must not land in another row.
-            is_below = g.op("math.less", own, 0)
-            is_above = g.op("math.greater_equal", own, scalar(g, size, "i64"))
-            is_outside = g.op("math.logical_or", is_below, is_above)
-            self.index = g.op("math.where", is_outside, scalar(g, length, "i64"), place)
+            self.index = compute(g, "add", own, outer, dtype=torch.int64)
 
 
-@rule(aten.index.Tensor, aten._unsafe_index.Tensor)
-def index(g: Lowering, x: Operand, indices: list[Operand | None]) -> Result:
+def check_ranges(g: Lowering, x: Operand, indices: list[Operand | None]) -> None:
+    for axis, it in enumerate(indices):
+        if it is not None:
+            check_range(g, it, x, axis, wraps=True)
+
+
+@rule(aten._unsafe_index.Tensor)
+def unchecked_index(g: Lowering, x: Operand, indices: list[Operand | None]) -> Result:
     chosen = Selection(g, x, indices)
     return g.op("tensor.gather", chosen.x, chosen.index, axis=chosen.axis)
+
+
+@rule(aten.index.Tensor)
+def index(g: Lowering, x: Operand, indices: list[Operand | None]) -> Result:
+    y = unchecked_index(g, x, indices)
+    check_ranges(g, x, indices)
+    return y
 
 
 @rule(aten.index_put.default)
@@ -93,11 +145,11 @@ def index_put(g: Lowering, x: Operand, indices: Any, values: Operand, accumulate
         mask = g.reshape(indices[0], indices[0].shape + [1] * (x.rank - indices[0].rank))
         return g.op("math.where", mask, g.cast(values, element_of(x.dtype)), x)
     chosen = Selection(g, x, indices)
+    check_ranges(g, x, indices)
     before, after, count = chosen.before, chosen.after, math.prod(chosen.shape)
     shape = [*before, count, *after]
     updates = g.reshape(expand(g, values, [*before, *chosen.shape, *after]), shape)
-    places = expand(g, g.reshape(chosen.index, [count] + [1] * len(after)), shape)
-    y = g.op("tensor.scatter_elements", chosen.x, places, updates, axis=chosen.axis)
+    y = copied_to(g, chosen.x, chosen.axis, chosen.index, updates, shape)
     y = g.reshape(y, [x.shape[axis] for axis in chosen.order])
     return g.op("tensor.transpose", y, order=[chosen.order.index(axis) for axis in range(x.rank)])
 
@@ -116,5 +168,4 @@ def slice_scatter(
     places = g.op(
         "tensor.arange", scalar(g, first, "i64"), length=g.size(length), step=g.size(step)
     )
-    places = g.reshape(places, [length] + [1] * (x.rank - 1 - axis % x.rank))
-    return g.op("tensor.scatter_elements", x, expand(g, places, source.shape), values, axis=axis)
+    return copied_to(g, x, axis, places, values, source.shape)
