@@ -14,7 +14,7 @@ import heddle.torch
 
 X = torch.arange(1.0, 13).reshape(3, 4)
 ROWS = torch.tensor([0, 2])
-USES = {
+USES: dict[str, Any] = {
     "embedding": lambda x, i: functional.embedding(i, x),
     "index_select": lambda x, i: x.long().index_select(-1, i.int()),
     "gather": lambda x, i: x.gather(0, i[None]),

@@ -81,14 +81,16 @@ def test_published(name: str) -> None:
 
 def small(family: str) -> Any:
     sizes = {"hidden_size": 32, "intermediate_size": 64, "num_attention_heads": 2}
+    sizes["num_key_value_heads"] = 2
     config = transformers.AutoConfig.for_model(
         family, num_hidden_layers=1, vocab_size=1000, **sizes
     )
     return transformers.AutoModel.from_config(config)
 
 
-def test_a_small_llama() -> None:
-    compare(small("llama"), tokens)
+@pytest.mark.parametrize("family", ["llama", "mixtral"])
+def test_a_small_one(family: str) -> None:
+    compare(small(family), tokens)
 
 
 @pytest.mark.parametrize("name", ["bert", pytest.param("MiniLM", marks=pytest.mark.full)])

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -173,6 +174,33 @@ def test_weights_are_quantised_through_views_and_casts() -> None:
     whole, half = compiled(model, quantize="q4_0")(layer, x)
     assert_close(whole, x[:, -2:] @ rounded.T)
     assert_close(half, (x.bfloat16().float().flatten(0, 1) @ of_bf16[4:].T).bfloat16())
+
+
+@pytest.mark.parametrize("quantize", [None, "q4_0"])
+def test_experts(quantize: str | None) -> None:
+    def model(layer: Any, x: Any, ids: Any) -> Any:
+        ends = torch.histc(ids.float(), 3, 0, 2).cumsum(0, dtype=torch.int32)
+        return torch._grouped_mm(x, layer.weight.mT, ends)
+
+    layer, ids = nn.Module(), torch.tensor([0, 0, 2, 2, 2])
+    layer.weight = nn.Parameter(torch.randn(3, 8, 32).bfloat16(), requires_grad=False)
+    x, w = torch.randn(5, 32).bfloat16(), layer.weight.float()
+    if quantize:
+        w = torch.from_numpy(heddle.quantize(w, quantize).numpy())
+    expected = torch.einsum("nk,nok->no", x.float(), w[ids]).bfloat16()
+    assert_close(compiled(model, quantize=quantize)(layer, x, ids), expected)
+
+
+def test_volumes_and_triangular_systems() -> None:
+    layer = nn.Conv3d(4, 6, (3, 2, 1), (2, 1, 1), (1, 0, 1), (2, 1, 1), groups=2)
+
+    def model(x: Any, a: Any) -> Any:
+        solve = partial(torch.linalg.solve_triangular, a, a, unitriangular=True)
+        return layer(x), solve(upper=False), solve(upper=True, left=False)
+
+    x, a = torch.randn(2, 4, 7, 3, 2), torch.randn(2, 11, 11) / 4
+    with torch.no_grad():
+        assert_close(compiled(model)(x, a), model(x, a))
 
 
 def test_saved_inputs_keep_their_names(tmp_path: Path) -> None:

@@ -30,7 +30,7 @@ def rule(*targets: Any) -> Callable[[Rule], Rule]:
     """A rule takes the `Lowering`, and then all the arguments of the op's schema, in order.
 
     Its results are then given the types and shapes that PyTorch expects. One that is None, or past
-    the end of its list, must not be used.
+    the end of its list, must not be used. Another library's op is given by name.
     """
 
     def register(function: Rule) -> Rule:
@@ -210,7 +210,9 @@ class Lowering:
             if any(other.root is weight.root for other in self.weights):
                 name += f".copy{len(self.weights)}"
             shape = self.sizes(weight.node.meta["val"].shape)
-            type = Type(weight.element, shape[::-1] if weight.is_transposed else shape)
+            type = Type(
+                weight.element, [*shape[:-2], *shape[:-3:-1]] if weight.is_transposed else shape
+            )
             self.weights[weight] = self.builder.constant(name, type)
         return self.weights[weight]
 
@@ -224,10 +226,10 @@ class Lowering:
         return node
 
     def linear_weight(self, root: Node, node: Node, is_transposed: bool) -> Value:
-        """As [N,K], in the first of the format and q8_0 whose blocks fit its rows."""
+        """As […,N,K], in the first of the format and q8_0 whose blocks fit its rows."""
         fake = node.meta["val"]
         formats = (self.format, "q8_0") if self.format else ()
-        fitting = (it for it in formats if fake.shape[1 - is_transposed] % block_length(it) == 0)
+        fitting = (it for it in formats if fake.shape[-1 - is_transposed] % block_length(it) == 0)
         element = next(fitting, element_of(fake.dtype))
         return self.constant(Weight(root, node, element, is_transposed))
 
@@ -249,7 +251,7 @@ class Lowering:
             results, index = self.value(node.all_input_nodes[0]), node.args[1]
             need(index < len(results) and results[index], f"its result {index} to be unused")
             return self.fit(results[index], node.meta["val"])
-        function = RULES.get(node.target)
+        function = RULES.get(node.target) or RULES.get(str(node.target))
         if function is None:
             raise UnsupportedError("heddle has no rule for it")
         outer, self.node = self.node, node

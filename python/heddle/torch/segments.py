@@ -66,7 +66,7 @@ def converted(weight: Weight, root: torch.Tensor) -> Any:
             return root.detach()
         return node.target(*map_arg(node.args, made), **node.kwargs)
 
-    tensor = made(weight.node).T if weight.is_transposed else made(weight.node)
+    tensor = made(weight.node).mT if weight.is_transposed else made(weight.node)
     if weight.element == ELEMENTS[tensor.dtype]:
         return tensor.contiguous()
     return quantize(tensor, weight.element)

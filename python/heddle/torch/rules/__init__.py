@@ -7,10 +7,11 @@ import torch
 from torch._decomp import core_aten_decompositions, get_decompositions
 
 from ..lowering import RULES, aten
-from . import elementwise, indexing, layers, reductions, views
+from . import elementwise, indexing, layers, reductions, views, windows
 from .fused_layers import FUSED_LAYERS
+from .triangular import solve_triangular
 
-__all__ = ["decompositions", "elementwise", "indexing", "layers", "reductions", "views"]
+__all__ = ["decompositions", "elementwise", "indexing", "layers", "reductions", "views", "windows"]
 
 # Core aten keeps these.
 ALSO_DECOMPOSED = (
@@ -55,6 +56,7 @@ def linspace(*arguments: Any, **named: Any) -> Any:
 def decompositions() -> dict[Any, Any]:
     table = {**core_aten_decompositions(), **get_decompositions(ALSO_DECOMPOSED), **FUSED_LAYERS}
     table |= {target: linspace for target in get_decompositions([aten.linspace])}
+    table[aten.linalg_solve_triangular.default] = solve_triangular
     # It is left to PyTorch either way, and decomposed it would let a negative index pass.
     del table[aten.index_add.default]
     return {target: function for target, function in table.items() if target not in RULES}

@@ -1,4 +1,4 @@
-"""Products, convolutions, norms and attention."""
+"""Products, norms and attention."""
 
 import math
 from typing import Any
@@ -9,28 +9,32 @@ from ..._core import Value
 from ..lowering import Lowering, Operand, Result, arguments_of, aten, need, rule
 from ..promotion import compute, expand, scalar
 from .reductions import moments
-from .views import flip, part
 
 
 def untransposed(x: Operand) -> Operand | None:
+    """What it was, if it swaps the last two axes."""
     if x.node.target is not aten.permute.default:
         return None
     source, order = arguments_of(x.node)
-    return source if [axis % 2 for axis in order] == [1, 0] else None
+    swapped = [*range(x.rank - 2), x.rank - 1, x.rank - 2]
+    return source if [axis % x.rank for axis in order] == swapped else None
+
+
+def as_weight(g: Lowering, b: Operand) -> Operand | Value | None:
+    """The transpose of a right operand, if that takes no copy in each call."""
+    rows = untransposed(b)
+    stored = rows or b
+    if root := g.root_of(stored.node):
+        return g.linear_weight(root, stored.node, is_transposed=rows is None)
+    return rows
 
 
 def product(g: Lowering, a: Operand, b: Operand, bias: Operand | None = None) -> Value:
     need(a.dtype.is_floating_point, "floats for a product")
-    rows = untransposed(b)
-    stored = rows or b
-    if root := g.root_of(stored.node):
-        w: Any = g.linear_weight(root, stored.node, is_transposed=rows is None)
-    elif rows is not None:
-        w = rows
-    else:
-        y = g.op("linalg.matmul", a, b, precision=g.precision)
-        return y if bias is None else compute(g, "add", y, bias)
-    return g.op("nn.linear", a, w, bias=bias, precision=g.precision)
+    if w := as_weight(g, b):
+        return g.op("nn.linear", a, w, bias=bias, precision=g.precision)
+    y = g.op("linalg.matmul", a, b, precision=g.precision)
+    return y if bias is None else compute(g, "add", y, bias)
 
 
 rule(aten.mm.default)(product)
@@ -58,75 +62,16 @@ def addmm(g: Lowering, bias: Operand, a: Operand, b: Operand, beta: Any, alpha: 
     return y if beta == 0 else compute(g, "add", y, compute(g, "mul", bias, beta))
 
 
-def for_each_axis(setting: list[Any], axes: int) -> list[int]:
-    return [int(it) for it in setting] * (axes // len(setting))
-
-
-def spread(
-    g: Lowering, x: Operand, strides: list[int], before: list[Any], sizes: list[Any]
-) -> Value:
-    """With zeros between its places, and then padded or cut to those sizes."""
-    value = g.tensor(x)
-    shape = x.shape
-    for axis, (stride, first, size) in enumerate(zip(strides, before, sizes, strict=True), 2):
-        rest = [0] * (x.rank - 1 - axis)
-        value = g.reshape(value, [*shape[: axis + 1], 1, *shape[axis + 1 :]])
-        value = g.op("tensor.pad", value, after=[stride - 1, *rest])
-        shape[axis] *= stride
-        after = g.size(size - first - shape[axis])
-        value = g.op(
-            "tensor.pad",
-            g.reshape(value, shape),
-            before=[g.size(first), *rest],
-            after=[after, *rest],
-        )
-        value = part(g, value, axis, max(-first, 0), size)
-        shape[axis] = size
-    return g.reshape(value, shape)
-
-
-@rule(aten.convolution.default)
-def convolution(
-    g: Lowering, x: Operand, w: Operand, bias: Operand | None, *settings: Any
-) -> Result:
-    stride, pad, dilation, is_transposed, _, groups = settings
-    axes = x.rank - 2
-    need(axes < 3 and x.dtype.is_floating_point, "a convolution of floats, on one or two axes")
-    stride, pad, dilation = (for_each_axis(it, axes) for it in (stride, pad, dilation))
-    named = {"bias": bias, "dilation": dilation, "groups": int(groups), "precision": g.precision}
-    if not is_transposed:
-        return g.op(f"nn.conv{axes}d", x, w, stride=stride, pad=pad, **named)
-    inputs, outputs, *kernel = w.shape
-    reach = [step * (int(taps) - 1) for step, taps in zip(dilation, kernel, strict=True)]
-    before = [far - cut for far, cut in zip(reach, pad, strict=True)]
-    sizes = [far + size for far, size in zip(reach, g.out.shape[2:], strict=True)]
-    grouped = g.reshape(
-        flip(g, w, list(range(2, w.rank))), [groups, inputs // groups, outputs, math.prod(kernel)]
-    )
-    swapped = g.op("tensor.transpose", grouped, order=[0, 2, 1, 3])
-    weights = g.reshape(swapped, [groups * outputs, inputs // groups, *kernel])
-    return g.op(f"nn.conv{axes}d", spread(g, x, stride, before, sizes), weights, **named)
-
-
-def pool(
-    g: Lowering, name: str, x: Operand, kernel: Any, stride: Any, pad: Any, **named: Any
-) -> Value:
-    images = g.reshape(x, [1, *x.shape][-4:])
-    kernel, stride, pad = (for_each_axis(it, 2) for it in (kernel, stride or kernel, pad))
-    return g.op(f"nn.{name}_pool2d", images, kernel=kernel, stride=stride, pad=pad, **named)
-
-
-@rule(aten.max_pool2d_with_indices.default)
-def max_pool(g: Lowering, *arguments: Any) -> Result:
-    *window, dilation, ceil_mode = arguments
-    return [pool(g, "max", *window, dilation=for_each_axis(dilation, 2), ceil_mode=ceil_mode)]
-
-
-@rule(aten.avg_pool2d.default)
-def mean_pool(g: Lowering, *arguments: Any) -> Result:
-    *window, ceil_mode, counts_padding, divisor = arguments
-    need(divisor is None, "no divisor_override")
-    return pool(g, "avg", *window, ceil_mode=ceil_mode, count_include_pad=counts_padding)
+@rule(aten._grouped_mm.default, "transformers.grouped_mm_fallback.default")
+def grouped_product(g: Lowering, a: Operand, b: Operand, ends: Operand, *rest: Any) -> Result:
+    """How a mixture of experts runs: the rows of `a` up to each end go to the next of `b`."""
+    need((a.rank, b.rank) == (2, 3), "groups of rows")
+    need(all(it in (None, a.dtype) for it in rest), "no bias, and a result of the operands' type")
+    rows = g.op("tensor.arange", 0, length=g.size(a.shape[0]), dtype="i32")
+    is_past = g.op("math.greater_equal", g.reshape(rows, [a.shape[0], 1]), ends)
+    ids = g.op("math.sum", g.cast(is_past, "i32"))
+    w = as_weight(g, b) or g.op("tensor.transpose", b, order=[0, 2, 1])
+    return g.op("nn.expert_linear", a, w, ids, precision=g.precision)
 
 
 def normalise(

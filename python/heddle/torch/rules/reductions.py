@@ -5,8 +5,10 @@ from typing import Any
 import torch
 
 from ..._core import Value
-from ..lowering import Lowering, Operand, Result, aten, element_of, rule
+from ..lowering import Lowering, Operand, Result, aten, element_of, need, rule
 from ..promotion import compute, computed_in, promoted
+
+MOST_BINS = 1024
 
 
 def axes_of(x: Operand, axes: Any) -> list[int]:
@@ -129,6 +131,22 @@ def with_an_axis(g: Lowering, x: Operand, element: str | None = None) -> Value:
 def cumsum(g: Lowering, x: Operand, axis: int, dtype: Any) -> Result:
     value = g.cast(with_an_axis(g, x, element_of(g.out.dtype)), computed_in(g.out.dtype))
     return g.op("math.cumsum", value, axis=axis)
+
+
+@rule(aten.histc.default)
+def histogram(g: Lowering, x: Operand, bins: int, low: Any, high: Any) -> Result:
+    """Each bin counts its own values, so there must be few."""
+    need(bins <= MOST_BINS and low < high, f"a range, and at most {MOST_BINS} bins")
+    need(x.dtype not in (torch.float16, torch.bfloat16), "f32 or integers for a histogram")
+    values = g.cast(g.reshape(x, [math.prod(x.shape)]), "f32")
+    scaled = g.op("math.mul", g.op("math.sub", values, low), bins)
+    # A card's quotient may fall just short of a whole number, and its remainder is exact.
+    edge = g.op("math.sub", scaled, g.op("math.fmod", scaled, high - low))
+    own = g.op("math.min", g.op("math.round", g.op("math.div", edge, high - low)), bins - 1)
+    places = g.reshape(g.op("tensor.arange", 0, length=bins, dtype="f32"), [bins, 1])
+    is_inside = g.op("math.equal", values, g.op("math.clamp", values, min=low, max=high))
+    is_own = g.op("math.logical_and", g.op("math.equal", own, places), is_inside)
+    return g.op("math.sum", g.cast(is_own, "i32"))
 
 
 @rule(aten._safe_softmax.default)

@@ -135,10 +135,8 @@ def empty(g: Lowering, *_: Any) -> Result:
 @rule(aten.arange.start_step)
 def arange(g: Lowering, start: Any, end: Any, step: Any, *_: Any) -> Value:
     dtype = torch.float32 if g.out.dtype.is_floating_point else g.out.dtype
-    need(
-        dtype.is_floating_point or not isinstance(start + step, float),
-        "integers for an integer range",
-    )
+    is_whole = all(not isinstance(it, float) or it.is_integer() for it in (start, step))
+    need(dtype.is_floating_point or is_whole, "whole numbers for an integer range")
     value = g.op("tensor.arange", 0, length=g.size(g.out.shape[0]), dtype=computed_in(dtype))
     for name, number, neutral in (("mul", step, 1), ("add", start, 0)):
         if not isinstance(number, int | float) or number != neutral:
