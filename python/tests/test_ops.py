@@ -231,8 +231,9 @@ def test_files(tmp_path: Path, suffix: str) -> None:
         heddle.load(tmp_path / "absent.gguf")
 
 
-def test_a_file_that_is_written_over(tmp_path: Path) -> None:
-    path, first = tmp_path / "w.npy", normal(64, 64)
+@pytest.mark.parametrize("first", [normal(64, 64), normal(64, 64).T])
+def test_a_file_that_is_written_over(tmp_path: Path, first: Any) -> None:
+    path = tmp_path / "w.npy"
     np.save(path, first)
     file = heddle.load(path)
     kept = file["w"]

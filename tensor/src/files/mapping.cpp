@@ -57,18 +57,6 @@ Bytes own_mapping(void* address, Origin origin) {
   return {{static_cast<const std::byte*>(address), size}, owner};
 }
 
-/// Its bytes would be another tensor's, or a bus error. Bytes that are no file's pass.
-void require_unchanged(const Bytes& bytes) {
-  const auto all = mappings();
-  const std::scoped_lock lock(all->mutex);
-  const auto found = all->by_address.lower_bound(bytes.span().data());
-  if (found == all->by_address.end()) return;
-  const auto& [first, origin] = *found;
-  const void* const end = static_cast<const std::byte*>(first) + origin.status.st_size;
-  if (std::less<const void*>()(bytes.span().data(), end) && was_overwritten(origin))
-    reject("{} has changed since it was opened, so open it again", origin.path.filename().string());
-}
-
 }  // namespace
 
 std::vector<std::filesystem::path> files_ending_in(const std::filesystem::path& folder,
@@ -98,6 +86,17 @@ Bytes map_file(const std::filesystem::path& path) {
   if (address == nullptr) reject("it is {}", regular ? "empty" : "not a regular file");
   std::error_code ignored;
   return own_mapping(address, {std::filesystem::absolute(path, ignored), status});
+}
+
+void require_unchanged(const Bytes& bytes) {
+  const auto all = mappings();
+  const std::scoped_lock lock(all->mutex);
+  const auto found = all->by_address.lower_bound(bytes.span().data());
+  if (found == all->by_address.end()) return;
+  const auto& [first, origin] = *found;
+  const void* const end = static_cast<const std::byte*>(first) + origin.status.st_size;
+  if (std::less<const void*>()(bytes.span().data(), end) && was_overwritten(origin))
+    reject("{} has changed since it was opened, so open it again", origin.path.filename().string());
 }
 
 Bytes borrow_pages(const Bytes& mapped) {

@@ -59,12 +59,12 @@ Bytes rearrange(const StoredArray& array, bool fortran_order, bool big_endian) {
   }
   const View columns_first = View::contiguous(u8, reversed).permute(order);
   const size_t size = array.element_size();
+  const Bytes stored = borrow_pages(array.bytes);
   std::vector<std::byte> bytes(array.bytes.size());
   for (size_t i = 0; i < bytes.size() / size; ++i) {
     const size_t from = fortran_order ? columns_first.place_of(int64_t(i)) : i;
     for (size_t byte = 0; byte < size; ++byte)
-      bytes[i * size + byte] =
-          array.bytes.span()[from * size + (big_endian ? size - 1 - byte : byte)];
+      bytes[i * size + byte] = stored.span()[from * size + (big_endian ? size - 1 - byte : byte)];
   }
   return bytes;
 }

@@ -53,8 +53,9 @@ std::vector<std::filesystem::path> files_ending_in(const std::filesystem::path& 
                                                    std::string_view ending);
 
 Bytes map_file(const std::filesystem::path& path);
-/// The same bytes of a mapped file. Their pages leave memory when the last copy goes. Fails if
-/// the file has been written over.
+/// Fails if they are of a mapped file that has been written over, which could give a bus error.
+void require_unchanged(const Bytes& bytes);
+/// The same bytes of an unchanged file. Their pages leave memory when the last copy goes.
 Bytes borrow_pages(const Bytes& mapped);
 
 enum class FileKind : uint8_t { npy, safetensors, gguf, json };

@@ -115,12 +115,18 @@ class Joiner {
 
   /// Makes those of the arrays that are free parts of the entry.
   void add(TensorFile::Entry entry, const std::vector<std::string>& parts) {
+    std::vector<Bytes> sources;  // They may lie in several shards.
     for (const std::string& name : parts) {
       auto array = free_.by_name.extract(name);
       if (!array) continue;
       entry.bytes += array.mapped().bytes.size();
+      sources.push_back(array.mapped().bytes);
       parts_[name] = {entry.name, std::move(array.mapped())};
     }
+    entry.read = [sources, read = entry.read] {
+      std::ranges::for_each(sources, require_unchanged);
+      return read();
+    };
     joined_[entry.name] = entry;
   }
 
