@@ -27,6 +27,7 @@ USES: dict[str, Any] = {
     "nll_loss": lambda x, i: functional.nll_loss(x[:2], i),
     "floor_divide": lambda x, i: x[:, :2].long() // i,
     "divide": lambda x, i: torch.div(7, i, rounding_mode="trunc"),
+    "divide_bytes": lambda x, i: x.byte() // (i[1] * 65),
     "remainder": lambda x, i: x[:, :2].long() % i,
     "fmod": lambda x, i: x[:, :2].int().fmod(i),
 }
@@ -60,7 +61,7 @@ def test_the_first_fault_is_named_and_nothing_is_written() -> None:
         cache[places] = X[ids]
 
     cache, fast = torch.zeros(5, 4), compiled(step)
-    with pytest.raises(heddle.torch.RangeError, match=r"(?s)index\.Tensor.*of size 3.*X\[ids\]"):
+    with pytest.raises(heddle.torch.RangeError, match=r"index\.Tensor.*X\[ids\].*of size 3"):
         fast(cache, torch.tensor([0, 1 << 32]), torch.tensor([0, 5]))
     with pytest.raises(heddle.torch.RangeError, match=r"index_put.*of size 5"):
         fast(cache, ROWS, torch.tensor([0, 5]))
@@ -70,11 +71,19 @@ def test_the_first_fault_is_named_and_nothing_is_written() -> None:
     assert_close(cache[[0, 4]], X[ROWS])
 
 
+def test_nothing_is_out_of_range_for_an_empty_result() -> None:
+    def model(x: Any, far: Any) -> Any:
+        return x % len(x), x // x.sum(), x[:, far], x.index_fill(1, far, 1)
+
+    x, far = torch.zeros(0, 2, dtype=torch.int64), torch.tensor([7])
+    assert_close(compiled(model)(x, far), model(x, far))
+
+
 def test_a_saved_model_gives_its_fault(tmp_path: Path) -> None:
     model, path = nn.Sequential(nn.Embedding(5, 4), nn.Linear(4, 2)), tmp_path / "g.hd"
     graph = heddle.torch.save(model, {"input": ROWS}, path, {"input": ["n<=8"]})
     assert graph.outputs == ["y", "fault"]
-    assert "# fault 1 is aten.embedding.default: an index is out of range" in path.read_text()
+    assert "# fault 1 is aten.embedding.default in 0, at" in path.read_text()
     run = heddle.Graph.load(path).compile(heddle.load(f"{path}.safetensors"))
     y, fault = run(torch.tensor([4, 0, 1]))
     assert fault == 0

@@ -57,7 +57,7 @@ def on_heddle(op: Any, sample: Any, is_dynamic: bool) -> Any:
 
     try:
         compiled = aot_function(
-            function, compile, decompositions=decompositions(), dynamic=is_dynamic
+            function, compile, decompositions=decompositions(fallback=False), dynamic=is_dynamic
         )
         return compiled(*(leaves[i] for i in places))
     except Exception as error:

@@ -217,6 +217,15 @@ def test_saved_inputs_keep_their_names(tmp_path: Path) -> None:
     assert graph.outputs == ["Sum"]
 
 
+def test_a_size_that_a_rule_settles_cannot_be_saved_as_varying(tmp_path: Path) -> None:
+    class Model(nn.Module):  # type: ignore[misc]
+        def forward(self, a: Any) -> Any:
+            return torch.linalg.solve_triangular(a, a, upper=True)
+
+    with pytest.raises(heddle.UnsupportedError, match="'a' has n<=8"):
+        heddle.torch.save(Model(), {"a": torch.eye(3)}, tmp_path / "g.hd", {"a": ["n<=8"] * 2})
+
+
 def test_gradients_are_pytorchs() -> None:
     model, x = mlp(), torch.randn(2, 64)
     own, theirs = compiled(model)(x), model(x)

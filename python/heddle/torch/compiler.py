@@ -102,5 +102,5 @@ def backend(
         fw_compiler=compile,
         bw_compiler=boxed_nop,
         partition_fn=save_only_inputs,
-        decompositions=decompositions(),
+        decompositions=decompositions(chosen.fallback),
     )(module, inputs)

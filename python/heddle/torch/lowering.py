@@ -17,7 +17,7 @@ from .._core import GraphBuilder, Type, Value, block_length
 from ..errors import UnsupportedError
 from .faults import Check
 from .library import ELEMENTS
-from .sizes import Size, signed, subtract
+from .sizes import Size, multiply, signed, subtract
 
 aten = torch.ops.aten
 Rule = TypeVar("Rule", bound=Callable[..., Any])
@@ -49,6 +49,10 @@ def element_of(dtype: torch.dtype) -> str:
     if dtype not in ELEMENTS or dtype == torch.uint32:
         raise UnsupportedError(f"heddle has no {dtype}")
     return ELEMENTS[dtype]
+
+
+def is_float(element: str) -> bool:
+    return element in ("f32", "f16", "bf16")
 
 
 def is_number(node: Node) -> bool:
@@ -188,13 +192,17 @@ class Lowering:
         value = self.tensor(x)
         if value.type.element == element:
             return value
-        if element in ("i8", "u8") and "f" in value.type.element:
+        if element in ("i8", "u8") and is_float(value.type.element):
             value = self.cast(value, "i32")  # From a float it would saturate, and PyTorch wraps.
         return self.op("math.cast", value, dtype=element, wrap=True)
 
-    def forbid(self, is_bad: Value, shape: Iterable[Any], cause: str) -> None:
-        """It is a fault if any of those bools is true."""
-        anywhere = self.op("math.reduce_max", self.reshape(is_bad, [math.prod(shape)]))
+    def forbid(self, is_bad: Value, shape: Any, cause: str, work: Any = ()) -> None:
+        """It is a fault if any of those bools is true, unless the shape `work` is empty."""
+        count, is_idle = math.prod(shape), subtract(1, self.size(math.prod(work)))
+        flags = self.reshape(is_bad, [count])
+        if is_idle != 0:
+            flags = self.op("tensor.slice", flags, start=multiply(self.size(count), is_idle))
+        anywhere = self.op("math.reduce_max", flags)
         self.checks.append(Check(self.node, cause, self.reshape(anywhere, [])))
 
     def fault(self) -> Value:
@@ -210,9 +218,9 @@ class Lowering:
             if any(other.root is weight.root for other in self.weights):
                 name += f".copy{len(self.weights)}"
             shape = self.sizes(weight.node.meta["val"].shape)
-            type = Type(
-                weight.element, [*shape[:-2], *shape[:-3:-1]] if weight.is_transposed else shape
-            )
+            if weight.is_transposed:
+                shape[-2:] = shape[-1], shape[-2]
+            type = Type(weight.element, shape)
             self.weights[weight] = self.builder.constant(name, type)
         return self.weights[weight]
 
@@ -228,8 +236,9 @@ class Lowering:
     def linear_weight(self, root: Node, node: Node, is_transposed: bool) -> Value:
         """As […,N,K], in the first of the format and q8_0 whose blocks fit its rows."""
         fake = node.meta["val"]
+        row = fake.shape[-2 if is_transposed else -1]
         formats = (self.format, "q8_0") if self.format else ()
-        fitting = (it for it in formats if fake.shape[-1 - is_transposed] % block_length(it) == 0)
+        fitting = (it for it in formats if row % block_length(it) == 0)
         element = next(fitting, element_of(fake.dtype))
         return self.constant(Weight(root, node, element, is_transposed))
 

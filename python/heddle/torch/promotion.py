@@ -8,7 +8,7 @@ import sympy
 import torch
 
 from .._core import Value
-from .lowering import SYMBOLIC, Lowering, Operand, element_of, need
+from .lowering import SYMBOLIC, Lowering, Operand, element_of, is_float, need
 from .sizes import Size, add
 
 FLOAT_OPERATIONS = {
@@ -56,7 +56,7 @@ def scalar(g: Lowering, number: Any, element: str) -> Value:
     need(not isinstance(number, complex | torch.SymBool), "real numbers")
     if isinstance(number, SYMBOLIC):
         return g.cast(symbolic(g, number.node.expr), element)
-    if element in ("f32", "f16", "bf16", "bool"):
+    if is_float(element) or element == "bool":
         return g.op("math.cast", float(number), dtype=element)
     # A graph's number is an f32, or has the type of the integer beside it.
     whole = int(number)
@@ -69,24 +69,23 @@ def scalar(g: Lowering, number: Any, element: str) -> Value:
 
 def promoted(g: Lowering, x: Any, element: str) -> Any:
     """An operand of arithmetic in that type. All floats are computed in f32 as they are."""
-    is_float = "f" in element
     if isinstance(x, Operand | Value):
         value = g.tensor(x)
-        if is_float:
-            return value if "f" in value.type.element else g.cast(value, element)
+        if is_float(element):
+            return value if is_float(value.type.element) else g.cast(value, element)
         return g.cast(value, element)
-    if isinstance(x, int | float) and (is_float or abs(x) < 1 << 24):
+    if isinstance(x, int | float) and (is_float(element) or abs(x) < 1 << 24):
         return float(x)
-    return scalar(g, x, "f32" if is_float else element)
+    return scalar(g, x, "f32" if is_float(element) else element)
 
 
 def compute(g: Lowering, name: str, *operands: Any, dtype: Any = None, **attributes: Any) -> Value:
     """`math.NAME` in the type of the node's result, or in `dtype`."""
     element = computed_in(dtype or g.out.dtype)
     values = [promoted(g, x, element) for x in operands]
-    if "f" not in element and not any(isinstance(it, Value) for it in values):
+    if not is_float(element) and not any(isinstance(it, Value) for it in values):
         values[0] = scalar(g, values[0], element)
-    if "f" in element and dtype is None:
+    if is_float(element) and dtype is None:
         attributes["dtype"] = element
     return g.op(f"math.{name}", *values, **attributes)
 

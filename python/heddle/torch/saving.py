@@ -17,7 +17,7 @@ from .. import files
 from .._core import Graph, Value
 from ..errors import InputError
 from .compiler import options_of
-from .lowering import Lowering, element_of, need
+from .lowering import Lowering, element_of, is_float, need
 from .partition import drop_unused, is_computed, refusals, refuse
 from .rules import decompositions
 from .segments import converted
@@ -69,13 +69,19 @@ def declare(g: Lowering, node: Node, name: str, axes: Sequence[str | None]) -> N
     g.values[node] = g.builder.input(as_name(name), f"{element_of(fake.dtype)}[{shape}]")
 
 
+def require_varying(node: Node, name: str, axes: Sequence[str | None]) -> None:
+    """A rule may have settled a size, after PyTorch checked that none was."""
+    for text, size in zip(axes, node.meta["val"].shape, strict=False):
+        need(
+            not text or not size.node.expr.is_number, f"a constant size, where '{name}' has {text}"
+        )
+
+
 def with_fault(g: Lowering, outputs: dict[str, Value]) -> dict[str, Value]:
     """For a caller that does not read the fault, it also spoils every float."""
-    if "fault" in outputs:
-        raise InputError("the model cannot be saved: 'fault' names the output that its checks give")
     fault = g.fault()
     is_sound = g.op("math.equal", fault, 0)
-    floats = {name: it for name, it in outputs.items() if "f" in it.type.element}
+    floats = {name: it for name, it in outputs.items() if is_float(it.type.element)}
     spoilt = {name: g.op("math.where", is_sound, it, math.nan) for name, it in floats.items()}
     return outputs | spoilt | {"fault": fault}
 
@@ -100,7 +106,7 @@ def save(
     with torch.no_grad():
         shapes = dynamic_shapes(inputs, sizes)
         program = torch.export.export(model, (), dict(inputs), dynamic_shapes=shapes)
-        program = program.run_decompositions(decompositions())
+        program = program.run_decompositions(decompositions(fallback=False))
     module, signature = program.graph_module, program.graph_signature
     drop_unused(module)
     kinds = {spec.kind for spec in signature.output_specs}
@@ -114,12 +120,19 @@ def save(
     spec = program.call_spec.in_spec
     paths, _ = _pytree.tree_flatten_with_path(spec.unflatten(range(spec.num_leaves))[1])
     keys = {index: "_".join(re.findall(r"\w+", _pytree.keystr(path))) for path, index in paths}
-    for index, node in enumerate(node for node in specs if node not in stored):
-        if isinstance(node.meta.get("val"), torch.Tensor):
-            declare(g, node, keys[index], sizes.get(keys[index], ()))
+    given = enumerate(node for node in specs if node not in stored)
+    inputs_by_node = {
+        it: keys[i] for i, it in given if isinstance(it.meta.get("val"), torch.Tensor)
+    }
+    for node, name in inputs_by_node.items():
+        declare(g, node, name, sizes.get(name, ()))
     g.lower_all(filter(is_computed, module.graph.nodes))
+    for node, name in inputs_by_node.items():
+        require_varying(node, name, sizes.get(name, ()))
     results = zip(output_names(program), module.graph.output_node().args[0], strict=True)
     outputs = {name: g.value(it) for name, it in results if isinstance(it, Node)}
+    if g.checks and "fault" in [*inputs, *outputs]:
+        raise InputError("the model cannot be saved: 'fault' names the output that its checks give")
     graph = g.builder.finish(**(with_fault(g, outputs) if g.checks else outputs))
 
     tensors = {**program.state_dict, **program.constants}

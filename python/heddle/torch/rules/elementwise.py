@@ -152,34 +152,44 @@ rule(*both(aten.add))(partial(summed, "add"))
 rule(*both(aten.sub))(partial(summed, "sub"))
 
 
-def check_divisor(g: Lowering, b: Any) -> None:
-    """PyTorch lets an integer be divided by zero only on a card."""
-    is_sound = isinstance(b, int | float) and b != 0
-    if not (is_sound or g.out.dtype.is_floating_point or g.out.is_cuda):
-        divisor = b if isinstance(b, Operand) else scalar(g, b, "i64")
-        shape = b.shape if isinstance(b, Operand) else []
-        g.forbid(g.op("math.equal", divisor, 0), shape, "an integer is divided by zero")
+def fits(number: int, dtype: torch.dtype) -> bool:
+    return bool(torch.iinfo(dtype).min <= number <= torch.iinfo(dtype).max)
+
+
+def divisor(g: Lowering, b: Any) -> Any:
+    """An integer has the result's type, and PyTorch lets it be zero only on a card."""
+    dtype = g.out.dtype
+    if dtype.is_floating_point or (isinstance(b, int) and b != 0 and fits(b, dtype)):
+        return b
+    element, is_tensor = element_of(dtype), isinstance(b, Operand)
+    value = g.cast(b, element) if is_tensor else scalar(g, b, element)
+    if not g.out.is_cuda:
+        is_zero, shape = g.op("math.equal", value, 0), b.shape if is_tensor else []
+        g.forbid(is_zero, shape, "an integer is divided by zero", work=g.out.shape)
+    return value
 
 
 @rule(*both(aten.fmod))
 def fmod(g: Lowering, a: Any, b: Any) -> Value:
-    check_divisor(g, b)
-    return compute(g, "fmod", a, b)
+    return compute(g, "fmod", a, divisor(g, b))
 
 
 def left_over(g: Lowering, a: Any, b: Any) -> tuple[Value, Value]:
     """The remainder of a division that truncates, and whether the floor is one less."""
-    rest = fmod(g, a, b)
-    divisor = promoted(g, b, computed_in(g.out.dtype))
-    differ = g.op("math.not_equal", g.op("math.less", rest, 0), g.op("math.less", divisor, 0))
+    rest = compute(g, "fmod", a, b)
+    is_negative = g.op("math.less", promoted(g, b, computed_in(g.out.dtype)), 0)
+    differ = g.op("math.not_equal", g.op("math.less", rest, 0), is_negative)
     return rest, g.op("math.logical_and", rest, differ)
 
 
 @rule(aten.div.Tensor_mode, aten.div.Scalar_mode)
 def divide(g: Lowering, a: Any, b: Any, mode: str | None) -> Result:
+    return rounded_quotient(g, a, divisor(g, b), mode)
+
+
+def rounded_quotient(g: Lowering, a: Any, b: Any, mode: str | None) -> Result:
     quotient = compute(g, "div", a, b)
     if mode != "floor":
-        check_divisor(g, b)
         return quotient if mode is None else trunc(g, quotient)
     rest, is_above = left_over(g, a, b)
     if not g.out.dtype.is_floating_point:
@@ -192,6 +202,10 @@ def divide(g: Lowering, a: Any, b: Any, mode: str | None) -> Result:
 
 @rule(*both(aten.remainder))
 def remainder(g: Lowering, a: Any, b: Any) -> Value:
+    return floored_remainder(g, a, divisor(g, b))
+
+
+def floored_remainder(g: Lowering, a: Any, b: Any) -> Value:
     rest, is_above = left_over(g, a, b)
     return g.op("math.where", is_above, compute(g, "add", rest, b), rest)
 
@@ -203,7 +217,7 @@ def shift_left(g: Lowering, x: Operand, count: Any) -> Result:
 
 @rule(aten.__rshift__.Scalar, aten.bitwise_right_shift.Tensor_Scalar)
 def shift_right(g: Lowering, x: Operand, count: Any) -> Result:
-    return divide(g, x, power_of_two(count), "floor")
+    return rounded_quotient(g, x, power_of_two(count), "floor")
 
 
 def power_of_two(count: Any) -> int:
@@ -261,7 +275,7 @@ rule(aten.logical_xor.default, *both(aten.bitwise_xor))(partial(logical, "not_eq
 def mask(g: Lowering, x: Operand, bits: Any) -> Result:
     is_low = type(bits) is int and 0 <= bits < 1 << 30 and bits & (bits + 1) == 0
     if is_low and x.dtype != torch.bool:
-        return remainder(g, x, bits + 1)
+        return floored_remainder(g, x, bits + 1)
     return logical("logical_and", g, x, bits)
 
 

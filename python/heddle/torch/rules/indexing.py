@@ -11,7 +11,9 @@ from ..promotion import compute, expand, scalar
 from .views import from_first, part
 
 
-def check_range(g: Lowering, indices: Operand, x: Operand, axis: int, wraps: bool = False) -> None:
+def check_range(
+    g: Lowering, indices: Operand, x: Operand, axis: int, wraps: bool = False, work: Any = ()
+) -> None:
     """With `wraps`, a negative index counts from the end."""
     size = (x.shape or [1])[axis]
     lifted = compute(g, "add", indices, size, dtype=torch.int64) if wraps else indices
@@ -19,7 +21,7 @@ def check_range(g: Lowering, indices: Operand, x: Operand, axis: int, wraps: boo
     is_above = compute(g, "greater_equal", indices, size, dtype=torch.int64)
     cause = f"an index is out of range for axis {axis}"
     cause += f", of size {size}" if isinstance(size, int) else ""
-    g.forbid(g.op("math.logical_or", is_below, is_above), indices.shape, cause)
+    g.forbid(g.op("math.logical_or", is_below, is_above), indices.shape, cause, work)
 
 
 @rule(aten.embedding.default)
@@ -79,6 +81,7 @@ def shape_of_slices(x: Operand, axis: int, indices: Operand) -> list[Any]:
 
 @rule(aten.index_copy.default)
 def index_copy(g: Lowering, x: Operand, axis: int, indices: Operand, source: Operand) -> Result:
+    need(source.dtype == x.dtype, "a source of the same type")
     check_range(g, indices, x, axis)
     shape = shape_of_slices(x, axis, indices)
     return copied_to(g, trimmed(g, x, []), axis, indices, g.reshape(source, shape), shape)
@@ -86,8 +89,8 @@ def index_copy(g: Lowering, x: Operand, axis: int, indices: Operand, source: Ope
 
 @rule(aten.index_fill.int_Scalar, aten.index_fill.int_Tensor)
 def index_fill(g: Lowering, x: Operand, axis: int, indices: Operand, number: Any) -> Result:
-    check_range(g, indices, x, axis, wraps=True)
     shape, element = shape_of_slices(x, axis, indices), element_of(x.dtype)
+    check_range(g, indices, x, axis, wraps=True, work=shape)
     value = g.cast(number, element) if isinstance(number, Operand) else scalar(g, number, element)
     return copied_to(g, trimmed(g, x, []), axis, indices, expand(g, value, shape), shape)
 
@@ -119,10 +122,10 @@ class Selection:
             self.index = compute(g, "add", own, outer, dtype=torch.int64)
 
 
-def check_ranges(g: Lowering, x: Operand, indices: list[Operand | None]) -> None:
+def check_ranges(g: Lowering, x: Operand, indices: list[Operand | None], work: Any) -> None:
     for axis, it in enumerate(indices):
         if it is not None:
-            check_range(g, it, x, axis, wraps=True)
+            check_range(g, it, x, axis, wraps=True, work=work)
 
 
 @rule(aten._unsafe_index.Tensor)
@@ -134,7 +137,7 @@ def unchecked_index(g: Lowering, x: Operand, indices: list[Operand | None]) -> R
 @rule(aten.index.Tensor)
 def index(g: Lowering, x: Operand, indices: list[Operand | None]) -> Result:
     y = unchecked_index(g, x, indices)
-    check_ranges(g, x, indices)
+    check_ranges(g, x, indices, g.out.shape)
     return y
 
 
@@ -145,9 +148,9 @@ def index_put(g: Lowering, x: Operand, indices: Any, values: Operand, accumulate
         mask = g.reshape(indices[0], indices[0].shape + [1] * (x.rank - indices[0].rank))
         return g.op("math.where", mask, g.cast(values, element_of(x.dtype)), x)
     chosen = Selection(g, x, indices)
-    check_ranges(g, x, indices)
     before, after, count = chosen.before, chosen.after, math.prod(chosen.shape)
     shape = [*before, count, *after]
+    check_ranges(g, x, indices, shape)
     updates = g.reshape(expand(g, values, [*before, *chosen.shape, *after]), shape)
     y = copied_to(g, chosen.x, chosen.axis, chosen.index, updates, shape)
     y = g.reshape(y, [x.shape[axis] for axis in chosen.order])

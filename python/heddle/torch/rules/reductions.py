@@ -136,7 +136,9 @@ def cumsum(g: Lowering, x: Operand, axis: int, dtype: Any) -> Result:
 @rule(aten.histc.default)
 def histogram(g: Lowering, x: Operand, bins: int, low: Any, high: Any) -> Result:
     """Each bin counts its own values, so there must be few."""
-    need(bins <= MOST_BINS and low < high, f"a range, and at most {MOST_BINS} bins")
+    need(bins <= MOST_BINS, f"at most {MOST_BINS} bins")
+    is_whole = all(isinstance(it, int | float) and it % 1 == 0 for it in (low, high))
+    need(is_whole and low < high, "a range between constant whole numbers")
     need(x.dtype not in (torch.float16, torch.bfloat16), "f32 or integers for a histogram")
     values = g.cast(g.reshape(x, [math.prod(x.shape)]), "f32")
     scaled = g.op("math.mul", g.op("math.sub", values, low), bins)

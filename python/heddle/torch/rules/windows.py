@@ -37,7 +37,9 @@ def spread(
 
 def by_planes(g: Lowering, x: Operand, w: Operand, **named: Any) -> Value:
     """A 3-D convolution as a 2-D one, whose channels hold the planes that each result sees."""
-    stride, pad, dilation = (named[key].pop(0) for key in ("stride", "pad", "dilation"))
+    by_axis = {key: named[key] for key in ("stride", "pad", "dilation")}
+    stride, pad, dilation = (it[0] for it in by_axis.values())
+    named |= {key: it[1:] for key, it in by_axis.items()}
     (batch, channels, _, *plane), taps, depth = x.shape, int(w.shape[2]), g.out.shape[2]
     padded = g.op("tensor.pad", x, before=[pad, 0, 0], after=[pad, 0, 0]) if pad else x
     seen = [part(g, padded, 2, tap * dilation, depth, stride) for tap in range(taps)]

@@ -1,0 +1,86 @@
+"""How ops with no rule become ops that have one."""
+
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._decomp import core_aten_decompositions, get_decompositions
+
+from ..lowering import RULES, aten
+from .fused_layers import FUSED_LAYERS
+
+MOST_UNKNOWNS = 128  # Each takes a kernel.
+# Core aten keeps these.
+ALSO_DECOMPOSED = (
+    aten._adaptive_avg_pool2d,
+    aten._native_batch_norm_legit,
+    aten._native_batch_norm_legit_functional,
+    aten._native_batch_norm_legit_no_training,
+    aten.addmv,
+    aten.cudnn_batch_norm,
+    aten.elu,
+    aten.grid_sampler_2d,
+    aten.hardtanh,
+    aten.leaky_relu,
+    aten.linalg_vector_norm,
+    aten.narrow_copy,
+    aten.native_batch_norm,
+    aten.native_dropout,
+    aten.native_group_norm,
+    aten.permute_copy,
+    aten.reflection_pad1d,
+    aten.reflection_pad2d,
+    aten.replication_pad1d,
+    aten.replication_pad2d,
+    aten.select_scatter,
+    aten.upsample_bicubic2d,
+    aten.upsample_bilinear2d,
+    aten.upsample_linear1d,
+    aten.upsample_nearest1d,
+    aten.upsample_nearest2d,
+    aten.view_copy,
+)
+
+
+def linspace(*arguments: Any, **named: Any) -> Any:
+    """For integers, PyTorch's decomposition rounds otherwise than its kernel."""
+    if not (named.get("dtype") or torch.float32).is_floating_point:
+        return NotImplemented
+    return torch._refs.linspace(*arguments, **named)
+
+
+def substitute(a: Tensor, b: Tensor, upper: bool, is_unit: bool) -> Tensor:
+    size = int(a.shape[-1])
+    rows = torch.arange(size, device=a.device)[:, None]
+    x = b.expand(*torch.broadcast_shapes(a.shape[:-2], b.shape[:-2]), -1, -1)
+    for i in reversed(range(size)) if upper else range(size):
+        column, known = a[..., i, None], x[..., i, None, :]
+        if not is_unit:
+            known = known / column[..., i, None, :]
+            x = torch.where(rows == i, known, x)
+        x = torch.where(rows < i if upper else rows > i, x - column * known, x)
+    return x
+
+
+def solve_triangular(
+    a: Tensor, b: Tensor, *, upper: bool, left: bool = True, unitriangular: bool = False
+) -> Any:
+    """Linear attention solves a small one for each chunk."""
+    if not 0 < a.shape[-1] <= MOST_UNKNOWNS:
+        return NotImplemented
+    if left:
+        return substitute(a, b, upper, unitriangular)
+    return substitute(a.mT, b.mT, not upper, unitriangular).mT
+
+
+@cache
+def decompositions(fallback: bool) -> dict[Any, Any]:
+    """With no `fallback`, also those that are slower than PyTorch's own kernels."""
+    table = {**core_aten_decompositions(), **get_decompositions(ALSO_DECOMPOSED), **FUSED_LAYERS}
+    table |= dict.fromkeys(get_decompositions([aten.linspace]), linspace)
+    # It is left to PyTorch either way, and decomposed it would let a negative index pass.
+    del table[aten.index_add.default]
+    if not fallback:
+        table[aten.linalg_solve_triangular.default] = solve_triangular
+    return {target: function for target, function in table.items() if target not in RULES}
