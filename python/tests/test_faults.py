@@ -38,7 +38,7 @@ def compiled(model: Any, dynamic: bool = False) -> Any:
     return torch.compile(model, backend="heddle", dynamic=dynamic, options={"fallback": False})
 
 
-@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("dynamic", [pytest.param(False, marks=pytest.mark.full), True])
 @pytest.mark.parametrize("name", USES)
 def test_it_raises_just_when_pytorch_does(name: str, dynamic: bool) -> None:
     use, raised = USES[name], 0
