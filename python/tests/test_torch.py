@@ -116,6 +116,15 @@ def test_integers_are_exact() -> None:
     assert_close(compiled(model)(x), model(x))
 
 
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int8])
+def test_a_wide_number_beside_bytes_wraps_first(dtype: torch.dtype) -> None:
+    def model(x: Any, wide: Any) -> Any:
+        return x.maximum(wide), wide.minimum(x), x.clamp(max=wide), wide // x, x % wide, 300 // x
+
+    x, wide = torch.tensor([3, 45, 127], dtype=dtype), torch.tensor(300)
+    assert_close(compiled(model)(x, wide), model(x, wide))
+
+
 @pytest.mark.parametrize("freeze", [False, True])
 def test_weights_that_change(freeze: bool) -> None:
     first, second, x = mlp(), mlp(), torch.randn(2, 64)

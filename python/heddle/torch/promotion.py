@@ -79,10 +79,18 @@ def promoted(g: Lowering, x: Any, element: str) -> Any:
     return scalar(g, x, "f32" if is_float(element) else element)
 
 
+def narrowed(g: Lowering, x: Any) -> Any:
+    """PyTorch wraps a wider number before it computes on bytes, which heddle does in i32."""
+    element = element_of(g.out.dtype)
+    if element in ("i8", "u8") and isinstance(x, Operand):
+        return g.cast(x, element)
+    return x
+
+
 def compute(g: Lowering, name: str, *operands: Any, dtype: Any = None, **attributes: Any) -> Value:
     """`math.NAME` in the type of the node's result, or in `dtype`."""
     element = computed_in(dtype or g.out.dtype)
-    values = [promoted(g, x, element) for x in operands]
+    values = [promoted(g, x if dtype else narrowed(g, x), element) for x in operands]
     if not is_float(element) and not any(isinstance(it, Value) for it in values):
         values[0] = scalar(g, values[0], element)
     if is_float(element) and dtype is None:

@@ -184,6 +184,8 @@ def left_over(g: Lowering, a: Any, b: Any) -> tuple[Value, Value]:
 
 @rule(aten.div.Tensor_mode, aten.div.Scalar_mode)
 def divide(g: Lowering, a: Any, b: Any, mode: str | None) -> Result:
+    if isinstance(a, int | torch.SymInt) and not g.out.dtype.is_floating_point:
+        a = scalar(g, a, element_of(g.out.dtype))  # It too has the result's type.
     return rounded_quotient(g, a, divisor(g, b), mode)
 
 
