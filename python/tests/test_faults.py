@@ -24,6 +24,7 @@ USES: dict[str, Any] = {
     "index_fill": lambda x, i: x.index_fill(-1, i, 0.5),
     "index_of_two": lambda x, i: x[ROWS, i],
     "index_put": lambda x, i: x.index_put((ROWS, i), torch.tensor(-1.0)),
+    "unpool": lambda x, i: functional.max_unpool1d(x[:2, :2], i.expand(2, 2), 2),
     "nll_loss": lambda x, i: functional.nll_loss(x[:2], i),
     "floor_divide": lambda x, i: x[:, :2].long() // i,
     "divide": lambda x, i: torch.div(7, i, rounding_mode="trunc"),

@@ -50,6 +50,13 @@ def linspace(*arguments: Any, **named: Any) -> Any:
     return torch._refs.linspace(*arguments, **named)
 
 
+def unpool(x: Tensor, places: Tensor, sizes: list[Any], *_: Any) -> Tensor:
+    """PyTorch's decomposition lets an index out of range reach another channel."""
+    first = -len(sizes)
+    y = x.new_zeros(*x.shape[:first], *sizes)
+    return y.flatten(first).scatter(-1, places.flatten(first), x.flatten(first)).view(y.shape)
+
+
 def substitute(a: Tensor, b: Tensor, upper: bool, is_unit: bool) -> Tensor:
     size = int(a.shape[-1])
     rows = torch.arange(size, device=a.device)[:, None]
@@ -79,6 +86,7 @@ def decompositions(fallback: bool) -> dict[Any, Any]:
     """With no `fallback`, also those that are slower than PyTorch's own kernels."""
     table = {**core_aten_decompositions(), **get_decompositions(ALSO_DECOMPOSED), **FUSED_LAYERS}
     table |= dict.fromkeys(get_decompositions([aten.linspace]), linspace)
+    table |= dict.fromkeys([aten.max_unpool2d.default, aten.max_unpool3d.default], unpool)
     # It is left to PyTorch either way, and decomposed it would let a negative index pass.
     del table[aten.index_add.default]
     if not fallback:
