@@ -69,7 +69,7 @@ def fix_module_floats(module: GraphModule) -> None:
 def save_only_inputs(joint: GraphModule, *arguments: Any, **named: Any) -> Any:
     """With gradients on, heddle's part stays as it is, and PyTorch's backward redoes it."""
     seeded = torch.Tag.nondeterministic_seeded
-    targets = {node.target for node in joint.graph.nodes} - RULES.keys()
+    targets = {node.target for node in joint.graph.nodes if str(node.target) not in RULES}
     if any(seeded in getattr(target, "tags", ()) for target in targets):
         return partitioners.default_partition(joint, *arguments, **named)
     with config.patch(activation_memory_budget=0):

@@ -21,7 +21,7 @@ from .sizes import Size, multiply, signed, subtract
 
 aten = torch.ops.aten
 Rule = TypeVar("Rule", bound=Callable[..., Any])
-RULES: dict[Any, Callable[..., Any]] = {}
+RULES: dict[str, Callable[..., Any]] = {}  # By name, as an op's library may not be loaded yet.
 LONGEST_SIZE = 200  # In characters. The host works out one that is longer.
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
@@ -34,7 +34,7 @@ def rule(*targets: Any) -> Callable[[Rule], Rule]:
     """
 
     def register(function: Rule) -> Rule:
-        RULES.update(dict.fromkeys(targets, function))
+        RULES.update(dict.fromkeys(map(str, targets), function))
         return function
 
     return register
@@ -260,7 +260,7 @@ class Lowering:
             results, index = self.value(node.all_input_nodes[0]), node.args[1]
             need(index < len(results) and results[index], f"its result {index} to be unused")
             return self.fit(results[index], node.meta["val"])
-        function = RULES.get(node.target) or RULES.get(str(node.target))
+        function = RULES.get(str(node.target))
         if function is None:
             raise UnsupportedError("heddle has no rule for it")
         outer, self.node = self.node, node

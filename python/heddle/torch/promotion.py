@@ -67,6 +67,11 @@ def scalar(g: Lowering, number: Any, element: str) -> Value:
     return g.cast(value, element)
 
 
+def as_element(g: Lowering, x: Any, element: str) -> Value:
+    """A tensor or a number, rounded or wrapped to that type."""
+    return g.cast(x, element) if isinstance(x, Operand) else scalar(g, x, element)
+
+
 def promoted(g: Lowering, x: Any, element: str) -> Any:
     """An operand of arithmetic in that type. All floats are computed in f32 as they are."""
     if isinstance(x, Operand | Value):

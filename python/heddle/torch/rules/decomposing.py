@@ -91,4 +91,4 @@ def decompositions(fallback: bool) -> dict[Any, Any]:
     del table[aten.index_add.default]
     if not fallback:
         table[aten.linalg_solve_triangular.default] = solve_triangular
-    return {target: function for target, function in table.items() if target not in RULES}
+    return {target: function for target, function in table.items() if str(target) not in RULES}

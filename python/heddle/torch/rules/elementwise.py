@@ -6,7 +6,7 @@ import torch
 
 from ..._core import Value
 from ..lowering import Lowering, Operand, Result, aten, element_of, need, rule
-from ..promotion import compute, computed_in, promoted, scalar
+from ..promotion import as_element, compute, computed_in, promoted
 
 
 def both(packet: Any) -> tuple[Any, Any]:
@@ -161,10 +161,9 @@ def divisor(g: Lowering, b: Any) -> Any:
     dtype = g.out.dtype
     if dtype.is_floating_point or (isinstance(b, int) and b != 0 and fits(b, dtype)):
         return b
-    element, is_tensor = element_of(dtype), isinstance(b, Operand)
-    value = g.cast(b, element) if is_tensor else scalar(g, b, element)
+    value = as_element(g, b, element_of(dtype))
     if not g.out.is_cuda:
-        is_zero, shape = g.op("math.equal", value, 0), b.shape if is_tensor else []
+        is_zero, shape = g.op("math.equal", value, 0), b.shape if isinstance(b, Operand) else []
         g.forbid(is_zero, shape, "an integer is divided by zero", work=g.out.shape)
     return value
 
@@ -184,8 +183,8 @@ def left_over(g: Lowering, a: Any, b: Any) -> tuple[Value, Value]:
 
 @rule(aten.div.Tensor_mode, aten.div.Scalar_mode)
 def divide(g: Lowering, a: Any, b: Any, mode: str | None) -> Result:
-    if isinstance(a, int | torch.SymInt) and not g.out.dtype.is_floating_point:
-        a = scalar(g, a, element_of(g.out.dtype))  # It too has the result's type.
+    if not g.out.dtype.is_floating_point:
+        a = as_element(g, a, element_of(g.out.dtype))
     return rounded_quotient(g, a, divisor(g, b), mode)
 
 
@@ -239,8 +238,7 @@ def compare(name: str, g: Lowering, a: Operand, b: Any) -> Value:
     element = element_of(dtype)
     if dtype.itemsize < 4 and dtype != torch.bool:
         # Both sides are first rounded to that type, or wrapped.
-        b = g.cast(b, element) if isinstance(b, Operand) else scalar(g, b, element)
-        return g.op(f"math.{name}", g.cast(a, element), b)
+        return g.op(f"math.{name}", as_element(g, a, element), as_element(g, b, element))
     return compute(g, name, a, b, dtype=dtype)
 
 

@@ -7,7 +7,7 @@ import torch
 
 from ..._core import Value
 from ..lowering import Lowering, Operand, Result, aten, element_of, need, rule
-from ..promotion import compute, expand, scalar
+from ..promotion import as_element, compute, expand, scalar
 from .views import from_first, part
 
 
@@ -89,9 +89,9 @@ def index_copy(g: Lowering, x: Operand, axis: int, indices: Operand, source: Ope
 
 @rule(aten.index_fill.int_Scalar, aten.index_fill.int_Tensor)
 def index_fill(g: Lowering, x: Operand, axis: int, indices: Operand, number: Any) -> Result:
-    shape, element = shape_of_slices(x, axis, indices), element_of(x.dtype)
+    shape = shape_of_slices(x, axis, indices)
     check_range(g, indices, x, axis, wraps=True, work=shape)
-    value = g.cast(number, element) if isinstance(number, Operand) else scalar(g, number, element)
+    value = as_element(g, number, element_of(x.dtype))
     return copied_to(g, trimmed(g, x, []), axis, indices, expand(g, value, shape), shape)
 
 
