@@ -14,7 +14,7 @@ Words words_of(const std::vector<int64_t>& values) {
 TEST_CASE("i64 arithmetic is C's", "[i64]") {
   const std::vector<int64_t> edges = {
       0, 1, -1, -7, INT32_MIN, UINT32_MAX, 0x100000000, INT64_MAX, INT64_MIN, 0x123456789abcdef1};
-  constexpr uint32_t kResults = 11;
+  constexpr uint32_t kResults = 18;
   const auto count = uint32_t(edges.size());
   Builder b("i64");
   const Memory in = b.input("in", i64, count);
@@ -35,7 +35,14 @@ TEST_CASE("i64 arithmetic is C's", "[i64]") {
                                                 cast(i64, x == y),
                                                 cast(i64, cast(i8, x)),
                                                 x / y,
-                                                x % y};
+                                                x % y,
+                                                x & y,
+                                                x | y,
+                                                x ^ y,
+                                                ~x,
+                                                x << y,
+                                                x >> y,
+                                                x >> 33};
     for (uint32_t j = 0; j < kResults; ++j) out.store(i * kResults + j, results[j]);
   });
   const Program program = b.finish();
@@ -53,7 +60,8 @@ TEST_CASE("i64 arithmetic is C's", "[i64]") {
            y == 0    ? -1
            : y == -1 ? int64_t(0 - left)
                      : x / y,
-           y == 0 || y == -1 ? 0 : x % y});
+           y == 0 || y == -1 ? 0 : x % y, x & y, x | y, x ^ y, ~x, x << (y & 63), x >> (y & 63),
+           x >> 33});
     }
   }
   on_each_device([&](const Device& device) {
@@ -65,8 +73,8 @@ TEST_CASE("i64 arithmetic is C's", "[i64]") {
 TEST_CASE("what an i64 cannot do is refused", "[i64]") {
   Builder b("refused");
   const Expr x = b.constant(i64, 0x1p40);
-  check_error([&] { x >> 1; }, {"i64", "divide"});
-  check_error([&] { x & x; }, {"and does not take i64"});
+  check_error([&] { b.constant(u32, 1) >> x; }, {"i64", "count"});
+  check_error([&] { popcount(x); }, {"does not take i64"});
   check_error([&] { b.shared("tile", f32, 4).load(x); }, {"storage"});
   check_error([&] { b.loop(0, x, 1, [](Expr) {}); }, {"i64"});
   check_error([&] { b.constant(i64, 0x1p63); }, {"does not fit i64"});

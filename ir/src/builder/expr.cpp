@@ -97,6 +97,7 @@ Expr detail::apply(Opcode op, std::initializer_list<Expr> operands, uint8_t flag
                                                 : typed;
   const Scalar type = common_type(alike);
   give_type(builder, alike, type);
+  if (rule == Rule::shift && type == i64) give_type(builder, typed, u32);
   if (rule == Rule::shift && typed[1].type().scalar == i32 && !typed[1].is_literal())
     typed[1] = bitcast(u32, typed[1]);
   return elementwise(builder, {op, flags, rule == Rule::predicate ? boolean : type}, typed);

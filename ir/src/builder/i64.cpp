@@ -59,6 +59,18 @@ Halves either(Expr condition, const Halves& a, const Halves& b) {
 Expr is_negative(const Halves& a) { return bitcast(i32, a.high) < 0; }
 Halves negated_if(Expr condition, const Halves& a) { return either(condition, negated(a), a); }
 
+/// By a count that is taken mod 64. A shift to the right keeps the sign.
+Halves shifted(Opcode op, const Halves& a, Expr count) {
+  const Expr is_far = (count & 32) != 0;
+  if (op == Opcode::shl) {
+    const Expr low = a.low << count;
+    return {select(is_far, 0, low), select(is_far, low, a.high << count | a.low >> 1 >> ~count)};
+  }
+  const auto high = [&](Expr by) { return bitcast(u32, bitcast(i32, a.high) >> by); };
+  return {select(is_far, high(count), a.low >> count | a.high << 1 << ~count),
+          select(is_far, high(31), high(count))};
+}
+
 /// A sum or a product. If one side is a position with an offset, so is the result where it can be.
 Expr combine(Opcode op, Expr a, Expr b) {
   if (held(a).offset.empty() && !held(b).offset.empty()) std::swap(a, b);
@@ -204,7 +216,8 @@ Expr expand_i64(const Node& node, std::span<const Expr> operands) {
     return across_lanes(node, operands);
   const Expr a = operands[op == Opcode::select ? 1 : 0];
   const Expr b = operands.back();
-  if (info(op).rule == Rule::shift) reject("an i64 is not shifted; multiply or divide it");
+  if (info(op).rule == Rule::shift && a.type() != i64)
+    reject("only an i64 is shifted by an i64; cast the count first");
   if (!is_integer(a.type().scalar) || !is_integer(b.type().scalar))
     reject("{} takes an i64 only with an integer; cast it first", info(op).name);
   if (op == Opcode::add || op == Opcode::mul) return combine(op, a, b);
@@ -216,6 +229,12 @@ Expr expand_i64(const Node& node, std::span<const Expr> operands) {
     case Opcode::div:
     case Opcode::rem:
       return as_u32(b).empty() ? divide(op, left, right) : divide(op, left, as_u32(b));
+    case Opcode::bit_and: return joined({left.low & right.low, left.high & right.high});
+    case Opcode::bit_or: return joined({left.low | right.low, left.high | right.high});
+    case Opcode::bit_xor: return joined({left.low ^ right.low, left.high ^ right.high});
+    case Opcode::bit_not: return joined({~left.low, ~left.high});
+    case Opcode::shl:
+    case Opcode::shr: return joined(shifted(op, left, right.low));
     case Opcode::min: return joined(either(is_less(left, right), left, right));
     case Opcode::max: return joined(either(is_less(left, right), right, left));
     case Opcode::select: return joined(either(operands[0], left, right));
