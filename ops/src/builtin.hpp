@@ -40,7 +40,7 @@ Adder add_pooling, add_pooling_references, add_pooling_cases;
 }
 namespace embedding { Adder add_entries, add_references, add_cases; }
 namespace expert_linear { Adder add_entries, add_references, add_cases; }
-namespace gather { Adder add_entries, add_references, add_cases; }
+namespace gather { Adder add_entries, add_scatters, add_references, add_cases; }
 namespace int8 { Adder add_entries, add_references, add_cases; }
 namespace linear { Adder add_entries, add_references, add_cases, add_siblings; }
 namespace matmul { Adder add_entries, add_references, add_cases; }
@@ -51,7 +51,7 @@ Adder add_entries;
 Adder add_references, add_cases, add_scheme_cases, add_named_cases;
 }
 namespace recurrent { Adder add_entries, add_convolution, add_references, add_cases; }
-namespace reduce { Adder add_entries, add_cumsum, add_references, add_cases; }
+namespace reduce { Adder add_entries, add_scans, add_references, add_cases; }
 namespace rope { Adder add_entries, add_references, add_cases; }
 namespace sample { Adder add_entries, add_references, add_cases; }
 namespace softmax { Adder add_entries, add_references, add_cases; }

@@ -114,6 +114,7 @@ void add_indexing(std::vector<Signature>& all) {
                             {"tensor.gather", {x, indices}, {}, "", "M"},
                             {"tensor.gather_elements", {x, indices}, {}, "", "M"},
                             {"tensor.scatter_elements", {x, indices, {"updates", "f32[P,K]"}}},
+                            {"tensor.scatter_reduce", {x, indices, {"updates", "f32[P,K]"}}},
                             {"tensor.stack", {{"a", "q8_0[M,K]"}, {"b", "q8_0[M,K]"}}},
                             {"tensor.pad", {x}, {{"before", "1x2"}}, "", "MK"},
                             {"tensor.broadcast", {x}, {{"shape", "3x1x1"}}},
@@ -209,14 +210,19 @@ std::vector<Signature> signatures() {
     all.push_back({"quant.quantize", {x}, {{"format", format}}});
     all.push_back({"quant.dequantize", {{"x", format + "[M,K]"}}});
   }
-  for (const std::string name : {"add", "sub", "mul", "div", "min", "max", "pow", "fmod", "equal",
-                                 "not_equal", "less", "less_equal", "greater", "greater_equal"})
+  for (const std::string name :
+       {"add", "sub", "mul", "div", "min", "max", "pow", "fmod", "atan2", "equal", "not_equal",
+        "less", "less_equal", "greater", "greater_equal"})
     all.push_back({"math." + name, {{"a", "f32[M,1]"}, {"b", "f32[K]"}}});
   for (const std::string name :
-       {"exp", "sqrt",     "tanh",  "sigmoid",   "relu",   "gelu", "gelu_tanh",  "silu",      "neg",
-        "abs", "sign",     "floor", "ceil",      "round",  "log",  "rsqrt",      "sin",       "cos",
-        "erf", "softplus", "clamp", "logsumexp", "cumsum", "sort", "reduce_max", "reduce_min"})
+       {"exp",    "sqrt",   "tanh", "sigmoid",  "relu",       "gelu",      "gelu_tanh", "silu",
+        "neg",    "abs",    "sign", "floor",    "ceil",       "round",     "log",       "rsqrt",
+        "sin",    "cos",    "erf",  "softplus", "clamp",      "logsumexp", "cumsum",    "cumprod",
+        "cummin", "cummax", "prod", "sort",     "reduce_max", "reduce_min"})
     all.push_back({"math." + name, {x}});
+  for (const std::string name :
+       {"bitwise_and", "bitwise_or", "bitwise_xor", "shift_left", "shift_right"})
+    all.push_back({"math." + name, {{"a", "i32[M,1]"}, {"b", "i32[K]"}}});
   for (const char* id : {"math.logical_and", "math.logical_or"})
     all.push_back({id, {{"a", "bool[M,1]"}, {"b", "bool[K]"}}});
   add_indexing(all);

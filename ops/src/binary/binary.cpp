@@ -116,8 +116,8 @@ Scalar compared_in(Scalar a, Scalar b) {
 
 Scalar in_bools(Scalar, Scalar) { return boolean; }
 
-Source decide(const Binary& op, const Named<Source>& inputs) {
-  const auto [a, b] = operands(inputs, op.type);
+Source decide(const Binary& op, TypeRule type, const Named<Source>& inputs) {
+  const auto [a, b] = operands(inputs, type);
   return pairwise(op, boolean, a, b, longest_run(inputs));
 }
 
@@ -135,11 +135,11 @@ Source choose(const Named<Source>& inputs, const Attributes&) {
           }};
 }
 
-OpEntry binary_op(const Binary& op) {
+OpEntry binary_op(const Binary& op, const char* takes) {
   return {
       .id = "math." + op.name,
       .summary = op.summary,
-      .inputs = {{"a", "floats or integers"}, {"b", "the same; the two broadcast"}},
+      .inputs = {{"a", takes}, {"b", "the same; the two broadcast"}},
       .infer =
           [type = op.type](const OpCall& call, Constraints& needs) {
             type(call.input("a").element.scalar(), call.input("b").element.scalar());
@@ -152,8 +152,7 @@ OpEntry binary_op(const Binary& op) {
   };
 }
 
-OpEntry predicate_op(Binary op, TypeRule type) {
-  op.type = type;
+OpEntry predicate_op(const Binary& op, TypeRule type) {
   return {
       .id = "math." + op.name,
       .summary = op.summary,
@@ -162,7 +161,8 @@ OpEntry predicate_op(Binary op, TypeRule type) {
           [](const OpCall& call, Constraints& needs) {
             return std::vector<TensorType>{{boolean, broadcast_shape(call, needs)}};
           },
-      .value = [op](const Named<Source>& inputs, const Attributes&) { return decide(op, inputs); },
+      .value = [op, type](const Named<Source>& inputs,
+                          const Attributes&) { return decide(op, type, inputs); },
   };
 }
 
@@ -182,9 +182,25 @@ OpEntry where_op() {
   };
 }
 
-/// `a` if it wins or is NaN, so that NaN on either side comes through.
-Expr winner(Expr a_wins, Expr a, Expr b) {
-  return select(a.type() == f32 ? a_wins || is_nan(a) : a_wins, a, b);
+Scalar in_floats(Scalar a, Scalar b) {
+  if (!is_float(a) && !is_float(b)) reject("it takes floats. Convert an operand with math.cast");
+  return f32;
+}
+
+Scalar in_integers(Scalar a, Scalar b) {
+  if (is_float(a) || is_float(b)) reject("it takes integers, and no floats");
+  return computed_in_or_i64(a, b);
+}
+
+/// Whether a shift by that leaves any bit, where the IR would take the count mod the width.
+Expr is_within_width(Expr count) {
+  return count.type() == i64 ? count >= 0 && count < 64 : bitcast(u32, count) < 32;
+}
+
+Expr shift_left(Expr a, Expr count) { return select(is_within_width(count), a << count, 0); }
+
+Expr shift_right(Expr a, Expr count) {
+  return select(is_within_width(count), a >> count, a >> 31 >> 31 >> 1);
 }
 
 void add_entries(Entries& ops) {
@@ -197,11 +213,17 @@ void add_entries(Entries& ops) {
        computed_in_or_i64, [](Scalar type) { return type == i64; }},
       {"fmod", "What is left of a / b, exactly, with the sign of a", exact_remainder, Kind::other,
        computed_in_or_i64, [](Scalar) { return true; }},
-      {"min", "The lesser of a and b, or NaN if either is",
-       [](Expr a, Expr b) { return winner(a < b, a, b); }},
-      {"max", "The greater of a and b, or NaN if either is",
-       [](Expr a, Expr b) { return winner(a > b, a, b); }},
+      {"min", "The lesser of a and b, or NaN if either is", lesser},
+      {"max", "The greater of a and b, or NaN if either is", greater},
       {"pow", "a to the power of b", power, Kind::other, computed_in},
+  };
+  const std::vector<Binary> on_bits = {
+      {"bitwise_and", "a & b", [](Expr a, Expr b) { return a & b; }, Kind::other, in_integers},
+      {"bitwise_or", "a | b", [](Expr a, Expr b) { return a | b; }, Kind::other, in_integers},
+      {"bitwise_xor", "a ^ b", [](Expr a, Expr b) { return a ^ b; }, Kind::other, in_integers},
+      {"shift_left", "a << b, or 0 for a count out of range", shift_left, Kind::other, in_integers},
+      {"shift_right", "a >> b, which keeps the sign. A count out of range leaves only that",
+       shift_right, Kind::other, in_integers},
   };
   const std::vector<Binary> comparisons = {
       {"equal", "a == b", [](Expr a, Expr b) { return a == b; }},
@@ -215,7 +237,11 @@ void add_entries(Entries& ops) {
       {"logical_and", "Whether neither is false or zero", [](Expr a, Expr b) { return a && b; }},
       {"logical_or", "Whether not both are false or zero", [](Expr a, Expr b) { return a || b; }},
   };
-  for (const Binary& op : table) ops.add(binary_op(op));
+  for (const Binary& op : table) ops.add(binary_op(op, "floats or integers"));
+  for (const Binary& op : on_bits) ops.add(binary_op(op, "integers"));
+  ops.add(binary_op(
+      {"atan2", "The angle of the point (b, a), from -pi to pi", angle_of, Kind::other, in_floats},
+      "floats"));
   for (const Binary& op : comparisons) ops.add(predicate_op(op, compared_in));
   for (const Binary& op : connectives) ops.add(predicate_op(op, in_bools));
   ops.add(where_op());

@@ -84,9 +84,44 @@ std::vector<Case> power_cases() {
   };
 }
 
+std::vector<Case> angle_cases() {
+  const CaseData edges = data::values({0, -0.0, 1e-42, -3e-39, 1e-30, 3e38, -2e38, kInfinity});
+  return {
+      {.name = "golden",
+       .inputs = {{"a", "f32[8]", data::values({1, -3, 2, 0, -0.0, kInfinity, NAN, 1})},
+                  {"b", "f32[8]", data::values({2, 4, -1, -0.0, -5, -kInfinity, 1, NAN})}},
+       .golden = {data::values({0.463647609, -0.643501109, 2.03444394, 3.14159265, -3.14159265,
+                                2.35619449, NAN, NAN})}},
+      {"all around", {{"a", "f32[40,1]"}, {"b", "f16[40]"}}},
+      {"the ends of the range", {{"a", "f32[8,1]", edges}, {"b", "f32[8]", edges}}},
+  };
+}
+
+/// `golden` is of [12, -12, 5, -7, 1] and [10, 2, -1, 32, 31].
+auto bit_cases(const std::vector<double>& golden) {
+  return [golden] {
+    const CaseData counts = data::values({-1, 0, 1, 7, 31, 32, 33, 63, 64, 0x1p32});
+    return std::vector<Case>{
+        {.name = "golden",
+         .inputs = {{"a", "i32[5]", data::values({12, -12, 5, -7, 1})},
+                    {"b", "i32[5]", data::values({10, 2, -1, 32, 31})}},
+         .golden = {data::values(golden)}},
+        {"u32", {{"a", "u32[6,1]", data::uniform(0, 4e9)}, {"b", "u32[10]", counts}}},
+        {"i64", {{"a", "i64[6,1]", data::uniform(-1e15, 1e15)}, {"b", "i64[10]", counts}}},
+        {"bytes", {{"a", "u8[3,8]"}, {"b", "i8[8]", data::uniform(0, 8)}}, {}, {}, {}, true},
+    };
+  };
+}
+
 // The golden values are NumPy's.
 void add_cases(Entries& ops) {
   ops["math.pow"].cases = power_cases;
+  ops["math.atan2"].cases = angle_cases;
+  ops["math.bitwise_and"].cases = bit_cases({8, 0, 5, 32, 1});
+  ops["math.bitwise_or"].cases = bit_cases({14, -10, -1, -7, 31});
+  ops["math.bitwise_xor"].cases = bit_cases({6, -10, -6, -39, 30});
+  ops["math.shift_left"].cases = bit_cases({12288, -48, 0, 0, -0x1p31});
+  ops["math.shift_right"].cases = bit_cases({0, -3, 0, -1, 0});
   ops["math.equal"].cases = predicate_cases({0, 1, 0, 1, 0, 0, 1, 0});
   ops["math.not_equal"].cases = predicate_cases({1, 0, 1, 0, 1, 1, 0, 1});
   ops["math.less"].cases = predicate_cases({1, 0, 0, 0, 0, 0, 0, 1});

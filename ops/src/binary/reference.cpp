@@ -76,6 +76,11 @@ int64_t integer_power_on_host(int64_t a, int64_t b) {
   return int64_t(half * half * uint64_t(b % 2 == 0 ? 1 : a));
 }
 
+Estimate angle_on_host(Estimate y, Estimate x) {
+  const double angle = std::atan2(y.value, x.value);
+  return {angle, std::isnan(angle) ? 0 : 16 * kF32Ulp * std::abs(angle) + 4 * FLT_MIN};
+}
+
 using Predicate = std::function<bool(double, double)>;
 
 std::vector<Expected> decide_on_host(const Predicate& holds, const OpCall& call,
@@ -111,6 +116,13 @@ void add_references(Entries& ops) {
        [](Estimate a, Estimate b) { return std::isnan(b.value) || b.value > a.value ? b : a; },
        [](int64_t a, int64_t b) { return std::max(a, b); }},
       {"pow", power_on_host, integer_power_on_host},
+      {"atan2", angle_on_host, nullptr},
+      {"bitwise_and", nullptr, [](int64_t a, int64_t b) { return a & b; }},
+      {"bitwise_or", nullptr, [](int64_t a, int64_t b) { return a | b; }},
+      {"bitwise_xor", nullptr, [](int64_t a, int64_t b) { return a ^ b; }},
+      {"shift_left", nullptr, [](int64_t a, int64_t b) { return uint64_t(b) < 64 ? a << b : 0; }},
+      {"shift_right", nullptr,
+       [](int64_t a, int64_t b) { return a >> (uint64_t(b) < 64 ? b : 63); }},
   };
   const Named<Predicate> predicates = {{"equal", std::equal_to()},
                                        {"not_equal", std::not_equal_to()},

@@ -64,10 +64,36 @@ std::vector<Case> put_along_cases() {
   };
 }
 
+std::vector<Case> accumulate_cases() {
+  const CaseData some_bad = data::uniform(-7, 6);
+  const auto golden = [](const std::string& reduction, std::vector<double> result) {
+    return Case{"golden, by " + reduction,
+                {six_values(),
+                 {"indices", "i32[2,3]", data::values({2, -1, 0, 3, 1, 1})},
+                 {"updates", "f32[2,3]", data::values({7, -8, 9, 10, 0.5, 12})}},
+                {{"axis", "1"}, {"reduction", reduction}},
+                {data::values(std::move(result))}};
+  };
+  return {
+      golden("add", {10, 2, 2, 4, 17.5, 6}),
+      golden("mul", {9, 2, -168, 4, 30, 6}),
+      golden("min", {1, 2, -8, 4, 0.5, 6}),
+      golden("max", {9, 2, 7, 4, 12, 6}),
+      {"counts", {{"x", "i64[5]"}, {"indices", "i64[2500]", some_bad}, {"updates", "i8[]"}}},
+      {"whole rows, named",
+       {{"x", "f16[m,12]"}, {"indices", "i32[n,1]", some_bad}, {"updates", "f32[n,12]"}},
+       {},
+       {},
+       {{"m", 6}, {"n", 70}},
+       true},
+  };
+}
+
 void add_cases(Entries& ops) {
   ops["tensor.gather"].cases = take_cases;
   ops["tensor.gather_elements"].cases = take_along_cases;
   ops["tensor.scatter_elements"].cases = put_along_cases;
+  ops["tensor.scatter_reduce"].cases = accumulate_cases;
 }
 
 }  // namespace heddle::ops::gather

@@ -1,28 +1,12 @@
-// Reading and writing at indices that are data.
-#include <algorithm>
+// Reading at indices that are data.
+#include "gather/gather.hpp"
 
-#include "builtin.hpp"
+#include <algorithm>
 
 namespace heddle::ops::gather {
 
-/// An i32 index as a u32, which is `size` or more if it is out of range.
-Expr from_either_end(Expr index, const Extent& size) {
-  return bitcast(u32, index) + select(index < 0, size.value, 0);
-}
-
-Scalar moved_as(const Source& x) { return is_float(x.type()) ? f32 : x.type(); }
-
 void require_indices(const OpCall& call) {
   require(is_index(call.input("indices").element.scalar()), call, "indices", "i32 or i64");
-}
-
-/// A tensor's axes, with that of `axis` replaced by others.
-template <class Axes>
-Axes spliced(Axes axes, size_t axis, size_t count, const Axes& others) {
-  const auto place =
-      axes.erase(axes.begin() + std::ptrdiff_t(axis), axes.begin() + std::ptrdiff_t(axis + count));
-  axes.insert(place, others.begin(), others.end());
-  return axes;
 }
 
 std::vector<TensorType> infer_take(const OpCall& call, Constraints&) {
@@ -46,7 +30,6 @@ Source take(const Named<Source>& inputs, const Attributes& attributes) {
           }};
 }
 
-/// That of the indices along the axis, and elsewhere what they and `x` broadcast to.
 Shape shape_along(const OpCall& call, Constraints& needs) {
   require_indices(call);
   const Shape& x = call.input("x").shape;
@@ -78,81 +61,6 @@ Source take_along(const Named<Source>& inputs, const Attributes& attributes) {
   });
 }
 
-std::vector<TensorType> infer_put(const OpCall& call, Constraints& needs) {
-  const TensorType& x = call.input("x");
-  const TensorType& updates = call.input("updates");
-  shape_along(call, needs);
-  const size_t axis = axis_of(call);
-  const Shape shape = spliced(x.shape, axis, 1, {call.input("indices").shape[axis]});
-  for (const char* operand : {"indices", "updates"})
-    needs.require(broadcasts_to(call.input(operand).shape, shape), operand,
-                  "able to broadcast to " + to_string(shape));
-  if (is_float(x.element.scalar())) {
-    require_floats(call, "updates");
-  } else {
-    require(!is_float(updates.element.scalar()), call, "updates", "integers or bools, as 'x' is");
-  }
-  return {{x.element.scalar(), x.shape}};
-}
-
-/// Each place notes the last update that names it, so that the result does not depend on timing.
-class Put {
- public:
-  explicit Put(const BuildContext& context) : context_(context), axis_(axis_of(context.call)) {}
-
-  std::vector<Program> programs() const { return {clear(), claim(), write()}; }
-
- private:
-  Scratch claims(Builder& builder, Access access) const {
-    return {builder, "claims", access, u32, extents_of(builder, context_.call.input("x").shape)};
-  }
-
-  Source broadcast_operand(Builder& builder, std::string_view operand) const {
-    const Shape shape = spliced(context_.call.input("x").shape, axis_, 1,
-                                {context_.call.input("indices").shape[axis_]});
-    return context_.source(builder, operand).broadcast(extents_of(builder, shape));
-  }
-
-  Program clear() const {
-    Builder builder("tensor.scatter_elements.clear");
-    const Sink to = claims(builder, Access::write).sink();
-    const Source zero = Source::computed(builder, u32, {}, [](const Coords&) { return Expr(0); });
-    copy(zero.broadcast(to.shape()), to);
-    return builder.finish();
-  }
-
-  Program claim() const {
-    Builder builder("tensor.scatter_elements.claim");
-    const Source indices = broadcast_operand(builder, "indices").as(i32);
-    const Scratch all = claims(builder, Access::read_write);
-    for_each_run(builder, indices.shape(), 1, [&](const Coords& at) {
-      const Coords place =
-          spliced(at, axis_, 1, {from_either_end(indices.at(at), all.extents[axis_])});
-      builder.if_(place[axis_] < all.extents[axis_].value, [&] {
-        all.plane.memory.atomic(Atomic::max, all.plane.index(place, place.back()), at[axis_] + 1);
-      });
-    });
-    return builder.finish();
-  }
-
-  Program write() const {
-    Builder builder("tensor.scatter_elements");
-    const Source x = context_.source(builder, "x");
-    const Source updates = broadcast_operand(builder, "updates").as(moved_as(x));
-    const Source last = claims(builder, Access::read).source();
-    const auto updated = [&](Expr value, const Coords& at) {
-      const Expr claim = last.at(at);
-      return select(claim != 0,
-                    updates.load_if(claim != 0, spliced(at, axis_, 1, {claim - 1}), 1)[0], value);
-    };
-    copy(x.as(moved_as(x)).map(moved_as(x), updated), context_.sink(builder));
-    return builder.finish();
-  }
-
-  const BuildContext& context_;
-  size_t axis_;
-};
-
 std::vector<double> indices_on_axis(const OpCall& call, uint64_t seed) {
   const int64_t size = call.input("x").shape[axis_of(call)].size;
   return HostTensor::random({i32, call.input("indices").shape}, seed, 0,
@@ -160,42 +68,35 @@ std::vector<double> indices_on_axis(const OpCall& call, uint64_t seed) {
       .values();
 }
 
+OperandSpec indices_operand() {
+  return {.name = "indices",
+          .help = "i32 or i64; negative counts from the end",
+          .reads = Reads::few_times,
+          .valid_indices = indices_on_axis};
+}
+
+AttributeSpec axis_attribute() { return {"axis", "negative counts from the last", "0"}; }
+
 void add_entries(Entries& ops) {
-  const OperandSpec indices = {.name = "indices",
-                               .help = "i32 or i64; negative counts from the end",
-                               .reads = Reads::few_times,
-                               .valid_indices = indices_on_axis};
-  const AttributeSpec axis = {"axis", "negative counts from the last", "0"};
   ops.add({
       .id = "tensor.gather",
       .summary = "NumPy's take along an axis. An index out of range gives zeros",
-      .inputs = {{"x", "any tensor"}, indices},
-      .attributes = {axis},
+      .inputs = {{"x", "any tensor"}, indices_operand()},
+      .attributes = {axis_attribute()},
       .infer = infer_take,
       .value = take,
   });
   ops.add({
       .id = "tensor.gather_elements",
       .summary = "NumPy's take_along_axis. An index out of range gives zero",
-      .inputs = {{"x", "any tensor"}, indices},
-      .attributes = {axis},
+      .inputs = {{"x", "any tensor"}, indices_operand()},
+      .attributes = {axis_attribute()},
       .infer =
           [](const OpCall& call, Constraints& needs) {
             return std::vector<TensorType>{
                 {call.input("x").element.scalar(), shape_along(call, needs)}};
           },
       .value = take_along,
-  });
-  ops.add({
-      .id = "tensor.scatter_elements",
-      .summary = "NumPy's put_along_axis, on a copy. The last update wins, and one out of range is "
-                 "skipped",
-      .inputs = {{"x", "any tensor", false, Reads::few_times},
-                 indices,
-                 {"updates", "a value for each index", false, Reads::few_times}},
-      .attributes = {axis},
-      .infer = infer_put,
-      .build = [](const BuildContext& context) { return Put(context).programs(); },
   });
 }
 

@@ -1,5 +1,5 @@
 #include "builtin.hpp"
-#include "heddle/ops/references.hpp"
+#include "references/total.hpp"
 
 namespace heddle::ops::gather {
 
@@ -73,7 +73,9 @@ std::vector<Expected> take_along_on_host(const OpCall& call, const Named<HostTen
   return {{y}};
 }
 
-std::vector<Expected> put_along_on_host(const OpCall& call, const Named<HostTensor>& inputs) {
+/// For each place of `x`, its updates in their order, as that type.
+std::vector<std::vector<double>> updates_by_place(const OpCall& call,
+                                                  const Named<HostTensor>& inputs, Scalar type) {
   const size_t axis = axis_of(call);
   const TensorType& x = call.input("x");
   Shape wide = x.shape;
@@ -82,15 +84,38 @@ std::vector<Expected> put_along_on_host(const OpCall& call, const Named<HostTens
   const auto update = broadcast_reader(inputs.at("updates"), wide);
   const auto from = rows_along(wide, axis);
   const auto to = rows_along(x.shape, axis);
-  std::vector<Expected> y = unchanged(call, inputs);
-  const Scalar type = is_float(x.element.scalar()) ? f32 : x.element.scalar();
+  std::vector<std::vector<double>> all(x.count());
   for (size_t row = 0; row < to.size(); ++row) {
     for (const int64_t place : from[row]) {
       if (const int64_t found = place_on_host(index(place), x.shape[axis].size); found >= 0)
-        y[0].values[to[row][found]] = rounded_to(type, update(place));
+        all[to[row][found]].push_back(rounded_to(type, update(place)));
     }
   }
+  return all;
+}
+
+std::vector<Expected> put_along_on_host(const OpCall& call, const Named<HostTensor>& inputs) {
+  const Scalar x = call.input("x").element.scalar();
+  const auto updates = updates_by_place(call, inputs, is_float(x) ? f32 : x);
+  std::vector<Expected> y = unchanged(call, inputs);
+  for (size_t place = 0; place < updates.size(); ++place) {
+    if (!updates[place].empty()) y[0].values[place] = updates[place].back();
+  }
   return y;
+}
+
+std::vector<Expected> accumulate_on_host(const OpCall& call, const Named<HostTensor>& inputs) {
+  const Scalar type = computed_in_or_i64(call.input("x").element.scalar());
+  const auto updates = updates_by_place(call, inputs, type);
+  const std::vector<double> x = inputs.at("x").values();
+  Expected y;
+  for (size_t place = 0; place < x.size(); ++place) {
+    HostTotal all(call.attributes.text("reduction"), type);
+    all.add(x[place]);
+    for (const double update : updates[place]) all.add(update);
+    y.values.push_back(all.total());
+  }
+  return {y};
 }
 
 /// Whole rows along the axis.
@@ -111,6 +136,7 @@ void add_references(Entries& ops) {
   ops["tensor.gather"].reference = SampledReference{take_on_host, take_excerpt};
   ops["tensor.gather_elements"].reference = SampledReference{take_along_on_host, along_excerpt};
   ops["tensor.scatter_elements"].reference = SampledReference{put_along_on_host, along_excerpt};
+  ops["tensor.scatter_reduce"].reference = SampledReference{accumulate_on_host, along_excerpt};
 }
 
 }  // namespace heddle::ops::gather

@@ -69,6 +69,21 @@ Expr integer_power(Expr base, Expr exponent) {
   return base.type() == u32 ? product : select(exponent < 0 && abs(base) != 1, 0, product);
 }
 
+/// Of two magnitudes, given by their bits. A driver need not divide the very large or small.
+Expr ratio_of(Expr small, Expr large) {
+  const auto scaled = [&](Expr bits) {
+    const Expr size = bitcast(f32, bits);
+    const Expr raised = select(bits <= kFractionBits, cast(f32, bits) * 0x1p-85, size * 0x1p64);
+    return select(bitcast(f32, large) < 1, raised, size * 0.25);
+  };
+  const Expr finite = select(large == kExponentBits, 0, scaled(small) / scaled(large));
+  return select(small == large, cast(f32, large != 0), finite);
+}
+
+Expr winner(Expr a_wins, Expr a, Expr b) {
+  return select(a.type() == f32 ? a_wins || is_nan(a) : a_wins, a, b);
+}
+
 }  // namespace
 
 std::pair<Expr, Expr> cos_and_sin_of_phase(Expr phase) {
@@ -101,6 +116,26 @@ Expr softplus(Expr x) {
   return select(x < 0, 0, x) + z * polynomial(z * z, {2.0 / 15, 2.0 / 13, 2.0 / 11, 2.0 / 9,
                                                       2.0 / 7, 2.0 / 5, 2.0 / 3, 2});
 }
+
+Expr angle_of(Expr y, Expr x) {
+  using std::numbers::pi;
+  const Expr up = bitcast(u32, y) & 0x7fffffff;
+  const Expr across = bitcast(u32, x) & 0x7fffffff;
+  const Expr slope = ratio_of(min(up, across), max(up, across));
+  // The series is taken within π/8 of 0 or of π/4.
+  const Expr is_steep = slope > std::numbers::sqrt2 - 1;
+  const Expr z = select(is_steep, (slope - 1) / (slope + 1), slope);
+  const Expr rest = z * polynomial(z * z, {1.0 / 17, -1.0 / 15, 1.0 / 13, -1.0 / 11, 1.0 / 9,
+                                           -1.0 / 7, 1.0 / 5, -1.0 / 3, 1});
+  const Expr octant = select(is_steep, rest + pi / 4, rest);
+  const Expr quadrant = select(up > across, pi / 2 - octant, octant);
+  const Expr size = select(bitcast(i32, x) < 0, pi - quadrant, quadrant);
+  return select(max(up, across) > kExponentBits, NAN,
+                bitcast(f32, bitcast(u32, size) | (bitcast(u32, y) ^ up)));
+}
+
+Expr lesser(Expr a, Expr b) { return winner(a < b, a, b); }
+Expr greater(Expr a, Expr b) { return winner(a > b, a, b); }
 
 Expr exact_remainder(Expr a, Expr b) {
   if (a.type() != f32) return a % b;

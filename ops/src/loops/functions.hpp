@@ -21,6 +21,11 @@ Expr full_rsqrt(Expr x);
 Expr softplus(Expr x);
 /// As C's `pow`, of f32s. Integers wrap, and a negative exponent truncates.
 Expr power(Expr base, Expr exponent);
+/// C's atan2, to 16 ulp.
+Expr angle_of(Expr y, Expr x);
+// NaN on either side comes through.
+Expr lesser(Expr a, Expr b);
+Expr greater(Expr a, Expr b);
 /// C's fmod, or for integers its %.
 Expr exact_remainder(Expr a, Expr b);
 

@@ -57,22 +57,23 @@ RowLanes::RowLanes(const Source& matrix, const Schedule& schedule, uint32_t spli
   is_first_lane = exists && lane == 0;
 }
 
-LaneSums::LaneSums(Expr value, Expr lane, uint32_t lanes) {
+LaneSums::LaneSums(Expr value, Expr lane, uint32_t lanes,
+                   const std::function<Expr(Expr, Expr)>& add, Expr zero) {
   // A shuffle that is wider than a subgroup takes barriers, so only the subgroups' sums have one.
   constexpr uint32_t kNarrow = 32;
   if (lanes > kNarrow) {
-    const LaneSums near(value, lane % kNarrow, kNarrow);
+    const LaneSums near(value, lane % kNarrow, kNarrow, add, zero);
     const uint32_t groups = lanes / kNarrow;
-    const LaneSums far(from_lane(near.all, lane % groups * kNarrow, lanes), lane % groups, groups);
-    before = from_lane(far.before, lane / kNarrow, groups) + near.before;
+    const LaneSums far(from_lane(near.all, lane % groups * kNarrow, lanes), lane % groups, groups,
+                       add, zero);
+    before = add(from_lane(far.before, lane / kNarrow, groups), near.before);
     all = far.all;
     return;
   }
-  const Expr zero = value.builder().constant(value.type().scalar, 0);
   const auto earlier = [&](Expr own, uint32_t gap) {
     return select(lane >= gap, from_lane(own, (lane - gap) % lanes, lanes), zero);
   };
-  for (uint32_t gap = 1; gap < lanes; gap *= 2) value = earlier(value, gap) + value;
+  for (uint32_t gap = 1; gap < lanes; gap *= 2) value = add(earlier(value, gap), value);
   before = earlier(value, 1);
   all = from_lane(value, lanes - 1, lanes);
 }

@@ -69,6 +69,26 @@ std::vector<Case> cumsum_cases() {
           {"the first axis", {{"x", "f16[37,6]"}}, {{"axis", "0"}}, {}, {}, true}};
 }
 
+std::vector<Case> product_cases(std::vector<double> result) {
+  return {golden(std::move(result)),
+          {"long rows", {{"x", "f32[2,n]", data::uniform(0.9, 1.1)}}, {}, {}, {{"n", 1077}}},
+          {"parts that pass the range of f32",
+           {{"x", "f32[2,8]",
+             data::values({1e-30, 1, 1e30, 1e30, 1e-30, 1e-42, 1e38, -1e5,  //
+                           0, 1, 1e30, 1e30, 1e30, 1e30, 1e30, 1e30})}}},
+          {"integers wrap", {{"x", "i32[9,2,5]", data::uniform(-2e4, 2e4)}}, {{"axis", "0"}}},
+          {"i64", {{"x", "i64[3,4]", data::uniform(-9e3, 9e3)}}, {}, {}, {}, true},
+          {"bytes to a float", {{"x", "u8[3,8]"}}, {{"dtype", "f32"}}}};
+}
+
+std::vector<Case> running_extreme_cases(std::vector<double> result) {
+  std::vector<Case> all = ordered_cases(std::move(result));
+  all.push_back({"i64, from the end",
+                 {{"x", "i64[2,300]", data::uniform(-1e12, 1e12)}},
+                 {{"reverse", "true"}}});
+  return all;
+}
+
 // The golden values are NumPy's and SciPy's.
 void add_cases(Entries& ops) {
   ops["math.reduce_max"].cases = [] { return ordered_cases({3, NAN, 2}); };
@@ -76,6 +96,16 @@ void add_cases(Entries& ops) {
   ops["math.argmax"].cases = [] { return ordered_cases({3, 1, 3}); };
   ops["math.logsumexp"].cases = logsumexp_cases;
   ops["math.cumsum"].cases = cumsum_cases;
+  ops["math.prod"].cases = [] { return product_cases({-48, NAN, NAN}); };
+  ops["math.cumprod"].cases = [] {
+    return product_cases({1, -8, -16, -48, 1, NAN, NAN, NAN, 0, 0, NAN, NAN});
+  };
+  ops["math.cummin"].cases = [] {
+    return running_extreme_cases({1, -8, -8, -8, 1, NAN, NAN, NAN, 0, 0, -kInfinity, -kInfinity});
+  };
+  ops["math.cummax"].cases = [] {
+    return running_extreme_cases({1, 1, 2, 3, 1, NAN, NAN, NAN, 0, 1, 1, 2});
+  };
   ops["math.sum"].cases = sum_cases;
   ops["math.mean"].cases = mean_cases;
   ops["math.amax"].cases = amax_cases;

@@ -1,5 +1,6 @@
 #include "reduce/reduce.hpp"
 
+#include "loops/monoid.hpp"
 #include "loops/order.hpp"
 #include "reduce/reducer.hpp"
 
@@ -66,6 +67,16 @@ Reducer mean_reducer(const OpCall& call) {
                   WideSum{sums[0], sums[1]}.value(cast(f32, count)));
   };
   return mean;
+}
+
+Reducer product_reducer(const OpCall& call) {
+  const Monoid product = Monoid::of("mul", folded_in("mul", call));
+  return {product.type,
+          product.total_type,
+          1,
+          [product](const RowPasses& row) { return Totals{product.fold(row, product.total_of)}; },
+          [product](const Parts& parts) { return Totals{product.fold(parts.row_of(0))}; },
+          [product](const Totals& totals) { return product.value_of(totals[0]); }};
 }
 
 /// It is 0 for no values.
@@ -179,6 +190,8 @@ void add_entries(Entries& ops) {
   const char* ordered = "floats, integers or bools";
   ops.add(reduction_op("sum", "The sum", "floats or integers. Bytes and bools give i32", of_sum,
                        sum_reducer));
+  ops.add(reduction_op("prod", "The product", "floats or integers. Bytes and bools give i32",
+                       of_sum, product_reducer));
   ops.add(reduction_op("mean", "The mean", "floats", of_floats, mean_reducer));
   ops.add(reduction_op("amax", "The largest magnitude", "floats", of_floats, magnitude_reducer));
   ops.add(reduction_op("reduce_max", "The largest value", ordered, of_extreme, max_reducer));

@@ -16,4 +16,11 @@ inline Scalar sum_type(const OpCall& call) {
   return is_signed(x) || is_float(x) || y != u32 ? computed_in_or_i64(x) : u32;
 }
 
+/// For the monoid of that name.
+inline Scalar folded_in(std::string_view fold, const OpCall& call) {
+  if (fold == "add") return sum_type(call);
+  const bool gives_floats = is_float(call.outputs[0].element.scalar());
+  return fold == "mul" && gives_floats ? f32 : computed_in_or_i64(call.input("x").element.scalar());
+}
+
 }  // namespace heddle::ops::reduce

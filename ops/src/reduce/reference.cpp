@@ -1,40 +1,15 @@
 #include "heddle/ops/references.hpp"
 #include "reduce/reduce.hpp"
+#include "references/total.hpp"
 
 namespace heddle::ops::reduce {
 
 using Row = std::vector<double>;
 
-/// A sum so far, in the type that the call makes it in.
-class HostSum {
- public:
-  explicit HostSum(const OpCall& call) : type_(sum_type(call)) {}
-
-  void add(double value) {
-    if (type_ != f32) {
-      wrapped_ += uint64_t(int64_t(value));
-      return;
-    }
-    terms_.add(value);
-    converted_ += rounded(value).error;
-  }
-  Estimate total() const {
-    if (type_ == i64) return double(int64_t(wrapped_));
-    if (type_ != f32) return from_bits(type_, uint32_t(wrapped_));
-    return {terms_.sum(), converted_ + terms_.rounding_bound()};
-  }
-
- private:
-  Scalar type_;
-  uint64_t wrapped_ = 0;
-  Terms terms_;
-  double converted_ = 0;
-};
-
-Estimate sum_of_row(const OpCall& call, const Row& row) {
-  HostSum sum(call);
-  for (const double value : row) sum.add(value);
-  return sum.total();
+Estimate total_of_row(std::string_view fold, const OpCall& call, const Row& row) {
+  HostTotal all(fold, folded_in(fold, call));
+  for (const double value : row) all.add(value);
+  return all.total();
 }
 
 /// The first NaN, or else the first of the largest.
@@ -68,9 +43,9 @@ Estimate logsumexp_of_row(const OpCall& call, const Row& row) {
   return top + log(sum_on_host(weights));
 }
 
-using RowFunction = Estimate (*)(const OpCall&, const Row&);
+using RowFunction = std::function<Estimate(const OpCall&, const Row&)>;
 
-std::vector<Expected> reference(RowFunction function, const OpCall& call,
+std::vector<Expected> reference(const RowFunction& function, const OpCall& call,
                                 const Named<HostTensor>& inputs) {
   const std::vector<double> x = inputs.at("x").values();
   Expected expected;
@@ -82,17 +57,18 @@ std::vector<Expected> reference(RowFunction function, const OpCall& call,
   return {expected};
 }
 
-std::vector<Expected> cumsum_on_host(const OpCall& call, const Named<HostTensor>& inputs) {
+std::vector<Expected> scan_on_host(std::string_view fold, const OpCall& call,
+                                   const Named<HostTensor>& inputs) {
   const std::vector<double> x = inputs.at("x").values();
-  const bool is_exclusive = call.attributes.flag("exclusive");
+  const bool is_exclusive = call.attributes.has("exclusive") && call.attributes.flag("exclusive");
   std::vector<Estimate> y(x.size());
   for (std::vector<int64_t>& places : rows_along(call.input("x").shape, axis_of(call))) {
     if (call.attributes.flag("reverse")) std::ranges::reverse(places);
-    HostSum sum(call);
+    HostTotal so_far(fold, folded_in(fold, call));
     for (const int64_t place : places) {
-      const Estimate before = sum.total();
-      sum.add(x[place]);
-      y[place] = is_exclusive ? before : sum.total();
+      const Estimate before = so_far.total();
+      so_far.add(x[place]);
+      y[place] = is_exclusive ? before : so_far.total();
     }
   }
   return {{y}};
@@ -100,9 +76,12 @@ std::vector<Expected> cumsum_on_host(const OpCall& call, const Named<HostTensor>
 
 void add_references(Entries& ops) {
   const Named<RowFunction> functions = {
-      {"sum", sum_of_row},
-      {"mean", [](const OpCall& call,
-                  const Row& row) { return sum_of_row(call, row) / rounded(double(row.size())); }},
+      {"sum", std::bind_front(total_of_row, "add")},
+      {"prod", std::bind_front(total_of_row, "mul")},
+      {"mean",
+       [](const OpCall& call, const Row& row) {
+         return total_of_row("add", call, row) / rounded(double(row.size()));
+       }},
       {"amax",
        [](const OpCall&, const Row& row) -> Estimate {
          return largest_of(row, [](double x) { return std::abs(x); }, 0);
@@ -119,7 +98,11 @@ void add_references(Entries& ops) {
   for (const auto& [name, function] : functions)
     ops["math." + name].reference =
         SampledReference{std::bind_front(reference, function), excerpt_of_rows};
-  ops["math.cumsum"].reference = SampledReference{cumsum_on_host, excerpt_of_rows};
+  const Named<const char*> scans = {
+      {"sum", "add"}, {"prod", "mul"}, {"min", "min"}, {"max", "max"}};
+  for (const auto& [name, fold] : scans)
+    ops["math.cum" + name].reference =
+        SampledReference{std::bind_front(scan_on_host, fold), excerpt_of_rows};
 }
 
 }  // namespace heddle::ops::reduce

@@ -40,6 +40,14 @@ def reduced(op: str) -> Translate:
     return translate
 
 
+def scan(op: str) -> Translate:
+    def translate(node: Node) -> str:
+        flags = {name: bool(node.get(name)) for name in ("exclusive", "reverse")}
+        return call(op, node.use(0), axis=node.array(1), **flags)
+
+    return translate
+
+
 def argmax(node: Node) -> str:
     need(not node.get("select_last_index"), "argmax for the last index")
     return along("math.argmax", 0)(node)
@@ -55,8 +63,10 @@ def top_k(node: Node) -> str:
 
 
 def scatter(node: Node) -> str:
-    need(node.get("reduction", "none") == "none", "scatter that reduces")
-    return along("tensor.scatter_elements", 0)(node)
+    reduction = node.get("reduction", "none")
+    if reduction == "none":
+        return along("tensor.scatter_elements", 0)(node)
+    return call("tensor.scatter_reduce", *node.all(), axis=node.get("axis", 0), reduction=reduction)
 
 
 def pad(node: Node) -> str:
@@ -300,6 +310,10 @@ OPS: dict[str, Translate] = {name: plain(f"math.{name.lower()}") for name in SAM
     "GreaterOrEqual": plain("math.greater_equal"),
     "LessOrEqual": plain("math.less_equal"),
     "Xor": plain("math.not_equal"),
+    "BitwiseAnd": plain("math.bitwise_and"),
+    "BitwiseOr": plain("math.bitwise_or"),
+    "BitwiseXor": plain("math.bitwise_xor"),
+    "BitShift": lambda n: call(f"math.shift_{n.get('direction').lower()}", *n.all()),
     "Swish": swish,
     "Gelu": gelu,
     "SwiGLU": lambda n: call("math.mul", swish(n), n.use(1)),
@@ -311,16 +325,12 @@ OPS: dict[str, Translate] = {name: plain(f"math.{name.lower()}") for name in SAM
     "ReduceMax": reduced("math.reduce_max"),
     "ReduceMin": reduced("math.reduce_min"),
     "ReduceSum": reduced("math.sum"),
+    "ReduceProd": reduced("math.prod"),
     "ReduceMean": reduced("math.mean"),
     "ReduceLogSumExp": reduced("math.logsumexp"),
     "ArgMax": argmax,
-    "CumSum": lambda n: call(
-        "math.cumsum",
-        n.use(0),
-        axis=n.array(1),
-        exclusive=bool(n.get("exclusive")),
-        reverse=bool(n.get("reverse")),
-    ),
+    "CumSum": scan("math.cumsum"),
+    "CumProd": scan("math.cumprod"),
     "TopK": top_k,
     "Softmax": along("nn.softmax", -1),
     "Gather": along("tensor.gather", 0),

@@ -41,8 +41,9 @@ struct RowLanes {
 
 /// Of some value that each of `lanes` neighbouring invocations has.
 struct LaneSums {
-  /// `lane` counts within those. It adds in a fixed order.
-  LaneSums(Expr value, Expr lane, uint32_t lanes);
+  /// `lane` counts within those. It adds in a fixed order, by any associative `add`.
+  LaneSums(Expr value, Expr lane, uint32_t lanes,
+           const std::function<Expr(Expr, Expr)>& add = std::plus<Expr>(), Expr zero = 0);
 
   Expr before;  ///< The sum over the lanes before this one.
   Expr all;
