@@ -5,6 +5,7 @@ from typing import Any
 
 import pytest
 import torch
+from compiling import compiled
 from torch import nn
 from torch.nn import functional
 from torch.testing import assert_close
@@ -20,6 +21,8 @@ USES: dict[str, Any] = {
     "gather": lambda x, i: x.gather(0, i[None]),
     "scatter": lambda x, i: x[:2].scatter(1, i[:, None], -1),
     "index": lambda x, i: x[:, i],
+    "scatter_add": lambda x, i: x.scatter_add(1, i[None], x),
+    "index_add": lambda x, i: x.index_add(1, i, x[:, :2]),
     "index_copy": lambda x, i: x.index_copy(1, i, -x[:, :2]),
     "index_fill": lambda x, i: x.index_fill(-1, i, 0.5),
     "index_of_two": lambda x, i: x[ROWS, i],
@@ -32,11 +35,6 @@ USES: dict[str, Any] = {
     "remainder": lambda x, i: x[:, :2].long() % i,
     "fmod": lambda x, i: x[:, :2].int().fmod(i),
 }
-
-
-def compiled(model: Any, dynamic: bool = False) -> Any:
-    torch._dynamo.reset()
-    return torch.compile(model, backend="heddle", dynamic=dynamic, options={"fallback": False})
 
 
 @pytest.mark.parametrize("dynamic", [pytest.param(False, marks=pytest.mark.full), True])
@@ -70,6 +68,13 @@ def test_the_first_fault_is_named_and_nothing_is_written() -> None:
     fast(cache, ROWS[:0], ROWS[:0])
     fast(cache, ROWS, torch.tensor([0, 4]))
     assert_close(cache[[0, 4]], X[ROWS])
+
+
+def test_a_mask_that_takes_more_than_there_is() -> None:
+    fast, source = compiled(lambda x, mask, source: x.masked_scatter(mask, source)), -X[0]
+    assert_close(fast(X, X > 8, source), X.masked_scatter(X > 8, source))
+    with pytest.raises(heddle.torch.RangeError, match="fewer values than the mask"):
+        fast(X, X > 7, source)
 
 
 def test_nothing_is_out_of_range_for_an_empty_result() -> None:

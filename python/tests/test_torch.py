@@ -8,6 +8,7 @@ from typing import Any
 
 import pytest
 import torch
+from compiling import compiled
 from torch import nn
 from torch._dynamo.exc import BackendCompilerFailed
 from torch._dynamo.utils import counters
@@ -23,12 +24,6 @@ raw: Any = torch.ops.heddle
 def afresh() -> None:
     torch._dynamo.reset()
     torch.manual_seed(0)
-
-
-def compiled(model: Any, dynamic: bool | None = None, **options: Any) -> Any:
-    return torch.compile(
-        model, backend="heddle", dynamic=dynamic, options={"fallback": False} | options
-    )
 
 
 def mlp() -> nn.Sequential:

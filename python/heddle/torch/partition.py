@@ -15,6 +15,7 @@ from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from ..errors import InputError, UnsupportedError
 from .lowering import Lowering, aten, is_number, is_view
+from .rules.complex_pairs import drop_round_trips
 from .segments import Options, Segment, sources, tensors_in
 
 # PyTorch keeps these, but they are no computation that heddle lacks.
@@ -68,6 +69,7 @@ def drop_unused(module: GraphModule) -> None:
         op="call_function", target=aten._assert_tensor_metadata.default
     ):
         module.graph.erase_node(node)
+    drop_round_trips(module.graph)
     module.graph.eliminate_dead_code()
 
 

@@ -28,6 +28,14 @@ def computed_in(dtype: torch.dtype) -> str:
     return element if dtype.is_floating_point or element == "i64" else "i32"
 
 
+def common_type(a: Operand, b: Any) -> torch.dtype:
+    """Of a tensor, and a tensor or a number."""
+    number = 0.0 if isinstance(b, float | torch.SymFloat) else 0
+    other = b.node.meta["val"] if isinstance(b, Operand) else number
+    dtype: torch.dtype = torch.result_type(a.node.meta["val"], other)
+    return dtype
+
+
 def size_as_value(g: Lowering, size: Size) -> Value:
     """The last of the numbers up to it. The others are never made."""
     if isinstance(size, int):

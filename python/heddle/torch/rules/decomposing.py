@@ -1,6 +1,7 @@
 """How ops with no rule become ops that have one."""
 
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -8,6 +9,7 @@ from torch import Tensor
 from torch._decomp import core_aten_decompositions, get_decompositions
 
 from ..lowering import RULES, aten
+from .complex_pairs import ON_PAIRS
 from .fused_layers import FUSED_LAYERS
 
 MOST_UNKNOWNS = 128  # Each takes a kernel.
@@ -31,14 +33,18 @@ ALSO_DECOMPOSED = (
     aten.permute_copy,
     aten.reflection_pad1d,
     aten.reflection_pad2d,
+    aten.reflection_pad3d,
     aten.replication_pad1d,
     aten.replication_pad2d,
+    aten.replication_pad3d,
     aten.select_scatter,
     aten.upsample_bicubic2d,
     aten.upsample_bilinear2d,
     aten.upsample_linear1d,
     aten.upsample_nearest1d,
     aten.upsample_nearest2d,
+    aten.upsample_nearest3d,
+    aten.upsample_trilinear3d,
     aten.view_copy,
 )
 
@@ -81,14 +87,61 @@ def solve_triangular(
     return substitute(a.mT, b.mT, not upper, unitriangular).mT
 
 
+def tent(distance: Tensor) -> Tensor:
+    return (1 - distance).clamp(min=0)
+
+
+def cubic(distance: Tensor) -> Tensor:
+    """Keys' kernel, with a = -1/2."""
+    near = (1.5 * distance - 2.5) * distance * distance + 1
+    far = -0.5 * (distance - 1) * (distance - 2) ** 2
+    return torch.where(distance < 1, near, torch.where(distance < 2, far, 0))
+
+
+def antialiased(
+    kernel: Callable[[Tensor], Tensor],
+    x: Tensor,
+    sizes: list[Any],
+    align_corners: bool,
+    *factors: Any,
+) -> Any:
+    """A resize whose kernel widens as the image shrinks. Vision models resize positions so."""
+    if not x.is_floating_point() or align_corners:
+        return NotImplemented
+    y = x.to(torch.promote_types(x.dtype, torch.float32))
+    for size, factor in zip(sizes, [*factors, None, None], strict=False):
+        y, length = y.mT, y.shape[-2]
+        if size != length:
+            scale = 1 / factor if factor else length / size
+            centres, places = (
+                torch.arange(it, dtype=y.dtype, device=y.device) + 0.5 for it in (size, length)
+            )
+            weights = kernel((places - centres[:, None] * scale).abs() / torch.sym_max(scale, 1.0))
+            weights = weights / weights.sum(-1, keepdim=True)
+            # A product of matrices would spread one NaN over the image.
+            y = torch.where(weights != 0, y[..., None, :] * weights, 0).sum(-1)
+    return y.to(x.dtype)
+
+
+def distances(a: Tensor, b: Tensor, power: float, _: Any) -> Any:
+    if a.shape[-1] == 0:
+        return NotImplemented
+    return torch.linalg.vector_norm(a[..., None, :] - b[..., None, :, :], power, -1)
+
+
+SLOWER = {
+    aten.linalg_solve_triangular.default: solve_triangular,
+    aten._upsample_bilinear2d_aa.default: partial(antialiased, tent),
+    aten._upsample_bicubic2d_aa.default: partial(antialiased, cubic),
+    aten._cdist_forward.default: distances,
+}
+
+
 @cache
 def decompositions(fallback: bool) -> dict[Any, Any]:
     """With no `fallback`, also those that are slower than PyTorch's own kernels."""
     table = {**core_aten_decompositions(), **get_decompositions(ALSO_DECOMPOSED), **FUSED_LAYERS}
     table |= dict.fromkeys(get_decompositions([aten.linspace]), linspace)
     table |= dict.fromkeys([aten.max_unpool2d.default, aten.max_unpool3d.default], unpool)
-    # It is left to PyTorch either way, and decomposed it would let a negative index pass.
-    del table[aten.index_add.default]
-    if not fallback:
-        table[aten.linalg_solve_triangular.default] = solve_triangular
-    return {target: function for target, function in table.items() if str(target) not in RULES}
+    table |= {} if fallback else SLOWER
+    return {target: it for target, it in table.items() if str(target) not in RULES} | ON_PAIRS

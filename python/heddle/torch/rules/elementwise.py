@@ -5,8 +5,8 @@ from typing import Any
 import torch
 
 from ..._core import Value
-from ..lowering import Lowering, Operand, Result, aten, element_of, need, rule
-from ..promotion import as_element, compute, computed_in, promoted
+from ..lowering import Lowering, Operand, Result, aten, element_of, rule
+from ..promotion import as_element, common_type, compute, computed_in, promoted
 
 
 def both(packet: Any) -> tuple[Any, Any]:
@@ -22,7 +22,7 @@ def same(name: str, g: Lowering, *operands: Any) -> Value:
     return compute(g, name, *operands)
 
 
-for name in "cos erf exp log rsqrt sigmoid silu sin sqrt tanh".split():
+for name in "atan2 cos erf exp log rsqrt sigmoid silu sin sqrt tanh".split():
     rule(getattr(aten, name).default)(partial(same, name))
 rule(*both(aten.mul))(partial(same, "mul"))
 rule(*both(aten.div))(partial(same, "div"))
@@ -40,7 +40,7 @@ for name in ("ceil", "floor", "round"):
 
 
 @rule(aten.trunc.default)
-def trunc(g: Lowering, x: Operand | Value) -> Result:
+def trunc(g: Lowering, x: Operand | Value) -> Operand | Value:
     if not g.out.dtype.is_floating_point:
         return x
     return g.op("math.where", g.op("math.less", x, 0), g.op("math.ceil", x), g.op("math.floor", x))
@@ -74,63 +74,6 @@ def gelu(g: Lowering, x: Operand, approximate: str) -> Result:
 @rule(aten.reciprocal.default)
 def reciprocal(g: Lowering, x: Operand) -> Result:
     return compute(g, "div", 1, x)
-
-
-@rule(aten.log2.default)
-def log2(g: Lowering, x: Operand) -> Result:
-    return compute(g, "mul", in_f32(g, "log", x), 1 / math.log(2))
-
-
-@rule(aten.log10.default)
-def log10(g: Lowering, x: Operand) -> Result:
-    return compute(g, "mul", in_f32(g, "log", x), 1 / math.log(10))
-
-
-@rule(aten.exp2.default)
-def exp2(g: Lowering, x: Operand) -> Result:
-    return compute(g, "pow", 2, x)
-
-
-@rule(aten.tan.default)
-def tan(g: Lowering, x: Operand) -> Result:
-    return compute(g, "div", in_f32(g, "sin", x), in_f32(g, "cos", x))
-
-
-def near_zero(g: Lowering, x: Operand, series: list[float], elsewhere: Any) -> Value:
-    """Under 1/4, where the plain formula cancels, it is x times a polynomial."""
-    total: Any = series[-1]
-    for coefficient in reversed(series[:-1]):
-        total = in_f32(g, "add", in_f32(g, "mul", x, total), coefficient)
-    is_near = g.op("math.less", in_f32(g, "abs", x), 0.25)
-    return g.op("math.where", is_near, in_f32(g, "mul", x, total), elsewhere)
-
-
-@rule(aten.expm1.default)
-def expm1(g: Lowering, x: Operand) -> Result:
-    series = [1 / math.factorial(n) for n in range(1, 8)]
-    return near_zero(g, x, series, in_f32(g, "sub", in_f32(g, "exp", x), 1))
-
-
-def halved_exponentials(g: Lowering, name: str, x: Operand) -> Value:
-    """e^x / 2 and e^-x / 2, added or subtracted."""
-    up, down = in_f32(g, "sub", x, math.log(2)), in_f32(g, "sub", -math.log(2), x)
-    return in_f32(g, name, in_f32(g, "exp", up), in_f32(g, "exp", down))
-
-
-@rule(aten.cosh.default)
-def cosh(g: Lowering, x: Operand) -> Result:
-    return halved_exponentials(g, "add", x)
-
-
-@rule(aten.sinh.default)
-def sinh(g: Lowering, x: Operand) -> Result:
-    return near_zero(g, x, [1, 0, 1 / 6, 0, 1 / 120, 0, 1 / 5040], halved_exponentials(g, "sub", x))
-
-
-@rule(aten.log1p.default)
-def log1p(g: Lowering, x: Operand) -> Result:
-    series = [(-1) ** n / (n + 1) for n in range(11)]
-    return near_zero(g, x, series, in_f32(g, "log", in_f32(g, "add", x, 1)))
 
 
 @rule(aten.pow.Tensor_Scalar)
@@ -188,10 +131,10 @@ def divide(g: Lowering, a: Any, b: Any, mode: str | None) -> Result:
     return rounded_quotient(g, a, divisor(g, b), mode)
 
 
-def rounded_quotient(g: Lowering, a: Any, b: Any, mode: str | None) -> Result:
+def rounded_quotient(g: Lowering, a: Any, b: Any, mode: str | None) -> Value:
     quotient = compute(g, "div", a, b)
     if mode != "floor":
-        return quotient if mode is None else trunc(g, quotient)
+        return quotient if mode is None else g.tensor(trunc(g, quotient))
     rest, is_above = left_over(g, a, b)
     if not g.out.dtype.is_floating_point:
         return compute(g, "sub", quotient, is_above)
@@ -203,27 +146,9 @@ def rounded_quotient(g: Lowering, a: Any, b: Any, mode: str | None) -> Result:
 
 @rule(*both(aten.remainder))
 def remainder(g: Lowering, a: Any, b: Any) -> Value:
-    return floored_remainder(g, a, divisor(g, b))
-
-
-def floored_remainder(g: Lowering, a: Any, b: Any) -> Value:
+    b = divisor(g, b)
     rest, is_above = left_over(g, a, b)
     return g.op("math.where", is_above, compute(g, "add", rest, b), rest)
-
-
-@rule(aten.__lshift__.Scalar, aten.bitwise_left_shift.Tensor_Scalar)
-def shift_left(g: Lowering, x: Operand, count: Any) -> Result:
-    return compute(g, "mul", x, power_of_two(count))
-
-
-@rule(aten.__rshift__.Scalar, aten.bitwise_right_shift.Tensor_Scalar)
-def shift_right(g: Lowering, x: Operand, count: Any) -> Result:
-    return rounded_quotient(g, x, power_of_two(count), "floor")
-
-
-def power_of_two(count: Any) -> int:
-    need(isinstance(count, int) and 0 <= count < 31, "a constant shift of under 31 bits")
-    return 1 << int(count)
 
 
 @rule(aten.clamp.default, aten.clamp.Tensor)
@@ -233,17 +158,12 @@ def clamp(g: Lowering, x: Operand, low: Any, high: Any) -> Result:
 
 
 def compare(name: str, g: Lowering, a: Operand, b: Any) -> Value:
-    other = b.node.meta["val"] if isinstance(b, Operand) else 0.0 if is_real(b) else 0
-    dtype = torch.result_type(a.node.meta["val"], other)
+    dtype = common_type(a, b)
     element = element_of(dtype)
     if dtype.itemsize < 4 and dtype != torch.bool:
         # Both sides are first rounded to that type, or wrapped.
         return g.op(f"math.{name}", as_element(g, a, element), as_element(g, b, element))
     return compute(g, name, a, b, dtype=dtype)
-
-
-def is_real(number: Any) -> bool:
-    return isinstance(number, float | torch.SymFloat)
 
 
 COMPARISONS = {
@@ -259,24 +179,31 @@ for packet, name in COMPARISONS.items():
 
 
 def logical(name: str, g: Lowering, *operands: Any) -> Value:
-    need(g.out.dtype == torch.bool, "bools for a bitwise op")
-    return g.op(
-        f"math.{name}", *(g.cast(x, "bool") if isinstance(x, Operand) else x for x in operands)
-    )
+    return g.op(f"math.{name}", *(as_element(g, x, "bool") for x in operands))
 
 
-rule(aten.logical_not.default, aten.bitwise_not.default)(partial(logical, "logical_not"))
-rule(aten.logical_and.default, aten.bitwise_and.Tensor)(partial(logical, "logical_and"))
-rule(aten.logical_or.default, *both(aten.bitwise_or))(partial(logical, "logical_or"))
-rule(aten.logical_xor.default, *both(aten.bitwise_xor))(partial(logical, "not_equal"))
+def on_bits(name: str, g: Lowering, *operands: Any) -> Value:
+    return compute(g, name, *(as_element(g, x, element_of(g.out.dtype)) for x in operands))
 
 
-@rule(aten.bitwise_and.Scalar)
-def mask(g: Lowering, x: Operand, bits: Any) -> Result:
-    is_low = type(bits) is int and 0 <= bits < 1 << 30 and bits & (bits + 1) == 0
-    if is_low and x.dtype != torch.bool:
-        return floored_remainder(g, x, bits + 1)
-    return logical("logical_and", g, x, bits)
+rule(aten.logical_not.default)(partial(logical, "logical_not"))
+rule(aten.logical_and.default)(partial(logical, "logical_and"))
+rule(aten.logical_or.default)(partial(logical, "logical_or"))
+rule(aten.logical_xor.default)(partial(logical, "not_equal"))
+for name in ("bitwise_and", "bitwise_or", "bitwise_xor"):
+    packet = getattr(aten, name)
+    rule(*both(packet), packet.Scalar_Tensor)(partial(on_bits, name))
+for name, operator, packet in (
+    ("shift_left", aten.__lshift__, aten.bitwise_left_shift),
+    ("shift_right", aten.__rshift__, aten.bitwise_right_shift),
+):
+    overloads = packet.Tensor, packet.Tensor_Scalar, packet.Scalar_Tensor
+    rule(*both(operator), *overloads)(partial(on_bits, name))
+
+
+@rule(aten.bitwise_not.default)
+def inverted(g: Lowering, x: Operand) -> Value:
+    return compute(g, "bitwise_xor", x, 1 if x.dtype == torch.bool else -1)
 
 
 @rule(aten.isnan.default)

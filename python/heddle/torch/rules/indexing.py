@@ -1,4 +1,4 @@
-"""Gathers and scatters."""
+"""Gathers, and searches."""
 
 import math
 from typing import Any
@@ -7,8 +7,8 @@ import torch
 
 from ..._core import Value
 from ..lowering import Lowering, Operand, Result, aten, element_of, need, rule
-from ..promotion import as_element, compute, expand, scalar
-from .views import from_first, part
+from ..promotion import as_element, common_type, compute, expand, scalar
+from .views import part
 
 
 def check_range(
@@ -50,49 +50,6 @@ def gather(g: Lowering, x: Operand, axis: int, indices: Operand, sparse_grad: bo
     check_range(g, indices, x, axis)
     rows = trimmed(g, x, indices.shape, but=axis % max(x.rank, 1))
     return g.op("tensor.gather_elements", rows, trimmed(g, indices, []), axis=axis)
-
-
-@rule(aten.scatter.src, aten.scatter.value)
-def scatter(g: Lowering, x: Operand, axis: int, indices: Operand, source: Any) -> Result:
-    others = [own for own in range(min(x.rank, indices.rank)) if own != axis % x.rank]
-    need(all(g.size(x.shape[it]) == g.size(indices.shape[it]) for it in others), "whole rows")
-    check_range(g, indices, x, axis)
-    if isinstance(source, Operand):
-        updates = trimmed(g, source, indices.shape)
-    else:
-        updates = expand(g, scalar(g, source, element_of(x.dtype)), indices.shape or [1])
-    whole, places = trimmed(g, x, []), trimmed(g, indices, [])
-    return g.op("tensor.scatter_elements", whole, places, updates, axis=axis)
-
-
-def copied_to(
-    g: Lowering, x: Any, axis: int, places: Operand | Value, updates: Value, shape: list[Any]
-) -> Value:
-    """`x`, with each slice of `updates`, of that shape, at its place on the axis."""
-    column = g.reshape(places, [shape[axis]] + [1] * (len(shape) - 1 - axis % len(shape)))
-    return g.op("tensor.scatter_elements", x, expand(g, column, shape), updates, axis=axis)
-
-
-def shape_of_slices(x: Operand, axis: int, indices: Operand) -> list[Any]:
-    shape = x.shape or [1]
-    shape[axis] = math.prod(indices.shape)
-    return shape
-
-
-@rule(aten.index_copy.default)
-def index_copy(g: Lowering, x: Operand, axis: int, indices: Operand, source: Operand) -> Result:
-    need(source.dtype == x.dtype, "a source of the same type")
-    check_range(g, indices, x, axis)
-    shape = shape_of_slices(x, axis, indices)
-    return copied_to(g, trimmed(g, x, []), axis, indices, g.reshape(source, shape), shape)
-
-
-@rule(aten.index_fill.int_Scalar, aten.index_fill.int_Tensor)
-def index_fill(g: Lowering, x: Operand, axis: int, indices: Operand, number: Any) -> Result:
-    shape = shape_of_slices(x, axis, indices)
-    check_range(g, indices, x, axis, wraps=True, work=shape)
-    value = as_element(g, number, element_of(x.dtype))
-    return copied_to(g, trimmed(g, x, []), axis, indices, expand(g, value, shape), shape)
 
 
 class Selection:
@@ -141,34 +98,30 @@ def index(g: Lowering, x: Operand, indices: list[Operand | None]) -> Result:
     return y
 
 
-@rule(aten.index_put.default)
-def index_put(g: Lowering, x: Operand, indices: Any, values: Operand, accumulate: bool) -> Result:
-    need(not accumulate, "values that are stored, and not accumulated")
-    if len(indices) == 1 and indices[0].dtype == torch.bool and values.rank == 0:
-        mask = g.reshape(indices[0], indices[0].shape + [1] * (x.rank - indices[0].rank))
-        return g.op("math.where", mask, g.cast(values, element_of(x.dtype)), x)
-    chosen = Selection(g, x, indices)
-    before, after, count = chosen.before, chosen.after, math.prod(chosen.shape)
-    shape = [*before, count, *after]
-    check_ranges(g, x, indices, shape)
-    updates = g.reshape(expand(g, values, [*before, *chosen.shape, *after]), shape)
-    y = copied_to(g, chosen.x, chosen.axis, chosen.index, updates, shape)
-    y = g.reshape(y, [x.shape[axis] for axis in chosen.order])
-    return g.op("tensor.transpose", y, order=[chosen.order.index(axis) for axis in range(x.rank)])
+@rule(aten.searchsorted.Tensor, aten.searchsorted.Scalar)
+def search(
+    g: Lowering, table: Operand, x: Any, _: bool, right: bool, side: Any, sorter: Any
+) -> Value:
+    """A binary search, unrolled."""
+    need(sorter is None, "a table that is sorted already")
+    size = table.shape[-1]
+    dtype = common_type(table, x)
+    shape = [math.prod(g.out.shape)] if table.rank == 1 else g.out.shape
+    sought = g.reshape(as_element(g, x, element_of(dtype)), shape)
+    rows = g.cast(table, element_of(dtype))
+    stays = "math.greater" if right or side == "right" else "math.greater_equal"
+    low, high = (expand(g, scalar(g, it, "i32"), shape) for it in (0, size))
+    for _step in range(size.bit_length() if isinstance(size, int) else 31):
+        middle = g.op("math.add", low, g.op("math.shift_right", g.op("math.sub", high, low), 1))
+        probe = g.op("tensor.gather_elements", rows, middle, axis=-1)
+        is_below = g.op(
+            "math.logical_or", g.op(stays, probe, sought), g.op("math.equal", low, high)
+        )
+        low = g.op("math.where", is_below, low, g.op("math.add", middle, 1))
+        high = g.op("math.where", is_below, middle, high)
+    return low
 
 
-@rule(aten.slice_scatter.default)
-def slice_scatter(
-    g: Lowering, x: Operand, source: Operand, axis: int, start: Any, end: Any, step: Any
-) -> Result:
-    size, length = x.shape[axis], source.shape[axis]
-    first = torch.sym_max(from_first(start, size), 0)
-    values = g.cast(source, element_of(x.dtype))
-    if g.size(step) == 1:
-        head = g.op("tensor.slice", x, axis=axis, stop=g.size(first))
-        tail = g.op("tensor.slice", x, axis=axis, start=g.size(first + length))
-        return g.op("tensor.concat", head, values, tail, axis=axis)
-    places = g.op(
-        "tensor.arange", scalar(g, first, "i64"), length=g.size(length), step=g.size(step)
-    )
-    return copied_to(g, x, axis, places, values, source.shape)
+@rule(aten.bucketize.Tensor, aten.bucketize.Scalar)
+def bucketize(g: Lowering, x: Any, boundaries: Operand, is_narrow: bool, right: bool) -> Value:
+    return search(g, boundaries, x, is_narrow, right, None, None)

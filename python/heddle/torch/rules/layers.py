@@ -40,6 +40,12 @@ def product(g: Lowering, a: Operand, b: Operand, bias: Operand | None = None) ->
 rule(aten.mm.default)(product)
 
 
+@rule(aten._int_mm.default)
+def product_of_bytes(g: Lowering, a: Operand, b: Operand) -> Result:
+    rows = untransposed(b)
+    return g.op("linalg.matmul", a, rows or b, transpose_b=rows is not None)
+
+
 @rule(aten.bmm.default)
 def batched_product(g: Lowering, a: Operand, b: Operand) -> Result:
     # That is how PyTorch runs a linear layer on an operand with gaps.

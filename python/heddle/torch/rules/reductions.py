@@ -7,6 +7,7 @@ import torch
 from ..._core import Value
 from ..lowering import Lowering, Operand, Result, aten, element_of, need, rule
 from ..promotion import compute, computed_in, promoted
+from .views import on_axis
 
 MOST_BINS = 1024
 
@@ -40,17 +41,20 @@ def total(name: str, g: Lowering, x: Operand, axes: Any, keeps: bool, dtype: Any
 
 rule(aten.sum.dim_IntList)(partial(total, "sum"))
 rule(aten.mean.dim)(partial(total, "mean"))
+rule(aten.prod.dim_int)(partial(total, "prod"))
 
 
-@rule(aten.mean.default)
-def mean(g: Lowering, x: Operand, dtype: Any) -> Result:
-    return total("mean", g, x, None, False, dtype)
+def total_of_all(name: str, g: Lowering, x: Operand, dtype: Any) -> Result:
+    return total(name, g, x, None, False, dtype)
+
+
+rule(aten.mean.default)(partial(total_of_all, "mean"))
+rule(aten.prod.default)(partial(total_of_all, "prod"))
 
 
 def halves(g: Lowering, x: Operand | Value) -> tuple[Value, Value]:
     """Of an i64, which heddle does not order."""
-    low = g.cast(x, "u32")
-    return g.cast(g.op("math.div", g.op("math.sub", x, low), 1 << 32), "i32"), low
+    return g.cast(g.op("math.shift_right", x, 32), "i32"), g.cast(x, "u32")
 
 
 def extreme(name: str, g: Lowering, x: Operand, axes: Any = None, keeps: bool = False) -> Value:
@@ -127,10 +131,26 @@ def with_an_axis(g: Lowering, x: Operand, element: str | None = None) -> Value:
     return g.reshape(g.cast(x, element or element_of(x.dtype)), x.shape or [1])
 
 
-@rule(aten.cumsum.default)
-def cumsum(g: Lowering, x: Operand, axis: int, dtype: Any) -> Result:
+def running(name: str, g: Lowering, x: Operand, axis: int, dtype: Any) -> Result:
     value = g.cast(with_an_axis(g, x, element_of(g.out.dtype)), computed_in(g.out.dtype))
-    return g.op("math.cumsum", value, axis=axis)
+    return g.op(f"math.{name}", value, axis=axis)
+
+
+def running_extreme(name: str, g: Lowering, x: Operand, axis: int) -> Result:
+    """With the last place that had it."""
+    value, shape = with_an_axis(g, x), x.shape or [1]
+    best = g.op(f"math.{name}", value, axis=axis)
+    is_nan = g.op("math.not_equal", value, value)
+    is_best = g.op("math.logical_or", g.op("math.equal", value, best), is_nan)
+    places = g.op("tensor.arange", 0, length=g.size(shape[axis]), dtype="i32")
+    own = g.op("math.where", is_best, on_axis(g, places, axis, shape), 0)
+    return [best, g.op("math.cummax", own, axis=axis)]
+
+
+for name in ("cumsum", "cumprod"):
+    rule(getattr(aten, name).default)(partial(running, name))
+for name in ("cummax", "cummin"):
+    rule(getattr(aten, name).default)(partial(running_extreme, name))
 
 
 @rule(aten.histc.default)

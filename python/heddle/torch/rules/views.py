@@ -53,6 +53,13 @@ def part(g: Lowering, x: Any, axis: int, start: Any, length: Any, step: Any = 1)
     return g.op("tensor.slice", x, axis=axis, start=g.size(start), stop=g.size(stop), step=step)
 
 
+def on_axis(g: Lowering, vector: Operand | Value, axis: int, shape: list[Any]) -> Value:
+    """It then broadcasts over the other axes of that shape."""
+    ones: list[Any] = [1] * len(shape)
+    ones[axis] = shape[axis]
+    return g.reshape(vector, ones)
+
+
 def from_first(index: Any, size: Any) -> Any:
     return 0 if index is None else index + size if index < 0 else index
 
@@ -73,6 +80,35 @@ def select(g: Lowering, x: Operand, axis: int, index: Any) -> Result:
 @rule(aten.split_with_sizes.default)
 def split(g: Lowering, x: Operand, lengths: list[Any], axis: int) -> Result:
     return [part(g, x, axis, sum(lengths[:i]), length) for i, length in enumerate(lengths)]
+
+
+def steps(g: Lowering, start: Any, count: Any, step: Any) -> Value:
+    counted = g.op("tensor.arange", 0, length=g.size(count), dtype="i32")
+    scaled = compute(g, "mul", counted, step, dtype=torch.int32)
+    return compute(g, "add", scaled, start, dtype=torch.int32)
+
+
+def moved_last(g: Lowering, x: Operand | Value, rank: int, *axes: int) -> Value:
+    last = [axis % rank for axis in axes]
+    return g.op("tensor.transpose", x, order=[it for it in range(rank) if it not in last] + last)
+
+
+@rule(aten.unfold.default)
+def windows(g: Lowering, x: Operand, axis: int, size: Any, step: Any) -> Result:
+    need(x.rank, "an axis to unfold")
+    axis %= x.rank
+    count = g.out.shape[axis]
+    places = g.op("math.add", g.reshape(steps(g, 0, count, step), [count, 1]), steps(g, 0, size, 1))
+    return moved_last(g, g.op("tensor.gather", x, places, axis=axis), x.rank + 1, axis + 1)
+
+
+@rule(aten.diagonal.default)
+def diagonal(g: Lowering, x: Operand, offset: int, first: int, second: int) -> Result:
+    *others, length = g.out.shape
+    rows, cols = x.shape[first], x.shape[second]
+    flat = g.reshape(moved_last(g, x, x.rank, first, second), [*others, rows * cols])
+    places = steps(g, offset if offset >= 0 else -offset * cols, length, cols + 1)
+    return g.op("tensor.gather", flat, places, axis=-1)
 
 
 @rule(aten.flip.default)

@@ -1,6 +1,7 @@
 """Convolutions and pools."""
 
 import math
+from functools import partial
 from typing import Any
 
 from ..._core import Value
@@ -83,21 +84,35 @@ def convolution(
 
 
 def pool(
-    g: Lowering, name: str, x: Operand, kernel: Any, stride: Any, pad: Any, **named: Any
+    g: Lowering, name: str, x: Operand, axes: int, window: dict[str, Any], **named: Any
 ) -> Value:
-    images = g.reshape(x, [1, *x.shape][-4:])
-    kernel, stride, pad = (for_each_axis(it, 2) for it in (kernel, stride or kernel, pad))
-    return g.op(f"nn.{name}_pool2d", images, kernel=kernel, stride=stride, pad=pad, **named)
+    window["stride"] = window["stride"] or window["kernel"]
+    window = {key: for_each_axis(it, axes) for key, it in window.items()}
+    id, out = f"nn.{name}_pool2d", (g.out[0] if name == "max" else g.out).shape
+    images = g.reshape(x, [1, math.prod(x.shape[:-2]), *x.shape[-2:]])
+    in_plane = {key: it[-2:] for key, it in window.items()}
+    if axes == 2:
+        return g.op(id, images, **in_plane, **named)
+    # Each plane is pooled, and then each line across the planes.
+    planes = g.op(id, images, **in_plane, **named, dtype="f32")
+    lines = g.reshape(planes, [1, math.prod(x.shape[:-3]), x.shape[-3], math.prod(out[-2:])])
+    across = {key: [it[0], int(key != "pad")] for key, it in window.items()}
+    return g.op(id, lines, **across, **named)
 
 
-@rule(aten.max_pool2d_with_indices.default)
-def max_pool(g: Lowering, *arguments: Any) -> Result:
-    *window, dilation, ceil_mode = arguments
-    return [pool(g, "max", *window, dilation=for_each_axis(dilation, 2), ceil_mode=ceil_mode)]
+def max_pool(axes: int, g: Lowering, x: Operand, *settings: Any) -> Result:
+    *window, ceil_mode = settings
+    by_name = dict(zip(("kernel", "stride", "pad", "dilation"), window, strict=True))
+    return [pool(g, "max", x, axes, by_name, ceil_mode=ceil_mode)]
 
 
-@rule(aten.avg_pool2d.default)
-def mean_pool(g: Lowering, *arguments: Any) -> Result:
-    *window, ceil_mode, counts_padding, divisor = arguments
+def mean_pool(axes: int, g: Lowering, x: Operand, *settings: Any) -> Result:
+    *window, ceil_mode, counts_padding, divisor = settings
     need(divisor is None, "no divisor_override")
-    return pool(g, "avg", *window, ceil_mode=ceil_mode, count_include_pad=counts_padding)
+    by_name = dict(zip(("kernel", "stride", "pad"), window, strict=True))
+    return pool(g, "avg", x, axes, by_name, ceil_mode=ceil_mode, count_include_pad=counts_padding)
+
+
+for axes in (2, 3):
+    rule(getattr(aten, f"max_pool{axes}d_with_indices").default)(partial(max_pool, axes))
+    rule(getattr(aten, f"avg_pool{axes}d").default)(partial(mean_pool, axes))
