@@ -61,7 +61,7 @@ def test_inverse_functions_keep_their_digits() -> None:
     assert_close(compiled(model)(x), expected, rtol=1e-5, atol=0, equal_nan=True)
 
 
-class Rotary(nn.Module):
+class Rotary(nn.Module):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
         self.linear = nn.Linear(8, 8)
