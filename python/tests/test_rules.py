@@ -58,7 +58,55 @@ def test_inverse_functions_keep_their_digits() -> None:
     )
     x = torch.cat([sizes, -sizes, torch.tensor([math.nan])])
     expected = tuple(it.float() for it in model(x.double()))
-    assert_close(compiled(model)(x), expected, rtol=1e-5, atol=0, equal_nan=True)
+    actual = compiled(model)(x)
+    assert_close(actual, expected, rtol=1e-5, atol=0, equal_nan=True)
+    assert_close([it[x == 0].signbit() for it in actual[2:4]], [x[x == 0].signbit()] * 2)
+
+
+def test_a_hash_constant_wraps() -> None:
+    def model(x: Any) -> Any:
+        return x ^ 0x9E3779B97F4A7C15, x * 0x9E3779B97F4A7C15, x.int() & (1 << 64) - 1
+
+    x = torch.tensor([1, -2, 1 << 40])
+    assert_close(compiled(model)(x), model(x))
+
+
+def test_distances_at_their_edges() -> None:
+    def model(a: Any, b: Any) -> Any:
+        pairs = (a, b), (a, b[:0]), (a[:, :0], b[:, :0])
+        return [torch.cdist(*it, p=p) for it in pairs for p in (0, 1, math.inf)]
+
+    a, b = torch.tensor([[math.nan, 1], [0, 3]]), torch.tensor([[0.0, 0], [2, 3]])
+    assert_close(compiled(model)(a, b), model(a, b), equal_nan=True)
+
+
+def as_complex(x: Any) -> Any:
+    return torch.view_as_complex(x.unflatten(-1, (-1, 2)))
+
+
+LAID_OUT: dict[str, Any] = {
+    "product": lambda x: as_complex(x).transpose(1, 2) * 1j,
+    "polar": lambda x: torch.polar(x.mT, x.mT),
+    "resize": lambda x: functional.interpolate(
+        x.permute(0, 3, 1, 2), (3, 7), mode="bilinear", antialias=True, align_corners=True
+    ),
+    "solution": lambda x: torch.linalg.solve_triangular(
+        x[..., :4], x, upper=True, unitriangular=True
+    ),
+}
+
+
+@pytest.mark.parametrize("name", LAID_OUT)
+def test_a_decomposed_op_keeps_its_layout(name: str) -> None:
+    x = torch.randn(2, 5, 4, 6)
+    assert_close(compiled(LAID_OUT[name])(x), LAID_OUT[name](x), check_stride=True)
+
+
+@pytest.mark.parametrize("fallback", [False, True])
+def test_a_conjugate_gradient(fallback: bool) -> None:
+    a, b = (torch.randn(4, 4, dtype=torch.complex64, requires_grad=True) for _ in range(2))
+    products = compiled(lambda a, b: a * b, fallback=fallback)(a, b), a * b
+    assert_close(*(torch.autograd.grad((it.mH @ b).abs().sum(), a) for it in products))
 
 
 class Rotary(nn.Module):  # type: ignore[misc]

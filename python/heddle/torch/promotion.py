@@ -67,7 +67,7 @@ def scalar(g: Lowering, number: Any, element: str) -> Value:
     if is_float(element) or element == "bool":
         return g.op("math.cast", float(number), dtype=element)
     # A graph's number is an f32, or has the type of the integer beside it.
-    whole = int(number)
+    whole = (int(number) + (1 << 63)) % (1 << 64) - (1 << 63)  # PyTorch wraps one up to 2⁶⁴.
     near = 0 if abs(whole) < 1 << 53 else int(np.float32(whole))
     value = g.op("math.cast", near, dtype="i64")
     if rest := whole - min(near, (1 << 63) - 1):

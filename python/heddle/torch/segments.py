@@ -16,6 +16,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 from .. import quantize
 from .._core import CompiledGraph, Graph
 from .faults import raise_fault
+from .layouts import memory_order
 from .library import ELEMENTS
 from .lowering import Lowering, Weight, is_number, is_view
 
@@ -50,14 +51,6 @@ def tensors_in(node: Node) -> list[Node]:
     if isinstance(node.meta.get("val"), list | tuple):
         return [user for user in node.users if user.target is operator.getitem]
     return [node]
-
-
-def memory_order(fake: Any) -> list[int]:
-    """Its axes from the outermost in. What PyTorch does with it next may count on that."""
-    if fake.is_contiguous():
-        return list(range(fake.ndim))
-    strides = [it.node.hint if isinstance(it, torch.SymInt) else it for it in fake.stride()]
-    return sorted(range(fake.ndim), key=lambda axis: -strides[axis])
 
 
 def converted(weight: Weight, root: torch.Tensor) -> Any:

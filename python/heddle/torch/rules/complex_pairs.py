@@ -20,14 +20,17 @@ def polar(size: Tensor, angle: Tensor) -> Any:
 def multiply(a: Any, b: Any) -> Any:
     if not is_pairs(a):
         a, b = b, a
-    if not is_pairs(a):
+    # A gradient may turn out to be a conjugate view, which has no pairs.
+    if not is_pairs(a) or torch._C._current_autograd_node() is not None:
         return NotImplemented
-    x, y = torch.view_as_real(a).unbind(-1)
     if is_pairs(b):
         u, v = torch.view_as_real(b).unbind(-1)
-        return joined(x * u - y * v, x * v + y * u)
-    is_real = b.dtype == torch.float32 if isinstance(b, Tensor) else not isinstance(b, complex)
-    return joined(x * b, y * b) if is_real else NotImplemented
+    elif isinstance(b, Tensor) and b.is_complex():
+        return NotImplemented
+    else:
+        u, v = (b.real, b.imag) if isinstance(b, complex) else (b, 0)
+    x, y = torch.view_as_real(a).unbind(-1)
+    return joined(x * u - y * v, x * v + y * u)
 
 
 def is_pairs(x: Any) -> bool:

@@ -1,13 +1,16 @@
 """How ops with no rule become ops that have one."""
 
+import math
 from collections.abc import Callable
 from functools import cache, partial
+from itertools import zip_longest
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch._decomp import core_aten_decompositions, get_decompositions
 
+from ..layouts import keeping_layout
 from ..lowering import RULES, aten
 from .complex_pairs import ON_PAIRS
 from .fused_layers import FUSED_LAYERS
@@ -106,13 +109,16 @@ def antialiased(
     *factors: Any,
 ) -> Any:
     """A resize whose kernel widens as the image shrinks. Vision models resize positions so."""
-    if not x.is_floating_point() or align_corners:
+    if not x.is_floating_point():
         return NotImplemented
     y = x.to(torch.promote_types(x.dtype, torch.float32))
-    for size, factor in zip(sizes, [*factors, None, None], strict=False):
-        y, length = y.mT, y.shape[-2]
+    for size, factor in zip_longest(sizes, factors):
+        y, length = y.mT, y.shape[-2]  # The height comes last, and then the width again.
         if size != length:
-            scale = 1 / factor if factor else length / size
+            if align_corners:
+                scale = (length - 1) / (size - 1) if size > 1 else 0
+            else:
+                scale = 1 / factor if factor else length / size
             centres, places = (
                 torch.arange(it, dtype=y.dtype, device=y.device) + 0.5 for it in (size, length)
             )
@@ -124,9 +130,12 @@ def antialiased(
 
 
 def distances(a: Tensor, b: Tensor, power: float, _: Any) -> Any:
-    if a.shape[-1] == 0:
-        return NotImplemented
-    return torch.linalg.vector_norm(a[..., None, :] - b[..., None, :, :], power, -1)
+    gaps = (a[..., None, :] - b[..., None, :, :]).abs()
+    if power == 0 or 0 in gaps.shape:
+        return gaps.ceil().clamp(max=1).sum(-1)
+    if power == math.inf:
+        return gaps.where(gaps > 0, 0).amax(-1)  # PyTorch's kernel passes over a NaN.
+    return torch.linalg.vector_norm(gaps, power, -1)
 
 
 SLOWER = {
@@ -143,5 +152,6 @@ def decompositions(fallback: bool) -> dict[Any, Any]:
     table = {**core_aten_decompositions(), **get_decompositions(ALSO_DECOMPOSED), **FUSED_LAYERS}
     table |= dict.fromkeys(get_decompositions([aten.linspace]), linspace)
     table |= dict.fromkeys([aten.max_unpool2d.default, aten.max_unpool3d.default], unpool)
-    table |= {} if fallback else SLOWER
-    return {target: it for target, it in table.items() if str(target) not in RULES} | ON_PAIRS
+    table = {op: it for op, it in table.items() if str(op) not in RULES}
+    table |= {} if fallback else SLOWER | ON_PAIRS
+    return {op: keeping_layout(op, it) for op, it in table.items()}

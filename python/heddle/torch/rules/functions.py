@@ -94,7 +94,8 @@ def atanh(g: Lowering, x: Operand) -> Result:
 
 
 def with_sign_of(g: Lowering, x: Operand, size: Value) -> Value:
-    return g.op("math.where", g.op("math.less", x, 0), g.op("math.neg", size), size)
+    signed = g.op("math.where", g.op("math.less", x, 0), g.op("math.neg", size), size)
+    return g.op("math.where", g.op("math.not_equal", x, 0), signed, g.cast(x, "f32"))
 
 
 def area(g: Lowering, x: Operand | Value, excess: Value) -> Value:

@@ -100,7 +100,7 @@ def index(g: Lowering, x: Operand, indices: list[Operand | None]) -> Result:
 
 @rule(aten.searchsorted.Tensor, aten.searchsorted.Scalar)
 def search(
-    g: Lowering, table: Operand, x: Any, _: bool, right: bool, side: Any, sorter: Any
+    g: Lowering, table: Operand, x: Any, _is_i32: bool, right: bool, side: Any, sorter: Any
 ) -> Value:
     """A binary search, unrolled."""
     need(sorter is None, "a table that is sorted already")
@@ -111,7 +111,7 @@ def search(
     rows = g.cast(table, element_of(dtype))
     stays = "math.greater" if right or side == "right" else "math.greater_equal"
     low, high = (expand(g, scalar(g, it, "i32"), shape) for it in (0, size))
-    for _step in range(size.bit_length() if isinstance(size, int) else 31):
+    for _ in range(size.bit_length() if isinstance(size, int) else 31):
         middle = g.op("math.add", low, g.op("math.shift_right", g.op("math.sub", high, low), 1))
         probe = g.op("tensor.gather_elements", rows, middle, axis=-1)
         is_below = g.op(
@@ -123,5 +123,5 @@ def search(
 
 
 @rule(aten.bucketize.Tensor, aten.bucketize.Scalar)
-def bucketize(g: Lowering, x: Any, boundaries: Operand, is_narrow: bool, right: bool) -> Value:
-    return search(g, boundaries, x, is_narrow, right, None, None)
+def bucketize(g: Lowering, x: Any, boundaries: Operand, is_i32: bool, right: bool) -> Value:
+    return search(g, boundaries, x, is_i32, right, None, None)

@@ -86,18 +86,18 @@ def convolution(
 def pool(
     g: Lowering, name: str, x: Operand, axes: int, window: dict[str, Any], **named: Any
 ) -> Value:
-    window["stride"] = window["stride"] or window["kernel"]
+    window = window | {"stride": window["stride"] or window["kernel"]}
     window = {key: for_each_axis(it, axes) for key, it in window.items()}
-    id, out = f"nn.{name}_pool2d", (g.out[0] if name == "max" else g.out).shape
+    op, out = f"nn.{name}_pool2d", (g.out[0] if name == "max" else g.out).shape
     images = g.reshape(x, [1, math.prod(x.shape[:-2]), *x.shape[-2:]])
     in_plane = {key: it[-2:] for key, it in window.items()}
     if axes == 2:
-        return g.op(id, images, **in_plane, **named)
+        return g.op(op, images, **in_plane, **named)
     # Each plane is pooled, and then each line across the planes.
-    planes = g.op(id, images, **in_plane, **named, dtype="f32")
+    planes = g.op(op, images, **in_plane, **named, dtype="f32")
     lines = g.reshape(planes, [1, math.prod(x.shape[:-3]), x.shape[-3], math.prod(out[-2:])])
-    across = {key: [it[0], int(key != "pad")] for key, it in window.items()}
-    return g.op(id, lines, **across, **named)
+    across = {key: [it[0], 0 if key == "pad" else 1] for key, it in window.items()}
+    return g.op(op, lines, **across, **named)
 
 
 def max_pool(axes: int, g: Lowering, x: Operand, *settings: Any) -> Result:
