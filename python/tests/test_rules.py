@@ -31,6 +31,7 @@ IDIOMS: dict[str, Any] = {
     "buckets": lambda x: torch.bucketize(x, EDGES, right=True),
     "windows": lambda x: x.unfold(0, 3, 2) + x.diagonal(-1)[:3],
     "scans": lambda x: (*x.cummax(0), x.cumprod(0), places(x, 9).prod(1)),
+    "shifted_windows": lambda x: (x @ x.T).roll((-2, -2), (0, 1)) + torch.ones(1, len(x), len(x)),
     "packed_weights": unpacked,
     "resize": lambda x: functional.interpolate(
         x[None, None], (4, 9), mode="bicubic", antialias=True

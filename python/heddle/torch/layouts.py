@@ -1,25 +1,34 @@
-"""The order of a tensor's axes in memory. Whether `view` works or `contiguous` copies turns on it."""
+"""The order of a tensor's axes in memory, which decides whether `view` and `contiguous` copy."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import torch
-from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
-from torch.fx.experimental.symbolic_shapes import (
-    free_unbacked_symbols,
-    statically_known_true,
-    sym_eq,
-)
+from torch._subclasses import FakeTensorMode
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
+from torch.utils._python_dispatch import _disable_current_modes
+from torch.utils._pytree import tree_leaves, tree_map
 
-DEPENDS_ON_DATA = {torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output}
+from .lowering import SYMBOLIC
+
+fixed_sizes = cache(FakeTensorMode)
+
+
+def example(x: Any) -> Any:
+    """A number or a tensor at the sizes that it was traced with. Asking about it adds no guard."""
+    if isinstance(x, torch.Tensor):
+        sizes, strides = tree_map(example, (tuple(x.shape), x.stride()))
+        with _disable_current_modes(), fixed_sizes():
+            return torch.empty_strided(sizes, strides, dtype=x.dtype, device=x.device)
+    return x.node.hint if isinstance(x, SYMBOLIC) else x
 
 
 def memory_order(fake: Any) -> list[int]:
     """From the outermost in."""
-    if fake.is_contiguous():
-        return list(range(fake.ndim))
-    strides = [it.node.hint if isinstance(it, torch.SymInt) else it for it in fake.stride()]
-    return sorted(range(fake.ndim), key=lambda axis: -strides[axis])
+    x = example(fake)
+    axes = range(x.ndim)
+    return list(axes) if x.is_contiguous() else sorted(axes, key=lambda axis: -x.stride(axis))
 
 
 def in_order(x: torch.Tensor, order: list[int]) -> torch.Tensor:
@@ -29,25 +38,29 @@ def in_order(x: torch.Tensor, order: list[int]) -> torch.Tensor:
     return copy.permute([order.index(axis) for axis in range(x.ndim)])
 
 
+def has_layout(x: Any) -> bool:
+    return isinstance(x, torch.Tensor) and x.ndim > 1
+
+
 def laid_out_as(model: Any, x: Any) -> Any:
-    if not isinstance(x, torch.Tensor) or model is None or model.ndim != x.ndim:
+    if not (has_layout(x) and has_layout(model)) or memory_order(x) == memory_order(model):
         return x
-    if statically_known_true(sym_eq(x.stride(), model.stride())) or free_unbacked_symbols(x):
-        return x
-    order = memory_order(model)
-    return x if memory_order(x) == order else in_order(x, order)
+    return in_order(x, memory_order(model))
 
 
 def keeping_layout(op: Any, decomposition: Callable[..., Any]) -> Callable[..., Any]:
     """The decomposition, with its results laid out as the op's own would be."""
-    if op.is_view or op._schema.is_mutable or op._can_decompose() or DEPENDS_ON_DATA & {*op.tags}:
+    if op.is_view or op._schema.is_mutable or op._can_decompose():
         return decomposition
 
     def decomposed(*arguments: Any, **named: Any) -> Any:
         results = decomposition(*arguments, **named)
-        if results is NotImplemented:
+        leaves = tree_leaves((arguments, named, results))
+        traced = [it for it in leaves if isinstance(it, (torch.Tensor, *SYMBOLIC))]
+        if not any(map(has_layout, tree_leaves(results))) or free_unbacked_symbols(traced):
             return results
-        with disable_proxy_modes_tracing():
+        arguments, named = tree_map(example, (arguments, named))
+        with _disable_current_modes(), fixed_sizes():
             models = op(*arguments, **named)
         if isinstance(results, tuple | list):
             return tuple(map(laid_out_as, models, results))
