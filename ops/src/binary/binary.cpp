@@ -192,6 +192,19 @@ Scalar in_integers(Scalar a, Scalar b) {
   return computed_in_or_i64(a, b);
 }
 
+/// Bits that the output has no room for are dropped, where a number would saturate.
+OpEntry bitwise_op(const Binary& op) {
+  OpEntry entry = binary_op(op, "integers");
+  entry.value = [op](const Named<Source>& inputs, const Attributes& attributes) {
+    const Scalar to = attributes.has("dtype") ? parse_element(attributes.text("dtype")).scalar()
+                                              : inputs.at("a").type();
+    const Source y = combine(op, inputs);
+    if (!is_integer(to)) return y;
+    return y.map(to, [to](Expr value, const Coords&) { return cast(to, value); });
+  };
+  return entry;
+}
+
 /// Whether a shift by that leaves any bit, where the IR would take the count mod the width.
 Expr is_within_width(Expr count) {
   return count.type() == i64 ? count >= 0 && count < 64 : bitcast(u32, count) < 32;
@@ -238,7 +251,7 @@ void add_entries(Entries& ops) {
       {"logical_or", "Whether not both are false or zero", [](Expr a, Expr b) { return a || b; }},
   };
   for (const Binary& op : table) ops.add(binary_op(op, "floats or integers"));
-  for (const Binary& op : on_bits) ops.add(binary_op(op, "integers"));
+  for (const Binary& op : on_bits) ops.add(bitwise_op(op));
   ops.add(binary_op(
       {"atan2", "The angle of the point (b, a), from -pi to pi", angle_of, Kind::other, in_floats},
       "floats"));

@@ -97,15 +97,18 @@ std::vector<Case> angle_cases() {
   };
 }
 
-/// `golden` is of [12, -12, 5, -7, 1] and [10, 2, -1, 32, 31].
-auto bit_cases(const std::vector<double>& golden) {
-  return [golden] {
+auto bit_cases(const std::vector<double>& golden, const std::vector<double>& of_bytes) {
+  return [golden, of_bytes] {
     const CaseData counts = data::values({-1, 0, 1, 7, 31, 32, 33, 63, 64, 0x1p32});
     return std::vector<Case>{
         {.name = "golden",
          .inputs = {{"a", "i32[5]", data::values({12, -12, 5, -7, 1})},
                     {"b", "i32[5]", data::values({10, 2, -1, 32, 31})}},
          .golden = {data::values(golden)}},
+        {.name = "golden bytes keep their low bits",
+         .inputs = {{"a", "u8[3]", data::values({200, 15, 129})},
+                    {"b", "i8[3]", data::values({-3, 4, 1})}},
+         .golden = {data::values(of_bytes)}},
         {"u32", {{"a", "u32[6,1]", data::uniform(0, 4e9)}, {"b", "u32[10]", counts}}},
         {"i64", {{"a", "i64[6,1]", data::uniform(-1e15, 1e15)}, {"b", "i64[10]", counts}}},
         {"bytes", {{"a", "u8[3,8]"}, {"b", "i8[8]", data::uniform(0, 8)}}, {}, {}, {}, true},
@@ -117,11 +120,11 @@ auto bit_cases(const std::vector<double>& golden) {
 void add_cases(Entries& ops) {
   ops["math.pow"].cases = power_cases;
   ops["math.atan2"].cases = angle_cases;
-  ops["math.bitwise_and"].cases = bit_cases({8, 0, 5, 32, 1});
-  ops["math.bitwise_or"].cases = bit_cases({14, -10, -1, -7, 31});
-  ops["math.bitwise_xor"].cases = bit_cases({6, -10, -6, -39, 30});
-  ops["math.shift_left"].cases = bit_cases({12288, -48, 0, 0, -0x1p31});
-  ops["math.shift_right"].cases = bit_cases({0, -3, 0, -1, 0});
+  ops["math.bitwise_and"].cases = bit_cases({8, 0, 5, 32, 1}, {200, 4, 1});
+  ops["math.bitwise_or"].cases = bit_cases({14, -10, -1, -7, 31}, {253, 15, 129});
+  ops["math.bitwise_xor"].cases = bit_cases({6, -10, -6, -39, 30}, {53, 11, 128});
+  ops["math.shift_left"].cases = bit_cases({12288, -48, 0, 0, -0x1p31}, {0, 240, 2});
+  ops["math.shift_right"].cases = bit_cases({0, -3, 0, -1, 0}, {0, 0, 64});
   ops["math.equal"].cases = predicate_cases({0, 1, 0, 1, 0, 0, 1, 0});
   ops["math.not_equal"].cases = predicate_cases({1, 0, 1, 0, 1, 1, 0, 1});
   ops["math.less"].cases = predicate_cases({1, 0, 0, 0, 0, 0, 0, 1});

@@ -21,7 +21,7 @@ std::vector<double> broadcast_on_host(const OpCall& call, const HostTensor& oper
 
 struct HostBinary {
   std::string name;
-  Estimate (*on_floats)(Estimate a, Estimate b);
+  Estimate (*on_floats)(Estimate a, Estimate b);  ///< Null for an op on bits.
   int64_t (*on_integers)(int64_t a, int64_t b);
 };
 
@@ -34,6 +34,8 @@ std::vector<Expected> reference(const HostBinary& op, const OpCall& call,
   const bool is_sum = op.name == "add" || op.name == "sub";
   const double a_error = is_sum ? term_error(call.input("a").element, a) : 0;
   const double b_error = is_sum ? term_error(call.input("b").element, b) : 0;
+  const Scalar output = call.outputs[0].element.scalar();
+  const bool keeps_low_bits = op.on_floats == nullptr && is_integer(output) && output != i64;
   Expected expected;
   for (size_t i = 0; i < a.size(); ++i) {
     if (type == f32) {
@@ -41,7 +43,9 @@ std::vector<Expected> reference(const HostBinary& op, const OpCall& call,
       continue;
     }
     const int64_t whole = op.on_integers(int64_t(a[i]), int64_t(b[i]));
-    expected.values.emplace_back(type == i64 ? double(whole) : from_bits(type, uint32_t(whole)));
+    const int64_t wrapped = type == i64 ? whole : int64_t(from_bits(type, uint32_t(whole)));
+    expected.values.emplace_back(keeps_low_bits ? from_bits(output, uint32_t(wrapped))
+                                                : double(wrapped));
   }
   return {expected};
 }

@@ -64,6 +64,7 @@ def top_k(node: Node) -> str:
 
 def scatter(node: Node) -> str:
     reduction = node.get("reduction", "none")
+    need(reduction != "mean", "scatter that takes a mean")
     if reduction == "none":
         return along("tensor.scatter_elements", 0)(node)
     return call("tensor.scatter_reduce", *node.all(), axis=node.get("axis", 0), reduction=reduction)
