@@ -198,7 +198,7 @@ OpEntry bitwise_op(const Binary& op) {
   entry.value = [op](const Named<Source>& inputs, const Attributes& attributes) {
     const Scalar to = attributes.has("dtype") ? parse_element(attributes.text("dtype")).scalar()
                                               : inputs.at("a").type();
-    const Source y = combine(op, inputs);
+    Source y = combine(op, inputs);
     if (!is_integer(to)) return y;
     return y.map(to, [to](Expr value, const Coords&) { return cast(to, value); });
   };
