@@ -8,6 +8,10 @@
 
 namespace heddle::ops {
 
+inline Scalar dtype_or(Scalar otherwise, const Attributes& attributes) {
+  return attributes.has("dtype") ? parse_element(attributes.text("dtype")).scalar() : otherwise;
+}
+
 /// The ops so far, before they are registered.
 class Entries {
  public:

@@ -196,8 +196,7 @@ Scalar in_integers(Scalar a, Scalar b) {
 OpEntry bitwise_op(const Binary& op) {
   OpEntry entry = binary_op(op, "integers");
   entry.value = [op](const Named<Source>& inputs, const Attributes& attributes) {
-    const Scalar to = attributes.has("dtype") ? parse_element(attributes.text("dtype")).scalar()
-                                              : inputs.at("a").type();
+    const Scalar to = dtype_or(inputs.at("a").type(), attributes);
     Source y = combine(op, inputs);
     if (!is_integer(to)) return y;
     return y.map(to, [to](Expr value, const Coords&) { return cast(to, value); });

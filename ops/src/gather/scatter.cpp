@@ -123,17 +123,9 @@ class Accumulate {
 
   /// The rank of the first update whose place is not before that of `at`.
   Expr first_from(const Source& places, const Coords& at) const {
-    Builder& builder = places.builder();
-    const Var low = builder.var(0U, "low");
-    const Var high = builder.var(places.shape()[axis_].value, "high");
-    builder.while_([&] { return low.get() < high.get(); },
-                   [&] {
-                     const Expr probe = low.get() + (high.get() - low.get()) / 2;
-                     const Expr is_before = places.at(spliced(at, axis_, 1, {probe})) < at[axis_];
-                     low.set(select(is_before, probe + 1, low.get()));
-                     high.set(select(is_before, high.get(), probe));
-                   });
-    return low.get();
+    return partition_point(0U, places.shape()[axis_].value, [&](Expr rank) {
+      return places.at(spliced(at, axis_, 1, {rank})) < at[axis_];
+    });
   }
 
   Program fold() const {

@@ -3,12 +3,10 @@
 #include <array>
 #include <numbers>
 
-#include "heddle/ops/arithmetic.hpp"
+#include "loops/float_bits.hpp"
 
 namespace heddle::ops {
 namespace {
-
-constexpr uint32_t kFractionBits = 0x7fffff;
 
 Expr polynomial(Expr x, std::initializer_list<double> from_highest) {
   Expr sum;
@@ -119,8 +117,8 @@ Expr softplus(Expr x) {
 
 Expr angle_of(Expr y, Expr x) {
   using std::numbers::pi;
-  const Expr up = bitcast(u32, y) & 0x7fffffff;
-  const Expr across = bitcast(u32, x) & 0x7fffffff;
+  const Expr up = bitcast(u32, y) & ~kSignBit;
+  const Expr across = bitcast(u32, x) & ~kSignBit;
   const Expr slope = ratio_of(min(up, across), max(up, across));
   // The series is taken within π/8 of 0 or of π/4.
   const Expr is_steep = slope > std::numbers::sqrt2 - 1;

@@ -1,6 +1,6 @@
 #include "loops/monoid.hpp"
 
-#include "heddle/ops/arithmetic.hpp"
+#include "loops/float_bits.hpp"
 #include "loops/functions.hpp"
 
 namespace heddle::ops {
@@ -9,7 +9,7 @@ namespace {
 /// An f32 from 1 to 2 in size, or 0, infinity or NaN, times 2 to the power of an i32. Products of
 /// these never overflow on the way, so any order gives the same. Both are kept in one i64.
 struct Scaled {
-  static constexpr uint32_t kOne = 0x3f800000, kSign = 0x80000000, kFraction = 0x7fffff;
+  static constexpr uint32_t kOne = 0x3f800000;
 
   static Scaled unpacked(Expr total) { return {cast(u32, total), cast(i32, total >> 32)}; }
   Expr packed() const { return cast(i64, exponent) << 32 | cast(i64, bits); }
@@ -26,7 +26,7 @@ struct Scaled {
   static Expr total_of(Expr value) {
     const Expr bits = bitcast(u32, value);
     const Expr is_subnormal = (bits & kExponentBits) == 0;
-    const Expr raised = bitcast(u32, cast(f32, bits & kFraction)) | (bits & kSign);
+    const Expr raised = bitcast(u32, cast(f32, bits & kFractionBits)) | (bits & kSignBit);
     const Expr exponent = cast(i32, is_subnormal) * -149;
     return Scaled{select(is_subnormal, raised, bits), exponent}.normalised().packed();
   }
@@ -40,10 +40,10 @@ struct Scaled {
   static Expr value_of(Expr total) {
     const Scaled a = unpacked(total);
     const Expr field = a.exponent + 127;
-    const Expr fraction = a.bits & kFraction;
-    const Expr subnormal = (fraction | (kFraction + 1)) >> clamp(1 - field, 0, 31);
+    const Expr fraction = a.bits & kFractionBits;
+    const Expr subnormal = (fraction | (kFractionBits + 1)) >> clamp(1 - field, 0, 31);
     const Expr normal = select(field < 255, bitcast(u32, field) << 23 | fraction, kExponentBits);
-    const Expr scaled = select(field > 0, normal, subnormal) | (a.bits & kSign);
+    const Expr scaled = select(field > 0, normal, subnormal) | (a.bits & kSignBit);
     return bitcast(f32, select(a.is_normal(), scaled, a.bits));
   }
 

@@ -1,9 +1,11 @@
 #include "loops/order.hpp"
 
+#include "loops/float_bits.hpp"
+
 namespace heddle::ops {
 namespace {
 
-constexpr uint32_t kSignBit = 0x80000000, kLeastNan = 0x7f800001;
+constexpr uint32_t kLeastNan = 0x7f800001;
 
 }  // namespace
 
@@ -18,6 +20,20 @@ Expr key_of(Expr value) {
 Expr value_of_key(Scalar type, Expr key) {
   if (type != f32) return bitcast(type, type == i32 ? key ^ kSignBit : key);
   return bitcast(f32, select(key >= kSignBit, key - kSignBit, (kSignBit - key) | kSignBit));
+}
+
+Expr partition_point(Expr first, Expr end, const std::function<Expr(Expr place)>& is_before) {
+  Builder& builder = end.builder();
+  const Var low = builder.var(first, "low");
+  const Var high = builder.var(end, "high");
+  builder.while_([&] { return low.get() < high.get(); },
+                 [&] {
+                   const Expr probe = low.get() + (high.get() - low.get()) / 2;
+                   const Expr goes_up = is_before(probe);
+                   low.set(select(goes_up, probe + 1, low.get()));
+                   high.set(select(goes_up, high.get(), probe));
+                 });
+  return low.get();
 }
 
 Expr count_ahead(const Entry& own, const EntryAt& entry_at, Expr first, Expr end, uint32_t run) {

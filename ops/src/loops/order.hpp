@@ -41,6 +41,9 @@ class EntryLists {
   Scratch scratch_;
 };
 
+/// The first place that is not before, or `end`, by bisection.
+Expr partition_point(Expr first, Expr end, const std::function<Expr(Expr place)>& is_before);
+
 using EntryAt = std::function<Entry(Expr place)>;
 
 /// How many of the entries from `first` to `end` are ahead of `own`. They are sorted in runs of

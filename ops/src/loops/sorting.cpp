@@ -41,18 +41,10 @@ struct Runs {
 
   /// How many of the first `count` of their merged entries come from the first run.
   Expr share_of_first(Expr count) const {
-    Builder& builder = count.builder();
-    const Var low = builder.var(count - min(count, end - middle), "low");
-    const Var high = builder.var(min(count, middle - first), "high");
-    builder.while_([&] { return low.get() < high.get(); },
-                   [&] {
-                     const Expr probe = (low.get() + high.get()) / 2;
-                     const Expr is_taken =
-                         entry_at(first + probe).is_ahead_of(entry_at(middle + count - 1 - probe));
-                     low.set(select(is_taken, probe + 1, low.get()));
-                     high.set(select(is_taken, high.get(), probe));
-                   });
-    return low.get();
+    const Expr least = count - min(count, end - middle);
+    return partition_point(least, min(count, middle - first), [&](Expr taken) {
+      return entry_at(first + taken).is_ahead_of(entry_at(middle + count - 1 - taken));
+    });
   }
 
   /// Gives the merged entries from place `start` on, `count` at most.

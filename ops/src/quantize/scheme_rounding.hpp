@@ -2,12 +2,10 @@
 // are strict, so every device writes the host's bytes.
 #pragma once
 
-#include "heddle/ops/arithmetic.hpp"
 #include "heddle/tensor/scheme.hpp"
+#include "loops/float_bits.hpp"
 
 namespace heddle::ops::quantize {
-
-inline constexpr uint32_t kSignBit = 0x80000000;
 
 /// How far an f32, given as its bits, reaches from zero, or 0 if it is not finite. Of two `sides`,
 /// the first is above zero and the second below.

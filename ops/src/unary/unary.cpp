@@ -89,8 +89,7 @@ OpEntry logical_not_op() {
 
 Source convert(const Named<Source>& inputs, const Attributes& attributes) {
   const Source& x = inputs.at("x");
-  const Scalar to =
-      attributes.has("dtype") ? parse_element(attributes.text("dtype")).scalar() : x.type();
+  const Scalar to = dtype_or(x.type(), attributes);
   if (attributes.has("wrap") && attributes.flag("wrap") && is_integer(x.type()) && is_integer(to))
     return x.map(to, [to](Expr value, const Coords&) { return cast(to, value); });
   if (to == f32 || !is_float(to)) return x.as(to);

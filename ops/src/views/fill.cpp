@@ -9,14 +9,10 @@ Dim length_of(const Attributes& attributes) {
   return size_in(attributes, "length", attributes.text("length"));
 }
 
-Scalar range_type(Scalar start, const Attributes& attributes) {
-  return attributes.has("dtype") ? parse_element(attributes.text("dtype")).scalar() : start;
-}
-
 std::vector<TensorType> infer_range(const OpCall& call, Constraints&) {
   const TensorType& start = call.input("start");
   require(product(start.shape).is(1) && start.element != boolean, call, "start", "one number");
-  if (is_float(range_type(start.element.scalar(), call.attributes))) {
+  if (is_float(dtype_or(start.element.scalar(), call.attributes))) {
     static_cast<void>(call.attributes.real("step"));
   } else {
     integer_in(call.attributes, "step", -kMaxDim);
@@ -27,7 +23,7 @@ std::vector<TensorType> infer_range(const OpCall& call, Constraints&) {
 Source range(const Named<Source>& inputs, const Attributes& attributes) {
   const Source& given = inputs.at("start");
   Builder& builder = given.builder();
-  const Scalar wanted = range_type(given.type(), attributes);
+  const Scalar wanted = dtype_or(given.type(), attributes);
   const Scalar type = wanted == i64 ? i64 : computed_in(wanted);
   const double step = attributes.real("step");
   return Source::computed(builder, type, {Extent::of(builder, length_of(attributes))},

@@ -31,11 +31,15 @@ def memory_order(fake: Any) -> list[int]:
     return list(axes) if x.is_contiguous() else sorted(axes, key=lambda axis: -x.stride(axis))
 
 
+def inverse(order: list[int]) -> list[int]:
+    return [order.index(axis) for axis in sorted(order)]
+
+
 def in_order(x: torch.Tensor, order: list[int]) -> torch.Tensor:
     if x.is_complex():
         return torch.view_as_complex(in_order(torch.view_as_real(x), [*order, x.ndim]))
     copy = x.permute(order).clone(memory_format=torch.contiguous_format)
-    return copy.permute([order.index(axis) for axis in range(x.ndim)])
+    return copy.permute(inverse(order))
 
 
 def has_layout(x: Any) -> bool:
@@ -43,9 +47,10 @@ def has_layout(x: Any) -> bool:
 
 
 def laid_out_as(model: Any, x: Any) -> Any:
-    if not (has_layout(x) and has_layout(model)) or memory_order(x) == memory_order(model):
+    if not (has_layout(x) and has_layout(model)):
         return x
-    return in_order(x, memory_order(model))
+    order = memory_order(model)
+    return x if memory_order(x) == order else in_order(x, order)
 
 
 def keeping_layout(op: Any, decomposition: Callable[..., Any]) -> Callable[..., Any]:

@@ -16,7 +16,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 from .. import quantize
 from .._core import CompiledGraph, Graph
 from .faults import raise_fault
-from .layouts import memory_order
+from .layouts import inverse, memory_order
 from .library import ELEMENTS
 from .lowering import Lowering, Weight, is_number, is_view
 
@@ -103,7 +103,7 @@ class Segment:
             if order != sorted(order):
                 value = g.op("tensor.transpose", value, order=order)
             results[f"out.{node.name}"] = value
-            self.orders.append([order.index(axis) for axis in sorted(order)])
+            self.orders.append(inverse(order))
         self.checks = g.checks
         if self.checks:
             results["fault"] = g.fault()

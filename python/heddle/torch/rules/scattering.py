@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from ..._core import Value
+from ..layouts import inverse
 from ..lowering import Lowering, Operand, Result, aten, element_of, need, rule
 from ..promotion import as_element, compute, computed_in, expand, scalar
 from .elementwise import rounded_quotient
@@ -128,7 +129,7 @@ def index_put(g: Lowering, x: Operand, indices: Any, values: Operand, accumulate
     places = on_axis(g, chosen.index, chosen.axis, shape)
     y = scattered(g, chosen.x, chosen.axis, places, updates, "add" if accumulate else None)
     y = g.reshape(y, [x.shape[axis] for axis in chosen.order])
-    return g.op("tensor.transpose", y, order=[chosen.order.index(axis) for axis in range(x.rank)])
+    return g.op("tensor.transpose", y, order=inverse(chosen.order))
 
 
 @rule(aten.masked_scatter.default)
